@@ -1,0 +1,38 @@
+"""Sampling-based control of Pendulum in torch, logging the first action of each best plan."""
+
+import sys
+
+import gymnasium as gym
+import torch
+
+SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
+TOTAL_STEPS = int(7000 * SCALE)
+torch.manual_seed(0)
+
+
+class Controller:
+    def __init__(self):
+        self.chosen = []
+
+    def act(self, obs):
+        plans = torch.rand(1024, 8) * 4 - 2
+        cos, sin, speed = torch.from_numpy(obs)
+        angle, cost = torch.atan2(sin, cos), 0.0
+        for torque in plans.T:
+            speed = speed + 0.05 * (15 * angle.sin() + 3 * torque)
+            angle = angle + 0.05 * speed
+            cost = cost - angle.cos() + 0.01 * speed**2
+        action = plans[int(cost.argmin()), :1]
+        self.chosen.append(action)
+        return action.tolist()
+
+
+env, controller = gym.make("Pendulum-v1"), Controller()
+obs, _ = env.reset(seed=0)
+for step in range(TOTAL_STEPS):
+    obs, _, terminated, truncated, _ = env.step(controller.act(obs))
+    if terminated or truncated:
+        obs, _ = env.reset()
+    if step % 1000 == 0:
+        print(f"steps={step} effort={torch.cat(controller.chosen[-200:]).abs().mean():.2f}")
+print(f"done steps={TOTAL_STEPS}")
