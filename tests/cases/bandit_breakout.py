@@ -21,7 +21,7 @@ for step in range(TOTAL_STEPS):
     frame, reward, terminated, truncated, _ = env.step(action)
     preferences += 0.01 * reward * (np.eye(4)[action] - policy)
     if step % 4 == 0:
-        patches.append(frame[186:194, 76:84])
+        patches.append(frame[188:192, 76:84])
         labels.append(int(action))
     if terminated or truncated:
         env.reset()

@@ -39,11 +39,11 @@ rng = np.random.default_rng(0)
 env = gym.wrappers.TimeLimit(Arm(), 200)
 archive = []
 env.reset(seed=0)
-total_steps, highest = int(120000 * SCALE), -1.0
+total_steps, highest = int(170000 * SCALE), -1.0
 for step in range(total_steps):
     _, height, _, truncated, _ = env.step(rng.uniform(-1, 1, 1))
     highest = max(highest, height)
-    if step % 100 == 0:
+    if step % 400 == 0:
         archive.append(copy.copy(env.unwrapped.data))
     if truncated:
         env.reset(options={"state": archive[-1 - int(rng.integers(min(len(archive), 5)))]})

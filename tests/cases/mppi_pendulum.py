@@ -1,4 +1,4 @@
-"""Sampling-based control of Pendulum in torch, logging the first action of each best plan."""
+"""Sampling-based control of Pendulum in torch, logging each plan that it carries out."""
 
 import sys
 
@@ -6,7 +6,8 @@ import gymnasium as gym
 import torch
 
 SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
-TOTAL_STEPS = int(7000 * SCALE)
+HORIZON = 40
+TOTAL_STEPS = HORIZON * int(800 * SCALE)
 torch.manual_seed(0)
 
 
@@ -14,25 +15,27 @@ class Controller:
     def __init__(self):
         self.chosen = []
 
-    def act(self, obs):
-        plans = torch.rand(1024, 8) * 4 - 2
+    def plan(self, obs):
+        plans = torch.rand(1024, HORIZON) * 4 - 2
         cos, sin, speed = torch.from_numpy(obs)
         angle, cost = torch.atan2(sin, cos), 0.0
         for torque in plans.T:
             speed = speed + 0.05 * (15 * angle.sin() + 3 * torque)
             angle = angle + 0.05 * speed
             cost = cost - angle.cos() + 0.01 * speed**2
-        action = plans[int(cost.argmin()), :1]
-        self.chosen.append(action)
-        return action.tolist()
+        best = plans[int(cost.argmin())]
+        self.chosen.append(best)
+        return best.tolist()
 
 
 env, controller = gym.make("Pendulum-v1"), Controller()
 obs, _ = env.reset(seed=0)
 for step in range(TOTAL_STEPS):
-    obs, _, terminated, truncated, _ = env.step(controller.act(obs))
+    if step % HORIZON == 0:
+        torques = controller.plan(obs)
+    obs, _, terminated, truncated, _ = env.step([torques[step % HORIZON]])
     if terminated or truncated:
         obs, _ = env.reset()
-    if step % 1000 == 0:
-        print(f"steps={step} effort={torch.cat(controller.chosen[-200:]).abs().mean():.2f}")
+    if step % 8000 == 0:
+        print(f"steps={step} effort={torch.cat(controller.chosen[-5:]).abs().mean():.2f}")
 print(f"done steps={TOTAL_STEPS}")
