@@ -1,0 +1,42 @@
+"""Builds the C parts. Everything else is in pyproject.toml."""
+
+import platform
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+NATIVE = Path("src/caulk/native")
+PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c"]
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
+
+
+def extensions() -> list[Extension]:
+    supported = (
+        sys.platform == "linux"
+        and sys.implementation.name == "cpython"
+        and platform.libc_ver()[0] == "glibc"
+        and sys.version_info < (3, 15)
+        and not sysconfig.get_config_var("Py_GIL_DISABLED")
+    )
+    if not supported:
+        return []
+    headers = [str(path) for path in NATIVE.glob("*.h")]
+    core = sorted(str(path) for path in NATIVE.glob("*.c") if path not in PRELOAD)
+    return [
+        # Built as an extension for convenience only: it is preloaded, never imported. Without -fno-builtin the
+        # compiler may turn its malloc into a call to its calloc.
+        Extension(
+            "caulk.native._preload",
+            [str(path) for path in PRELOAD],
+            depends=headers,
+            libraries=["dl", "m", "pthread"],
+            extra_compile_args=[*FLAGS, "-fno-builtin-malloc", "-fno-builtin-calloc"],
+            extra_link_args=["-Wl,-z,now"],
+        ),
+        Extension("caulk.native._core", core, depends=headers, libraries=["dl", "m"], extra_compile_args=FLAGS),
+    ]
+
+
+setup(ext_modules=extensions())

@@ -1,0 +1,3 @@
+from caulk.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,50 @@
+"""Starts the probe in each Python process of a run. `site/sitecustomize.py` is the way in."""
+
+import os
+
+from caulk import native
+
+ADDRESS_VARIABLE = "CAULK_SUPERVISOR"
+SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+
+
+def start() -> None:
+    from caulk import probe
+
+    probe.start(os.environ[ADDRESS_VARIABLE])
+
+
+def environment(address: str, library: str | None) -> dict[str, str]:
+    """This process's environment, plus what makes a child and its descendants start the probe."""
+    additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": library}
+    result = {**os.environ, ADDRESS_VARIABLE: address}
+    for name, first in additions.items():
+        if first:
+            result[name] = f"{first}:{result[name]}" if result.get(name) else first
+    return result
+
+
+def preloadable_library() -> str | None:
+    """A path to the sampler that LD_PRELOAD can take: it splits its value at spaces and colons.
+
+    The link is kept for good, since descendants may start programs long after the run.
+    """
+    library = native.preload_path()
+    if not library or not set(library) & set(" :"):
+        return library
+    import hashlib
+    import tempfile
+
+    folder = os.path.join(tempfile.gettempdir(), f"caulk-{os.geteuid()}")
+    link = os.path.join(folder, hashlib.sha256(os.fsencode(library)).hexdigest()[:16] + ".so")
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        status = os.lstat(folder)
+        if status.st_uid != os.geteuid() or status.st_mode & 0o077 or set(link) & set(" :"):
+            return None
+        os.symlink(library, link)
+    except FileExistsError:
+        pass
+    except OSError:
+        return None
+    return link if os.path.realpath(link) == os.path.realpath(library) else None

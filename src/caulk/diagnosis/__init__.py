@@ -1,0 +1,1 @@
+"""A record in, a Verdict out. Nothing here reads a file or a clock. docs/method.md gives the rules in words."""

@@ -1,0 +1,5 @@
+"""One file a kind. Each has `examine(case)`, which claims the growth that it explains; the order is their precedence."""
+
+from caulk.diagnosis.causes import autograd, cycle, filling, fragmentation, native, retained, view
+
+IN_ORDER = (autograd, view, filling, retained, cycle, native, fragmentation)

@@ -1,0 +1,39 @@
+"""A kept tensor keeps its graph."""
+
+from caulk import units
+from caulk.diagnosis import naming
+from caulk.diagnosis.bounds import bound_of
+from caulk.diagnosis.case import Case
+from caulk.diagnosis.lines import add
+
+_LEAST_SHARE = 0.25
+
+
+def examine(case: Case) -> None:
+    window = case.window
+    for grower in [grower for grower in case.growers if grower.graph_lines]:
+        series = grower.series(case.lines)
+        graphs = add(*(case.lines.unheld[line] for line in grower.graph_lines))
+        if window.growth(graphs) < _LEAST_SHARE * window.growth(series):
+            continue
+        name, tensors = naming.variable(grower.holder), grower.figure("graphs")[-1]
+        size = units.size(graphs[-1] - min(graphs))
+        if tensors > 1:
+            evidence = f"{units.count(tensors)} kept tensors have a grad_fn, and their graphs hold {size}."
+            fix = (
+                f"Put plain numbers in {name}: value.item() for a scalar, or value.detach().clone() for more. If no "
+                "backward() goes through them, compute them under torch.no_grad()."
+            )
+        else:
+            nodes = units.count(max(grower.holder.own("graph_nodes")))
+            evidence = f"Each step's graph is chained to the last: {name} has {nodes} or more nodes behind it, {size}."
+            if grower.holder.latest.detail.endswith((" ()", " (1,)")):
+                fix = f"Add plain numbers to {name}, not tensors: {name} += value.item()."
+            else:
+                fix = (
+                    f"Cut the chain where {name} is carried to the next step: {name} = {name}.detach(). If no "
+                    "backward() goes through it, compute it under torch.no_grad()."
+                )
+        bound = bound_of(window, grower, series)
+        claim = case.claim_grower(grower, "autograd", fix, [evidence])
+        claim.bytes_to_come = bound and bound.bytes_to_come

@@ -1,0 +1,74 @@
+"""Garbage in reference cycles piles up, waiting for a full collection."""
+
+import itertools
+import statistics
+from collections import Counter
+
+from caulk import units
+from caulk.diagnosis import naming
+from caulk.diagnosis.case import Case, Claim
+from caulk.diagnosis.holders import Holder
+from caulk.record.census import ATTRIBUTE, GARBAGE, Closer
+
+_LEAST_PILE = 32e6  # less is the ordinary wait for a young collection
+_LEAST_GROWTH = 8e6  # if it is never collected
+
+
+def examine(case: Case) -> None:
+    window = case.window
+    garbage = next((root for root in case.forest.roots if root.latest.edge == GARBAGE), None)
+    if garbage is None:
+        return
+    series = garbage.total("bytes")
+    judged = series[window.start :]
+    gains = [
+        (high - low, right - left)
+        for (low, high), (left, right) in zip(itertools.pairwise(judged), itertools.pairwise(window.xs), strict=True)
+        if high - low > max(judged) / 100 and right > left
+    ]
+    trend = window.rise(series, _LEAST_GROWTH)
+    piles = sum(size >= _LEAST_PILE for size in judged) >= 2 and sum(gain for gain, _ in gains) >= _LEAST_PILE
+    if not trend and not (piles and len(gains) >= 2):
+        return
+    start = max(garbage.children.values(), key=lambda child: max(child.total("bytes")), default=garbage)
+    members = list(start.subtree())
+    evidence = [f"Up to {units.size(max(series))} was unreachable, and waiting for the garbage collector."]
+    fix = "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref."
+    if closing := _closing_reference(case, start):
+        loop, reference = closing
+        evidence.append(f"The cycle: {loop} is the {naming.short_type(start.latest)} itself.")
+        fix = (
+            f"{reference} closes the cycle. Keep only what is needed in its place, make it a weakref, or set it to "
+            "None when the object is done with."
+        )
+    case.claims.append(
+        Claim(
+            "cycle",
+            series,
+            trend.slope if trend else statistics.median(gain / width for gain, width in gains),
+            fix,
+            evidence,
+            line=case.lines.blame(members, []),
+            path=naming.path_of(start, naming.heaviest_below(window, start, members)),
+            accumulates=trend is not None,
+        )
+    )
+
+
+def _closing_reference(case: Case, start: Holder) -> tuple[str, str] | None:
+    counts: Counter[tuple[Holder, Closer]] = Counter()
+    for census, holders in zip(case.window.censuses, case.forest.by_number, strict=True):
+        for closer in census.closers:
+            if start in holders[closer.node - 1].lineage:
+                counts[holders[closer.node - 1], closer._replace(node=0, times=0)] += closer.times
+    if not counts:
+        return None
+    source, closer = counts.most_common(1)[0][0]
+    steps = [(link.latest.edge, link.latest.name, link.parent) for link in source.lineage[2:]]
+    steps.append((closer.edge, closer.name, source))
+    loop = naming.short_type(start.latest) + "".join(naming.step_text(edge, name) for edge, name, _ in steps)
+    # The last attribute that is the user's own to change: not a bound method's __self__.
+    for edge, name, owner in reversed(steps):
+        if edge == ATTRIBUTE and not name.startswith("__") and owner:
+            return loop, f"{naming.short_type(owner.latest)}.{name}"
+    return loop, loop

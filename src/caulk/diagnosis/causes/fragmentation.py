@@ -1,0 +1,82 @@
+"""Live bytes are flat, and the allocator keeps more and more.
+
+Small survivors scattered among freed blocks keep the heap from being reused. Where they are a leak of some size
+themselves, the slack is part of that leak's cost and not a finding of its own.
+"""
+
+from caulk import units
+from caulk.diagnosis import naming
+from caulk.diagnosis.case import Case, Claim
+from caulk.diagnosis.lines import add
+from caulk.diagnosis.verdict import LEAK
+
+_LEAST_GROWTH = 16e6
+_LEAST_WORTH_ADDING = 2e6
+_DWARFS = 4  # slack this many times the survivors is the problem itself
+
+
+def free_bytes(case: Case) -> list[float]:
+    """What malloc and Python's own allocator hold and have not handed out, resident or not."""
+    return [max(census.malloc_free, 0) + census.arena_free for census in case.window.censuses]
+
+
+def examine(case: Case) -> None:
+    window = case.window
+    trend = window.rise(case.remainder, _LEAST_WORTH_ADDING)
+    if not trend or window.growth(free_bytes(case)) < 0.5 * window.growth(case.remainder):
+        return
+    slack = [value - case.remainder[window.start] for value in case.remainder]
+    pin = max(case.claims, key=lambda claim: _survivors(case, claim), default=None)
+    if pin and not _survivors(case, pin):
+        pin = None
+    live = window.growth(pin.series) if pin else 0
+    if pin and pin.severity == LEAK and (trend.growth < _DWARFS * live or pin.kind != "retained"):
+        if trend.growth > 0.25 * live:
+            pin.evidence.append(f"The free heap that these blocks keep from reuse adds {units.size(trend.growth)}.")
+            _add_slack(pin, slack, trend.slope)
+            case.slack_is_claimed = True
+    elif trend.growth >= max(_LEAST_GROWTH, live):
+        evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
+        claim = Claim("fragmentation", slack, trend.slope, _fix(case, pin), evidence)
+        claim.slowing = window.is_slowing(case.remainder)
+        if pin and pin.grower:
+            name = naming.variable(pin.grower.holder)
+            evidence.append(f"The small blocks kept in {name}, {units.size(live)} in all, lie between the holes.")
+            claim.line, claim.path, claim.bytes_to_come = pin.line, pin.path, pin.bytes_to_come
+            if pin.bytes_to_come:
+                claim.bytes_to_come = pin.bytes_to_come * trend.slope / pin.slope
+            if pin.severity == LEAK:  # one cause, one finding
+                case.claims.remove(pin)
+                _add_slack(claim, pin.series, pin.slope)
+        case.claims.append(claim)
+        case.slack_is_claimed = True
+
+
+def _add_slack(claim: Claim, series: list[float], slope: float) -> None:
+    if claim.bytes_to_come:
+        claim.bytes_to_come *= 1 + slope / claim.slope
+    claim.series, claim.slope = add(claim.series, series), claim.slope + slope
+
+
+def _survivors(case: Case, claim: Claim) -> float:
+    """A rough count of the malloc blocks that a claim adds. Plain Python objects live in arenas of their own."""
+    if claim.slope <= 0:
+        return 0
+    if not claim.grower:
+        return 1
+    count = sum(
+        max(case.window.change(member.own("objects")), 0)
+        * (1 if member.latest.detail or member.latest.opaque else 0.01)
+        for member in claim.grower.members
+    )
+    return count + (case.window.growth(claim.series) / 500 if claim.grower.graph_lines else 0)
+
+
+def _fix(case: Case, pin: Claim | None) -> str:
+    setting = "MALLOC_MMAP_THRESHOLD_=65536 in the environment, which keeps large temporaries out of the heap"
+    if not pin or not pin.grower:
+        return f"Reuse buffers where sizes vary from step to step, or start the run with {setting}."
+    kept = (case.below(pin.grower) or [pin.grower.holder])[-1].latest
+    name = naming.variable(pin.grower.holder)
+    plain = "plain numbers (.item() or .tolist())" if kept.detail else "fewer objects"
+    return f"Keep {plain} in {name}, or copy its items into one preallocated array. Failing that, start with {setting}."

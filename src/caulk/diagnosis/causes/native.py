@@ -1,0 +1,48 @@
+"""C allocations grow and no Python object holds them."""
+
+from caulk import units
+from caulk.diagnosis.case import Case, Claim
+from caulk.diagnosis.lines import NO_FRAMES, add
+from caulk.record.census import Place
+
+_LEAST_GROWTH = 2e6
+
+
+def examine(case: Case) -> None:
+    window, lines = case.window, case.lines
+    functions: dict[tuple[str, str], list[Place]] = {}
+    for line in case.loose_lines:
+        functions.setdefault((line.file, line.function), []).append(line)
+    for group in functions.values():
+        # One line's temporaries must not drown another's leak.
+        group = [line for line in group if window.rise(lines.unheld[line], 0)] or group
+        series = add(*(lines.unheld[line] for line in group))
+        trend = window.rise(series, _LEAST_GROWTH)
+        if not trend:
+            continue
+        group.sort(key=lambda line: -window.growth(lines.unheld[line]))
+        line = group[0]
+        evidence = [f"{units.size(series[-1])} allocated here is still live, and no Python object holds it."]
+        evidence += [
+            f"{units.size(lines.unheld[other][-1])} of that is from {case.where(other)}."
+            for other in group[1:3]
+            if window.growth(lines.unheld[other]) > 0.05 * trend.growth
+        ]
+        callee = lines.callees[line].most_common(1)[0][0]
+        if callee != line:
+            evidence.append(f"The call that allocates is in {case.where(callee)}, {callee.function}().")
+        if line == NO_FRAMES:
+            evidence = [f"{units.size(series[-1])} is live from threads that run no Python, so it has no line."]
+            fix = "A library's own threads allocate this. Try another version of the libraries that start threads."
+        elif window.growth(lines.unheld_objects[line]) > 0.5 * window.growth(lines.unheld[line]):
+            fix = (
+                "These are Python objects that only C code refers to. Close or release what they are passed to; if "
+                "there is nothing to close, the extension leaks references, so try another version of it."
+            )
+        else:
+            fix = (
+                "Free what this line allocates, with the library's matching free, delete or close call, or allocate it "
+                "once and reuse it. If there is no such call, the library leaks: try another version of it."
+            )
+        site = None if line == NO_FRAMES else (line, False)
+        case.claims.append(Claim("native", series, trend.slope, fix, evidence, site, slowing=window.is_slowing(series)))

@@ -1,0 +1,75 @@
+"""A reachable container grows without bound."""
+
+from caulk import units
+from caulk.diagnosis import naming
+from caulk.diagnosis.case import Case
+from caulk.diagnosis.growers import Grower
+from caulk.record.census import DEFAULT, MODULE, Node
+
+
+def examine(case: Case) -> None:
+    for grower in list(case.growers):
+        series = grower.series(case.lines)
+        if not case.window.rise(series, 0):
+            continue
+        items = grower.holder.own("items")
+        name = naming.variable(grower.holder)
+        if case.window.change(items) > 0:
+            first, last = units.count(items[case.window.start]), units.count(items[-1])
+            evidence = [f"{name} went from {first} to {last} items, and no bound on it was found."]
+        else:
+            evidence = [
+                f"What {name} reaches went from {units.size(series[case.window.start])} to {units.size(series[-1])}."
+            ]
+        if (
+            grower.native_lines
+            and (opaque := max(grower.members, key=lambda member: member.latest.opaque).latest).opaque
+        ):
+            evidence.append(f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory.")
+        case.claim_grower(grower, "retained", _fix(grower, [holder.latest for holder in case.below(grower)]), evidence)
+
+
+def _fix(grower: Grower, below: list[Node]) -> str:
+    holder = grower.holder
+    node, name = holder.latest, naming.variable(holder)
+    kind = naming.short_type(node)
+    if holder.lineage[0].latest.edge == MODULE and node.library:
+        return (
+            f"A library keeps this, in {holder.lineage[0].latest.name}. Look for its way to close, clear or bound what "
+            "the line above makes, or try another version of it."
+        )
+    return " ".join(
+        filter(
+            None,
+            (_about_the_items(below), _about_the_container(node, kind, name, holder.parent and holder.parent.latest)),
+        )
+    )
+
+
+def _about_the_items(below: list[Node]) -> str | None:
+    kinds = [naming.short_type(node) for node in below]
+    if "traceback" in kinds:
+        return "A kept exception keeps its traceback, and with it every local of its frames: keep str(error) instead."
+    if kinds and kinds[-1] == "jax.Array":
+        return "These are device arrays: keep float(value) of the numbers that you need, and drop the rest."
+    if kinds and kinds[-1] == "Tensor" and below[-1].detail.endswith(" ()"):
+        return "Keep value.item(), not the tensor."
+    return None
+
+
+def _about_the_container(node: Node, kind: str, name: str, parent: Node | None) -> str:
+    if node.edge == DEFAULT:
+        return f"The default value of {name} is one object for all calls: make the default None, and drop it after use."
+    if kind == "lru_cache":
+        return f"Bound the cache of {name}: lru_cache(maxsize=...) with a number."
+    if parent and "Queue" in parent.type:
+        return "More is put into this queue than is taken out: read it, or bound it with maxsize=... and drop the rest."
+    if kind == "deque":
+        return f"Bound {name} with maxlen=..., or take out what has been used."
+    if kind == "list":
+        return f"Write the items of {name} out and drop them, or bound it with collections.deque(maxlen=...)."
+    if "dict" in kind.lower() or kind in ("set", "Counter"):
+        return f"Drop each entry of {name} when it is done with (pop or del), or bound it by evicting the oldest."
+    if node.detail or kind in ("str", "bytes", "bytearray"):
+        return f"{name} is made larger each time: bound it to the recent part ({name}[-n:]), or write the rest out."
+    return f"Everything that {name} links to stays alive: drop the links to old objects, or bound how many are kept."

@@ -1,0 +1,77 @@
+"""Reasons not to call a run healthy, and what the instruments could not see."""
+
+from typing import NamedTuple
+
+from caulk import units
+from caulk.diagnosis import ledger, trend
+from caulk.diagnosis.case import Case
+from caulk.record.run import Record
+
+_SHORTEST_FOR_HEALTH = 2.0  # seconds
+_USUALLY_ENOUGH = 15.0
+_LEAST_DOUBT = 32e6
+
+
+class Doubt(NamedTuple):
+    reason: str
+    seconds_needed: float | None = None
+
+
+def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
+    """Asked only when no leak was found."""
+    seconds = record.header.seconds
+    if not any(process.python for process in record.processes) and seconds > 0:
+        sizes = [sample.bytes for sample in record.samples if sample.bytes]
+        seen = f" From outside, memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
+        return Doubt(f"No process had a probe in it.{seen}")
+    if not cases or max(case.window.seconds for case in cases) < _SHORTEST_FOR_HEALTH:
+        return Doubt("Too little of the training loop was seen after warm-up.", max(_USUALLY_ENOUGH, seconds))
+    for case in cases:
+        for claim in case.claims:
+            if claim.slowing and case.window.change(claim.series) >= _LEAST_DOUBT:
+                return Doubt("Memory grows, but more and more slowly: it may or may not level off.", 2 * seconds)
+    # Growth that no cause claimed is still growth.
+    for case in cases:
+        claimed = [sum(claim.series[index] for claim in case.claims) for index in range(len(case.window.censuses))]
+        rest = [census.resident - size for census, size in zip(case.window.censuses, claimed, strict=True)]
+        if (rising := case.window.rise(rest, _LEAST_DOUBT)) and not case.window.is_slowing(rest):
+            return Doubt(f"Memory grew by {units.size(rising.growth)} that no one cause accounts for.", 2 * seconds)
+    others = ledger.elsewhere(record, cases)
+    times, sizes = zip(*others[:: len(others) // 40 + 1], strict=True) if others else ((), ())
+    if rising := trend.rise(times, sizes, _LEAST_DOUBT):
+        return Doubt(
+            f"Memory grew by {units.size(rising.growth)} outside the judged processes: in other or new processes, or "
+            "in pages that forked workers copied."
+        )
+    if record.header.ended == "out-of-memory" and not any(
+        claim.bytes_to_come for case in cases for claim in case.claims
+    ):
+        return Doubt("Nothing grew steadily before the end: a single large allocation is the likely cause.")
+    return None
+
+
+def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
+    spots = list(record.header.problems)
+    last = [case.window.judged[-1] for case in cases]
+    if any(not census.sees_malloc for census in last):
+        spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
+    elif any(census.malloc_free < 0 for census in last):
+        spots.append("This allocator gives no statistics, so fragmentation and some C++ objects cannot be seen.")
+    peaks: dict[str, int] = {}
+    for sample in record.samples:
+        for number, size in sample.by_process.items():
+            peaks[number] = max(peaks.get(number, 0), size)
+    unprobed = [
+        process
+        for process in record.processes
+        if not process.python
+        and process.last_seen - process.began >= 1
+        and (process.name.startswith("python") or peaks.get(str(process.number), 0) >= _LEAST_DOUBT)
+    ]
+    if unprobed:
+        names = ", ".join(sorted({process.name for process in unprobed})[:4])
+        spots.append(
+            f"Seen from outside only: {names} ({len(unprobed)} in all). A probe needs the Python version that caulk "
+            "was installed with, run without -I, -E or -S and with PYTHONPATH kept."
+        )
+    return tuple(spots)

@@ -1,0 +1,40 @@
+"""Where the growth leads: a plateau, or the limit."""
+
+from collections.abc import Sequence
+
+from caulk.diagnosis.verdict import LEAK, Finding, Forecast
+from caulk.record.run import Sample
+
+
+def seconds_until(headroom: float, findings: Sequence[Finding]) -> float | None:
+    """Each finding grows at its own rate until its own end. None if they all end first."""
+    growing = [finding for finding in findings if finding.accumulates and finding.bytes_per_second > 0]
+    rate = sum(finding.bytes_per_second for finding in growing)
+    ends = sorted(
+        (finding.bytes_to_come / finding.bytes_per_second, finding.bytes_per_second)
+        for finding in growing
+        if finding.bytes_to_come is not None
+    )
+    now = 0.0
+    for end, ending_rate in ends:
+        if rate * (end - now) >= headroom:
+            return now + max(headroom, 0) / rate
+        headroom -= rate * (end - now)
+        now, rate = end, rate - ending_rate
+    return now + max(headroom, 0) / rate if len(ends) < len(growing) else None
+
+
+def forecast_of(findings: Sequence[Finding], then: Sample, since: float, steps_a_second: float | None) -> Forecast:
+    """`then` is the tree at the last census, which was `since` seconds ago."""
+    counted = [finding for finding in findings if finding.severity == LEAK or finding.bytes_to_come is not None]
+    seconds = seconds_until(then.headroom, counted)
+    if seconds is not None:
+        seconds = max(seconds - since, 0)
+    ends = [finding.bytes_to_come for finding in counted if finding.accumulates]
+    return Forecast(
+        limit_bytes=then.limit,
+        limit_source=then.limit_source,
+        seconds_left=seconds,
+        steps_left=round(seconds * steps_a_second) if seconds is not None and steps_a_second else None,
+        plateau_bytes=then.bytes + sum(filter(None, ends)) if any(ends) and None not in ends else None,
+    )

@@ -1,0 +1,135 @@
+"""Finds the holders that keep growing, and gives them the unheld memory that the evidence says is theirs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from caulk.diagnosis.holders import Forest, Holder
+from caulk.diagnosis.lines import Lines, add, subtract
+from caulk.diagnosis.window import Window
+from caulk.record.census import GARBAGE, GRAPH, ITEMS, KEYS, OTHERS, OWN, RECYCLED, STORAGE, Place
+
+_LEAST_BYTES = 16_000
+_LEAST_OBJECTS = 4
+_DEEP_GRAPH = 500  # nodes; as in native/graphs.c
+
+
+@dataclass(eq=False)
+class Grower:
+    holder: Holder  # the deepest one that is itself the same objects throughout
+    members: list[Holder]  # it and those below it, less any that are growers themselves
+    graph_lines: list[Place] = field(default_factory=list)
+    native_lines: list[Place] = field(default_factory=list)
+
+    def figure(self, name: str) -> list[float]:
+        return add(*(member.own(name) for member in self.members))
+
+    def series(self, lines: Lines) -> list[float]:
+        return add(self.figure("bytes"), *(lines.unheld[line] for line in self.graph_lines + self.native_lines))
+
+
+def find_growers(window: Window, forest: Forest) -> list[Grower]:
+    return [grower for root in forest.roots if root.latest.edge != GARBAGE for grower in _search(window, root)]
+
+
+def _multiplies(window: Window, holder: Holder) -> bool:
+    """Are there more and more objects at this path, as for a list's items or a linked list's links?"""
+    counts = [count for count in holder.own("objects")[window.start :] if count]
+    if holder.latest.edge in (ITEMS, KEYS, OTHERS):
+        return not counts or counts[-1] > counts[0] or len(counts) < len(window.judged)
+    return len(counts) > 1 and counts[-1] > 1.2 * counts[0] + 2
+
+
+def _search(window: Window, holder: Holder) -> list[Grower]:
+    total = holder.total("bytes")
+    if max(total[window.start :]) < _LEAST_BYTES and not max(holder.total("opaque")) + max(holder.total("graphs")):
+        return []
+    found = [
+        grower
+        for child in holder.children.values()
+        if not (holder.parent and _multiplies(window, child))
+        for grower in _search(window, child)
+    ]
+    taken = {member for grower in found for member in grower.members}
+    rest = Grower(holder, [member for member in holder.subtree() if member not in taken])
+    if window.rise(rest.figure("bytes"), _LEAST_BYTES) or any(
+        window.rise(rest.figure(count), _LEAST_OBJECTS) for count in ("opaque", "graphs")
+    ):
+        found.append(rest)
+    return found
+
+
+def find_carrier(window: Window, forest: Forest) -> Grower | None:
+    """A single tensor with an ever longer chain behind it. Nothing that the census can size grows."""
+    half = len(window.judged) // 2
+    votes = {holder: sum(holder.own("carrier")[-half - 1 :]) for holder in forest.everything()}
+    carrier = max(votes, key=votes.__getitem__, default=None)
+    return Grower(carrier, [carrier]) if carrier and votes[carrier] else None
+
+
+def attach_unheld(
+    window: Window, forest: Forest, lines: Lines, growers: list[Grower], source_lines: dict[tuple[str, int], str]
+) -> list[Place]:
+    """Hands each line of growing unheld memory to a grower, perhaps a new one. Returns the lines that remain."""
+    free = [line for line, series in lines.unheld.items() if window.change(series) > 0 or window.slope(series) > 0]
+    _attach_graphs(window, forest, lines, growers, free)
+    for line in list(free):
+        owners = _owners(window, lines, growers, line, source_lines.get((line.file, line.line), ""))
+        if owner := max(owners, key=lambda pair: pair[0], default=(0, None))[1]:
+            owner.native_lines.append(line)
+            free.remove(line)
+    return free
+
+
+def _attach_graphs(window: Window, forest: Forest, lines: Lines, growers: list[Grower], free: list[Place]) -> None:
+    keepers = [grower for grower in growers if window.rise(grower.figure("graphs"), _LEAST_OBJECTS)]
+    claims = {keeper: lines.joined(keeper.members, GRAPH) for keeper in keepers}
+    if carrier := find_carrier(window, forest):
+        # Whichever tensor the walk happened to start from, it is one chain.
+        deep = [holder for holder in forest.everything() if max(holder.own("graph_nodes")) >= _DEEP_GRAPH]
+        chain = {line: series for line, series in lines.joined(deep, GRAPH).items() if line in free}
+        if chain and window.rise(add(*(lines.unheld[line] for line in chain)), _LEAST_BYTES):
+            if keepers:
+                first = max(keepers, key=lambda keeper: keeper.figure("graphs")[-1])
+                claims[first] = {**chain, **claims[first]}
+            else:
+                claims[carrier] = chain
+                growers.append(carrier)
+    for line in list(free):
+        if claimants := [grower for grower in claims if line in claims[grower]]:
+            max(claimants, key=lambda grower: sum(claims[grower][line])).graph_lines.append(line)
+            free.remove(line)
+    # Only some graphs are walked, so a minor line may have had no sample in them.
+    for grower in claims:
+        functions = {(line.file, line.function) for line in grower.graph_lines}
+        proven = sum(window.growth(lines.unheld[line]) for line in grower.graph_lines)
+        for line in list(free):
+            share = 0.5 if (line.file, line.function) in functions else 0.1
+            if window.growth(lines.unheld[line]) < share * proven:
+                grower.graph_lines.append(line)
+                free.remove(line)
+
+
+def _owners(
+    window: Window, lines: Lines, growers: list[Grower], line: Place, source: str
+) -> Iterator[tuple[float, Grower]]:
+    """Growers that may own this line's unheld memory, each with the strength of its claim."""
+    growth = window.growth(lines.unheld[line])
+    for grower in growers:
+        made_here = lines.joined(grower.members, OWN, RECYCLED, STORAGE).get(line)
+        joined = max(window.change(made_here), 1) if made_here else 0
+        opaque = grower.figure("opaque")
+        if window.rise(opaque, _LEAST_OBJECTS):
+            # A few large objects may leave no sample of their small Python halves.
+            names = {member.latest.opaque_type.rpartition(".")[2] for member in grower.members} - {""}
+            blocks_each = window.change(lines.large_blocks[line]) / window.change(opaque)
+            in_step = blocks_each > 0.8 and abs(blocks_each - round(blocks_each)) < 0.15
+            if joined or in_step or any(name in source for name in names):
+                yield joined + 1e12, grower
+        elif joined and growth < 0.5 * window.growth(grower.figure("bytes")):
+            yield joined, grower  # parts of its objects that the walk does not know
+
+
+def remainder(window: Window, forest: Forest, lines: Lines) -> list[float]:
+    """Resident memory that is in no live block."""
+    live = [*(root.total("bytes") for root in forest.roots), *lines.unheld.values(), lines.imported]
+    return subtract([census.resident - census.minor_bytes for census in window.censuses], *live)

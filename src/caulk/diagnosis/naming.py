@@ -1,0 +1,86 @@
+"""Words for holders."""
+
+from caulk import units
+from caulk.diagnosis.holders import Holder
+from caulk.diagnosis.verdict import Link
+from caulk.diagnosis.window import Window
+from caulk.record import census
+from caulk.record.census import Node
+
+_FORMS = {
+    census.MODULE: "{}",
+    census.FRAME: "{}()",
+    census.UNNAMED: "(held by C code or a running loop) ",
+    census.GARBAGE: "(garbage) ",
+    census.ATTRIBUTE: ".{}",
+    census.LOCAL: " local {}",
+    census.CLOSURE: " closure {}",
+    census.DEFAULT: " default {}",
+    census.KEY: '["{}"]',
+    census.INDEX: "[{}]",
+    census.ITEMS: "[*]",
+    census.KEYS: ".keys()",
+    census.INSIDE: "<{}>",
+    census.OTHERS: ".*",
+}
+_NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
+
+
+def short_type(node: Node) -> str:
+    return node.type.rpartition(".")[2].replace("_lru_cache_wrapper", "lru_cache").replace("ArrayImpl", "jax.Array")
+
+
+def step_text(edge: str, name: str) -> str:
+    return _FORMS[edge].format(name.rpartition(".")[2] if edge == census.INSIDE else name)
+
+
+def _text(holder: Holder) -> str:
+    node, parent = holder.latest, holder.parent
+    if node.edge == census.MODULE and node.name == "__main__":
+        return "" if holder.children else "the script's globals"
+    if parent and not parent.parent and parent.latest.edge == census.MODULE and parent.latest.name == "__main__":
+        return node.name
+    return step_text(node.edge, node.name)
+
+
+def variable(holder: Holder) -> str:
+    """What the user calls it: the path from its last name on."""
+    lineage = holder.lineage
+    last = max((index for index, link in enumerate(lineage) if link.latest.edge in _NAMED), default=0)
+    return (lineage[last].latest.name + "".join(_text(link) for link in lineage[last + 1 :])) or "it"
+
+
+def heaviest_below(window: Window, holder: Holder, members: list[Holder]) -> list[Holder]:
+    """The path from a holder down to where most of its growth is."""
+    path: list[Holder] = []
+    while children := [child for child in holder.children.values() if child in members]:
+        child = max(children, key=lambda child: _weight(window, child))
+        if _weight(window, child) <= 0.3 * _weight(window, holder):
+            break
+        path.append(holder := child)
+    return path
+
+
+def _weight(window: Window, holder: Holder) -> float:
+    series = holder.total("bytes")
+    return max(window.change(series), 0) + series[-1] / 100
+
+
+def describe(node: Node) -> str:
+    if node.detail:
+        return f"{short_type(node)} {node.detail}"
+    if node.items and node.objects == 1:
+        return f"{short_type(node)}, {units.count(node.items - node.vacant)} items"
+    return short_type(node)
+
+
+def path_of(holder: Holder, below: list[Holder]) -> tuple[Link, ...]:
+    """Links for display: the way to the holder, the holder, and what it holds."""
+    lineage = holder.lineage
+    way = "".join(map(_text, lineage[:-1]))
+    links = [Link(way + _text(holder), describe(holder.latest), culprit=True)]
+    if len(lineage) > 2:
+        links = [Link(way, short_type(lineage[-2].latest)), Link(_text(holder), links[0].remark, culprit=True)]
+    if below:
+        links.append(Link("".join(map(_text, below)), describe(below[-1].latest)))
+    return tuple(links)

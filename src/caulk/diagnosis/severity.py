@@ -1,0 +1,68 @@
+"""Which growth is worth a finding, and how loud. Every script keeps a list of returns."""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+
+from caulk import units
+from caulk.diagnosis.case import Case, Claim
+from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding
+from caulk.record.run import Sample
+
+LEAST_RATE = 100  # bytes a step
+HORIZON = 30 * 86400  # seconds
+_LEAST_GROWTH = 256e3
+_LEAST_GROWTH_IN_LIBRARY = 1e6
+_LEAST_SLOW_LEAK = 16e6  # a month's forecast needs this much seen
+
+
+def is_worth_stating(case: Case, claim: Claim) -> bool:
+    in_library = claim.grower and claim.grower.holder.latest.library and not (claim.line and claim.line[0].user)
+    least = _LEAST_GROWTH_IN_LIBRARY if in_library else _LEAST_GROWTH
+    return not claim.accumulates or claim.slope * (case.window.xs[-1] - case.window.xs[0]) >= least
+
+
+def merge_workers(findings: Iterable[Finding]) -> list[Finding]:
+    """The same leak in eight workers is one cause. Rates are by the whole run's steps, so they add up."""
+    merged: dict[str, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.bytes):
+        first = merged.setdefault(finding.fingerprint, finding)
+        if first is not finding:
+            sums = {
+                name: None if None in (pair := (getattr(first, name), getattr(finding, name))) else sum(pair)
+                for name in ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
+            }
+            pids = tuple(dict.fromkeys(first.pids + finding.pids))
+            severity = LEAK if LEAK in (first.severity, finding.severity) else first.severity
+            merged[finding.fingerprint] = dataclasses.replace(first, pids=pids, severity=severity, **sums)  # type: ignore[arg-type]
+    return list(merged.values())
+
+
+def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> list[Finding]:
+    """Sets each severity, and sorts by that and then by cost."""
+    to_fill = sum(finding.bytes_to_come or 0 for finding in findings if finding.kind == "filling")
+    graded = []
+    for finding in findings:
+        if finding.kind == "filling" and to_fill > then.headroom and (finding.bytes_to_come or 0) >= to_fill / 10:
+            fix = (
+                f"Filling needs {units.size(to_fill)} more, and {units.size(max(then.headroom, 0))} is left. Lower the "
+                "capacity, store smaller items (uint8 frames, each frame once), or ask for more memory."
+            )
+            finding = dataclasses.replace(finding, severity=WASTE, fix=fix)
+        elif finding.severity == LEAK and _is_trickle(finding, then):
+            finding = as_note(finding, "This is too slow to matter so far.")
+        if finding.fingerprint in ignored and finding.severity != NOTE:
+            finding = as_note(finding, "Accepted by `ignore` under [tool.caulk].")
+        graded.append(finding)
+    return sorted(graded, key=lambda finding: ((LEAK, WASTE, NOTE).index(finding.severity), -finding.bytes_per_second))
+
+
+def as_note(finding: Finding, why: str) -> Finding:
+    return dataclasses.replace(finding, severity=NOTE, evidence=(why, *finding.evidence))
+
+
+def _is_trickle(finding: Finding, then: Sample) -> bool:
+    rate = finding.bytes_per_step or finding.bytes_per_update
+    if rate is not None and rate >= LEAST_RATE:
+        return False
+    reaches_limit = finding.bytes_per_second * HORIZON >= then.headroom
+    return not (reaches_limit and finding.bytes >= (_LEAST_SLOW_LEAK if rate is not None else _LEAST_SLOW_LEAK / 4))

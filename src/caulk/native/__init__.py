@@ -1,0 +1,11 @@
+"""The C: the preloaded sampler (`_preload`) and the extension with the census and the step clock (`_core`)."""
+
+import os
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def preload_path() -> str | None:
+    """The sampler library, if it was built. It uses no Python symbol, so any interpreter's build serves."""
+    names = sorted(name for name in os.listdir(FOLDER) if name.startswith("_preload.") and name.endswith(".so"))
+    return os.path.join(FOLDER, names[0]) if names else None

@@ -1,0 +1,131 @@
+/* The visited set, and the join between the objects that the walk meets and the blocks that were sampled.
+ * Both are kept by 64 kB chunk of address space, so one look-up serves the two. */
+#include "census.h"
+
+#define CHUNK_BITS 16
+
+struct chunk {
+    uint64_t visited[(1 << CHUNK_BITS) / 16 / 64]; /* no object is smaller than 16 bytes */
+    size_t first_block;                            /* the first that ends after the chunk's start */
+};
+
+struct vector blocks;
+static struct vector chunks, snapshot;
+static struct map chunk_numbers;
+static uintptr_t last_key;
+static size_t last_chunk;
+
+static int by_address(const void *left, const void *right) {
+    uintptr_t first = ((const struct sample *)left)->address, second = ((const struct sample *)right)->address;
+    return (first > second) - (first < second);
+}
+
+void blocks_begin(void) {
+    last_key = 0;
+    struct sample *samples = vector_add(&snapshot, SAMPLER_CAPACITY + MAPPING_CAPACITY, sizeof *samples);
+    size_t count = sampler->snapshot(samples);
+    qsort(samples, count, sizeof *samples, by_address);
+    int python_is_current = pyalloc_is_hooked();
+    uintptr_t end = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (samples[index].address < end || (samples[index].stream == STREAM_PYTHON && !python_is_current)) continue;
+        ADD(blocks, struct block)->sample = samples[index];
+        end = samples[index].address + samples[index].size;
+    }
+}
+
+static size_t first_ending_after(uintptr_t address) {
+    size_t low = 0, high = blocks.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        struct sample *sample = &AT(blocks, struct block, middle)->sample;
+        if (sample->address + sample->size > address) high = middle;
+        else low = middle + 1;
+    }
+    return low;
+}
+
+static inline struct chunk *chunk_of(uintptr_t address, int create) {
+    uintptr_t key = (address >> CHUNK_BITS) + 1;
+    if (key != last_key) {
+        uint64_t *number = create ? map_at(&chunk_numbers, key) : map_find(&chunk_numbers, key);
+        if (!number) return NULL;
+        if (!*number) {
+            ADD(chunks, struct chunk)->first_block = first_ending_after((key - 1) << CHUNK_BITS);
+            *number = chunks.count;
+        }
+        last_key = key;
+        last_chunk = *number - 1;
+    }
+    return AT(chunks, struct chunk, last_chunk);
+}
+
+#define WORD(address) (((uintptr_t)(address) & ((1 << CHUNK_BITS) - 1)) >> 10)
+#define BIT(address) (1ull << ((uintptr_t)(address) >> 4 & 63))
+
+int visit_once(const void *address) {
+    uint64_t *word = &chunk_of((uintptr_t)address, 1)->visited[WORD(address)];
+    if (*word & BIT(address)) return 0;
+    *word |= BIT(address);
+    return 1;
+}
+
+int was_visited(const void *address) {
+    struct chunk *chunk = chunk_of((uintptr_t)address, 0);
+    return chunk && chunk->visited[WORD(address)] & BIT(address);
+}
+
+struct block *block_around(const void *pointer) {
+    uintptr_t address = (uintptr_t)pointer;
+    struct chunk *chunk = chunk_of(address, 0);
+    for (size_t index = chunk ? chunk->first_block : first_ending_after(address); index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        if (block->sample.address > address) break;
+        if (address - block->sample.address < block->sample.size) return block;
+    }
+    return NULL;
+}
+
+int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
+    if (!start || !size) return 0;
+    struct block *block = block_around(start);
+    if (block && block->sample.size >= LAZY_SIZE && size > block->sample.size - block->covered)
+        size = block->sample.size - block->covered; /* overlapping views of one foreign block */
+    int64_t bytes;
+    if (size >= LAZY_SIZE) {
+        bytes = (int64_t)resident_bytes(start, size);
+        NODE(node)->reserved += (int64_t)size - bytes;
+    } else {
+        bytes = (int64_t)((size + (size > 512 ? 8 : 0) + 15) & ~(size_t)15);
+    }
+    NODE(node)->bytes += bytes;
+    if (block) {
+        if (!block->role) block->node = node, block->role = (uint8_t)role;
+        block->covered += (uint64_t)(size >= LAZY_SIZE || block->sample.size < LAZY_SIZE ? bytes : (int64_t)size);
+        if (block->sample.size >= LAZY_SIZE && block->covered > block->sample.size) block->covered = block->sample.size;
+    }
+    return bytes;
+}
+
+void claim_for_graph(uint32_t node, const void *inside) {
+    struct block *block = block_around(inside);
+    if (block && !block->role) block->node = node, block->role = GRAPH;
+}
+
+int64_t block_estimate(const struct block *block) {
+    const struct sample *sample = &block->sample;
+    size_t size = sample->size;
+    if (size >= LAZY_SIZE) size = resident_bytes((void *)sample->address, size);
+    else if (sample->stream != STREAM_PYTHON) size = size < 24 ? 32 : (size + 8 + 15) & ~(size_t)15; /* glibc's chunk */
+    return size > block->covered ? (int64_t)((double)(size - block->covered) * sample->weight / (double)sample->size) : 0;
+}
+
+/* The walk knows only part of some blocks, such as a tensor's C++ half. The samples estimate the rest. */
+void blocks_finish(void) {
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        if (block->role && block->role != GRAPH && block->covered < block->sample.size + 32 &&
+            !(block->sample.size >= LAZY_SIZE && block->covered + 4096 > block->sample.size))
+            NODE(block->node)->bytes += block_estimate(block);
+    }
+}

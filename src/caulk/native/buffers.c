@@ -1,0 +1,94 @@
+/* Array data. Each buffer is charged once, to the holder that uses most of it, and what no holder uses is "pinned". */
+#include "census.h"
+
+#include "ndarray.h"
+
+#define NUMPY_CACHED 1024 /* NumPy keeps freed blocks below this size for its next arrays */
+#define SMALLEST_PIN 256
+
+struct buffer {
+    const void *start;
+    size_t size, used, most_used;
+    uint32_t node, foreign;
+};
+static struct vector buffers;
+static struct map buffer_numbers;
+
+void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined) {
+    if (!start || !size) return;
+    uint64_t *number = map_at(&buffer_numbers, (uintptr_t)start);
+    if (!*number) {
+        *ADD(buffers, struct buffer) = (struct buffer){start, .node = node, .foreign = (uint32_t)foreign};
+        *number = buffers.count;
+    }
+    struct buffer *buffer = AT(buffers, struct buffer, *number - 1);
+    if (used > size) used = size; /* a broadcast */
+    if (size > buffer->size) buffer->size = size;
+    if (used > buffer->most_used) buffer->most_used = used, buffer->node = node;
+    buffer->used += used;
+    if (joined) *joined = block_around(start);
+}
+
+void buffers_finish(void) {
+    for (size_t index = 0; index < buffers.count; index++) {
+        struct buffer *buffer = AT(buffers, struct buffer, index);
+        if (buffer->foreign && buffer->size >= LAZY_SIZE && !block_around(buffer->start) && is_mapped_file(buffer->start)) continue;
+        int64_t bytes = charge(buffer->node, buffer->start, buffer->size, buffer->size < NUMPY_CACHED && !buffer->foreign ? RECYCLED : OWN);
+        int64_t unused = bytes - (int64_t)buffer->used;
+        if (unused >= SMALLEST_PIN && 2 * buffer->used <= buffer->size) NODE(buffer->node)->pinned += unused;
+    }
+}
+
+int wants_detail(uint32_t node, size_t size) { return (int64_t)size >= 2 * NODE(node)->detail_size; }
+
+void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssize_t *shape, int rank) {
+    char text[256];
+    const char *dot = strrchr(dtype, '.');
+    int used = snprintf(text, 64, "%.60s (", dot ? dot + 1 : dtype);
+    for (int axis = 0; axis < rank && axis < 8; axis++) used += snprintf(text + used, 23, axis ? ", %zd" : "%zd", shape[axis]);
+    strcpy(text + used, rank == 1 ? ",)" : ")");
+    uint32_t detail = copy_text(text);
+    NODE(node)->detail = detail;
+    NODE(node)->detail_size = (int64_t)size + 1;
+}
+
+static size_t data_size(struct ndarray *array) {
+    static int is_numpy_2 = -1;
+    if (is_numpy_2 < 0) is_numpy_2 = declared("numpy", "wide_dtypes") == Py_True;
+    size_t size = (size_t)(is_numpy_2 ? array->dtype->size_in_numpy_2 : array->dtype->size_in_numpy_1);
+    for (int axis = 0; axis < array->rank; axis++)
+        if (array->strides[axis] || !array->shape[axis]) size *= (size_t)array->shape[axis];
+    return size;
+}
+
+void size_ndarray(PyObject *object, uint32_t node) {
+    struct ndarray *array = (struct ndarray *)object, *root = array;
+    if (!array->dtype || !array->data) return;
+    charge(node, array->shape, 2 * (size_t)array->rank * sizeof *array->shape + 8, RECYCLED);
+    /* Bases are sized through their views, and stay unvisited so that a holder of their own can still claim them. */
+    while (root->base && type_of(root->base).kind == NDARRAY) {
+        root = (struct ndarray *)root->base;
+        if (Py_REFCNT(root) == 1 && visit_once(root)) charge(node, root, object_size((PyObject *)root), OWN);
+    }
+    size_t used = data_size(array), size = data_size(root);
+    if (wants_detail(node, size)) describe_array(node, size, array->dtype->scalar->tp_name, array->shape, array->rank);
+    int owned = root->flags & NDARRAY_OWNS_DATA;
+    if (owned || !root->base || !PyBytes_Check(root->base)) use_buffer(node, root->data, size, used, !owned, NULL);
+    if (root->base && type_of(root->base).kind == TENSOR) {
+        if (visit_once(root->base)) {
+            charge(node, root->base, object_size(root->base), OWN);
+            *ADD(deferred, struct deferred) = (struct deferred){root->base, node, TENSOR, .passive = 1};
+        }
+    } else {
+        reach(root->base, node, (struct label){SAME});
+    }
+    if (owned && root->dtype->kind == 'O' && (root == array || Py_REFCNT(root) == 1)) {
+        PyObject **items = (PyObject **)root->data;
+        size_t count = size / sizeof *items;
+        NODE(node)->items += (int64_t)count;
+        for (size_t index = 0; index < count; index++) {
+            if (items[index] == Py_None || (items[index] && was_visited(items[index]) && PyLong_CheckExact(items[index]))) NODE(node)->vacant++;
+            else reach(items[index], node, (struct label){ITEMS});
+        }
+    }
+}

@@ -1,0 +1,65 @@
+/* One census, from start to finish. See census.h. */
+#include "census.h"
+
+#include <dlfcn.h>
+
+static size_t last_scratch;
+
+size_t census_last_scratch(void) { return last_scratch; }
+
+/* Bytes that glibc holds but has not handed out; -1 under another allocator, or before glibc 2.33. */
+static int64_t malloc_free_bytes(void) {
+    struct statistics {
+        size_t before[8], free_bytes, trimmable;
+    };
+    static struct statistics (*mallinfo2)(void);
+    static int looked;
+    if (!looked++ && (!sampler->sees_malloc() || sampler->allocator_is_glibc())) mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
+    return mallinfo2 ? (int64_t)mallinfo2().free_bytes : -1;
+}
+
+static int64_t sampled_python_bytes(void) {
+    double total = 0;
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct sample *sample = &AT(blocks, struct block, index)->sample;
+        if (sample->stream == STREAM_PYTHON) total += sample->weight;
+    }
+    return (int64_t)total;
+}
+
+static const char *take(int fd, const char *trigger) {
+    static int sees_malloc = -1;
+    if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
+    int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
+    double time = seconds_now();
+    if (tracked_begin()) return "A census was left out because memory was full.";
+    pages_begin();
+    paths_begin();
+    blocks_begin();
+    walk_roots();
+    walk_unreached();
+    size_deferred();
+    buffers_finish();
+    blocks_finish();
+    char header[512];
+    snprintf(header, sizeof header,
+             "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64 ",\"resident\":%" PRId64
+             ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64 ",\"sees_malloc\":%d",
+             trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps, counters->updates,
+             resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc);
+    return emit_census(fd, header) ? "A census could not be handed to the supervisor." : NULL;
+}
+
+const char *census_write(int fd, const char *trigger) {
+    const char *volatile problem = "A census was given up because there was no memory for it.";
+    int collecting = PyGC_Disable();
+    sampler->pause(1);
+    garbage_start = NULL;
+    if (!setjmp(out_of_scratch)) problem = take(fd, trigger);
+    release_deferred();
+    pages_end();
+    last_scratch = scratch_release();
+    sampler->pause(0);
+    if (collecting) PyGC_Enable();
+    return problem;
+}

@@ -1,0 +1,152 @@
+/* The census: one call that holds the GIL, runs no bytecode, and keeps nothing afterwards.
+ *
+ * It walks the heap breadth first from named roots, and charges each object to a node in a tree of holder paths.
+ * The items of a container share one node. Each block that it charges is looked up among the sampler's, which ties
+ * a holder to the lines that allocated what it holds. */
+#ifndef CAULK_CENSUS_H
+#define CAULK_CENSUS_H
+
+#include "core.h"
+
+#include <setjmp.h>
+
+#define LAZY_SIZE 131072 /* a block this large may have pages that were never written */
+
+/* scratch.c: memory from mmap, so that the program's heap is left as it was. Failure jumps to `out_of_scratch`. */
+extern jmp_buf out_of_scratch;
+struct vector {
+    char *items;
+    size_t count, room; /* room in bytes */
+};
+struct map { /* from a non-zero key to a 64-bit value, zero when new */
+    struct vector slots;
+    size_t used;
+};
+void *vector_add(struct vector *, size_t count, size_t item_size); /* zeroed, unless the vector was shortened */
+uint64_t *map_at(struct map *, uint64_t key);
+uint64_t *map_find(struct map *, uint64_t key); /* NULL if absent */
+size_t scratch_release(void);                   /* empties every vector and map; returns the bytes that they had */
+#define ADD(vector, type) ((type *)vector_add(&(vector), 1, sizeof(type)))
+#define AT(vector, type, index) ((type *)(vector).items + (index))
+
+/* paths.c: the tree. record/census.py documents the edges and the fields. */
+enum edge {
+    MODULE = 'M', FRAME = 'F', UNNAMED = 'U', GARBAGE = 'G', /* roots */
+    ATTRIBUTE = '.', LOCAL = 'l', CLOSURE = 'c', DEFAULT = 'd', KEY = 'k', INDEX = 'i',
+    ITEMS = '*', KEYS = 'K', INSIDE = '<', OTHERS = '?', SAME = '=', /* SAME makes no node */
+};
+struct label {
+    enum edge edge;
+    PyObject *name;   /* a str, or */
+    const char *text; /* plain text that outlives the census, or */
+    int index;
+};
+struct node {
+    uint32_t parent, name, type, detail, opaque_type; /* all but parent are offsets of texts */
+    uint32_t children, emitted_as, heads_walked;
+    uint8_t edge, depth, library, module_of_library, carrier, keep;
+    uintptr_t address;
+    int64_t bytes, reserved, pinned, objects, items, capacity, vacant, graphs, graph_nodes, opaque;
+    int64_t total, detail_size;
+};
+extern struct vector nodes, texts;
+#define NODE(index) AT(nodes, struct node, index)
+#define TEXT(offset) (texts.items + (offset))
+void paths_begin(void);
+uint32_t path_child(uint32_t parent, struct label, uint32_t type); /* `parent` itself when the tree is too deep */
+uint32_t copy_text(const char *);
+uint32_t copy_name(PyObject *);
+
+/* types.c: what the walk needs to know of a type, worked out once in each census. */
+enum kind {
+    ATOM, PLAIN, LIST, TUPLE, DICT, SET, DEQUE, CELL, FUNCTION, TYPE, SUSPENDED, LRU_CACHE, LRU_LINK,
+    BYTE_BUFFER, NDARRAY, TENSOR, FOREIGN_TENSOR, JAX_ARRAY, GRAPH_NODE,
+};
+struct type {
+    enum kind kind;
+    uint32_t name;
+    uint8_t opaque;   /* an extension type, which may own memory that we cannot size */
+    uint8_t recycled; /* comes from a free list, so its block's line may be another object's */
+    uint8_t is_code;  /* functions, descriptors and the like */
+    uint8_t builtin;  /* exactly the container, with no attributes of its own */
+};
+struct type type_of(PyObject *);
+
+/* blocks.c: the visited set, and the join with the samples. */
+enum role { OWN = 'o', RECYCLED = 'r', STORAGE = 's', GRAPH = 'g' };
+struct block {
+    struct sample sample;
+    uint32_t node;
+    uint8_t role; /* 0: no holder */
+    uint64_t covered;
+};
+extern struct vector blocks;
+void blocks_begin(void);
+int visit_once(const void *); /* true the first time */
+int was_visited(const void *);
+struct block *block_around(const void *);
+int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
+void claim_for_graph(uint32_t node, const void *inside);
+void blocks_finish(void);
+int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */
+
+/* pages.c */
+void pages_begin(void);
+void pages_end(void);
+size_t resident_bytes(const void *start, size_t size);
+int is_mapped_file(const void *);
+int64_t process_bytes(void);
+
+/* walk.c */
+struct number {
+    uint32_t node, name;
+    int64_t value;
+};
+extern struct vector numbers;
+void reach(PyObject *, uint32_t from, struct label);
+void reach_attributes(PyObject *dict, uint32_t node);
+void walk_queue(void);
+
+/* roots.c, garbage.c */
+struct closer { /* an edge that leads back to where a walk of garbage began */
+    uint32_t node, name;
+    uint8_t edge;
+    int64_t count;
+};
+extern struct vector closers;
+extern PyObject *garbage_start;
+extern int64_t graph_wrappers;
+void walk_roots(void);
+void walk_unreached(void);
+void note_closer(uint32_t node, struct label);
+
+/* buffers.c: array data, counted once however many views there are. */
+void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined);
+void size_ndarray(PyObject *, uint32_t node);
+void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssize_t *shape, int rank);
+int wants_detail(uint32_t node, size_t size);
+void buffers_finish(void);
+
+/* tensors.c, graphs.c: sized after the walk, through the libraries' own C accessors. */
+struct deferred {
+    PyObject *object;
+    uint32_t node;
+    uint8_t kind, passive, has_graph; /* passive: reached as an ndarray's base, so the ndarray says how much is used */
+};
+extern struct vector deferred;
+struct storage {
+    char *impl, *data;
+    size_t size;
+};
+void size_deferred(void);
+void release_deferred(void);
+PyObject *ask(PyObject *accessor, PyObject *object); /* NULL, with no error set, if it fails */
+int64_t ask_integer(PyObject *accessor, PyObject *object); /* -1 if it fails */
+int find_storage(PyObject *tensor, struct storage *);
+int peek(const void *address, void *into, size_t size);
+void walk_graphs(void);
+
+/* emit.c */
+int emit_census(int fd, const char *header);
+
+#endif

@@ -1,0 +1,70 @@
+/* What the parts of the extension module share, apart from the census's own state (census.h). */
+#ifndef CAULK_CORE_H
+#define CAULK_CORE_H
+
+#include "cpython.h"
+#include "sampler.h"
+
+extern const struct sampler *sampler;
+
+/* link.c: a page of counters shared with the supervisor, and messages to it. supervisor/counters.py has the same layout. */
+struct counters {
+    /* Written by the probe. */
+    int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
+    int64_t driven; /* another process counts these steps too */
+    int64_t censuses, census_nanoseconds;
+    /* Written by the supervisor. */
+    int64_t census_wanted, near_limit, headroom;
+};
+extern volatile struct counters *counters;
+int link_open(const char *address);
+int link_introduce(void);
+int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
+double seconds_now(void);
+
+/* stacks.c: stacks and names, interned by content so that no code object is kept alive. */
+enum { STACK_FRAMELESS, STACK_IMPORT, STACK_FIRST };
+#define STACK_DEPTH 4
+#define STACK_CAPACITY 65536
+struct place {
+    uint32_t file, function; /* names */
+    int32_t line;
+};
+struct stack {
+    struct place places[STACK_DEPTH]; /* the innermost frame, then the user's innermost frames; file 0 ends them */
+};
+int stacks_configure(PyObject *library_prefixes);
+uint32_t stack_of_this_thread(void);                   /* under the sampler's lock */
+uint32_t stack_of_codes(PyObject *codes, PyObject *offsets); /* takes the lock */
+const struct stack *stack_at(uint32_t id);
+const char *name_text(uint32_t name); /* escaped for JSON */
+int name_is_user_file(uint32_t name);
+int is_user_file(PyObject *filename); /* takes the lock */
+size_t escape_text(PyObject *text, char *into, size_t room);
+
+/* pyalloc.c: samples of Python's small objects. */
+void pyalloc_hook(void);
+int pyalloc_is_hooked(void);
+int64_t pyalloc_arena_growth(void);
+
+/* schedule.c: when a census is taken. */
+void schedule_start(void);
+void schedule_stop(void);
+void schedule_on_step(void);
+void schedule_on_update(void);
+void schedule_on_sample(uint32_t stack);
+
+/* clock.c: steps, episodes, resets and updates. */
+extern PyTypeObject CounterType;
+void clock_restart(void);
+PyObject *clock_step(PyObject *module, PyObject *count);
+PyObject *clock_update(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* module.c: the tables that probe/libraries declares. */
+PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */
+
+/* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none. */
+const char *census_write(int fd, const char *trigger);
+size_t census_last_scratch(void);
+
+#endif

@@ -1,0 +1,35 @@
+/* Everything that depends on CPython's private layout, for 3.10 to 3.14. None of it allocates or needs the GIL
+ * when a thread reads its own frames. */
+#ifndef CAULK_CPYTHON_H
+#define CAULK_CPYTHON_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+typedef struct frame frame;
+
+frame *frame_innermost(PyThreadState *thread); /* NULL if there is none */
+frame *frame_caller(frame *);
+frame *frame_owned_by(PyObject *generator_or_frame); /* only its slots' addresses may be used */
+PyCodeObject *frame_code(frame *);
+PyObject *frame_globals(frame *);
+int frame_line(frame *);
+PyObject *frame_slot(frame *, int index); /* borrowed, NULL if unbound; a cell is not unwrapped */
+
+/* Slots are a function's arguments, locals, cells and free variables, in that order. */
+int code_slot_count(PyCodeObject *);
+PyObject *code_slot_name(PyCodeObject *, int index);
+
+/* An instance's attributes are in a dict or in a bare array of values. Neither is created by asking. */
+PyObject *instance_dict(PyObject *);
+PyObject **instance_values(PyObject *, int *count, int *separate_block);
+PyObject *instance_value_name(PyObject *, int index);
+
+size_t object_size(PyObject *);
+size_t dict_table_size(PyObject *);
+
+/* Calls `each` for every object that the garbage collector tracks, oldest generation first. */
+int tracked_begin(void);
+void tracked_each(void (*each)(PyObject *));
+
+#endif

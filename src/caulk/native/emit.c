@@ -1,0 +1,143 @@
+/* Writes a census as JSON, in the format that record/census.py reads. Small nodes are folded into their parents. */
+#include "census.h"
+
+#include <stdarg.h>
+
+#define NOTABLE 4096
+#define NOTABLE_IN_LIBRARY 131072
+#define MOST_NODES 2500
+#define LONGEST_ENTRY 8192
+
+struct tally {
+    uint32_t node, stack, role;
+    int64_t bytes;
+    double large_blocks;
+};
+static struct vector output, tallies;
+static struct map tally_numbers, stacks_written;
+
+__attribute__((format(printf, 1, 2))) static void put(const char *format, ...) {
+    char *end = vector_add(&output, LONGEST_ENTRY, 1);
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(end, LONGEST_ENTRY, format, arguments);
+    va_end(arguments);
+    output.count -= LONGEST_ENTRY - (size_t)Py_MIN(length, LONGEST_ENTRY - 1);
+}
+
+static void close_list(const char *then) {
+    if (output.items[output.count - 1] == ',') output.count--;
+    put("%s", then);
+}
+
+static int is_notable(const struct node *node, int64_t scale) {
+    if (node->keep || (!node->parent && !node->module_of_library)) return 1;
+    return node->total + 256 * node->opaque >= scale * (node->module_of_library ? NOTABLE_IN_LIBRARY : NOTABLE);
+}
+
+/* Children come after their parents, so one pass backwards sums every subtree. */
+static void prune(void) {
+    for (size_t index = 0; index < closers.count; index++) NODE(AT(closers, struct closer, index)->node)->keep = 1;
+    for (size_t index = nodes.count - 1; index > 0; index--) {
+        struct node *node = NODE(index), *parent = NODE(node->parent);
+        node->total += node->bytes + node->reserved;
+        parent->total += node->total + 256 * node->opaque;
+        parent->keep |= node->keep;
+    }
+    int64_t scale = 1;
+    for (size_t count = SIZE_MAX; scale < 1 << 20; scale *= 2) {
+        count = 0;
+        for (size_t index = 1; index < nodes.count; index++) count += (size_t)is_notable(NODE(index), scale);
+        if (count <= MOST_NODES) break;
+    }
+    uint32_t written = 0;
+    for (size_t index = 1; index < nodes.count; index++) {
+        struct node *node = NODE(index);
+        node->keep = (!node->parent || NODE(node->parent)->keep) && is_notable(node, scale);
+        node->emitted_as = node->keep ? ++written : NODE(node->parent)->emitted_as;
+    }
+    for (size_t index = nodes.count - 1; index > 0; index--) {
+        struct node *node = NODE(index), *parent = NODE(node->parent);
+        if (node->keep) continue;
+        parent->bytes += node->bytes, parent->reserved += node->reserved, parent->pinned += node->pinned;
+        parent->graphs += node->graphs;
+    }
+}
+
+static void put_nodes(void) {
+    put("\"minor_bytes\":%" PRId64 ",\"nodes\":[", NODE(0)->bytes);
+    for (size_t index = 1; index < nodes.count; index++) {
+        struct node *node = NODE(index);
+        if (!node->keep) continue;
+        put("[%u,\"%c\",\"%s\",\"%s\",\"%s\",\"%s\",%d,%d,%" PRIuPTR, NODE(node->parent)->emitted_as, node->edge, TEXT(node->name),
+            TEXT(node->type), TEXT(node->detail), TEXT(node->opaque_type), node->library, node->carrier, node->address);
+        int64_t figures[] = {node->bytes,    node->reserved, node->pinned, node->objects,     node->items,
+                             node->capacity, node->vacant,   node->graphs, node->graph_nodes, node->opaque};
+        for (size_t figure = 0; figure < Py_ARRAY_LENGTH(figures); figure++) put(",%" PRId64, figures[figure]);
+        put("],");
+    }
+    close_list("],\"numbers\":[");
+    for (size_t index = 0; index < numbers.count; index++) {
+        struct number *number = AT(numbers, struct number, index);
+        put("[%u,\"%s\",%" PRId64 "],", NODE(number->node)->keep ? NODE(number->node)->emitted_as : 0, TEXT(number->name), number->value);
+    }
+    close_list("],\"closers\":[");
+    for (size_t index = 0; index < closers.count; index++) {
+        struct closer *closer = AT(closers, struct closer, index);
+        put("[%u,\"%c\",\"%s\",%" PRId64 "],", NODE(closer->node)->emitted_as, closer->edge, TEXT(closer->name), closer->count);
+    }
+    close_list("],");
+}
+
+static struct tally *tally_for(uint32_t node, uint32_t stack, uint32_t role) {
+    uint64_t *number = map_at(&tally_numbers, (uint64_t)node << 40 | (uint64_t)stack << 8 | role);
+    if (!*number) {
+        *ADD(tallies, struct tally) = (struct tally){node, stack, role};
+        *number = tallies.count;
+    }
+    return AT(tallies, struct tally, *number - 1);
+}
+
+static void put_samples(void) {
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct block block = *AT(blocks, struct block, index);
+        block.covered = 0;
+        uint32_t stack = block.sample.stack;
+        int held = block.role && block.role != GRAPH;
+        if (held && (stack == STACK_IMPORT || !NODE(block.node)->emitted_as)) continue;
+        int64_t bytes = block_estimate(&block);
+        if (block.role) tally_for(NODE(block.node)->emitted_as, stack, block.role)->bytes += bytes;
+        if (held) continue;
+        struct tally *tally = tally_for(0, stack, block.sample.stream == STREAM_PYTHON ? 'p' : 'n');
+        tally->bytes += bytes;
+        if (block.sample.size >= LAZY_SIZE) tally->large_blocks += block.sample.weight / (double)block.sample.size;
+    }
+    put("\"samples\":[");
+    for (size_t index = 0; index < tallies.count; index++) {
+        struct tally *tally = AT(tallies, struct tally, index);
+        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, tally->stack, tally->role, tally->bytes, (int64_t)(tally->large_blocks + 0.5));
+    }
+    close_list("],\"stacks\":{");
+    for (size_t index = 0; index < tallies.count; index++) {
+        uint32_t id = AT(tallies, struct tally, index)->stack;
+        if (id < STACK_FIRST || (*map_at(&stacks_written, id))++) continue;
+        put("\"%u\":[", id);
+        for (const struct place *place = stack_at(id)->places, *end = place + STACK_DEPTH; place < end && place->file; place++)
+            put("[\"%s\",%d,\"%s\",%d],", name_text(place->file), place->line, name_text(place->function), name_is_user_file(place->file));
+        close_list("],");
+    }
+    close_list("}}");
+}
+
+int emit_census(int fd, const char *header) {
+    prune();
+    put("{%s,", header);
+    put_nodes();
+    put_samples();
+    for (size_t done = 0; done < output.count;) {
+        ssize_t size = write(fd, output.items + done, output.count - done);
+        if (size < 0 && errno != EINTR) return -1;
+        done += (size_t)Py_MAX(size, 0);
+    }
+    return 0;
+}

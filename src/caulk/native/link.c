@@ -1,0 +1,73 @@
+/* The way to the supervisor. No descriptor stays open, since the program may close or count them, and nothing
+ * blocks: a message is one short connection that passes a memory file. */
+#include "core.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define PAGE 4096
+
+static struct counters unshared;
+volatile struct counters *counters = &unshared;
+static struct sockaddr_un supervisor = {.sun_family = AF_UNIX};
+static socklen_t supervisor_size;
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void leave_parents_page(void) {
+    if (counters != &unshared) munmap((void *)counters, PAGE);
+    unshared = (struct counters){0};
+    counters = &unshared;
+}
+
+int link_open(const char *address) {
+    size_t length = strlen(address);
+    if (length + 1 > sizeof supervisor.sun_path) return errno = ENAMETOOLONG, -1;
+    memcpy(supervisor.sun_path + 1, address, length); /* the abstract namespace */
+    supervisor_size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    return pthread_atfork(NULL, NULL, leave_parents_page) ? -1 : 0;
+}
+
+static int send_on(int connection, const char *message, int fd) {
+    if (connect(connection, (struct sockaddr *)&supervisor, supervisor_size)) return -1;
+    /* Anyone may take an abstract name once its owner has died. */
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) || (peer.uid != geteuid() && peer.uid != 0))
+        return errno = ECONNREFUSED, -1;
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof(int))];
+    } control = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+    struct iovec text = {(void *)message, strlen(message)};
+    struct msghdr packet = {.msg_iov = &text, .msg_iovlen = 1};
+    if (fd >= 0) packet.msg_control = &control, packet.msg_controllen = sizeof control;
+    return sendmsg(connection, &packet, MSG_NOSIGNAL) < 0 ? -1 : 0;
+}
+
+int link_send(const char *message, int fd) {
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (connection < 0) return -1;
+    int result = send_on(connection, message, fd), error = errno;
+    close(connection);
+    errno = error;
+    return result;
+}
+
+int link_introduce(void) {
+    int fd = memfd_create("caulk-counters", MFD_CLOEXEC);
+    if (fd < 0) return -1;
+    void *page = ftruncate(fd, PAGE) ? MAP_FAILED : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int result = page == MAP_FAILED ? -1 : link_send("hello " PY_VERSION, fd), error = errno;
+    if (page != MAP_FAILED) counters = page;
+    close(fd);
+    errno = error;
+    return result;
+}

@@ -1,0 +1,83 @@
+/* caulk.native._core: the functions that the probe calls. _core.pyi describes them. */
+#include "core.h"
+
+#include <dlfcn.h>
+
+const struct sampler *sampler;
+static PyObject *tables;
+
+PyObject *declared(const char *table, const char *key) {
+    PyObject *entries = PyDict_GetItemString(tables, table);
+    return entries && PyDict_Check(entries) ? PyDict_GetItemString(entries, key) : NULL;
+}
+
+static uint32_t on_sample(void) {
+    uint32_t stack = stack_of_this_thread();
+    schedule_on_sample(stack);
+    return stack;
+}
+
+static PyObject *start(PyObject *module, PyObject *arguments) {
+    const char *address;
+    PyObject *library, *prefixes;
+    if (!PyArg_ParseTuple(arguments, "sO&O!", &address, PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes)) return NULL;
+    const struct sampler *found = dlsym(RTLD_DEFAULT, "caulk_sampler");
+    if (!found || found->abi != SAMPLER_ABI) {
+        /* Not preloaded: it sees no malloc, but still keeps the samples of Python objects. */
+        void *handle = dlopen(PyBytes_AS_STRING(library), RTLD_NOW | RTLD_LOCAL);
+        found = handle ? dlsym(handle, "caulk_sampler") : NULL;
+    }
+    Py_DECREF(library);
+    if (sampler) return PyErr_Format(PyExc_RuntimeError, "the probe has been started already");
+    if (!found) return PyErr_Format(PyExc_OSError, "cannot load the sampler: %s", dlerror());
+    if (stacks_configure(prefixes)) return NULL;
+    if (link_open(address) || link_introduce()) return PyErr_SetFromErrno(PyExc_OSError);
+    sampler = found;
+    schedule_start();
+    sampler->arm(on_sample, (const void *)PyType_Type.tp_call);
+    pyalloc_hook();
+    Py_RETURN_NONE;
+}
+
+static PyObject *stop(PyObject *module, PyObject *unused) {
+    schedule_stop();
+    if (sampler) sampler->disarm();
+    Py_RETURN_NONE;
+}
+
+static PyObject *restart_in_child(PyObject *module, PyObject *unused) {
+    clock_restart();
+    if (!sampler || link_introduce()) return stop(module, NULL);
+    schedule_start();
+    Py_RETURN_NONE;
+}
+
+static PyObject *tell(PyObject *module, PyObject *message) {
+    const char *text = PyUnicode_AsUTF8(message);
+    if (!text) return NULL;
+    link_send(text, -1);
+    Py_RETURN_NONE;
+}
+
+static PyObject *near_limit(PyObject *module, PyObject *unused) { return PyBool_FromLong(counters->near_limit != 0); }
+
+static PyMethodDef functions[] = {
+    {"start", start, METH_VARARGS, NULL},
+    {"stop", stop, METH_NOARGS, NULL},
+    {"restart_in_child", restart_in_child, METH_NOARGS, NULL},
+    {"tell", tell, METH_O, NULL},
+    {"near_limit", near_limit, METH_NOARGS, NULL},
+    {"step", clock_step, METH_O, NULL},
+    {"update", (PyCFunction)(void (*)(void))clock_update, METH_FASTCALL, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "caulk.native._core", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (!module) return NULL;
+    tables = PyDict_New();
+    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || PyModule_AddType(module, &CounterType)) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,118 @@
+/* What the kernel knows: which pages are really there, which are a file's, and the process's total. */
+#include "census.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+/* PAGEMAP_SCAN (Linux 6.7), spelled out because the build machine's headers may be older than the kernel. */
+struct scan {
+    uint64_t size, flags, start, end, walk_end, regions, region_count, max_pages, inverted, required, any_of, returned;
+};
+struct region {
+    uint64_t start, end, categories;
+};
+#define SCAN_PAGES _IOWR('f', 16, struct scan)
+enum { PRESENT = 8, SWAPPED = 16, SHARED_ZERO_PAGE = 32 };
+
+static int pagemap = -1, files_read;
+static uintptr_t page;
+static struct vector file_ranges, contents;
+
+void pages_begin(void) {
+    page = (uintptr_t)getpagesize();
+    pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    files_read = 0;
+}
+
+void pages_end(void) {
+    if (pagemap >= 0) close(pagemap);
+    pagemap = -1;
+}
+
+static int64_t scan_pages(uintptr_t start, uintptr_t end) {
+    struct region regions[128];
+    int64_t total = 0;
+    while (start < end) {
+        struct scan request = {sizeof request, 0, start, end, 0, (uintptr_t)regions, 128, 0,
+                               SHARED_ZERO_PAGE, SHARED_ZERO_PAGE, PRESENT | SWAPPED, 0};
+        int found = ioctl(pagemap, SCAN_PAGES, &request);
+        if (found < 0 || request.walk_end <= start) return -1;
+        for (int index = 0; index < found; index++) total += (int64_t)(regions[index].end - regions[index].start);
+        start = found && regions[found - 1].end > request.walk_end ? regions[found - 1].end : request.walk_end;
+    }
+    return total;
+}
+
+/* An upper bound: it also counts zero pages that were only read. */
+static int64_t count_in_core(uintptr_t start, uintptr_t end) {
+    unsigned char flags[4096];
+    int64_t total = 0;
+    while (start < end) {
+        size_t pages = Py_MIN((end - start) / page, sizeof flags);
+        if (mincore((void *)start, pages * page, flags)) return errno == ENOMEM ? total : total + (int64_t)(end - start);
+        for (size_t index = 0; index < pages; index++) total += (int64_t)page * (flags[index] & 1);
+        start += pages * page;
+    }
+    return total;
+}
+
+size_t resident_bytes(const void *start, size_t size) {
+    uintptr_t low = (uintptr_t)start & ~(page - 1), high = ((uintptr_t)start + size + page - 1) & ~(page - 1);
+    int64_t bytes = pagemap >= 0 ? scan_pages(low, high) : -1;
+    if (bytes < 0) {
+        if (errno == ENOTTY || errno == EINVAL) pages_end();
+        bytes = count_in_core(low, high);
+    }
+    return Py_MIN((size_t)bytes, size);
+}
+
+static char *read_whole(const char *path) {
+    enum { STEP = 16384 };
+    size_t start = contents.count;
+    for (int fd = open(path, O_RDONLY | O_CLOEXEC); fd >= 0;) {
+        ssize_t size = read(fd, vector_add(&contents, STEP, 1), STEP);
+        contents.count -= STEP - (size_t)Py_MAX(size, 0);
+        if (size <= 0) close(fd), fd = -1;
+    }
+    *ADD(contents, char) = 0;
+    return contents.items + start;
+}
+
+/* A mapped file's pages are cache that the kernel can drop, so they are not the program's memory. */
+int is_mapped_file(const void *address) {
+    if (!files_read++) {
+        char *rest, *line = strtok_r(read_whole("/proc/self/maps"), "\n", &rest);
+        for (; line; line = strtok_r(NULL, "\n", &rest)) {
+            char *path = strchr(line, '/'), *dash;
+            if (!path || !strncmp(path, "/dev/", 5) || !strncmp(path, "/memfd:", 7) || !strncmp(path, "/SYSV", 5)) continue;
+            struct region *range = ADD(file_ranges, struct region);
+            range->start = strtoull(line, &dash, 16);
+            range->end = strtoull(dash + 1, NULL, 16);
+        }
+    }
+    for (size_t index = 0; index < file_ranges.count; index++) {
+        struct region *range = AT(file_ranges, struct region, index);
+        if ((uintptr_t)address >= range->start && (uintptr_t)address < range->end) return 1;
+    }
+    return 0;
+}
+
+int64_t process_bytes(void) {
+    const char *status = read_whole("/proc/self/status");
+    static const char *const fields[] = {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:"};
+    int64_t total = 0;
+    for (size_t index = 0; index < Py_ARRAY_LENGTH(fields); index++) {
+        const char *field = strstr(status, fields[index]);
+        if (field) total += 1024 * strtoll(field + strlen(fields[index]), NULL, 10);
+    }
+    return total;
+}
+
+/* Reads memory that may not be mapped. */
+int peek(const void *address, void *into, size_t size) {
+    int fd = memfd_create("caulk-peek", MFD_CLOEXEC); /* write() reports a bad address where memcpy would crash */
+    int copied = fd >= 0 && write(fd, address, size) == (ssize_t)size && pread(fd, into, size, 0) == (ssize_t)size;
+    if (fd >= 0) close(fd);
+    return copied;
+}

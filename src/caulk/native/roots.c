@@ -1,0 +1,77 @@
+/* Where the walk starts. An object belongs to the first root that reaches it, so the order decides its name: the
+ * user's modules, the user's running functions from the outermost in, then the libraries' modules and functions. */
+#include "census.h"
+
+struct module {
+    PyObject *name, *globals;
+    int user;
+};
+static struct vector modules, frames;
+
+static PyObject *text_in(PyObject *dict, const char *key) {
+    PyObject *value = PyDict_GetItemString(dict, key);
+    return value && PyUnicode_CheckExact(value) ? value : NULL;
+}
+
+/* Namespaces are marked first, or the first module walked would own all that it imports. */
+static void add_module(PyObject *name, PyObject *globals) {
+    if (!globals || !PyDict_Check(globals) || !name || !PyUnicode_CheckExact(name) || !visit_once(globals)) return;
+    PyObject *file = text_in(globals, "__file__");
+    int main = !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
+    *ADD(modules, struct module) = (struct module){name, globals, main ? 2 : file && is_user_file(file)};
+}
+
+static void find_roots(void) {
+    PyObject *registry = PyImport_GetModuleDict(), *name, *module;
+    if (PyDict_Check(registry)) {
+        visit_once(registry);
+        for (Py_ssize_t position = 0; PyDict_Next(registry, &position, &name, &module);)
+            if (PyModule_Check(module) && visit_once(module)) add_module(name, PyModule_GetDict(module));
+    }
+    /* Threads are listed newest first, and frames innermost first: read backwards, main() comes first. */
+    for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread; thread = PyThreadState_Next(thread)) {
+        for (frame *current = frame_innermost(thread); current; current = frame_caller(current)) {
+            *ADD(frames, frame *) = current;
+            PyObject *globals = frame_globals(current); /* runpy and notebooks run code outside sys.modules */
+            if (globals && PyDict_Check(globals) && !was_visited(globals)) add_module(text_in(globals, "__name__"), globals);
+        }
+    }
+}
+
+static void walk_modules(int user) {
+    for (size_t index = 0; index < modules.count; index++) {
+        struct module module = *AT(modules, struct module, index);
+        if (module.user != user) continue;
+        struct label label = user == 2 ? (struct label){MODULE, .text = "__main__"} : (struct label){MODULE, module.name};
+        uint32_t node = path_child(0, label, 0);
+        NODE(node)->library = NODE(node)->module_of_library = !user;
+        NODE(node)->objects = 1;
+        reach_attributes(module.globals, node);
+    }
+    walk_queue();
+}
+
+static void walk_frames(int user) {
+    for (size_t index = frames.count; index-- > 0;) {
+        frame *current = *AT(frames, frame *, index);
+        PyCodeObject *code = frame_code(current);
+        if (!code_slot_count(code) || is_user_file(code->co_filename) != user) continue;
+        size_t known = nodes.count;
+        uint32_t node = path_child(0, (struct label){FRAME, code->co_name}, 0);
+        if (nodes.count > known) NODE(node)->library = !user;
+        NODE(node)->objects = 1;
+        for (int slot = 0; slot < code_slot_count(code); slot++)
+            reach(frame_slot(current, slot), node, (struct label){LOCAL, code_slot_name(code, slot)});
+        walk_queue();
+    }
+}
+
+void walk_roots(void) {
+    walk_queue(); /* forgets the state of a walk that ran out of scratch */
+    find_roots();
+    walk_modules(2);
+    walk_modules(1);
+    walk_frames(1);
+    walk_modules(0);
+    walk_frames(0);
+}

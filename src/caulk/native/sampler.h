@@ -1,0 +1,56 @@
+/* What the preloaded library offers to the extension module. Nothing here knows about Python. */
+#ifndef CAULK_SAMPLER_H
+#define CAULK_SAMPLER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SAMPLER_ABI 1
+#define SAMPLER_CAPACITY 65536
+#define MAPPING_CAPACITY 16384
+#define FILTER_SLOTS (1u << 20)
+#define LARGE_BLOCK 16384
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Each stream has its own interval, so that churn in big temporaries does not hide a leak of small blocks. */
+enum stream { STREAM_PYTHON, STREAM_SMALL, STREAM_LARGE, STREAM_MAPPING };
+
+struct sample {
+    uintptr_t address;
+    uint64_t size;
+    float weight; /* the bytes that this block stands for */
+    uint32_t stack : 30, stream : 2;
+};
+
+struct sampler {
+    int abi;
+    /* Zero at filter_slot(address) proves that the address is not sampled. Read without the lock. */
+    const uint8_t *filter;
+    /* read_stack runs under the lock, on the allocating thread, and must not allocate. */
+    void (*arm)(uint32_t (*read_stack)(void), const void *interpreter);
+    void (*disarm)(void);
+    /* Returns the number of bytes until the stream's next sample. */
+    int64_t (*record)(void *block, size_t size, enum stream stream);
+    void (*forget)(void *block);
+    /* `into` has room for SAMPLER_CAPACITY + MAPPING_CAPACITY samples. */
+    size_t (*snapshot)(struct sample *into);
+    /* Stops and restarts sampling on the calling thread. Frees are still seen. */
+    void (*pause)(int paused);
+    void (*lock)(void);
+    void (*unlock)(void);
+    int (*sees_malloc)(void);
+    int (*allocator_is_glibc)(void);
+};
+
+/* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
+static inline uint32_t filter_slot(uintptr_t address) {
+    return (uint32_t)((address >> 5) ^ (address >> 25)) & (FILTER_SLOTS - 1);
+}
+
+static inline uint64_t mix(uint64_t value) {
+    value *= 0x9E3779B97F4A7C15ull;
+    return value ^ (value >> 32);
+}
+
+#endif

@@ -1,0 +1,200 @@
+/* The table of live samples: Poisson sampling by bytes, in fixed memory, with no call to malloc. */
+#define _GNU_SOURCE
+#include "samples.h"
+
+#include <errno.h>
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+#include <time.h>
+
+#define SLOTS (2 * SAMPLER_CAPACITY)
+#define MAX_INTERVAL 524288.0
+#define SAMPLES_A_SECOND 1000.0 /* for each stream */
+#define SAMPLES_A_ROUND 128
+#define DORMANT_INTERVAL (1 << 20)
+#define SMALLEST_MAPPING 65536
+
+uint8_t samples_filter[FILTER_SLOTS];
+
+static struct sample table[SLOTS], mappings[MAPPING_CAPACITY];
+static size_t count, mapping_count;
+static uint32_t (*volatile read_stack)(void);
+static uint64_t random_state = 0x2545F4914F6CDD1Dull;
+static double lightest; /* rises each time that the table fills */
+
+static struct pace {
+    double floor, interval, round_began;
+    int taken;
+} paces[] = {{.floor = 8192, .interval = 65536}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static THREAD_LOCAL int held, paused;
+
+/* Recursive, because other libraries' fork handlers free memory while ours holds the lock. */
+void samples_lock(void) {
+    if (held++ == 0) pthread_mutex_lock(&mutex);
+}
+
+void samples_unlock(void) {
+    if (held == 1) pthread_mutex_unlock(&mutex);
+    held--;
+}
+
+static void unlock_in_child(void) {
+    pthread_mutex_init(&mutex, NULL);
+    if (--held) pthread_mutex_lock(&mutex);
+}
+
+void samples_pause(int value) { paused = value; }
+
+void samples_arm(uint32_t (*reader)(void)) {
+    static int registered;
+    if (!registered++) {
+        pthread_atfork(samples_lock, samples_unlock, unlock_in_child);
+        /* Paged in at once, so that our own tables do not read as the program's growth. */
+        memset(table, 0, sizeof table);
+        memset(samples_filter, 0, sizeof samples_filter);
+    }
+    read_stack = reader;
+}
+
+void samples_disarm(void) {
+    samples_lock();
+    read_stack = NULL;
+    samples_unlock();
+}
+
+/* In (0, 1]. */
+static double uniform(void) {
+    random_state ^= random_state << 13;
+    random_state ^= random_state >> 7;
+    random_state ^= random_state << 17;
+    return (double)((random_state >> 11) + 1) / 9007199254740992.0;
+}
+
+static size_t home(uintptr_t address) { return mix(address) & (SLOTS - 1); }
+
+static size_t find(uintptr_t address) {
+    size_t slot = home(address);
+    while (table[slot].address && table[slot].address != address) slot = (slot + 1) & (SLOTS - 1);
+    return slot;
+}
+
+static void remove_slot(size_t hole) {
+    uint8_t *counter = &samples_filter[filter_slot(table[hole].address)];
+    if (*counter != UINT8_MAX) --*counter;
+    for (size_t next = (hole + 1) & (SLOTS - 1); table[next].address; next = (next + 1) & (SLOTS - 1)) {
+        if (((next - home(table[next].address)) & (SLOTS - 1)) >= ((next - hole) & (SLOTS - 1))) {
+            table[hole] = table[next];
+            hole = next;
+        }
+    }
+    table[hole].address = 0;
+    count--;
+}
+
+/* A light sample survives with probability weight / lightest and then weighs `lightest`: totals stay unbiased. */
+static int survives(struct sample *sample) {
+    if (sample->weight >= lightest) return 1;
+    if (uniform() * lightest > sample->weight) return 0;
+    sample->weight = (float)lightest;
+    return 1;
+}
+
+static void thin(void) {
+    while (count > SAMPLER_CAPACITY * 3 / 4) {
+        lightest = lightest ? 2 * lightest : 16384;
+        for (size_t slot = 0; slot < SLOTS; slot++)
+            while (table[slot].address && !survives(&table[slot])) remove_slot(slot);
+    }
+}
+
+/* Samples as finely as the budget of samples a second allows. */
+static void adapt(struct pace *pace) {
+    if (++pace->taken < SAMPLES_A_ROUND) return;
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
+    double excess = SAMPLES_A_ROUND / (now - pace->round_began + 1e-9) / SAMPLES_A_SECOND;
+    pace->interval = fmin(fmax(pace->interval * fmin(fmax(excess, 0.25), 2), pace->floor), MAX_INTERVAL);
+    pace->round_began = now;
+    pace->taken = 0;
+}
+
+int64_t samples_record(void *block, size_t size, enum stream stream) {
+    /* The interval that this thread's last gap was drawn with, which is what the weight must undo. */
+    static THREAD_LOCAL float drawn[STREAM_MAPPING];
+    if (!read_stack || held) return DORMANT_INTERVAL;
+    int saved_errno = errno;
+    samples_lock();
+    struct pace *pace = &paces[stream];
+    if (read_stack && block && size && !paused && (drawn[stream] || size >= DORMANT_INTERVAL)) {
+        double chance = drawn[stream] ? -expm1(-(double)size / drawn[stream]) : 1;
+        struct sample sample = {(uintptr_t)block, size, (float)((double)size / chance), read_stack(), stream};
+        if (count >= SAMPLER_CAPACITY) thin();
+        samples_forget(block);
+        if (survives(&sample)) {
+            uint8_t *counter = &samples_filter[filter_slot(sample.address)];
+            if (*counter != UINT8_MAX) ++*counter;
+            table[find(sample.address)] = sample;
+            count++;
+        }
+        adapt(pace);
+    }
+    drawn[stream] = (float)pace->interval;
+    int64_t gap = (int64_t)(-log(uniform()) * pace->interval);
+    samples_unlock();
+    errno = saved_errno;
+    return gap;
+}
+
+void samples_forget(void *block) {
+    if (!block) return;
+    samples_lock();
+    size_t slot = find((uintptr_t)block);
+    if (table[slot].address) remove_slot(slot);
+    samples_unlock();
+}
+
+static void add_mapping(uintptr_t start, uintptr_t end, uint32_t stack) {
+    if (end > start && mapping_count < MAPPING_CAPACITY)
+        mappings[mapping_count++] = (struct sample){start, end - start, (float)(end - start), stack, STREAM_MAPPING};
+}
+
+static uintptr_t page_end(void *start, size_t size) { return ((uintptr_t)start + size + 4095) & ~(uintptr_t)4095; }
+
+void samples_map(void *start, size_t size) {
+    if (!read_stack || held || paused || size < SMALLEST_MAPPING) return;
+    samples_lock();
+    if (read_stack) add_mapping((uintptr_t)start, page_end(start, size), read_stack());
+    samples_unlock();
+}
+
+/* Mappings are kept apart from blocks because any part of one can be unmapped. */
+int samples_unmap(void *start, size_t size) {
+    if (!mapping_count) return 0;
+    uintptr_t low = (uintptr_t)start, high = page_end(start, size);
+    int hit = 0;
+    samples_lock();
+    for (size_t index = mapping_count; index-- > 0;) {
+        struct sample old = mappings[index];
+        if (old.address >= high || old.address + old.size <= low) continue;
+        mappings[index] = mappings[--mapping_count];
+        add_mapping(old.address, low, old.stack);
+        add_mapping(high, old.address + old.size, old.stack);
+        hit = 1;
+    }
+    samples_unlock();
+    return hit;
+}
+
+size_t samples_snapshot(struct sample *into) {
+    samples_lock();
+    size_t total = mapping_count;
+    memcpy(into, mappings, total * sizeof *into);
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        if (table[slot].address) into[total++] = table[slot];
+    samples_unlock();
+    return total;
+}

@@ -1,0 +1,23 @@
+/* The table of live samples, as the allocator hooks in preload.c see it. */
+#ifndef CAULK_SAMPLES_H
+#define CAULK_SAMPLES_H
+
+#include "sampler.h"
+
+/* The default model calls malloc on a thread's first access. */
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+extern uint8_t samples_filter[FILTER_SLOTS];
+
+void samples_arm(uint32_t (*read_stack)(void));
+void samples_disarm(void);
+int64_t samples_record(void *block, size_t size, enum stream stream);
+void samples_forget(void *block);
+void samples_map(void *start, size_t size);
+int samples_unmap(void *start, size_t size); /* true if a known mapping was hit */
+size_t samples_snapshot(struct sample *into);
+void samples_pause(int paused);
+void samples_lock(void);
+void samples_unlock(void);
+
+#endif

@@ -1,0 +1,81 @@
+#include "census.h"
+
+#include <sys/mman.h>
+
+#define FIRST_ROOM 65536
+
+jmp_buf out_of_scratch;
+
+/* Every vector and map is a static variable, so that they can all be found again after a jump. */
+static struct vector *vectors[64];
+static struct map *maps[32];
+static int vector_count, map_count;
+
+static char *obtain(char *old, size_t old_room, size_t room) {
+    char *memory = old ? mremap(old, old_room, room, MREMAP_MAYMOVE)
+                       : mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) longjmp(out_of_scratch, 1);
+    return memory;
+}
+
+void *vector_add(struct vector *vector, size_t count, size_t item_size) {
+    size_t needed = (vector->count + count) * item_size;
+    if (UNLIKELY(needed > vector->room)) {
+        size_t room = vector->room ? vector->room : FIRST_ROOM;
+        while (room < needed) room *= 2;
+        char *items = obtain(vector->items, vector->room, room);
+        if (!vector->items) vectors[vector_count++] = vector;
+        vector->items = items;
+        vector->room = room;
+    }
+    vector->count += count;
+    return vector->items + needed - count * item_size;
+}
+
+struct slot {
+    uint64_t key, value;
+};
+
+static inline struct slot *probe(const struct vector *slots, uint64_t key) {
+    size_t mask = slots->count - 1, index = mix(key) & mask;
+    while (AT(*slots, struct slot, index)->key && AT(*slots, struct slot, index)->key != key) index = (index + 1) & mask;
+    return AT(*slots, struct slot, index);
+}
+
+static void grow(struct map *map) {
+    struct vector old = map->slots;
+    size_t room = old.room ? 2 * old.room : FIRST_ROOM;
+    map->slots = (struct vector){obtain(NULL, 0, room), room / sizeof(struct slot), room};
+    for (size_t index = 0; index < old.count; index++) {
+        struct slot *slot = AT(old, struct slot, index);
+        if (slot->key) *probe(&map->slots, slot->key) = *slot;
+    }
+    if (old.items) munmap(old.items, old.room);
+    else maps[map_count++] = map;
+}
+
+uint64_t *map_at(struct map *map, uint64_t key) {
+    if (UNLIKELY(2 * map->used >= map->slots.count)) grow(map);
+    struct slot *slot = probe(&map->slots, key);
+    if (!slot->key) slot->key = key, map->used++;
+    return &slot->value;
+}
+
+uint64_t *map_find(struct map *map, uint64_t key) {
+    struct slot *slot = map->used ? probe(&map->slots, key) : NULL;
+    return slot && slot->key ? &slot->value : NULL;
+}
+
+static size_t release(struct vector *vector) {
+    size_t room = vector->room;
+    munmap(vector->items, room);
+    *vector = (struct vector){0};
+    return room;
+}
+
+size_t scratch_release(void) {
+    size_t total = 0;
+    while (vector_count) total += release(vectors[--vector_count]);
+    while (map_count) total += release(&maps[--map_count]->slots), maps[map_count]->used = 0;
+    return total;
+}

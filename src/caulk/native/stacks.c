@@ -1,0 +1,160 @@
+/* Python stacks for samples. This runs inside malloc, perhaps without the GIL: it reads only the calling thread's
+ * own frames and allocates nothing. The tables are guarded by the sampler's lock. */
+#include "core.h"
+
+#define NAME_CAPACITY 32768
+#define TEXT_CAPACITY (4 << 20)
+#define LONGEST_NAME 2048
+#define DEEPEST_WALK 256
+#define MAX_PREFIXES 16
+
+enum origin { LIBRARY, USER, IMPORTER };
+
+static struct name {
+    uint64_t hash;
+    uint32_t text, origin;
+} names[NAME_CAPACITY];
+static uint32_t name_slots[2 * NAME_CAPACITY], name_count = 1;
+static char texts[TEXT_CAPACITY];
+static size_t text_used = 1;
+
+static struct stack stacks[STACK_CAPACITY];
+static uint32_t stack_slots[2 * STACK_CAPACITY], stack_count = STACK_FIRST;
+
+static char prefixes[MAX_PREFIXES][LONGEST_NAME];
+static int prefix_count;
+
+static size_t escape_unit(char *into, unsigned unit) {
+    into[0] = '\\', into[1] = 'u';
+    for (int digit = 0; digit < 4; digit++) into[2 + digit] = "0123456789abcdef"[unit >> (12 - 4 * digit) & 15];
+    return 6;
+}
+
+size_t escape_text(PyObject *text, char *into, size_t room) {
+    size_t used = 0;
+    for (Py_ssize_t index = 0; PyUnicode_IS_READY(text) && index < PyUnicode_GET_LENGTH(text) && used + 13 < room; index++) {
+        Py_UCS4 point = PyUnicode_READ_CHAR(text, index);
+        if (point >= ' ' && point < 127 && point != '"' && point != '\\') {
+            into[used++] = (char)point;
+        } else if (point < 0x10000) {
+            used += escape_unit(into + used, point);
+        } else {
+            used += escape_unit(into + used, 0xD800 + ((point - 0x10000) >> 10));
+            used += escape_unit(into + used, 0xDC00 + (point & 1023));
+        }
+    }
+    into[used] = 0;
+    return used;
+}
+
+int stacks_configure(PyObject *library_prefixes) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(library_prefixes) && index < MAX_PREFIXES; index++) {
+        PyObject *prefix = PyTuple_GET_ITEM(library_prefixes, index);
+        if (!PyUnicode_Check(prefix)) return PyErr_SetString(PyExc_TypeError, "a prefix must be a str"), -1;
+        escape_text(prefix, prefixes[index], LONGEST_NAME);
+        prefix_count = (int)index + 1;
+    }
+    return 0;
+}
+
+static enum origin classify(const char *file) {
+    if (!strncmp(file, "<frozen importlib", 17)) return IMPORTER;
+    if (file[0] == '<' || strstr(file, "/site-packages/") || strstr(file, "/dist-packages/")) return LIBRARY;
+    for (int index = 0; index < prefix_count; index++)
+        if (!strncmp(file, prefixes[index], strlen(prefixes[index]))) return LIBRARY;
+    return USER;
+}
+
+static uint64_t hash_bytes(const void *data, size_t size) {
+    uint64_t hash = size, word;
+    for (; size >= 8; size -= 8, data = (const char *)data + 8) memcpy(&word, data, 8), hash = mix(hash ^ word);
+    word = 0;
+    memcpy(&word, data, size);
+    return mix(hash ^ word);
+}
+
+/* 0 when the table is full. */
+static uint32_t intern_name(PyObject *text) {
+    if (!PyUnicode_IS_READY(text)) return 0;
+    uint64_t hash = hash_bytes(PyUnicode_DATA(text), (size_t)PyUnicode_GET_LENGTH(text) * PyUnicode_KIND(text));
+    size_t slot = hash & (2 * NAME_CAPACITY - 1);
+    for (; name_slots[slot]; slot = (slot + 1) & (2 * NAME_CAPACITY - 1))
+        if (names[name_slots[slot]].hash == hash) return name_slots[slot];
+    if (name_count == NAME_CAPACITY || text_used + LONGEST_NAME > TEXT_CAPACITY) return 0;
+    char *copy = texts + text_used;
+    size_t length = escape_text(text, copy, LONGEST_NAME);
+    names[name_count] = (struct name){hash, (uint32_t)text_used, classify(copy)};
+    text_used += length + 1;
+    return name_slots[slot] = name_count++;
+}
+
+static uint32_t intern_stack(const struct stack *stack) {
+    if (!stack->places[0].file) return STACK_FRAMELESS;
+    size_t slot = hash_bytes(stack, sizeof *stack) & (2 * STACK_CAPACITY - 1);
+    for (; stack_slots[slot]; slot = (slot + 1) & (2 * STACK_CAPACITY - 1))
+        if (!memcmp(&stacks[stack_slots[slot]], stack, sizeof *stack)) return stack_slots[slot];
+    if (stack_count == STACK_CAPACITY) return STACK_FRAMELESS;
+    stacks[stack_count] = *stack;
+    return stack_slots[slot] = stack_count++;
+}
+
+struct builder {
+    struct stack stack;
+    int depth, saw_user, importing;
+    PyObject *last_filename;
+    uint32_t last_file;
+};
+
+/* Offers the next frame outwards. Returns the place whose line is to be filled in, if the frame is kept. */
+static struct place *offer(struct builder *builder, PyCodeObject *code) {
+    if (code->co_filename != builder->last_filename) {
+        builder->last_filename = code->co_filename;
+        builder->last_file = intern_name(code->co_filename);
+    }
+    enum origin origin = names[builder->last_file].origin;
+    builder->importing |= origin == IMPORTER && !builder->saw_user;
+    builder->saw_user |= origin == USER;
+    if (builder->depth && origin != USER) return NULL;
+    struct place *place = &builder->stack.places[builder->depth++];
+    *place = (struct place){builder->last_file, intern_name(code->co_name), 0};
+    return place;
+}
+
+uint32_t stack_of_this_thread(void) {
+    PyThreadState *thread = PyGILState_GetThisThreadState();
+    struct builder builder = {0};
+    frame *current = thread ? frame_innermost(thread) : NULL;
+    for (int walked = 0; current && builder.depth < STACK_DEPTH && walked < DEEPEST_WALK; walked++) {
+        struct place *place = offer(&builder, frame_code(current));
+        if (builder.importing) return STACK_IMPORT;
+        if (place) place->line = frame_line(current);
+        current = frame_caller(current);
+    }
+    return intern_stack(&builder.stack);
+}
+
+uint32_t stack_of_codes(PyObject *codes, PyObject *offsets) {
+    if (!PyList_Check(codes) || !PyList_Check(offsets) || Py_SIZE(codes) != Py_SIZE(offsets)) return STACK_FRAMELESS;
+    struct builder builder = {0};
+    sampler->lock();
+    for (Py_ssize_t index = 0; index < Py_SIZE(codes) && builder.depth < STACK_DEPTH; index++) {
+        PyObject *code = PyList_GET_ITEM(codes, index), *offset = PyList_GET_ITEM(offsets, index);
+        if (!PyCode_Check(code) || !PyLong_Check(offset)) break;
+        struct place *place = offer(&builder, (PyCodeObject *)code);
+        if (place) place->line = PyCode_Addr2Line((PyCodeObject *)code, (int)PyLong_AsLong(offset));
+    }
+    uint32_t id = intern_stack(&builder.stack);
+    sampler->unlock();
+    return id;
+}
+
+const struct stack *stack_at(uint32_t id) { return &stacks[id]; }
+const char *name_text(uint32_t name) { return texts + names[name].text; }
+int name_is_user_file(uint32_t name) { return names[name].origin == USER; }
+
+int is_user_file(PyObject *filename) {
+    sampler->lock();
+    int user = name_is_user_file(intern_name(filename));
+    sampler->unlock();
+    return user;
+}

@@ -1,0 +1,87 @@
+/* Sorts types by how their instances are walked. */
+#include "census.h"
+
+static struct map known;
+_Static_assert(sizeof(struct type) <= 16, "a type is copied by value");
+static struct vector types;
+
+static int derives_from(PyTypeObject *type, const char *table) {
+    PyObject *base = declared(table, "type");
+    return base && PyType_Check(base) && PyType_IsSubtype(type, (PyTypeObject *)base);
+}
+
+/* Standard extension types are static or immutable, so a class of the program's cannot pass for one by its name. */
+static PyTypeObject *base_named(PyTypeObject *type, const char *name) {
+    for (; type; type = type->tp_base)
+        if ((type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE) && !strcmp(type->tp_name, name)) return type;
+    return NULL;
+}
+
+static enum kind tensor_kind(PyTypeObject *type) {
+    /* A subclass with its own dispatch would answer our accessors in Python. */
+    PyObject *hook = declared("torch", "dispatch_name");
+    return hook && _PyType_Lookup(type, hook) == declared("torch", "plain_dispatch") ? TENSOR : FOREIGN_TENSOR;
+}
+
+static enum kind kind_of(PyTypeObject *type) {
+    if (type->tp_flags & Py_TPFLAGS_LIST_SUBCLASS) return LIST;
+    if (type->tp_flags & Py_TPFLAGS_TUPLE_SUBCLASS) return TUPLE;
+    if (type->tp_flags & Py_TPFLAGS_DICT_SUBCLASS) return DICT;
+    if (type->tp_flags & Py_TPFLAGS_TYPE_SUBCLASS) return TYPE;
+    if (type == &PyFunction_Type) return FUNCTION;
+    if (type == &PyCell_Type) return CELL;
+    if (type == &PyGen_Type || type == &PyCoro_Type || type == &PyAsyncGen_Type || type == &PyFrame_Type) return SUSPENDED;
+    if (PyType_IsSubtype(type, &PySet_Type) || PyType_IsSubtype(type, &PyFrozenSet_Type)) return SET;
+    if (base_named(type, "collections.deque")) return DEQUE;
+    if (base_named(type, "functools._lru_cache_wrapper")) return LRU_CACHE;
+    if (base_named(type, "functools._lru_list_elem")) return LRU_LINK;
+    if (type == &PyByteArray_Type || (base_named(type, "array.array") == type) || (base_named(type, "mmap.mmap") == type))
+        return BYTE_BUFFER;
+    if (derives_from(type, "numpy")) return NDARRAY;
+    if (derives_from(type, "torch")) return tensor_kind(type);
+    if (derives_from(type, "jax")) return JAX_ARRAY;
+    PyObject *edges = declared("torch", "edges_name");
+    if (edges && _PyType_Lookup(type, edges)) return GRAPH_NODE;
+    return PyType_IS_GC(type) || type->tp_dictoffset || type == &PyCode_Type ? PLAIN : ATOM;
+}
+
+/* A type written in C names its package in tp_name; a class statement does not. */
+static int is_opaque(PyTypeObject *type) {
+    PyObject *transparent = declared("python", "transparent_packages");
+    for (; transparent && type; type = type->tp_base) {
+        const char *dot = strchr(type->tp_name, '.');
+        if (!dot) continue;
+        char package[64];
+        snprintf(package, sizeof package, "%.*s", (int)(dot - type->tp_name), type->tp_name);
+        return !PyDict_GetItemString(transparent, package);
+    }
+    return 0;
+}
+
+static int is_code(PyTypeObject *type) {
+    return type == &PyFunction_Type || type == &PyCode_Type || type == &PyCFunction_Type || type == &PyProperty_Type ||
+           type == &PyStaticMethod_Type || type == &PyClassMethod_Type || type == &PyMethodDescr_Type ||
+           type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type || type == &PyWrapperDescr_Type ||
+           type == &PyInstanceMethod_Type || type == &CounterType || type == &_PyWeakref_RefType;
+}
+
+struct type type_of(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    uint64_t *index = map_at(&known, (uintptr_t)type);
+    if (UNLIKELY(!*index)) {
+        enum kind kind = kind_of(type);
+        int builtin = type == &PyList_Type || type == &PyTuple_Type || type == &PyDict_Type || type == &PySet_Type;
+        struct type info = {
+            .kind = kind,
+            .name = copy_text(type->tp_name),
+            .opaque = (kind == ATOM || kind == PLAIN) && is_opaque(type),
+            .recycled = type == &PyFloat_Type || (builtin && kind != SET) || type == &PyMethod_Type ||
+                        (PY_MINOR_VERSION >= 14 && type == &PyLong_Type),
+            .is_code = (uint8_t)is_code(type),
+            .builtin = (uint8_t)builtin,
+        };
+        *ADD(types, struct type) = info;
+        *index = types.count;
+    }
+    return *AT(types, struct type, *index - 1);
+}

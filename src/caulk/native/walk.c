@@ -1,0 +1,328 @@
+/* The walk over Python objects. It reads their memory directly and changes no reference count. */
+#include "census.h"
+
+#include <structmember.h>
+
+#define NAMED_KEYS 48     /* a bigger dict is a table, not a record */
+#define NAMED_ITEMS 12    /* likewise a tuple */
+#define LARGE_CONTAINER 64
+#define NOTABLE_ATOM 4096
+#define DEEPEST_RECURSION 16
+#define MOST_NUMBERS 4096
+#define SMALLEST_CAPACITY 8
+
+struct vector numbers;
+
+struct visit {
+    PyObject *object;
+    uint32_t node;
+    uint8_t flat;  /* whatever it leads to is charged to this same node */
+    uint8_t owner; /* the node stands for this object, and not for one that led to it */
+};
+static struct vector levels[2];
+static int next_level;
+
+/* The state of the expansion in progress. */
+static struct {
+    int flat, eager, depth;
+} now;
+
+static void expand(struct visit, struct type);
+
+/* An int beside a container may be its capacity. */
+static void note_number(PyObject *value, uint32_t node, struct label label) {
+    if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16 || numbers.count >= MOST_NUMBERS) return;
+    int overflow = 0;
+    double number = PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value) : (double)PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow || !(number >= SMALLEST_CAPACITY && number < 1e15) || number != (double)(int64_t)number) return;
+    uint32_t name = copy_name(label.name);
+    *ADD(numbers, struct number) = (struct number){node, name, (int64_t)number};
+}
+
+/* Libraries' functions are most of a young heap and never a useful name, so they get no nodes. */
+static int is_scenery(PyObject *object, struct type type, uint32_t from) {
+    if (!type.is_code) return 0;
+    if (type.kind != FUNCTION || NODE(from)->module_of_library) return 1;
+    return !is_user_file(((PyCodeObject *)PyFunction_GET_CODE(object))->co_filename) && NODE(from)->edge != FRAME;
+}
+
+void reach(PyObject *object, uint32_t from, struct label label) {
+    if (!object) return;
+    if (label.name && (PyLong_CheckExact(object) || PyFloat_CheckExact(object))) note_number(object, from, label);
+    if (!visit_once(object)) {
+        if (UNLIKELY(object == garbage_start)) note_closer(from, label);
+        return;
+    }
+    struct type type = type_of(object);
+    size_t size = object_size(object);
+    if (type.kind == CELL) {
+        charge(from, object, size, RECYCLED);
+        return reach(PyCell_GET(object), from, label);
+    }
+    int flat = now.flat || is_scenery(object, type, from);
+    int minor = type.kind == ATOM && !type.opaque && size < NOTABLE_ATOM && label.edge != ITEMS;
+    struct visit visit = {object, from, (uint8_t)flat, 0};
+    if (!flat && !minor && label.edge != SAME) {
+        if (label.edge == INSIDE) label.text = Py_TYPE(object)->tp_name;
+        visit.node = path_child(from, label, type.name);
+        visit.owner = 1;
+        if (NODE(visit.node)->objects++ == 0) NODE(visit.node)->address = (uintptr_t)object;
+    }
+    if (type.opaque && !flat && NODE(visit.node)->opaque++ == 0) NODE(visit.node)->opaque_type = type.name;
+    charge(visit.node, object, size, type.recycled ? RECYCLED : OWN);
+    if (type.kind == ATOM) return;
+    /* An item with one reference has no shorter path, so it need not wait in the queue. */
+    if ((type.kind == NDARRAY || (now.eager && Py_REFCNT(object) == 1)) && now.depth < DEEPEST_RECURSION) return expand(visit, type);
+    *ADD(levels[next_level], struct visit) = visit;
+}
+
+struct traversal {
+    uint32_t node;
+    struct label label;
+    PyObject *type;
+    frame *frame;
+};
+
+static int on_referent(PyObject *object, void *argument) {
+    struct traversal *traversal = argument;
+    struct label label = traversal->label;
+    if (object == traversal->type) return 0; /* or a class would be held by whichever instance came first */
+    /* Only what the type's own traversal yields is known to be alive; the slots just give it a name. */
+    PyCodeObject *code = traversal->frame ? frame_code(traversal->frame) : NULL;
+    for (int index = 0; code && index < code_slot_count(code); index++)
+        if (frame_slot(traversal->frame, index) == object) label = (struct label){LOCAL, code_slot_name(code, index)};
+    reach(object, traversal->node, label);
+    return 0;
+}
+
+static void reach_referents(PyObject *object, uint32_t node, enum edge edge, frame *frame) {
+    PyTypeObject *type = Py_TYPE(object);
+    if (PyObject_IS_GC(object) && type->tp_traverse)
+        type->tp_traverse(object, on_referent, &(struct traversal){node, {edge}, (PyObject *)type, frame});
+}
+
+static void charge_dict_table(PyObject *dict, uint32_t node) {
+    PyDictObject *raw = (PyDictObject *)dict;
+    size_t size = dict_table_size(dict);
+    charge(node, raw->ma_values ? (void *)raw->ma_values : (void *)raw->ma_keys, size, size > 256 ? STORAGE : RECYCLED);
+}
+
+void reach_attributes(PyObject *dict, uint32_t node) {
+    charge(node, dict, object_size(dict), RECYCLED);
+    charge_dict_table(dict, node);
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
+        reach(value, node, PyUnicode_CheckExact(key) ? (struct label){ATTRIBUTE, key} : (struct label){OTHERS});
+        reach(key, node, (struct label){SAME});
+    }
+}
+
+/* A key goes into a path only if it reads like a field's name: other keys are the program's data. */
+static int is_field_name(PyObject *key) {
+    if (!PyUnicode_CheckExact(key) || !PyUnicode_IS_ASCII(key) || PyUnicode_GET_LENGTH(key) > 32) return 0;
+    int digits = 0;
+    for (const char *letter = PyUnicode_DATA(key); *letter; letter++) {
+        if (Py_ISDIGIT(*letter)) digits++;
+        else if (!Py_ISALPHA(*letter) && !strchr("_/", *letter)) return 0;
+    }
+    return digits <= 1;
+}
+
+static void expand_dict(PyObject *dict, uint32_t node) {
+    charge_dict_table(dict, node);
+    int record = PyDict_GET_SIZE(dict) <= NAMED_KEYS;
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
+        if (was_visited(value) && was_visited(key) && !garbage_start && !PyLong_CheckExact(value)) continue;
+        reach(value, node, record && is_field_name(key) ? (struct label){KEY, key} : (struct label){ITEMS});
+        reach(key, node, (struct label){KEYS});
+    }
+}
+
+static void expand_list(PyObject *list, uint32_t node, int owner) {
+    PyListObject *raw = (PyListObject *)list;
+    size_t size = (size_t)raw->allocated * sizeof(PyObject *);
+    /* Spare room at the end is not a promise to fill it, so it is not measured as lazy. */
+    int64_t reserved = NODE(node)->reserved;
+    charge(node, raw->ob_item, size, STORAGE);
+    NODE(node)->reserved = reserved;
+    for (Py_ssize_t index = 0; index < Py_SIZE(list); index++) {
+        if (raw->ob_item[index] == Py_None) NODE(node)->vacant += owner;
+        else reach(raw->ob_item[index], node, (struct label){ITEMS});
+    }
+}
+
+static void expand_tuple(PyObject *tuple, uint32_t node) {
+    for (Py_ssize_t index = 0; index < Py_SIZE(tuple); index++) {
+        struct label label = {Py_SIZE(tuple) <= NAMED_ITEMS ? INDEX : ITEMS};
+        if (label.edge == INDEX) label.index = (int)index;
+        reach(PyTuple_GET_ITEM(tuple, index), node, label);
+    }
+}
+
+/* The layouts of collections.deque and functools.lru_cache, the same from 3.10 to 3.14. */
+#define DEQUE_BLOCK 64
+struct deque_block {
+    struct deque_block *left;
+    PyObject *items[DEQUE_BLOCK];
+    struct deque_block *right;
+};
+struct deque {
+    PyObject_VAR_HEAD
+    struct deque_block *leftmost, *rightmost;
+    Py_ssize_t left_index, right_index;
+    size_t state;
+    Py_ssize_t max_length;
+};
+struct lru_link {
+    PyObject_HEAD
+    struct lru_link *previous, *next;
+    Py_hash_t hash;
+    PyObject *key, *result;
+};
+struct lru_cache {
+    struct lru_link root;
+    void *wrapper;
+    int typed;
+    PyObject *cache;
+    Py_ssize_t hits;
+    PyObject *function;
+    Py_ssize_t max_size, misses;
+    PyObject *rest[5];
+};
+
+static void expand_deque(struct deque *deque, uint32_t node) {
+    Py_ssize_t left = Py_SIZE(deque), index = deque->left_index;
+    for (struct deque_block *block = deque->leftmost; block; block = left ? block->right : NULL, index = 0) {
+        charge(node, block, sizeof *block, STORAGE);
+        for (; index < DEQUE_BLOCK && left; index++, left--) reach(block->items[index], node, (struct label){ITEMS});
+    }
+}
+
+static void expand_function(PyFunctionObject *function, uint32_t node) {
+    PyCodeObject *code = (PyCodeObject *)function->func_code;
+    PyObject *cells = function->func_closure, *defaults = function->func_defaults;
+    for (int index = 0, count = cells ? (int)Py_SIZE(cells) : 0; index < count && count <= code_slot_count(code); index++)
+        reach(PyTuple_GET_ITEM(cells, index), node, (struct label){CLOSURE, code_slot_name(code, code_slot_count(code) - count + index)});
+    for (int index = 0, count = defaults ? (int)Py_SIZE(defaults) : 0; index < count && count <= code->co_argcount; index++)
+        reach(PyTuple_GET_ITEM(defaults, index), node, (struct label){DEFAULT, code_slot_name(code, code->co_argcount - count + index)});
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; function->func_kwdefaults && PyDict_Next(function->func_kwdefaults, &position, &key, &value);)
+        if (PyUnicode_CheckExact(key)) reach(value, node, (struct label){DEFAULT, key});
+}
+
+static void expand_byte_buffer(PyObject *object, uint32_t node) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(object, &view, PyBUF_SIMPLE)) return PyErr_Clear();
+    void *start = view.buf;
+    size_t size = (size_t)view.len;
+    PyBuffer_Release(&view);
+    use_buffer(node, start, size, size, 1, NULL);
+}
+
+static void reach_fields(PyObject *object, uint32_t node) {
+    PyObject *dict = instance_dict(object);
+    if (dict && visit_once(dict)) reach_attributes(dict, node);
+    int count, separate;
+    PyObject **values = dict ? NULL : instance_values(object, &count, &separate);
+    if (values && separate) charge(node, values, (size_t)count * sizeof *values + 8, OWN);
+    for (int index = 0; values && index < count; index++)
+        reach(values[index], node, (struct label){ATTRIBUTE, instance_value_name(object, index)});
+    for (PyTypeObject *type = Py_TYPE(object); type; type = type->tp_base) {
+        if (!PyType_IS_GC(type) || type == &PyFunction_Type || type == &PyType_Type) break;
+        for (PyMemberDef *member = type->tp_members; member && member->name; member++)
+            if ((member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset > 0)
+                reach(*(PyObject **)((char *)object + member->offset), node, (struct label){ATTRIBUTE, .text = member->name});
+    }
+}
+
+static void count_items(struct visit visit, Py_ssize_t items, Py_ssize_t capacity) {
+    now.eager |= items >= LARGE_CONTAINER;
+    if (!visit.owner) return;
+    NODE(visit.node)->items += items;
+    if (capacity > 0) NODE(visit.node)->capacity += capacity;
+}
+
+static void expand(struct visit visit, struct type type) {
+    PyObject *object = visit.object;
+    uint32_t node = visit.node;
+    __typeof__(now) outer = now;
+    now.flat = visit.flat;
+    now.depth++;
+    switch (type.kind) {
+    case LIST:
+        count_items(visit, Py_SIZE(object), 0);
+        expand_list(object, node, visit.owner);
+        break;
+    case TUPLE:
+        count_items(visit, Py_SIZE(object), 0);
+        expand_tuple(object, node);
+        break;
+    case DICT:
+        count_items(visit, PyDict_GET_SIZE(object), 0);
+        expand_dict(object, node);
+        break;
+    case SET: {
+        PySetObject *set = (PySetObject *)object;
+        count_items(visit, set->used, 0);
+        if (set->table != set->smalltable) charge(node, set->table, (size_t)(set->mask + 1) * sizeof(setentry), STORAGE);
+        for (Py_ssize_t index = 0; index <= set->mask; index++)
+            if (set->table[index].hash != -1) reach(set->table[index].key, node, (struct label){ITEMS});
+        break;
+    }
+    case DEQUE:
+        count_items(visit, Py_SIZE(object), ((struct deque *)object)->max_length);
+        expand_deque((struct deque *)object, node);
+        break;
+    case LRU_CACHE: {
+        struct lru_cache *cache = (struct lru_cache *)object;
+        if (Py_TYPE(object)->tp_basicsize != sizeof *cache || !cache->cache || !visit_once(cache->cache)) break;
+        count_items(visit, PyDict_GET_SIZE(cache->cache), cache->max_size);
+        expand_dict(cache->cache, node);
+        break;
+    }
+    case LRU_LINK:
+        if (Py_TYPE(object)->tp_basicsize == sizeof(struct lru_link)) reach(((struct lru_link *)object)->result, node, (struct label){SAME});
+        break;
+    case FUNCTION:
+        if (!visit.flat) expand_function((PyFunctionObject *)object, node);
+        break;
+    case TYPE: {
+        PyObject *dict = ((PyTypeObject *)object)->tp_dict;
+        if (dict && visit_once(dict)) reach_attributes(dict, node);
+        break;
+    }
+    case BYTE_BUFFER:
+        expand_byte_buffer(object, node);
+        break;
+    case NDARRAY:
+        size_ndarray(object, node);
+        break;
+    case TENSOR:
+    case JAX_ARRAY:
+        *ADD(deferred, struct deferred) = (struct deferred){object, node, (uint8_t)type.kind};
+        break;
+    default:
+        break;
+    }
+    if (!type.builtin) {
+        if (type.kind != TYPE) reach_fields(object, node);
+        now.flat |= type.kind == TYPE || type.kind == FUNCTION;
+        /* A cache's own traversal would name its results a second time, before their links are expanded. */
+        if (type.kind != LRU_CACHE) reach_referents(object, node, INSIDE, type.kind == SUSPENDED ? frame_owned_by(object) : NULL);
+    }
+    now = outer;
+}
+
+void walk_queue(void) {
+    memset(&now, 0, sizeof now);
+    while (levels[next_level].count) {
+        struct vector *level = &levels[next_level];
+        next_level ^= 1;
+        for (size_t index = 0; index < level->count; index++) {
+            struct visit visit = *AT(*level, struct visit, index);
+            expand(visit, type_of(visit.object));
+        }
+        level->count = 0;
+    }
+}

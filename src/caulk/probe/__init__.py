@@ -1,0 +1,26 @@
+"""The guest in the training process. It imports no framework, starts no thread and handles no signal."""
+
+import atexit
+import os
+import sys
+
+from caulk import native
+from caulk.native import _core
+from caulk.probe import imports, libraries
+
+
+def start(address: str) -> None:
+    library = native.preload_path()
+    if library is None:
+        raise OSError("the sampler was not built")
+    not_the_users = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(native.FOLDER) + os.sep)
+    _core.start(address, library, not_the_users)
+    atexit.register(_stop)
+    os.register_at_fork(after_in_child=_core.restart_in_child)
+    imports.watch(libraries.hooks())
+
+
+def _stop() -> None:
+    _core.stop()
+    if isinstance(getattr(sys, "last_value", None), MemoryError):
+        _core.tell("out-of-memory")

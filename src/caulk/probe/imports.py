@@ -1,0 +1,64 @@
+"""Runs a hook just after the program imports a module, so that the probe never imports a library itself."""
+
+from __future__ import annotations
+
+import sys
+
+from caulk.native import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    Hook = Callable[[Any], None]
+
+
+def watch(hooks: dict[str, Hook]) -> None:
+    for name in [name for name in hooks if name in sys.modules]:
+        _run(hooks.pop(name), sys.modules[name])
+    sys.meta_path.insert(0, _Finder(hooks))
+
+
+def _run(hook: Hook, module: ModuleType) -> None:
+    try:
+        hook(module)
+    except Exception as error:
+        _core.tell(f"problem This version of {module.__name__} is not fully understood ({error!r:.200}).")
+
+
+class _Finder:
+    def __init__(self, hooks: dict[str, Hook]) -> None:
+        self._hooks = hooks
+        self._searching: set[str] = set()  # another import hook may ask every finder again, as we do
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._hooks or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._searching.discard(name)
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec, self._hooks[name])  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs, and then leaves no trace on it."""
+
+    def __init__(self, spec: ModuleSpec, hook: Hook) -> None:
+        self._spec, self._hook = spec, hook
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        _run(self._hook, module)

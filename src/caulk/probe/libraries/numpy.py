@@ -1,0 +1,16 @@
+"""NumPy. The census reads arrays through their C struct."""
+
+from __future__ import annotations
+
+from caulk.probe import library
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _numpy(numpy: Any) -> None:
+    library.accessors("numpy", type=numpy.ndarray, wide_dtypes=not numpy.__version__.startswith("1."))
+
+
+HOOKS = {"numpy": _numpy}

@@ -1,0 +1,35 @@
+"""TorchRL: envs, batched or not, and replay storages."""
+
+from __future__ import annotations
+
+from caulk.probe import library
+from caulk.probe.library import READ_STEP, RESET
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
+    steps = 1
+    try:
+        data = result[0] if isinstance(result, tuple) else result  # step_and_maybe_reset returns two
+        steps = data.batch_size.numel()
+        done = data.get(("next", "done"), None)
+        if done is not None and done.is_cpu:  # on a GPU, reading it would wait for the device
+            ended = int(done.count_nonzero())
+    except library.READING_ERRORS:
+        pass
+    return steps, ended, 0
+
+
+def _envs(common: Any) -> None:
+    library.count_calls(common.EnvBase, _read, step=READ_STEP, step_and_maybe_reset=READ_STEP, reset=RESET)
+    library.workers("envs/batched_envs.py", "_run_worker_pipe_shared_mem", "_run_worker_pipe_direct")
+
+
+def _storages(module: Any) -> None:
+    library.bounded("_storage", "max_size")
+
+
+HOOKS = {"torchrl.envs.common": _envs, "torchrl.data.replay_buffers.storages": _storages}

@@ -1,0 +1,69 @@
+"""What a file in `libraries` can declare about its library."""
+
+from __future__ import annotations
+
+from caulk.native import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    # (env, what step returned, episodes known to have ended) -> (steps, episodes, resets that the next step holds)
+    Reader = Callable[[Any, Any, int], tuple[int, int, int]]
+
+RESET, STEP, VECTOR_STEP, READ_STEP = range(4)  # as in native/clock.c
+
+# What a reader catches. Anything else comes from a signal handler of the program's, and must reach it.
+READING_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RuntimeError)
+
+
+def accessors(library: str, **table: Any) -> None:
+    """Tells the census how to size a library's objects. An accessor must be written in C."""
+    _core.tables[library] = table
+
+
+def bounded(container: str, capacity: str) -> None:
+    """An attribute named `container` never has more items than the attribute `capacity` beside it says."""
+    _core.tell(f"bounded {container} {capacity}")
+
+
+def workers(file: str, *functions: str) -> None:
+    """Steps taken under these functions are counted by the parent process too."""
+    _core.tables.setdefault("workers", {}).update(dict.fromkeys(functions, file))
+
+
+def count_calls(base: type, reader: Reader | None = None, **roles: int) -> None:
+    """Counts calls of these methods, on `base` and on every class that derives from it from now on."""
+
+    def wrap(cls: type) -> None:
+        for name, role in roles.items():
+            method = next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), None)
+            # An inherited function is a mixin's. Wrapping it here would change what super() finds in subclasses
+            # with several bases, so it is wrapped where it is defined.
+            if type(method) is type(wrap):
+                owner = next(owner for owner in cls.__mro__ if name in vars(owner))
+                type.__setattr__(owner, name, _core.Counter(method, role, reader))  # type: ignore[arg-type]
+
+    previous = vars(base).get("__init_subclass__")
+
+    def init_subclass(cls: type, /, **keywords: Any) -> None:
+        if previous:
+            previous.__get__(None, cls)(**keywords)
+        else:
+            super(base, cls).__init_subclass__(**keywords)  # type: ignore[arg-type]
+        wrap(cls)
+
+    waiting = [base]
+    while waiting:
+        wrap(waiting[-1])
+        waiting += type.__subclasses__(waiting.pop())
+    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
+
+
+def count_flags(result: Any) -> int:
+    """The number of envs in a vector step's result, whatever kind of array it uses."""
+    try:
+        return len(result[2])
+    except READING_ERRORS:
+        return 0

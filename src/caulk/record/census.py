@@ -1,0 +1,101 @@
+"""One census of one process, as native/emit.c writes it and the record stores it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+# Edges: how a node hangs from its parent.
+MODULE, FRAME, UNNAMED, GARBAGE = "M", "F", "U", "G"  # roots
+ATTRIBUTE, LOCAL, CLOSURE, DEFAULT, KEY, INDEX = ".", "l", "c", "d", "k", "i"
+ITEMS, KEYS, INSIDE, OTHERS = "*", "K", "<", "?"
+
+# Roles: what a sampled block is to its holder.
+OWN = "o"  # the object, or its data
+RECYCLED = "r"  # likewise, but from a free list, so the line may be an earlier object's
+STORAGE = "s"  # a container's own table
+GRAPH = "g"  # part of a tensor's autograd graph; these blocks are listed as unheld too
+UNHELD_PYTHON, UNHELD_NATIVE = "p", "n"
+
+# Stacks that have no places.
+FRAMELESS, IMPORTING = 0, 1
+
+
+class Node(NamedTuple):
+    """All the objects at one holder path. Figures leave out the node's children."""
+
+    parent: int  # counted from 1; 0 for a root
+    edge: str
+    name: str
+    type: str
+    detail: str  # dtype and shape of its largest array
+    opaque_type: str
+    library: int  # under a library's module or frame
+    carrier: int  # a tensor that hands a long autograd chain on
+    address: int
+    bytes: int  # resident
+    reserved: int  # allocated, but never written
+    pinned: int  # the part of `bytes` that only views of other parts keep alive
+    objects: int
+    items: int
+    capacity: int  # 0 if unknown
+    vacant: int  # items that are None
+    graphs: int  # tensors with a grad_fn
+    graph_nodes: int
+    opaque: int  # extension objects whose memory the census cannot size
+
+
+class Blocks(NamedTuple):
+    """The sampler's estimate for one stack, holder and role."""
+
+    node: int  # 0 if unheld
+    stack: int
+    role: str
+    bytes: int
+    large_blocks: int
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str
+    user: int
+
+
+class Closer(NamedTuple):
+    """An edge from a node of garbage back to the object at which its path starts."""
+
+    node: int
+    edge: str
+    name: str
+    times: int
+
+
+@dataclass(frozen=True)
+class Census:
+    time: float  # seconds since the run began
+    trigger: str  # "step", "update" or "time"
+    steps: int  # of the whole run, as are the episodes
+    episodes: int
+    updates: int
+    resident: int  # anonymous, shared and swapped bytes
+    malloc_free: int  # -1 if unknown
+    arena_free: int  # right but for a constant
+    sees_malloc: bool
+    minor_bytes: int  # in modules too small for a node
+    nodes: list[Node]
+    blocks: list[Blocks]
+    closers: list[Closer]
+    stacks: dict[int, list[Place]]  # the innermost frame, then the user's innermost frames
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Census":
+        return cls(
+            *(data[name] for name in ("time", "trigger", "steps", "episodes", "updates", "resident")),
+            malloc_free=data["malloc_free"],
+            arena_free=data["arena_free"],
+            sees_malloc=bool(data["sees_malloc"]),
+            minor_bytes=data["minor_bytes"],
+            nodes=[Node(*row) for row in data["nodes"]],
+            blocks=[Blocks(*row) for row in data["samples"]],
+            closers=[Closer(*row) for row in data["closers"]],
+            stacks={int(key): [Place(*row) for row in rows] for key, rows in data["stacks"].items()},
+        )

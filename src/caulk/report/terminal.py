@@ -1,0 +1,158 @@
+"""The verdict as plain text, on about one screen."""
+
+import signal
+import textwrap
+
+from caulk import units
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Verdict
+
+_WIDTH = 100
+_LABEL = 17
+_MOST_ALARMS = 4
+_MOST_NOTES = 2
+
+
+def printable(text: str) -> str:
+    """Names and source lines are the program's, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
+    """`command` shows this verdict again."""
+    alarms = [finding for finding in verdict.findings if finding.severity != NOTE][:_MOST_ALARMS]
+    shown = alarms + [finding for finding in verdict.findings if finding.severity == NOTE][:_MOST_NOTES]
+    corner = "└" if (encoding or "").lower().startswith("utf") else "\\"
+    lines = [*_wrapped(_ending(verdict)), *_wrapped(headline(verdict)), ""]
+    for number, finding in enumerate(shown, 1):
+        lines += [*_finding(number, finding, verdict, corner), ""]
+    if hidden := len(verdict.findings) - len(shown):
+        lines += [f"And {hidden} smaller, in the JSON.", ""]
+    for spot in verdict.blind_spots:
+        lines += _wrapped(f"Not seen: {spot}")
+    lines += [*_wrapped(_ledger(verdict)), *_wrapped(_totals(verdict)), f"More: {command} --json"]
+    return "\n".join(printable(line) for line in lines) + "\n"
+
+
+def _wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
+    first = f"   {label}".ljust(indent) if indent else ""
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _ending(verdict: Verdict) -> str:
+    after = f"after {units.duration(verdict.seconds)}"
+    if verdict.ended == "running":
+        return f"The run is still going, {after}."
+    if verdict.ended == "lost":
+        return f"The record stops {after}: caulk was killed, perhaps with the run, as a scheduler does."
+    if verdict.ended == "out-of-memory":
+        return f"The run ran out of memory {after}."
+    if verdict.interrupted:
+        return f"The run was interrupted {after}, as asked."
+    if verdict.status and verdict.status < 0:
+        names = {number.value: number.name for number in signal.Signals}
+        return f"The run was ended by {names.get(-verdict.status, f'signal {-verdict.status}')} {after}."
+    return f"The program exited with status {verdict.status} {after}." if verdict.status else ""
+
+
+def headline(verdict: Verdict) -> str:
+    plateau = verdict.forecast.plateau_bytes
+    if verdict.verdict == "inconclusive":
+        more = verdict.seconds_needed
+        return f"Inconclusive. {verdict.reason}" + (f" Run it about {units.duration(more)} longer." if more else "")
+    if verdict.verdict == "steady":
+        return "Memory is steady: no leak was found."
+    if verdict.verdict == "bounded":
+        return f"Memory is bounded: no leak was found, and it levels off at {units.size(plateau or 0)}. {_outlook(verdict)}"
+    rate = sum(
+        finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
+    )
+    if not rate:
+        return f"Memory piles up between garbage collections. {_outlook(verdict)}"
+    end = f" It levels off at {units.size(plateau)}." if plateau else ""
+    return f"Memory is growing: {units.size(3600 * rate)} an hour.{end} {_outlook(verdict)}"
+
+
+def _outlook(verdict: Verdict) -> str:
+    forecast = verdict.forecast
+    limit = f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source})"
+    if verdict.ended == "out-of-memory":
+        return f"It had a {limit}."
+    if forecast.seconds_left is None:
+        return f"That fits the {limit}." if forecast.plateau_bytes else ""
+    if forecast.seconds_left == 0:
+        return f"The {limit} has been reached."
+    step = (
+        f", near step {units.count(verdict.steps + forecast.steps_left)}"
+        if verdict.steps and forecast.steps_left
+        else ""
+    )
+    return f"The {limit} is reached in about {units.duration(forecast.seconds_left)}{step}."
+
+
+def rate(finding: Finding) -> str:
+    if finding.bytes_per_step is not None:
+        return f"+{units.size(finding.bytes_per_step)} a step"
+    if finding.bytes_per_update is not None:
+        return f"+{units.size(finding.bytes_per_update)} an update"
+    return f"+{units.size(finding.bytes_per_second)} a second"
+
+
+def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> list[str]:
+    label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
+    title = f"{number}. {label}  {finding.kind}  {rate(finding)}, {units.size(finding.bytes)} so far"
+    if finding.kind == "filling" and finding.bytes_to_come and finding.bytes_per_step and verdict.steps:
+        end = verdict.steps + finding.bytes_to_come / finding.bytes_per_step
+        title = f"{number}. {label}  filling  {rate(finding)} until about step {units.count(float(f'{end:.2g}'))}"
+    if finding.in_workers:
+        others = len(finding.pids) - 1
+        title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
+    site = finding.site
+    where = f"{site.file.rpartition('-packages/')[2]}:{site.line}" if site else ""
+    if finding.severity == NOTE:
+        culprit = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
+        holder = "".join(link.text for link in finding.path[:culprit])
+        place = ", ".join(filter(None, (holder, where)))
+        return [title, *_wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
+    lines = [title]
+    if site:
+        lines.append(
+            f"   {'Stored at' if site.stored_here else 'Allocated at'}".ljust(_LABEL)
+            + f"{where}   {site.source}".rstrip()
+        )
+    for depth, link in enumerate(finding.path):
+        start = "   Held by".ljust(_LABEL) if depth == 0 else " " * (_LABEL + 2 * depth - 2) + f"{corner} "
+        marker = "   <- this one" if link.culprit and len(finding.path) > 1 else ""
+        lines.append(f"{start}{link.text.strip()}   {link.remark}{marker}".rstrip())
+    lines += _wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
+    lines += _wrapped(finding.fix or "", "Fix", _LABEL)
+    return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]
+
+
+def _ledger(verdict: Verdict) -> str:
+    ledger = verdict.ledger
+    if ledger.growth_bytes is None or ledger.unexplained_bytes is None:
+        return ""
+    parts = [(name, size) for name, size in ledger.parts if abs(size) >= 1000]
+    terms = [
+        f"{'-' if size < 0 else '+'} {name} {units.size(abs(size))}"
+        for name, size in (*parts, ("unexplained", ledger.unexplained_bytes))
+    ]
+    return f"Growth after warm-up {units.size(ledger.growth_bytes)} = {' '.join(terms).removeprefix('+ ')}"
+
+
+def _totals(verdict: Verdict) -> str:
+    counts = {"steps": verdict.steps, "episodes": verdict.episodes, "updates": verdict.updates}
+    parts = [f"{units.count(count)} {name}" for name, count in counts.items() if count]
+    text = f"{', '.join(parts) or 'No env steps seen'} in {units.duration(verdict.seconds)}."
+    if verdict.peak_bytes:
+        text += f" Peak {units.size(verdict.peak_bytes)}."
+    if verdict.census_share:
+        text += f" Censuses took {verdict.census_share:.1%} of the time."
+    return text

@@ -1,0 +1,27 @@
+"""The page that a probe shares with the supervisor. It can be read after its process has been killed."""
+
+import ctypes
+import mmap
+
+
+class Counters(ctypes.Structure):
+    """struct counters in native/core.h."""
+
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in (
+            *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven"),
+            *("censuses", "census_nanoseconds", "census_wanted", "near_limit", "headroom"),
+        )
+    ]
+
+    @classmethod
+    def share(cls, fd: int) -> "Counters":
+        return cls.from_buffer(mmap.mmap(fd, ctypes.sizeof(cls)))
+
+    def frozen(self) -> "Counters":
+        return Counters.from_buffer_copy(self)
+
+    @property
+    def own_steps(self) -> int:
+        return int(self.manual_steps or self.steps)

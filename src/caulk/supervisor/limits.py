@@ -1,0 +1,106 @@
+"""The memory limit in force, and how much of it is left."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+_NO_LIMIT = 2**60
+_FILES = {  # limits, usage, the counter of kills, and the prefix of memory.stat's totals
+    1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", "memory.oom_control", "total_"),
+    2: (("memory.max", "memory.high"), "memory.current", "memory.events", ""),
+}
+
+
+class Limit(NamedTuple):
+    bytes: int
+    source: str
+    headroom: int
+
+    @property
+    def near(self) -> bool:
+        return self.headroom < min(self.bytes / 10, 4e9)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
+
+
+def _number(path: Path) -> int | None:
+    text = _text(path).strip()
+    return int(text) if text.isdecimal() else None
+
+
+def _fields(path: Path) -> dict[str, int]:
+    return {name: int(value) for name, value in re.findall(r"^(\w+):?\s+(\d+)", _text(path), re.MULTILINE)}
+
+
+class Limits:
+    def __init__(self, stated: int | None, root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> None:
+        self._stated, self._root = stated, root
+        self._slurm = _slurm_limit(environment)
+        self._version, self._cgroups = self._find_cgroups()
+
+    def _find_cgroups(self) -> tuple[int, list[Path]]:
+        """Our memory cgroup and its ancestors. On a hybrid system both versions are mounted, and v1 has memory."""
+        paths = {}
+        for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(self._root / "proc/self/cgroup"), re.M):
+            if not controllers or "memory" in controllers.split(","):
+                paths[1 if controllers else 2] = Path(path)
+        version = min(paths, default=2)
+        for line in _text(self._root / "proc/self/mountinfo").splitlines() if paths else ():
+            fields = [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field) for field in line.split(" ")]
+            if len(fields) < 10:
+                continue
+            kind, options = fields[-3], fields[-1].split(",")
+            if kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options:
+                # A container mounts its own cgroup as the top, while /proc may give the host's path.
+                ours = paths[version]
+                inner = ours.relative_to(fields[3]) if ours.is_relative_to(fields[3]) else Path()
+                mount = self._root / fields[4].lstrip("/")
+                return version, [mount / part for part in (inner, *inner.parents)]
+        return version, []
+
+    def read(self, tree_bytes: int) -> Limit:
+        """The stated limit if there is one; otherwise whichever would be met first."""
+        if self._stated:
+            return Limit(self._stated, "--limit", self._stated - tree_bytes)
+        return min(self._found(tree_bytes), key=lambda limit: limit.headroom)
+
+    def _found(self, tree_bytes: int) -> Iterator[Limit]:
+        limit_files, usage_file, _, prefix = _FILES[self._version]
+        for folder in self._cgroups:
+            statistics = _fields(folder / "memory.stat")
+            values = [_number(folder / name) for name in limit_files]
+            if folder == self._cgroups[-1]:  # v1 also tells of ancestors that a container cannot see
+                values.append(statistics.get("hierarchical_memory_limit"))
+            limit = min((value for value in values if value), default=_NO_LIMIT)
+            if limit < _NO_LIMIT:
+                cache = statistics.get(f"{prefix}inactive_file", 0) + statistics.get(f"{prefix}active_file", 0)
+                yield Limit(limit, "cgroup", limit - max((_number(folder / usage_file) or 0) - cache, tree_bytes))
+        if self._slurm:
+            yield Limit(self._slurm, "Slurm", self._slurm - tree_bytes)
+        memory = _fields(self._root / "proc/meminfo")
+        total = memory.get("MemTotal", 0) * 1024 or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        available = memory["MemAvailable"] * 1024 if "MemAvailable" in memory else total - tree_bytes
+        yield Limit(total, "machine RAM", available)
+
+    def kills(self) -> int:
+        """How many processes the kernel has killed for memory: in our cgroup if it counts them, else anywhere."""
+        for folder in self._cgroups:
+            if "oom_kill" in (events := _fields(folder / _FILES[self._version][2])):
+                return events["oom_kill"]
+        return _fields(self._root / "proc/vmstat").get("oom_kill", 0)
+
+
+def _slurm_limit(environment: Mapping[str, str]) -> int | None:
+    def number(name: str) -> int:
+        value = environment.get(name, "")
+        return int(value) if value.isdecimal() else 0
+
+    mebibytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * (number("SLURM_CPUS_ON_NODE") or 1)
+    return mebibytes * 2**20 or None

@@ -1,0 +1,124 @@
+"""Finds hand-written ring buffers in the user's source: containers that are evicted from, or overwritten, at a size.
+
+A number called `capacity` beside a list proves nothing; the code must use it on that list.
+"""
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_ADDS = {"append", "appendleft", "add", "extend", "insert", "heappush"}
+_EVICTS = {"pop", "popleft", "popitem", "remove", "clear", "heappop", "heappushpop", "heapreplace"}
+
+
+class Ring(NamedTuple):
+    container: str  # the variable's or attribute's name
+    owners: frozenset[str]  # for self.container, its class and the subclasses in the same file
+    capacity: ast.expr
+
+
+def name_of(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Subscript):
+        return name_of(node.value)
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None
+
+
+def find_rings(tree: ast.Module) -> list[Ring]:
+    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    rings = []
+    for scope in (*classes, tree):
+        owners = _family(scope, classes) if isinstance(scope, ast.ClassDef) else frozenset()
+        for container, capacity in _bounds(scope):
+            name = name_of(container)
+            if name and bool(owners) == ast.unparse(container).startswith("self."):
+                rings.append(Ring(name, owners, capacity))
+    return rings
+
+
+def _family(base: ast.ClassDef, classes: list[ast.ClassDef]) -> frozenset[str]:
+    names = {base.name}
+    for other in classes:
+        if names & {name_of(parent) for parent in other.bases}:
+            names.add(other.name)
+    return frozenset(names)
+
+
+def _bounds(scope: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    wraps = list(_wrapping_indices(scope))
+    for node in ast.walk(scope):
+        if isinstance(node, ast.If | ast.While):
+            yield from _guarded(node)
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            if modulus := _modulus(node.slice):  # items[count % capacity] = item
+                yield node.value, modulus
+            yield from ((node.value, limit) for index, limit in wraps if index == ast.unparse(node.slice))
+        elif isinstance(node, ast.Assign) and (kept := _tail_length(node.value, "lower")):
+            if name_of(node.targets[0]) == name_of(node.value):  # items = items[-capacity:]
+                yield node.targets[0], kept
+        elif isinstance(node, ast.Delete) and (kept := _tail_length(node.targets[0], "upper")):
+            yield node.targets[0], kept  # del items[:-capacity]
+
+
+def _modulus(node: ast.AST) -> ast.expr | None:
+    return node.right if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) else None
+
+
+def _tail_length(node: ast.AST, end: str) -> ast.expr | None:
+    bound = getattr(node.slice, end, None) if isinstance(node, ast.Subscript) else None
+    return bound.operand if isinstance(bound, ast.UnaryOp) and isinstance(bound.op, ast.USub) else None
+
+
+def _wrapping_indices(scope: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """index = ... % capacity, index %= capacity, or `if index >= capacity: index = 0`."""
+    for node in ast.walk(scope):
+        if isinstance(node, ast.Assign) and (modulus := _modulus(node.value)):
+            yield ast.unparse(node.targets[0]), modulus
+        elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Mod):
+            yield ast.unparse(node.target), node.value
+        elif isinstance(node, ast.If) and isinstance(node.test, ast.Compare):
+            index = ast.unparse(node.test.left)
+            if any(ast.unparse(statement) == f"{index} = 0" for statement in node.body):
+                yield index, node.test.comparators[0]
+
+
+def _is_length(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Call) and name_of(part.func) in ("len", "__len__") for part in ast.walk(node))
+
+
+def _guarded(branch: ast.If | ast.While) -> Iterator[tuple[ast.expr, ast.expr]]:
+    test = branch.test
+    for comparison in test.values if isinstance(test, ast.BoolOp) else [test]:
+        if not isinstance(comparison, ast.Compare) or len(comparison.ops) != 1:
+            continue
+        size, limit, operator = comparison.left, comparison.comparators[0], comparison.ops[0]
+        if not isinstance(operator, ast.Lt | ast.LtE | ast.NotEq | ast.Gt | ast.GtE | ast.Eq):
+            continue
+        true_with_room = isinstance(operator, ast.Lt | ast.LtE | ast.NotEq)
+        if _is_length(limit) and not _is_length(size):
+            size, limit = limit, size
+            true_with_room ^= not isinstance(operator, ast.Eq | ast.NotEq)
+        with_room, when_full = (branch.body, branch.orelse) if true_with_room else (branch.orelse, branch.body)
+        added = list(_called(with_room, _ADDS))
+        overwritten = {name_of(target) for target in _targets(when_full, ast.Store)}
+        measured = {name_of(part) for part in ast.walk(size)} if _is_length(size) else set()
+        yield from ((container, limit) for container in _called(when_full, _EVICTS))
+        yield from ((target, limit) for target in _targets(when_full, ast.Del))
+        yield from ((container, limit) for container in added if name_of(container) in overwritten | measured)
+        for statement in when_full if measured else ():  # items = items[1:], or items = []
+            if isinstance(statement, ast.Assign) and name_of(statement.targets[0]) in measured:
+                yield statement.targets[0], limit
+
+
+def _called(statements: list[ast.stmt], methods: set[str]) -> Iterator[ast.expr]:
+    for node in (part for statement in statements for part in ast.walk(statement)):
+        if isinstance(node, ast.Call) and (method := name_of(node.func)) in methods:
+            if method and method.startswith("heap") and node.args:
+                yield node.args[0]
+            elif isinstance(node.func, ast.Attribute):
+                yield node.func.value
+
+
+def _targets(statements: list[ast.stmt], context: type) -> Iterator[ast.expr]:
+    for node in (part for statement in statements for part in ast.walk(statement)):
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, context):
+            yield node.value

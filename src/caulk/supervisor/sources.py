@@ -1,0 +1,60 @@
+"""The user's source files, read once each, when a census first names them. People edit scripts while they run."""
+
+import ast
+import os
+import tokenize
+import warnings
+
+from caulk.supervisor.rings import Ring, find_rings
+
+_LARGEST_FILE = 2_000_000
+_LONGEST_LINE = 160
+_LONGEST_STRING = 24
+
+
+class Sources:
+    def __init__(self) -> None:
+        self.rings: list[Ring] = []
+        self._lines: dict[str, list[str]] = {}
+
+    def read(self, file: str) -> list[str]:
+        if file not in self._lines:
+            self._lines[file] = []
+            try:
+                if os.path.isfile(file) and os.path.getsize(file) < _LARGEST_FILE:
+                    with tokenize.open(file) as stream:
+                        self._analyse(file, stream.read())
+            except (OSError, SyntaxError, ValueError, RecursionError):
+                pass  # the verdict then has the line's number and not its text
+        return self._lines[file]
+
+    def _analyse(self, file: str, text: str) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(text)
+        self.rings += find_rings(tree)
+        self._lines[file] = _without_secrets(text, tree)
+
+    def line(self, file: str, number: int) -> str:
+        lines = self.read(file)
+        return lines[number - 1].strip()[:_LONGEST_LINE] if 0 < number <= len(lines) else ""
+
+
+def _without_secrets(text: str, tree: ast.Module) -> list[str]:
+    """Records get attached to bug reports, and a long string in a script may be a key."""
+    lines = [line.encode() for line in text.split("\n")]
+    strings = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and len(node.value) > _LONGEST_STRING
+    ]
+    for start, end, number in sorted(
+        {
+            (node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None, node.lineno)
+            for node in strings
+        },
+        key=lambda span: -span[0],
+    ):
+        line = lines[number - 1]
+        lines[number - 1] = line[:start] + b'"..."' + (line[end:] if end else b"")
+    return [line.decode(errors="replace") for line in lines]

@@ -1,0 +1,161 @@
+"""The run's processes: who they are, what memory they use together, and how many steps they have taken."""
+
+import contextlib
+import re
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psutil
+
+from caulk.record.run import Process
+from caulk.supervisor.counters import Counters
+
+_COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
+
+
+class Totals(NamedTuple):
+    steps: int = 0
+    episodes: int = 0
+    resets: int = 0
+    updates: int = 0
+
+
+@dataclass
+class Member:
+    process: Process
+    handle: psutil.Process | None
+    counters: Counters = field(default_factory=Counters)
+    bytes: int = 0
+    shared: int = 0  # the part of `bytes` that other processes account for
+    driven: bool = False
+
+
+def _kilobytes(pid: int, file: str, names: str) -> int | None:
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as stream:
+            values = re.findall(rf"^(?:{names}):\s+(\d+)".encode(), stream.read(), re.MULTILINE)
+    except OSError:
+        return None
+    return 1024 * sum(map(int, values)) if len(values) > 1 else None
+
+
+class Tree:
+    def __init__(self, root_pid: int) -> None:
+        self.living: dict[int, Member] = {}
+        self._numbers = 0
+        self._departed: list[Member] = []  # since take_departed() was last called
+        self._past = Totals()
+        self._search_due = self._sharing_due = 0.0
+        self.root = self.member(root_pid, 0.0)
+
+    def member(self, pid: int, now: float) -> Member:
+        if pid not in self.living:
+            self._numbers += 1
+            member = self.living[pid] = Member(Process(self._numbers, pid, 0, "", now, now), None)
+            with contextlib.suppress(psutil.Error):
+                member.handle = psutil.Process(pid)
+                member.process.parent_pid, member.process.name = member.handle.ppid(), member.handle.name()
+            self._sharing_due = 0.0
+        return self.living[pid]
+
+    def adopt(self, pid: int, now: float, python: str, counters: Counters) -> None:
+        """A probe has started. If the process had one before, it has since replaced itself with exec."""
+        old = self.living.get(pid)
+        if old and old.process.python:
+            self._retire(old)
+        member = self.member(pid, now)
+        member.process.python, member.counters = python, counters
+        if old is self.root:
+            self.root = member
+
+    def _retire(self, member: Member) -> None:
+        self._note_counts(member)
+        member.counters = member.counters.frozen()
+        self._past = _sum([self._past, self._share(member)])
+        self._departed.append(self.living.pop(member.process.pid))
+        self._sharing_due = 0.0
+
+    def take_departed(self) -> list[Member]:
+        departed, self._departed = self._departed, []
+        return departed
+
+    def measure(self, now: float) -> int:
+        """Anonymous, shared and swapped bytes. File pages are left out: the kernel can drop them."""
+        self._search(now)
+        for member in list(self.living.values()):
+            size = self._size(member)
+            if size is None:
+                self._retire(member)
+            else:
+                member.bytes, member.process.last_seen = size, now
+                self._note_counts(member)
+        self._measure_sharing(now)
+        self._find_driven()
+        return sum(max(member.bytes - member.shared, 0) for member in self.living.values())
+
+    @staticmethod
+    def _size(member: Member) -> int | None:
+        with contextlib.suppress(psutil.Error):
+            if member.handle and member.handle.is_running() and member.handle.status() != psutil.STATUS_ZOMBIE:
+                size = _kilobytes(member.process.pid, "status", "RssAnon|RssShmem|VmSwap")
+                return member.handle.memory_info().rss if size is None else size
+        return None
+
+    def _search(self, now: float) -> None:
+        if now < self._search_due or not self.root.handle:
+            return
+        began = time.thread_time()
+        with contextlib.suppress(psutil.Error):
+            for child in self.root.handle.children(recursive=True):
+                self.member(child.pid, now)
+        self._search_due = now + max(0.5, _COST_SHARE * (time.thread_time() - began))
+
+    def _measure_sharing(self, now: float) -> None:
+        """PSS walks the page tables, so it is read seldom, and the cheap figure is corrected by the difference."""
+        if now < self._sharing_due:
+            return
+        began = time.thread_time()
+        for pid, member in self.living.items():
+            alone = len(self.living) == 1
+            share = None if alone else _kilobytes(pid, "smaps_rollup", "Pss_Anon|Pss_Shmem|SwapPss")
+            member.shared = 0 if share is None else max(member.bytes - share, 0)
+        self._sharing_due = now + max(0.5, _COST_SHARE / 4 * (time.thread_time() - began))
+
+    @staticmethod
+    def _note_counts(member: Member) -> None:
+        process, counters = member.process, member.counters
+        process.steps, process.episodes, process.resets = counters.own_steps, counters.episodes, counters.resets
+        process.updates, process.census_seconds = counters.updates, counters.census_nanoseconds / 1e9
+
+    def _find_driven(self) -> None:
+        """A vector env of the user's own has workers that we do not know by name, but their steps add up to its."""
+        for pid, parent in self.living.items():
+            counted = parent.counters.manual_steps or parent.counters.vector_steps
+            if counted < 100:
+                continue
+            workers = [
+                member
+                for member in self.living.values()
+                if member.process.parent_pid == pid and member.counters.own_steps and not member.counters.driven
+            ]
+            if workers and abs(sum(member.counters.own_steps for member in workers) - counted) <= 0.1 * counted:
+                for member in workers:
+                    member.driven = True
+
+    @staticmethod
+    def is_counted(member: Member) -> bool:
+        return not (member.driven or member.counters.driven)
+
+    def _share(self, member: Member) -> Totals:
+        counters = member.counters
+        if not self.is_counted(member) or (not counters.own_steps and member is not self.root):
+            return Totals(updates=counters.updates)
+        return Totals(counters.own_steps, counters.episodes, counters.resets, counters.updates)
+
+    def totals(self) -> Totals:
+        return _sum([self._past, *map(self._share, self.living.values())])
+
+
+def _sum(parts: list[Totals]) -> Totals:
+    return Totals(*map(sum, zip(*parts, strict=True)))

@@ -1,0 +1,120 @@
+"""The supervisor's loop, from the program's start to its end."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import psutil
+
+from caulk.supervisor.child import Child
+from caulk.supervisor.inbox import Inbox
+from caulk.supervisor.limits import Limits
+from caulk.supervisor.recorder import Recorder
+
+_POLL = 0.05
+_SAMPLE_GAP = 0.1
+_LAST_CENSUS_WAIT = 2.0
+_ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, signal.SIGKILL))
+
+
+@dataclass(frozen=True)
+class Budget:
+    """When to interrupt the program."""
+
+    seconds: float | None = None
+    steps: int | None = None
+
+
+class _Interruption:
+    """Asks for one last census, then interrupts as Ctrl-C would, then insists."""
+
+    def __init__(self, recorder: Recorder, child: Child) -> None:
+        self._recorder, self._child = recorder, child
+        self._asked = time.monotonic()
+        self._began: float | None = None
+        self._remaining = list(_ESCALATION)
+        members = recorder.tree.living.values()
+        self._awaited = [(member.counters, member.counters.censuses) for member in members if member.counters.steps]
+        for counters, _ in self._awaited:
+            counters.census_wanted = 1
+
+    def advance(self) -> None:
+        now = time.monotonic()
+        if self._began is None:
+            waiting = any(counters.censuses == before for counters, before in self._awaited)
+            if waiting and now - self._asked < _LAST_CENSUS_WAIT:
+                return
+            self._began = now
+            self._recorder.header.interrupted = True
+        if self._remaining and now - self._began >= self._remaining[0][0]:
+            number = self._remaining.pop(0)[1]
+            if number == signal.SIGINT and signal.getsignal(number) == signal.SIG_IGN:
+                number = signal.SIGTERM  # a background job inherits an ignored SIGINT
+            self._send(number)
+
+    def _send(self, number: signal.Signals) -> None:
+        """A Python program stops its own workers. A shell would only wait, so its descendants are signalled too."""
+        tree = self._recorder.tree
+        self._child.send(number)
+        if number == signal.SIGINT and tree.root.process.python:
+            return
+        for member in tree.living.values():
+            if member.handle and member is not tree.root:
+                with contextlib.suppress(psutil.Error):
+                    member.handle.send_signal(number)
+
+
+def watch(
+    child: Child, inbox: Inbox, recorder: Recorder, limits: Limits, budget: Budget, on_sample: Callable[[float], None]
+) -> None:
+    kills_before = limits.kills()
+    interruption = None
+    sample_due = 0.0
+    while child.poll() is None:
+        inbox.wait(_POLL)
+        with _survive(recorder):
+            _receive(inbox, recorder)
+            now = recorder.now()
+            if now >= sample_due:
+                recorder.sample()
+                on_sample(now)
+                sample_due = now + max(_SAMPLE_GAP, min(20 * (recorder.now() - now), 2))
+            if interruption:
+                interruption.advance()
+            elif (budget.seconds and now >= budget.seconds) or (
+                budget.steps and recorder.tree.totals().steps >= budget.steps
+            ):
+                interruption = _Interruption(recorder, child)
+    assert child.status is not None
+    recorder.header.status = child.status
+    with _survive(recorder):
+        _receive(inbox, recorder)
+    recorder.header.ended = _ending(child.status, recorder, limits.kills() > kills_before)
+    with _survive(recorder):
+        recorder.sample(last=True)
+
+
+@contextlib.contextmanager
+def _survive(recorder: Recorder) -> Iterator[None]:
+    """Whatever goes wrong here, the program keeps its parent, its signals and its exit status."""
+    try:
+        yield
+    except Exception as error:
+        recorder.problem(f"The supervisor lost some evidence ({error!r:.200}).")
+
+
+def _receive(inbox: Inbox, recorder: Recorder) -> None:
+    for message in inbox.messages():
+        recorder.receive(message)
+
+
+def _ending(status: int, recorder: Recorder, kernel_killed: bool) -> str:
+    killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    # Some schedulers poll and kill, which leaves no count in the kernel.
+    full = recorder.limit is not None and recorder.limit.near
+    if status and not recorder.header.interrupted:
+        if recorder.saw_memory_error or (killed and (kernel_killed or full)) or (kernel_killed and full):
+            return "out-of-memory"
+    return "signalled" if status < 0 else "exited"

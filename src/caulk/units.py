@@ -1,0 +1,67 @@
+"""Sizes, durations and counts, as people type and read them."""
+
+import re
+
+from caulk.errors import UsageError
+
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1, "sec": 1}
+_LARGEST = 2**62
+
+
+def parse_size(text: str) -> int:
+    """16GB is decimal; 16GiB and the bare 16G, as Slurm and Docker write it, are binary."""
+    match = re.fullmatch(_NUMBER + r"\s*(?:([kmgt])(b|ib|i|)|b|)", text.strip().lower(), re.ASCII)
+    size = 0.0
+    if match:
+        number, prefix, suffix = match.groups()
+        size = float(number) * (1000 if suffix == "b" else 1024) ** (" kmgt".index(prefix or " "))
+    if not 1e6 <= size < _LARGEST:
+        raise UsageError(f"{text!r} is not a memory size of 1MB or more: write it like 16GB, 512MiB or 1.5G")
+    return int(size)
+
+
+def parse_duration(text: str) -> float:
+    cleaned = text.strip().lower()
+    part = _NUMBER + r"\s*(d|h|min|m|sec|s)\s*"
+    seconds = 0.0
+    if re.fullmatch(_NUMBER, cleaned, re.ASCII):
+        seconds = float(cleaned)
+    elif re.fullmatch(f"(?:{part})+", cleaned, re.ASCII):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, cleaned))
+    if not 0 < seconds < _LARGEST:
+        raise UsageError(f"{text!r} is not a length of time: write it like 90s, 5m or 1h30m")
+    return seconds
+
+
+def parse_count(text: str) -> int:
+    match = re.fullmatch(_NUMBER + r"(e\d{1,2})?([km]?)", text.strip().lower().replace("_", ""), re.ASCII)
+    count = float(match[1] + (match[2] or "")) * 1000 ** " km".index(match[3] or " ") if match else 0
+    if not 1 <= count < _LARGEST or abs(count - round(count)) > 1e-6:
+        raise UsageError(f"{text!r} is not a number of steps: write it like 5000, 50k or 1e6")
+    return round(count)
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    power = 0
+    while abs(value) >= 999.5 and power < len(units) - 1:
+        value, power = value / 1000, power + 1
+    digits = f"{value:.1f}".removesuffix(".0") if abs(value) < 9.95 else f"{value:.0f}"
+    return digits + units[power]
+
+
+def size(value: float) -> str:
+    return _scaled(value, (" B", " kB", " MB", " GB", " TB", " PB"))
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}" if value < 100_000 else _scaled(value, ("", "k", "M", "B"))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours / 24:,.0f} days"
+    return " ".join(part for part in (hours and f"{hours} h", minutes and f"{minutes} min") if part)

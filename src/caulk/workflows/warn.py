@@ -1,0 +1,52 @@
+"""The one warning that a long run gets while it is still going."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from caulk.diagnosis.verdict import NOTE, Verdict
+from caulk.errors import UsageError
+from caulk.report import terminal
+
+_PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough,
+_URGENT = 300.0  # unless it has only this many left
+
+
+class Warner:
+    """Judges the run now and then, on a thread, so that the supervisor's loop never waits for it."""
+
+    def __init__(self, judge: Callable[[], Verdict], say: Callable[[str], None], command: str) -> None:
+        self._judge, self._say, self._command = judge, say, command
+        self._due = 3.0
+        self._thread: threading.Thread | None = None
+        self._suspects: set[str] = set()
+        self._done = False
+
+    def tick(self, now: float) -> None:
+        if not self._done and now >= self._due and not (self._thread and self._thread.is_alive()):
+            self._due = now + min(max(now / 4, 1.5), 300)
+            self._thread = threading.Thread(target=self._look, daemon=True)
+            self._thread.start()
+
+    def close(self) -> None:
+        self._done = True
+        if self._thread:
+            self._thread.join()
+
+    def _look(self) -> None:
+        with contextlib.suppress(UsageError):
+            self._consider(self._judge())
+
+    def _consider(self, verdict: Verdict) -> None:
+        alarms = [finding for finding in verdict.findings if finding.severity != NOTE]
+        confirmed = [finding for finding in alarms if finding.fingerprint in self._suspects]  # twice running
+        self._suspects = {finding.fingerprint for finding in alarms}
+        left = verdict.forecast.seconds_left
+        if self._done or not confirmed or (verdict.seconds < _PATIENCE and (left is None or left > _URGENT)):
+            return
+        self._done = True
+        first = confirmed[0]
+        site = f" at {first.site.file}:{first.site.line}" if first.site else ""
+        holder = f", held by {first.holder}" if first.holder else ""
+        cause = f"Cause: {first.kind}, {terminal.rate(first)}{site}{holder}."
+        self._say(terminal.printable(f"caulk: {terminal.headline(verdict)} {cause} More: {self._command}") + "\n")
