@@ -120,6 +120,13 @@ int64_t block_estimate(const struct block *block) {
     return size > block->covered ? (int64_t)((double)(size - block->covered) * sample->weight / (double)sample->size) : 0;
 }
 
+int64_t blocks_unheld(void) {
+    int64_t total = 0;
+    for (size_t index = 0; index < blocks.count; index++)
+        if (!AT(blocks, struct block, index)->role) total += block_estimate(AT(blocks, struct block, index));
+    return total;
+}
+
 /* The walk knows only part of some blocks, such as a tensor's C++ half. The samples estimate the rest. */
 void blocks_finish(void) {
     for (size_t index = 0; index < blocks.count; index++) {

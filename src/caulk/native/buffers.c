@@ -9,7 +9,8 @@
 struct buffer {
     const void *start;
     size_t size, used, most_used;
-    uint32_t node, foreign;
+    uint32_t node;
+    uint8_t foreign, charged;
 };
 static struct vector buffers;
 static struct map buffer_numbers;
@@ -18,7 +19,7 @@ void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int 
     if (!start || !size) return;
     uint64_t *number = map_at(&buffer_numbers, (uintptr_t)start);
     if (!*number) {
-        *ADD(buffers, struct buffer) = (struct buffer){start, .node = node, .foreign = (uint32_t)foreign};
+        *ADD(buffers, struct buffer) = (struct buffer){start, .node = node, .foreign = (uint8_t)foreign};
         *number = buffers.count;
     }
     struct buffer *buffer = AT(buffers, struct buffer, *number - 1);
@@ -32,6 +33,8 @@ void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int 
 void buffers_finish(void) {
     for (size_t index = 0; index < buffers.count; index++) {
         struct buffer *buffer = AT(buffers, struct buffer, index);
+        if (buffer->charged) continue;
+        buffer->charged = 1;
         if (buffer->foreign && buffer->size >= LAZY_SIZE && !block_around(buffer->start) && is_mapped_file(buffer->start)) continue;
         int64_t bytes = charge(buffer->node, buffer->start, buffer->size, buffer->size < NUMPY_CACHED && !buffer->foreign ? RECYCLED : OWN);
         int64_t unused = bytes - (int64_t)buffer->used;

@@ -3,7 +3,12 @@
 
 #include <dlfcn.h>
 
+/* Walking the libraries' modules and the garbage is nine tenths of the work in most programs. The samples tell how
+ * much is there, so that part is left out while it stays within this of what it was, and the supervisor repeats it. */
+#define TOLERATED_DRIFT 1000000
+
 static size_t last_scratch;
+static int64_t unheld_when_whole;
 
 size_t census_last_scratch(void) { return last_scratch; }
 
@@ -27,35 +32,44 @@ static int64_t sampled_python_bytes(void) {
     return (int64_t)total;
 }
 
-static const char *take(int fd, const char *trigger) {
+static const char *take(int fd, const char *trigger, int *whole) {
     static int sees_malloc = -1;
     if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
     int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
     double time = seconds_now();
-    if (tracked_begin()) return "A census was left out because memory was full.";
     pages_begin();
     paths_begin();
     blocks_begin();
-    walk_roots();
-    walk_unreached();
+    walk_program();
     size_deferred();
     buffers_finish();
+    int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
+    *whole |= llabs(drift) > TOLERATED_DRIFT;
+    if (*whole) {
+        if (tracked_begin()) return "A census was left out because memory was full.";
+        unheld_when_whole = unheld, drift = 0;
+        walk_libraries();
+        walk_unreached();
+        size_deferred();
+        buffers_finish();
+        walk_graphs();
+    }
     blocks_finish();
     char header[512];
     snprintf(header, sizeof header,
              "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64 ",\"resident\":%" PRId64
-             ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64 ",\"sees_malloc\":%d",
+             ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64 ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64,
              trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps, counters->updates,
-             resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc);
-    return emit_census(fd, header) ? "A census could not be handed to the supervisor." : NULL;
+             resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc, *whole, drift);
+    return emit_census(fd, header, *whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 
-const char *census_write(int fd, const char *trigger) {
+const char *census_write(int fd, const char *trigger, int *whole) {
     const char *volatile problem = "A census was given up because there was no memory for it.";
     int collecting = PyGC_Disable();
     sampler->pause(1);
     garbage_start = NULL;
-    if (!setjmp(out_of_scratch)) problem = take(fd, trigger);
+    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, whole);
     release_deferred();
     pages_end();
     last_scratch = scratch_release();

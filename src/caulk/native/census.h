@@ -87,6 +87,7 @@ int was_visited(const void *);
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
 void claim_for_graph(uint32_t node, const void *inside);
+int64_t blocks_unheld(void);
 void blocks_finish(void);
 int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */
 
@@ -116,7 +117,8 @@ struct closer { /* an edge that leads back to where a walk of garbage began */
 extern struct vector closers;
 extern PyObject *garbage_start;
 extern int64_t graph_wrappers;
-void walk_roots(void);
+void walk_program(void);
+void walk_libraries(void);
 void walk_unreached(void);
 void note_closer(uint32_t node, struct label);
 
@@ -125,7 +127,7 @@ void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int 
 void size_ndarray(PyObject *, uint32_t node);
 void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssize_t *shape, int rank);
 int wants_detail(uint32_t node, size_t size);
-void buffers_finish(void);
+void buffers_finish(void); /* those that are new since the last call */
 
 /* tensors.c, graphs.c: sized after the walk, through the libraries' own C accessors. */
 struct deferred {
@@ -138,7 +140,7 @@ struct storage {
     char *impl, *data;
     size_t size;
 };
-void size_deferred(void);
+void size_deferred(void); /* those that are new since the last call */
 void release_deferred(void);
 PyObject *ask(PyObject *accessor, PyObject *object); /* NULL, with no error set, if it fails */
 int64_t ask_integer(PyObject *accessor, PyObject *object); /* -1 if it fails */
@@ -147,6 +149,6 @@ int peek(const void *address, void *into, size_t size);
 void walk_graphs(void);
 
 /* emit.c */
-int emit_census(int fd, const char *header);
+int emit_census(int fd, const char *header, int whole);
 
 #endif

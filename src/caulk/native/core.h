@@ -63,8 +63,9 @@ PyObject *clock_update(PyObject *module, PyObject *const *arguments, Py_ssize_t 
 /* module.c: the tables that probe/libraries declares. */
 PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */
 
-/* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none. */
-const char *census_write(int fd, const char *trigger);
+/* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none.
+ * It covers the libraries and the garbage if *whole is set, and sets it if it finds that it must. */
+const char *census_write(int fd, const char *trigger, int *whole);
 size_t census_last_scratch(void);
 
 #endif

@@ -98,12 +98,13 @@ static struct tally *tally_for(uint32_t node, uint32_t stack, uint32_t role) {
     return AT(tallies, struct tally, *number - 1);
 }
 
-static void put_samples(void) {
+static void put_samples(int whole) {
     for (size_t index = 0; index < blocks.count; index++) {
         struct block block = *AT(blocks, struct block, index);
         block.covered = 0;
         uint32_t stack = block.sample.stack;
         int held = block.role && block.role != GRAPH;
+        if (!held && !whole) continue;
         if (held && (stack == STACK_IMPORT || !NODE(block.node)->emitted_as)) continue;
         int64_t bytes = block_estimate(&block);
         if (block.role) tally_for(NODE(block.node)->emitted_as, stack, block.role)->bytes += bytes;
@@ -129,11 +130,11 @@ static void put_samples(void) {
     close_list("}}");
 }
 
-int emit_census(int fd, const char *header) {
+int emit_census(int fd, const char *header, int whole) {
     prune();
     put("{%s,", header);
     put_nodes();
-    put_samples();
+    put_samples(whole);
     for (size_t done = 0; done < output.count;) {
         ssize_t size = write(fd, output.items + done, output.count - done);
         if (size < 0 && errno != EINTR) return -1;

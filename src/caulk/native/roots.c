@@ -1,5 +1,5 @@
 /* Where the walk starts. An object belongs to the first root that reaches it, so the order decides its name: the
- * user's modules, the user's running functions from the outermost in, then the libraries' modules and functions. */
+ * user's modules, the user's running functions from the outermost in, then the libraries' functions and modules. */
 #include "census.h"
 
 struct module {
@@ -66,12 +66,13 @@ static void walk_frames(int user) {
     }
 }
 
-void walk_roots(void) {
+void walk_program(void) {
     walk_queue(); /* forgets the state of a walk that ran out of scratch */
     find_roots();
     walk_modules(2);
     walk_modules(1);
     walk_frames(1);
-    walk_modules(0);
     walk_frames(0);
 }
+
+void walk_libraries(void) { walk_modules(0); }

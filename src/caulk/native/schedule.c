@@ -20,8 +20,8 @@ static const char *const pulse_names[] = {"time", "update", "step"};
 
 static volatile double due, last_step, last_update, last_import;
 static volatile int running, pending;
-static double began, affordable;
-static int taken, taken_by_pulse[3], busy;
+static double began, affordable, whole_due;
+static int taken, taken_by_kind[3][2], busy, whole_is_known;
 static int64_t steps_due;
 static enum pulse best_pulse;
 
@@ -29,8 +29,8 @@ void schedule_start(void) {
     due = last_import = seconds_now();
     last_step = last_update = -INFINITY;
     best_pulse = BY_TIME;
-    taken = pending = busy = 0;
-    memset(taken_by_pulse, 0, sizeof taken_by_pulse);
+    taken = pending = busy = whole_is_known = 0;
+    memset(taken_by_kind, 0, sizeof taken_by_kind);
     running = 1;
 }
 
@@ -42,22 +42,28 @@ static void report(const char *problem) {
     link_send(message, -1);
 }
 
-static void take(enum pulse pulse) {
+static void take(enum pulse pulse, int *whole) {
     int64_t headroom = counters->headroom;
     if (headroom && headroom < 2 * (int64_t)census_last_scratch()) {
         report("A census was left out because memory was nearly full.");
         return;
     }
+    if (*whole) whole_is_known = 0;
     int fd = memfd_create("caulk-census", MFD_CLOEXEC);
-    const char *problem = fd < 0 ? "A census was left out because no file descriptor was free." : census_write(fd, pulse_names[pulse]);
+    const char *problem = fd < 0 ? "A census was left out because no file descriptor was free." : census_write(fd, pulse_names[pulse], whole);
     if (problem) {
         report(problem);
-    } else if (link_send("census", fd) && errno == ECONNREFUSED) {
+    } else if (link_send("census", fd) == 0) {
+        whole_is_known |= *whole;
+    } else if (errno == ECONNREFUSED) {
         running = 0;
         sampler->disarm();
     }
     if (fd >= 0) close(fd);
 }
+
+/* The gap after the nth census, in units of its cost. A verdict needs six, so those come quickly. */
+static double patience(int nth) { return fmin(nth < 6 ? 1 + 0.5 * nth : 0.25 * nth * nth, CHEAPEST_SHARE); }
 
 static void tick(enum pulse pulse, double now) {
     if (pulse > best_pulse) best_pulse = pulse, taken = 0, due = now; /* set-up is over: start afresh */
@@ -71,12 +77,14 @@ static void tick(enum pulse pulse, double now) {
     if (!taken++) began = now;
     struct timespec before, after; /* the thread's own time, so that a busy machine does not thin out the censuses */
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
-    take(pulse);
+    int whole = !whole_is_known || now >= whole_due;
+    take(pulse, &whole);
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after);
     double cost = (double)(after.tv_sec - before.tv_sec) + 1e-9 * (double)(after.tv_nsec - before.tv_nsec);
     double end = seconds_now();
     double by_age = fmin(SHARE_OF_AGE * (end - began), fmax(LONGEST_GAP, CHEAPEST_SHARE * cost));
-    double by_cost = fmax(SHORTEST_GAP, cost * fmin(2 + taken_by_pulse[pulse]++, CHEAPEST_SHARE));
+    double by_cost = fmax(SHORTEST_GAP, cost * patience(taken_by_kind[pulse][whole]++));
+    if (whole) whole_due = end + CHEAPEST_SHARE * cost;
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)after.tv_nsec) & 1023) / 1023;
     due = end + jitter * fmax(by_age, by_cost);

@@ -118,10 +118,10 @@ static void adopt_traceback(PyObject *array, struct block *block) {
     Py_XDECREF(traceback);
 }
 
-static void size_jax_arrays(void) {
+static void size_jax_arrays(size_t first) {
     PyObject *deleted = declared("jax", "is_deleted"), *platform = declared("jax", "platform");
     PyObject *pointer = declared("jax", "pointer"), *bytes = declared("jax", "bytes");
-    for (size_t index = 0; index < deferred.count; index++) {
+    for (size_t index = first; index < deferred.count; index++) {
         struct deferred entry = *AT(deferred, struct deferred, index);
         if (entry.kind != JAX_ARRAY) continue;
         /* Its C++ half is a web of small blocks that we cannot follow, so those are tied to it by their line. */
@@ -137,25 +137,28 @@ static void size_jax_arrays(void) {
     }
 }
 
-void size_deferred(void) {
-    for (; held < deferred.count; held++) Py_INCREF(AT(deferred, struct deferred, held)->object);
-    size_jax_arrays();
+/* Without the guard, __torch_function__ modes and subclasses would see each call. */
+static int enter_guard(void) {
+    if (function_guard) return 1;
 #define ACCESSOR(name) torch.name = declared("torch", #name)
     ACCESSOR(is_cpu), ACCESSOR(is_leaf), ACCESSOR(requires_grad), ACCESSOR(grad), ACCESSOR(impl), ACCESSOR(bytes);
     ACCESSOR(storage_impl), ACCESSOR(storage), ACCESSOR(storage_bytes), ACCESSOR(data), ACCESSOR(offset);
     ACCESSOR(element_size), ACCESSOR(shape), ACCESSOR(dtype);
-    /* Without the guard, __torch_function__ modes and subclasses would see each call. */
     PyObject *guard_type = declared("torch", "guard");
     function_guard = guard_type ? PyObject_CallNoArgs(guard_type) : NULL;
     PyObject *entered = function_guard ? PyObject_CallMethod(function_guard, "__enter__", NULL) : NULL;
-    if (!entered) {
-        Py_CLEAR(function_guard);
-        return PyErr_Clear();
-    }
-    Py_DECREF(entered);
-    for (size_t index = 0; index < deferred.count; index++)
+    if (!entered) Py_CLEAR(function_guard);
+    Py_XDECREF(entered);
+    PyErr_Clear();
+    return function_guard != NULL;
+}
+
+void size_deferred(void) {
+    size_t first = held;
+    for (; held < deferred.count; held++) Py_INCREF(AT(deferred, struct deferred, held)->object);
+    size_jax_arrays(first);
+    for (size_t index = enter_guard() ? first : held; index < held; index++)
         if (AT(deferred, struct deferred, index)->kind == TENSOR) size_tensor(AT(deferred, struct deferred, index));
-    walk_graphs();
 }
 
 void release_deferred(void) {

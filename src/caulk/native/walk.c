@@ -3,6 +3,8 @@
 
 #include <structmember.h>
 
+#include "containers.h"
+
 #define NAMED_KEYS 48     /* a bigger dict is a table, not a record */
 #define NAMED_ITEMS 12    /* likewise a tuple */
 #define LARGE_CONTAINER 64
@@ -59,6 +61,10 @@ void reach(PyObject *object, uint32_t from, struct label label) {
         charge(from, object, size, RECYCLED);
         return reach(PyCell_GET(object), from, label);
     }
+    if (type.kind == LRU_LINK && Py_TYPE(object)->tp_basicsize == sizeof(struct lru_link)) {
+        charge(from, object, size, OWN);
+        return reach(((struct lru_link *)object)->result, from, label);
+    }
     int flat = now.flat || is_scenery(object, type, from);
     int minor = type.kind == ATOM && !type.opaque && size < NOTABLE_ATOM && label.edge != ITEMS;
     struct visit visit = {object, from, (uint8_t)flat, 0};
@@ -113,7 +119,6 @@ void reach_attributes(PyObject *dict, uint32_t node) {
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
         reach(value, node, PyUnicode_CheckExact(key) ? (struct label){ATTRIBUTE, key} : (struct label){OTHERS});
-        reach(key, node, (struct label){SAME});
     }
 }
 
@@ -159,37 +164,6 @@ static void expand_tuple(PyObject *tuple, uint32_t node) {
         reach(PyTuple_GET_ITEM(tuple, index), node, label);
     }
 }
-
-/* The layouts of collections.deque and functools.lru_cache, the same from 3.10 to 3.14. */
-#define DEQUE_BLOCK 64
-struct deque_block {
-    struct deque_block *left;
-    PyObject *items[DEQUE_BLOCK];
-    struct deque_block *right;
-};
-struct deque {
-    PyObject_VAR_HEAD
-    struct deque_block *leftmost, *rightmost;
-    Py_ssize_t left_index, right_index;
-    size_t state;
-    Py_ssize_t max_length;
-};
-struct lru_link {
-    PyObject_HEAD
-    struct lru_link *previous, *next;
-    Py_hash_t hash;
-    PyObject *key, *result;
-};
-struct lru_cache {
-    struct lru_link root;
-    void *wrapper;
-    int typed;
-    PyObject *cache;
-    Py_ssize_t hits;
-    PyObject *function;
-    Py_ssize_t max_size, misses;
-    PyObject *rest[5];
-};
 
 static void expand_deque(struct deque *deque, uint32_t node) {
     Py_ssize_t left = Py_SIZE(deque), index = deque->left_index;
@@ -281,9 +255,6 @@ static void expand(struct visit visit, struct type type) {
         expand_dict(cache->cache, node);
         break;
     }
-    case LRU_LINK:
-        if (Py_TYPE(object)->tp_basicsize == sizeof(struct lru_link)) reach(((struct lru_link *)object)->result, node, (struct label){SAME});
-        break;
     case FUNCTION:
         if (!visit.flat) expand_function((PyFunctionObject *)object, node);
         break;
@@ -308,8 +279,7 @@ static void expand(struct visit visit, struct type type) {
     if (!type.builtin) {
         if (type.kind != TYPE) reach_fields(object, node);
         now.flat |= type.kind == TYPE || type.kind == FUNCTION;
-        /* A cache's own traversal would name its results a second time, before their links are expanded. */
-        if (type.kind != LRU_CACHE) reach_referents(object, node, INSIDE, type.kind == SUSPENDED ? frame_owned_by(object) : NULL);
+        reach_referents(object, node, INSIDE, type.kind == SUSPENDED ? frame_owned_by(object) : NULL);
     }
     now = outer;
 }

@@ -13,6 +13,7 @@ from caulk.supervisor.capacities import with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.limits import Limit, Limits
+from caulk.supervisor.partial import complete
 from caulk.supervisor.sources import Sources
 from caulk.supervisor.tree import Member, Tree
 
@@ -64,6 +65,7 @@ class Recorder:
         self._stored_lines |= places
         nodes = [Node(*row) for row in census["nodes"]]
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
+        member.last_whole = complete(census, member.last_whole)
         self._write("add_census", member.process.number, census)
 
     def sample(self, last: bool = False) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -29,6 +29,7 @@ class Member:
     bytes: int = 0
     shared: int = 0  # the part of `bytes` that other processes account for
     driven: bool = False
+    last_whole: dict[str, Any] | None = None  # census
 
 
 def _kilobytes(pid: int, file: str, names: str) -> int | None:

@@ -1,0 +1,27 @@
+"""Completes a census that left out the libraries, the garbage and the unheld samples because they had not changed."""
+
+from typing import Any
+
+from caulk.record.census import GARBAGE, MODULE, UNNAMED
+
+
+def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Changes `census` in place, and returns the latest whole one."""
+    drift = census.pop("drift")
+    if census["whole"] or last_whole is None:
+        return census if census["whole"] else None
+    nodes = last_whole["nodes"]
+    first = next(  # they were walked last
+        index for index, node in enumerate(nodes) if node.edge in (UNNAMED, GARBAGE) or (node.edge == MODULE and node.library)
+    )
+    shift = len(census["nodes"]) - first
+
+    def moved(number: int) -> int:
+        return number and number + shift
+
+    census["nodes"] += [node._replace(parent=moved(node.parent)) for node in nodes[first:]]
+    for field in ("samples", "closers"):
+        census[field] += [[moved(number), *rest] for number, *rest in last_whole[field] if not 0 < number <= first]
+    census["stacks"] = last_whole["stacks"] | census["stacks"]
+    census["minor_bytes"] = last_whole["minor_bytes"] + drift
+    return last_whole
