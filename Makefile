@@ -1,0 +1,49 @@
+PYTHON ?= python3
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
+NATIVE = $(wildcard src/caulk/native/*.[ch]) setup.py pyproject.toml
+BIN = .venv/bin
+
+.PHONY: demo test test-cases test-pythons lint bench
+
+demo: .venv-demo/installed
+	.venv-demo/bin/caulk run examples/leaky_dqn.py
+
+test: .venv/installed
+	$(BIN)/pytest -n 2
+
+test-cases: .venv/installed
+	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
+
+# The tests that need no framework, on each interpreter named: make test-pythons PYTHONS="python3.10 python3.14"
+PYTHONS ?= python3.10 python3.11 python3.12 python3.13 python3.14
+test-pythons:
+	set -e; for python in $(PYTHONS); do \
+		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
+		$$python -m venv $$venv; \
+		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium pytest pytest-xdist; \
+		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks'; \
+	done
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python $(PIP_INSTALL) memray
+	$(BIN)/python benchmarks/overhead.py
+
+.venv-demo/installed: $(NATIVE)
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(PIP_INSTALL) -e . gymnasium numpy
+	touch $@
+
+.venv/dependencies: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP_INSTALL) -r requirements-dev.txt
+	touch $@
+
+.venv/installed: .venv/dependencies $(NATIVE)
+	$(BIN)/python $(PIP_INSTALL) -e .
+	touch $@

@@ -1,0 +1,138 @@
+import sqlite3
+
+import pytest
+
+from caulk import units
+from caulk.errors import UsageError
+
+LEAK = "from pace import paced\nkept = []\nfor step in paced(): kept.append(b'x' * (5000 + step % 2))"
+HEALTHY = "from pace import paced\nreturns = []\nfor step in paced(): returns.append(step / 2)"
+FOR_EVER = """
+    import time, caulk
+    try:
+        while True:
+            caulk.step()
+            time.sleep(0.002)
+    except KeyboardInterrupt:
+        print("saved")
+        raise
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments, advice",
+    [
+        ([], "--help"),
+        (["run"], "name what to run"),
+        (["run", "missing.py"], "check the path"),
+        (["run", "-m", "missing.module"], "no module"),
+        (["run", "--", "missing-command"], "PATH"),
+        (["run", "sh", "-c", "true"], "caulk run -- sh"),
+        (["run", "--limit", "lots", "train.py"], "like 16GB"),
+        (["run", "--limit", "16", "train.py"], "like 16GB"),
+        (["run", "--for", "soon", "train.py"], "like 90s"),
+        (["run", "--steps=0", "train.py"], "like 5000"),
+        (["run", "--fail", "train.py"], "--help"),
+        (["run", "--out", "train.py", "train.py"], "another --out"),
+        (["run", "--out", "/proc/caulk", "train.py"], "another --out"),
+        (["report"], "caulk run"),
+        (["report", "."], "holds no caulk record"),
+        (["report", "no\x1b[2Jwhere"], "does not exist"),
+        (["report", "train.py"], "not a readable caulk record"),
+    ],
+)
+def test_bad_input_gets_one_line_and_nothing_runs(project, arguments, advice):
+    project.write("print('ran')")
+    done = project.caulk(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert advice in done.stderr and done.stderr.count("\n") == 1 and "\x1b" not in done.stderr
+    assert not (project.folder / ".caulk").exists()
+
+
+def test_record_is_never_overwritten(project):
+    project.caulk("run", "--out", "run", project.write("print('ran')"))
+    [record] = (project.folder / "run").iterdir()
+    before = record.read_bytes()
+    again = project.caulk("run", "--out", "run", "train.py")
+    assert (again.returncode, again.stdout) == (2, "") and "never overwritten" in again.stderr
+    assert record.read_bytes() == before
+
+
+def test_record_from_a_newer_caulk_says_to_upgrade(project):
+    project.caulk("run", "--out", "run", project.write("pass"))
+    sqlite3.connect(next((project.folder / "run").iterdir())).execute("PRAGMA user_version = 99")
+    done = project.caulk("report", "run")
+    assert done.returncode == 2 and "upgrade caulk" in done.stderr
+
+
+def test_report_takes_the_newest_run_and_repeats_its_verdict(project):
+    project.judge("import caulk; caulk.step(1)")
+    assert project.judge("import caulk; caulk.step(2)")["steps"] == 2
+    assert project.caulk("report").stdout == project.done.stderr.removeprefix("\n")
+
+
+def test_short_run_is_inconclusive_and_says_how_much_longer(project):
+    report = project.judge("kept = [bytes(9999) for _ in range(999)]")
+    assert report["verdict"] == "inconclusive" and report["seconds_needed"] > 0
+    assert "longer" in project.done.stderr
+    assert report["steps"] is report["ledger"]["growth_bytes"] is None
+
+
+@pytest.mark.parametrize("source, status", [(LEAK, 3), (HEALTHY, 0), ("pass", 125), ("exit(9)", 9), ("bytes(2**60)", 3)])
+def test_fail_on_leak(project, source, status):
+    assert project.caulk("run", "--fail-on-leak", project.write(source)).returncode == status
+
+
+@pytest.mark.parametrize("option, field, least", [(["--for", "2s"], "seconds", 2), (["--steps", "500"], "steps", 500)])
+def test_budget_interrupts_as_ctrl_c_would(project, option, field, least):
+    assert project.judge(FOR_EVER, *option)[field] >= least
+    assert project.done.stdout == "saved\n" and "as asked" in project.done.stderr
+
+
+def test_accepted_fingerprint_is_a_note_even_after_lines_move(project):
+    fingerprint = project.only_leak(LEAK)["fingerprint"]
+    project.write(f'[tool.caulk]\nignore = ["{fingerprint}"]', "pyproject.toml")
+    report = project.judge("import os\n\n" + LEAK, "--fail-on-leak")
+    assert [(finding["fingerprint"], finding["severity"]) for finding in report["findings"]] == [(fingerprint, "note")]
+
+
+@pytest.mark.parametrize("settings", ['[tool.caulk]\nignore = "abc"', "[tool.caulk]\nignor = []", "[tool.caulk\n"])
+def test_bad_settings_are_refused_before_the_run(project, settings):
+    project.write(settings, "pyproject.toml")
+    done = project.caulk("run", project.write("print('ran')"))
+    assert (done.returncode, done.stdout) == (2, "") and "pyproject.toml" in done.stderr
+
+
+def test_names_from_the_program_cannot_steer_the_terminal(project):
+    leak = project.only_leak("""
+        from pace import paced
+        globals()["kept\\x1b[2J\\n"] = []
+        for step in paced():
+            globals()["kept\\x1b[2J\\n"].append(b"x" * (5000 + step % 2))  # \x1b[31m
+    """)
+    assert leak["holder"].startswith("kept\x1b[2J\n")
+    assert "\x1b" not in project.done.stderr and "kept\\x1b[2J\\n" in project.done.stderr
+
+
+@pytest.mark.parametrize(
+    "parse, text, value",
+    [
+        (units.parse_size, "16GB", 16 * 10**9),
+        (units.parse_size, "1.5 gib", 3 * 2**29),
+        (units.parse_size, "512M", 2**29),
+        (units.parse_size, "2000000", 2 * 10**6),
+        (units.parse_duration, "1h30m", 5400),
+        (units.parse_duration, "2.5", 2.5),
+        (units.parse_count, "1.1k", 1100),
+        (units.parse_count, "1e6", 10**6),
+    ],
+)
+def test_units_are_read(parse, text, value):
+    assert parse(text) == value
+
+
+@pytest.mark.parametrize("parse", [units.parse_size, units.parse_duration, units.parse_count])
+@pytest.mark.parametrize("text", ["", "-5", "0", "nan", "inf", "1,5", "9" * 400, "٣"])
+def test_nonsense_units_are_refused(parse, text):
+    with pytest.raises(UsageError):
+        parse(text)

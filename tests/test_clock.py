@@ -1,0 +1,130 @@
+"""Each step is counted once. The scripts print the truth, counted in their own way."""
+
+import pytest
+
+COUNTED_ENV = """
+    import multiprocessing
+    import gymnasium as gym
+    import numpy as np
+
+    class Corridor(gym.Env):
+        "Ends after five steps."
+        observation_space, action_space = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2)
+        def reset(self, *, seed=None, options=None):
+            self.position = 0
+            return np.zeros(1, np.float32), {}
+        def step(self, action):
+            self.position += 1
+            return np.zeros(1, np.float32), 0.0, np.bool_(self.position == 5), False, {}
+
+    def walk(steps):
+        env = gym.wrappers.RecordEpisodeStatistics(Corridor())
+        env.reset()
+        for _ in range(steps):
+            if env.step(0)[2]:
+                env.reset()
+"""
+
+
+def counts(project, source):
+    project.write(COUNTED_ENV, "corridor.py")
+    report = project.judge(source)
+    assert report["blind_spots"] == []
+    return report["steps"], report["episodes"]
+
+
+def test_wrapped_env(project):
+    assert counts(project, "import corridor; corridor.walk(52)") == (52, 10)
+    assert project.report()["resets"] == 11
+
+
+def test_frame_skip_and_mixins_count_the_outer_step(project):
+    source = """
+        import gymnasium as gym, corridor
+        class Skipping:
+            def step(self, action):
+                return [self.env.step(action) for _ in range(4)][-1]
+        class Skip(Skipping, gym.Wrapper): pass
+        env = Skip(corridor.Corridor())
+        env.reset()
+        for _ in range(7): env.step(0)
+    """
+    assert counts(project, source)[0] == 7
+
+
+@pytest.mark.parametrize("kind", ["Sync", "Async"])
+@pytest.mark.parametrize("mode, expected", [("NextStep", (3 * 50, 30)), ("SameStep", (3 * 60, 36))])
+def test_vector_env(project, kind, mode, expected):
+    source = f"""
+        import gymnasium as gym, corridor
+        if __name__ == "__main__":
+            envs = gym.vector.{kind}VectorEnv([corridor.Corridor] * 3, autoreset_mode="{mode}")
+            envs = gym.wrappers.vector.NormalizeReward(envs)
+            envs.reset()
+            for _ in range(60): envs.step(envs.action_space.sample())
+            envs.close()
+    """
+    assert counts(project, source) == expected
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_independent_actors_add_up(project, method):
+    source = f"""
+        import multiprocessing, corridor
+        if __name__ == "__main__":
+            corridor.walk(10)
+            actors = [multiprocessing.get_context("{method}").Process(target=corridor.walk, args=[20]) for _ in "ab"]
+            for actor in actors: actor.start()
+            for actor in actors: actor.join()
+    """
+    assert counts(project, source) == (50, 10)
+
+
+def test_manual_steps_replace_the_automatic_ones(project):
+    assert counts(project, "import caulk, corridor; corridor.walk(10); caulk.step(300); caulk.step()")[0] == 301
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("kind", ["Dummy", "Subproc"])
+def test_stable_baselines(project, kind):
+    source = f"""
+        import corridor
+        from stable_baselines3 import A2C
+        from stable_baselines3.common import vec_env
+        if __name__ == "__main__":
+            envs = vec_env.VecNormalize(vec_env.{kind}VecEnv([corridor.Corridor] * 2))
+            A2C("MlpPolicy", envs, n_steps=5).learn(100)
+            envs.close()
+    """
+    assert counts(project, source) == (100, 20)
+    assert project.report()["updates"] == 10
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("env", ["make()", "SerialEnv(2, make)", "ParallelEnv(2, make, mp_start_method='fork')"])
+def test_torchrl(project, env):
+    source = f"""
+        import corridor
+        from torchrl.collectors import Collector
+        from torchrl.envs import GymWrapper, ParallelEnv, SerialEnv, StepCounter, TransformedEnv
+        make = lambda: TransformedEnv(GymWrapper(corridor.Corridor()), StepCounter())
+        collector = Collector({env}, frames_per_batch=20, total_frames=100)
+        assert sum(batch.numel() for batch in collector) == 100
+        collector.shutdown()
+    """
+    assert counts(project, source) == (100, 20)
+
+
+@pytest.mark.frameworks
+def test_a_round_of_optimizers_is_one_update(project):
+    report = project.judge("""
+        import torch
+        class Logged(torch.optim.SGD):
+            def step(self):
+                super().step()
+        weights = [torch.ones(1, requires_grad=True)]
+        optimizers = [torch.optim.SGD(weights, lr=1), Logged(weights, lr=1), torch.optim.Adam(weights)]
+        for _ in range(9):
+            for optimizer in optimizers: optimizer.step()
+    """)
+    assert (report["updates"], report["steps"]) == (9, None)

@@ -1,0 +1,143 @@
+"""Planted growth: its rate, its holder, its line, and whether it has an end."""
+
+import pytest
+
+HEADER = "import collections, ctypes, functools, mmap, threading\nimport numpy as np\nfrom pace import paced\n"
+LIBC = "libc = ctypes.CDLL(None); libc.malloc.restype = ctypes.c_void_p\n"
+
+
+@pytest.mark.parametrize("size, steps", [(1_000, 20_000), (30_000, 3000), (1_000_000, 400)])
+@pytest.mark.parametrize(
+    "kind, statement",
+    [("retained", "kept.append(bytearray(b'x') * {0})"), ("native", "ctypes.memset(libc.malloc({0}), 1, {0})")],
+)
+def test_rate_is_within_a_tenth(project, size, steps, kind, statement):
+    leak = project.only_leak(f"{HEADER}{LIBC}kept = []\nfor step in paced({steps}):\n    {statement.format(size)}")
+    assert (leak["kind"], leak["site"]["line"]) == (kind, 7)
+    assert leak["bytes_per_step"] == pytest.approx(size, rel=0.1)
+    ledger = project.report()["ledger"]
+    assert ledger["growth_bytes"] == sum(ledger["parts"].values()) + ledger["unexplained_bytes"]
+    assert ledger["parts"][kind] == pytest.approx(ledger["growth_bytes"], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "make, add",
+    [
+        ("np.zeros((50_000, 28_000), np.uint8)", "replay[step] = 1"),
+        ("collections.deque(maxlen=50_000)", "replay.append(np.ones(28_000, np.uint8))"),
+    ],
+)
+def test_small_leak_is_found_under_a_filling_buffer(project, make, add):
+    source = f"{HEADER}replay, log = {make}, []\nfor step in paced(10_000):\n    {add}\n    log.append(f'{{step:140}}')"
+    leak, filling = project.judge(source)["findings"]
+    assert (leak["kind"], leak["holder"], leak["site"]["line"]) == ("retained", "log[*]", 7)
+    assert leak["bytes_per_step"] == pytest.approx(200, rel=0.1)
+    assert (filling["kind"], filling["severity"]) == ("filling", "note")
+    assert filling["bytes_per_step"] == pytest.approx(28_000, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "make, add",
+    [
+        ("buffer = np.zeros((10_000, 10_000), np.uint8)", "buffer[step] = 1"),
+        ("buffer = mmap.mmap(-1, 100_000_000)", "buffer.write(b'x' * 10_000)"),
+        ("buffer = collections.deque(maxlen=10_000)", "buffer.append(np.ones(1250))"),
+        ("buffer = functools.lru_cache(10_000)(lambda key: np.ones(1250))", "buffer(step)"),
+        ("buffer = [None] * 10_000", "buffer[step] = np.ones(1250)"),
+        ("buffer, config = [], {'size': 5_000}", "buffer.append(np.ones(1250)); del buffer[: -2 * config['size']]"),
+    ],
+)
+def test_filling_has_its_plateau(project, make, add):
+    report = project.judge(f"{HEADER}{make}\nfor step in paced():\n    {add}")
+    [finding] = report["findings"]
+    assert (report["verdict"], finding["kind"], finding["severity"]) == ("bounded", "filling", "note")
+    assert finding["holder"].startswith("buffer") and report["forecast"]["seconds_left"] is None
+    assert report["forecast"]["plateau_bytes"] == pytest.approx(report["peak_bytes"] + 80e6, rel=0.1)
+
+
+def test_buffer_that_will_not_fit_is_waste(project):
+    source = f"{HEADER}buffer = collections.deque(maxlen=10**6)\nfor step in paced(): buffer.append(np.ones(1250))"
+    report = project.judge(source, "--limit", "2GB")
+    [finding] = report["findings"]
+    assert (report["verdict"], finding["severity"]) == ("bounded", "waste") and "capacity" in finding["fix"]
+    assert report["forecast"]["steps_left"] == pytest.approx(2e9 / 10_000, rel=0.1)
+
+
+def test_each_kind_of_root_and_edge_is_named(project):
+    project.write("cache = {}", "tools.py")
+    report = project.judge("""
+        import threading, tools
+        from pace import paced
+        class Slots:
+            __slots__ = ("slot",)
+        class Plain:
+            shared = []
+        def remember(item, seen=[]):
+            seen.append(item)
+        def logger():
+            lines = []
+            return lambda item: lines.append(item)
+        def sink():
+            received = []
+            while True:
+                received.append((yield))
+        def work():
+            slots, plain, log, drain = Slots(), Plain(), logger(), sink()
+            slots.slot, plain.own = [], {"train": ([], 0)}
+            next(drain)
+            for step in paced():
+                for keep in (slots.slot.append, plain.own["train"][0].append, Plain.shared.append, remember, log, drain.send):
+                    keep(b"x" * (2000 + step % 2))
+                tools.cache[step] = b"x" * (2000 + step % 2)
+        threading.Thread(target=work).start()
+    """)
+    assert {finding["holder"] for finding in report["findings"]} == {
+        "work() local slots.slot[*]",
+        'work() local plain.own["train"][0][*]',
+        "work() local log closure lines[*]",
+        "work() local drain local received[*]",
+        "remember default seen[*]",
+        "Plain.shared[*]",
+        "tools.cache[*]",
+    }
+
+
+def test_buffer_shared_by_views_counts_once(project):
+    leak = project.only_leak(f"""{HEADER}kept = []
+for step in paced():
+    frame = np.ones(5000)
+    kept.append((frame[:2500], frame[2500:], frame.reshape(50, 100)))
+""")
+    assert leak["kind"] == "retained" and leak["bytes_per_step"] == pytest.approx(40_000, rel=0.05)
+
+
+def test_holder_inside_a_library_is_found_with_the_users_line(project):
+    leak = project.only_leak(f"{HEADER}import atexit, copyreg\nfor step in paced():\n    copyreg._extension_cache[step] = np.ones(2000)")
+    assert (leak["holder"], leak["site"]["line"]) == ("copyreg._extension_cache[*]", 6)
+
+
+def test_loop_without_steps_is_judged_by_time(project):
+    leak = project.only_leak("""
+        import time
+        def main():
+            kept = []
+            for _ in range(450):
+                kept.append(b"x" * (100_000 + len(kept)))
+                time.sleep(0.01)
+        main()
+    """)
+    assert (leak["holder"], leak["bytes_per_step"]) == ("main() local kept[*]", None) and leak["bytes_per_second"] > 0
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "kept.append(step / 3)",
+        "kept.append(np.ones(5000)); kept[:] = kept if step % 300 else []",
+        "kept = np.ones(10_000_000) if step == 1000 else kept",
+        "kept = np.ones(10_000_000) if step % 400 == 0 else kept if step % 400 < 40 else []",
+        "kept += [np.ones(5000)] if step < 300 else []",
+    ],
+)
+def test_healthy_pattern_is_steady(project, statement):
+    assert project.judge(f"{HEADER}kept = []\nfor step in paced():\n    {statement}")["verdict"] == "steady"
