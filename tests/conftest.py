@@ -53,7 +53,9 @@ class Project:
         """In a process group of its own, as a shell would."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         self.started.append(
-            subprocess.Popen([*CAULK, *arguments], cwd=self.folder, env=self.environment, start_new_session=True, **pipes)
+            subprocess.Popen(
+                [*CAULK, *arguments], cwd=self.folder, env=self.environment, start_new_session=True, **pipes
+            )
         )
         return self.started[-1]
 

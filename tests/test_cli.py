@@ -78,7 +78,9 @@ def test_short_run_is_inconclusive_and_says_how_much_longer(project):
     assert report["steps"] is report["ledger"]["growth_bytes"] is None
 
 
-@pytest.mark.parametrize("source, status", [(LEAK, 3), (HEALTHY, 0), ("pass", 125), ("exit(9)", 9), ("bytes(2**60)", 3)])
+@pytest.mark.parametrize(
+    "source, status", [(LEAK, 3), (HEALTHY, 0), ("pass", 125), ("exit(9)", 9), ("bytes(2**60)", 3)]
+)
 def test_fail_on_leak(project, source, status):
     assert project.caulk("run", "--fail-on-leak", project.write(source)).returncode == status
 

@@ -112,7 +112,8 @@ def test_torchrl(project, env):
         assert sum(batch.numel() for batch in collector) == 100
         collector.shutdown()
     """
-    assert counts(project, source) == (100, 20)
+    # ParallelEnv takes one step of its own, in a throwaway env, to learn the specs.
+    assert counts(project, source) == (100 + env.startswith("Parallel"), 20)
 
 
 @pytest.mark.frameworks

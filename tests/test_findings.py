@@ -112,7 +112,9 @@ for step in paced():
 
 
 def test_holder_inside_a_library_is_found_with_the_users_line(project):
-    leak = project.only_leak(f"{HEADER}import atexit, copyreg\nfor step in paced():\n    copyreg._extension_cache[step] = np.ones(2000)")
+    leak = project.only_leak(
+        f"{HEADER}import atexit, copyreg\nfor step in paced():\n    copyreg._extension_cache[step] = np.ones(2000)"
+    )
     assert (leak["holder"], leak["site"]["line"]) == ("copyreg._extension_cache[*]", 6)
 
 

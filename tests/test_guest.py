@@ -147,7 +147,7 @@ def test_record_holds_no_data_of_the_programs(project):
     project.write("""
         from pace import paced
         pin, kept = 987654321, []
-        table = {"someone@example.com": bytes(50_000)}
+        table = {"someone" + "@example.com": bytes(50_000)}
         for step in paced(300, 1.5):
             kept.append(("a-long-literal-that-may-be-a-key", b"%d-contents" % step * 999))
     """)

@@ -181,7 +181,9 @@ def test_allocator_preloaded_by_the_user_is_still_used(project):
     )
     subprocess.run(["cc", "-shared", "-fPIC", "allocator.c", "-o", "allocator.so"], cwd=project.folder, check=True)
     project.environment["LD_PRELOAD"] = str(project.folder / "allocator.so")
-    project.judge("import ctypes; c = ctypes.CDLL(None); c.malloc(123457); print(ctypes.c_long.in_dll(c, 'marked_calls'))")
+    project.judge(
+        "import ctypes; c = ctypes.CDLL(None); c.malloc(123457); print(ctypes.c_long.in_dll(c, 'marked_calls'))"
+    )
     assert project.done.stdout == "c_long(1)\n"
 
 

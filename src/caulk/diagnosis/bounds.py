@@ -5,6 +5,7 @@ from typing import NamedTuple
 from caulk.diagnosis.growers import Grower
 from caulk.diagnosis.lines import add
 from caulk.diagnosis.window import Window
+from caulk.record.census import ITEMS
 
 _PAGE_SLOP = 65536
 
@@ -16,12 +17,11 @@ class Bound(NamedTuple):
 
 
 def bound_of(window: Window, grower: Grower, series: list[float]) -> Bound | None:
-    node = grower.holder.latest
-    items = [total - vacant for total, vacant in zip(*map(grower.holder.own, ("items", "vacant")), strict=True)]
-    capacities = grower.holder.own("capacity")
-    capacity = capacities[-1] if capacities[-1] == capacities[-2] else 0
-    if not capacity and window.change(grower.holder.own("vacant")) < 0 == window.change(grower.holder.own("items")):
-        capacity = node.items  # made as [None] * capacity
+    items, capacities = grower.holder.own("items"), grower.holder.own("capacity")
+    capacity = capacities[-1] if capacities[-1] <= 1.1 * capacities[-2] else 0  # a bound that rises is none
+    slots = grower.holder.children.get((ITEMS, ""))
+    if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity
+        items, capacity = slots.own("objects"), items[-1]
     if capacity and window.change(items) > 0:
         each = window.change(series) / window.change(items)
         # Once it is full, it must have stopped.

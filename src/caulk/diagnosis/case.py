@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 from caulk.diagnosis import naming
-from caulk.diagnosis.growers import Grower, attach_unheld, find_growers, remainder
+from caulk.diagnosis.growers import Grower, attach_unheld, find_growers, garbage_of, remainder
 from caulk.diagnosis.holders import Holder, grow_forest
 from caulk.diagnosis.lines import Lines
 from caulk.diagnosis.verdict import LEAK, Finding, Link, Site
@@ -38,7 +38,9 @@ class Case:
         self.forest = grow_forest(window.censuses)
         self.lines = Lines(window, self.forest)
         self.growers = find_growers(window, self.forest)  # each cause removes those that it explains
-        self.loose_lines = attach_unheld(window, self.forest, self.lines, self.growers, record.source_lines)
+        self.garbage = garbage_of(self.forest, self.lines)
+        taken = self.garbage.native_lines if self.garbage else []
+        self.loose_lines = attach_unheld(window, self.forest, self.lines, self.growers, taken, record.source_lines)
         self.remainder = remainder(window, self.forest, self.lines)
         self.claims: list[Claim] = []
         self.slack_is_claimed = False

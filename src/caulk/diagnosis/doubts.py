@@ -7,7 +7,7 @@ from caulk.diagnosis import ledger, trend
 from caulk.diagnosis.case import Case
 from caulk.record.run import Record
 
-_SHORTEST_FOR_HEALTH = 2.0  # seconds
+_SHORTEST_FOR_HEALTH = 2.0  # seconds, warm-up included
 _USUALLY_ENOUGH = 15.0
 _LEAST_DOUBT = 32e6
 
@@ -24,7 +24,10 @@ def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
         sizes = [sample.bytes for sample in record.samples if sample.bytes]
         seen = f" From outside, memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
         return Doubt(f"No process had a probe in it.{seen}")
-    if not cases or max(case.window.seconds for case in cases) < _SHORTEST_FOR_HEALTH:
+    if (
+        not cases
+        or max(case.window.censuses[-1].time - case.window.censuses[0].time for case in cases) < _SHORTEST_FOR_HEALTH
+    ):
         return Doubt("Too little of the training loop was seen after warm-up.", max(_USUALLY_ENOUGH, seconds))
     for case in cases:
         for claim in case.claims:

@@ -1,5 +1,7 @@
 """Finds the holders that keep growing, and gives them the unheld memory that the evidence says is theirs."""
 
+import itertools
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -66,11 +68,34 @@ def find_carrier(window: Window, forest: Forest) -> Grower | None:
     return Grower(carrier, [carrier]) if carrier and votes[carrier] else None
 
 
+def garbage_of(forest: Forest, lines: Lines) -> Grower | None:
+    """The garbage, with the unheld lines that rise and fall with its extension objects or its graphs."""
+    root = next((root for root in forest.roots if root.latest.edge == GARBAGE), None)
+    if root is None:
+        return None
+    garbage = Grower(root, list(root.subtree()))
+    joined = lines.joined(garbage.members, OWN, RECYCLED, STORAGE, GRAPH)
+    counts = [count for count in (root.total("opaque"), root.total("graphs")) if max(count) - min(count) >= 3]
+    for line, series in lines.unheld.items():
+        for count in counts if max(series) - min(series) > _LEAST_BYTES else ():
+            fell = any(later < earlier - 2 for earlier, later in itertools.pairwise(count))
+            if (fell or line in joined) and statistics.correlation(count, series) > 0.95:
+                garbage.native_lines.append(line)
+                break
+    return garbage
+
+
 def attach_unheld(
-    window: Window, forest: Forest, lines: Lines, growers: list[Grower], source_lines: dict[tuple[str, int], str]
+    window: Window,
+    forest: Forest,
+    lines: Lines,
+    growers: list[Grower],
+    taken: list[Place],
+    source_lines: dict[tuple[str, int], str],
 ) -> list[Place]:
     """Hands each line of growing unheld memory to a grower, perhaps a new one. Returns the lines that remain."""
     free = [line for line, series in lines.unheld.items() if window.change(series) > 0 or window.slope(series) > 0]
+    free = [line for line in free if line not in taken]
     _attach_graphs(window, forest, lines, growers, free)
     for line in list(free):
         owners = _owners(window, lines, growers, line, source_lines.get((line.file, line.line), ""))
@@ -82,7 +107,8 @@ def attach_unheld(
 
 def _attach_graphs(window: Window, forest: Forest, lines: Lines, growers: list[Grower], free: list[Place]) -> None:
     keepers = [grower for grower in growers if window.rise(grower.figure("graphs"), _LEAST_OBJECTS)]
-    claims = {keeper: lines.joined(keeper.members, GRAPH) for keeper in keepers}
+    # The graph of a custom or compiled function cannot be walked, but it was made on the same line as its result.
+    claims = {keeper: lines.joined(keeper.members, GRAPH, OWN) for keeper in keepers}
     if carrier := find_carrier(window, forest):
         # Whichever tensor the walk happened to start from, it is one chain.
         deep = [holder for holder in forest.everything() if max(holder.own("graph_nodes")) >= _DEEP_GRAPH]

@@ -1,5 +1,6 @@
 """The holder tree through time: the same path in each census is one Holder, with a series for each figure."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -45,18 +46,66 @@ class Forest:
             yield from root.subtree()
 
 
+Path = tuple[tuple[str, str], ...]
+
+
 def grow_forest(censuses: list[Census]) -> Forest:
-    roots: dict[tuple[str, str], Holder] = {}
+    homes = _homes(censuses)
+    holders: dict[Path, Holder] = {}
     by_number = []
     for index, census in enumerate(censuses):
-        holders: list[Holder] = []
+        found = set(_paths(census))
+        paths: list[Path] = []
         for node in census.nodes:
-            parent = holders[node.parent - 1] if node.parent else None
-            siblings = parent.children if parent else roots
-            if (node.edge, node.name) not in siblings:
-                siblings[node.edge, node.name] = Holder(parent, [None] * len(censuses), node)
-            holder = siblings[node.edge, node.name]
-            holder.nodes[index] = holder.latest = node
-            holders.append(holder)
-        by_number.append(holders)
-    return Forest(list(roots.values()), by_number)
+            path = (*(paths[node.parent - 1] if node.parent else ()), (node.edge, node.name))
+            home, lineage = homes.get((node.address, node.type), (path, []))
+            if node.objects == 1 and home not in found and home != path:
+                for depth, ancestor in enumerate(lineage, 1):
+                    _holder_at(holders, home[:depth], ancestor, len(censuses))
+                path, node = home, node._replace(edge=home[-1][0], name=home[-1][1])
+            holder = _holder_at(holders, path, node, len(censuses))
+            holder.nodes[index] = holder.latest = _merged(holder.nodes[index], node)
+            paths.append(path)
+        by_number.append([holders[path] for path in paths])
+    return Forest([holder for holder in holders.values() if not holder.parent], by_number)
+
+
+def _holder_at(holders: dict[Path, Holder], path: Path, node: Node, count: int) -> Holder:
+    if path not in holders:
+        parent = holders.get(path[:-1])
+        holders[path] = Holder(parent, [None] * count, node)
+        if parent:
+            parent.children[path[-1]] = holders[path]
+    return holders[path]
+
+
+def _merged(known: Node | None, node: Node) -> Node:
+    return known._replace(bytes=known.bytes + node.bytes) if known else node
+
+
+def _paths(census: Census) -> list[Path]:
+    paths: list[Path] = []
+    for node in census.nodes:
+        paths.append((*(paths[node.parent - 1] if node.parent else ()), (node.edge, node.name)))
+    return paths
+
+
+def _homes(censuses: list[Census]) -> dict[tuple[int, str], tuple[Path, list[Node]]]:
+    """The usual path of each lasting object, with the nodes along it.
+
+    A census names an object by the first path that reaches it, and that changes when a local variable points to it
+    for a while, as `self` does in a callback. Its series must not break in two for that.
+    """
+    sightings: dict[Path, Counter[tuple[int, str]]] = defaultdict(Counter)
+    nodes: dict[Path, Node] = {}
+    for census in censuses:
+        for path, node in zip(_paths(census), census.nodes, strict=True):
+            nodes[path] = node
+            if node.parent:
+                sightings[path][node.address * (node.objects == 1), node.type] += 1
+    homes = {}
+    ranked = [(counts.most_common(1)[0], counts.total(), path) for path, counts in sightings.items()]
+    for (identity, count), total, path in sorted(ranked, key=lambda entry: entry[0][1]):
+        if identity[0] and count >= 3 and count == total:
+            homes[identity] = path, [nodes[path[:depth]] for depth in range(1, len(path))]
+    return homes

@@ -44,10 +44,15 @@ def _text(holder: Holder) -> str:
 
 
 def variable(holder: Holder) -> str:
-    """What the user calls it: the path from its last name on."""
+    """What the user calls it: the path from the last name before any that is an object's private business."""
     lineage = holder.lineage
-    last = max((index for index, link in enumerate(lineage) if link.latest.edge in _NAMED), default=0)
-    return (lineage[last].latest.name + "".join(_text(link) for link in lineage[last + 1 :])) or "it"
+    start = 0
+    for index, link in enumerate(lineage):
+        if start and (link.latest.edge == census.INSIDE or link.latest.name.startswith("_")):
+            break
+        if link.latest.edge in _NAMED:
+            start = index
+    return lineage[start].latest.name + "".join(_text(link) for link in lineage[start + 1 :]) or "it"
 
 
 def heaviest_below(window: Window, holder: Holder, members: list[Holder]) -> list[Holder]:
@@ -70,7 +75,7 @@ def describe(node: Node) -> str:
     if node.detail:
         return f"{short_type(node)} {node.detail}"
     if node.items and node.objects == 1:
-        return f"{short_type(node)}, {units.count(node.items - node.vacant)} items"
+        return f"{short_type(node)}, {units.count(node.items)} items"
     return short_type(node)
 
 

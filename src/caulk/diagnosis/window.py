@@ -11,7 +11,7 @@ from caulk.record.run import Process
 
 WARM_UP_SHARE = 0.2
 LONGEST_WARM_UP = 600  # seconds
-SHORTEST_WINDOW = 1.0  # seconds
+SHORTEST_PHASE = 1.25  # seconds, warm-up included
 _FINAL_STALL_SHARE = 0.4
 _SLOWING = 0.5
 
@@ -78,7 +78,7 @@ def window_of(process: Process, censuses: list[Census]) -> Window | None:
         if getattr(census, axis) >= warm or census.time - first.time >= LONGEST_WARM_UP
     )
     window = Window(process, chosen, max(1, min(start, len(chosen) - FEWEST_POINTS - 1)), axis)
-    return window if window.seconds >= SHORTEST_WINDOW else None
+    return window if last.time - first.time >= SHORTEST_PHASE else None
 
 
 def _main_phase(censuses: list[Census]) -> list[Census]:

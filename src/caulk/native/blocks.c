@@ -112,10 +112,29 @@ void claim_for_graph(uint32_t node, const void *inside) {
     if (block && !block->role) block->node = node, block->role = GRAPH;
 }
 
+/* A StringIO, a ctypes array or a Cython object keeps its data where no traversal leads. A word of its struct that
+ * points to the start of a large sampled block is good evidence, if nothing else claims the block. */
+void follow_pointers(uint32_t node, PyObject *object) {
+    size_t words = Py_MIN((size_t)Py_TYPE(object)->tp_basicsize / sizeof(uintptr_t), 64);
+    for (size_t index = 2; index < words; index++) {
+        uintptr_t word = ((uintptr_t *)object)[index];
+        struct block *block = word >= 65536 && !(word & 7) ? block_around((void *)word) : NULL;
+        if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE && word - block->sample.address <= 64)
+            block->node = node;
+    }
+}
+
+void charge_pointed_to(void) {
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        if (!block->role && block->node) charge(block->node, (void *)block->sample.address, block->sample.size, OWN);
+    }
+}
+
 int64_t block_estimate(const struct block *block) {
     const struct sample *sample = &block->sample;
     size_t size = sample->size;
-    if (size >= LAZY_SIZE) size = resident_bytes((void *)sample->address, size);
+    if (size >= (block->covered ? LAZY_SIZE : LARGE_BLOCK)) size = resident_bytes((void *)sample->address, size);
     else if (sample->stream != STREAM_PYTHON) size = size < 24 ? 32 : (size + 8 + 15) & ~(size_t)15; /* glibc's chunk */
     return size > block->covered ? (int64_t)((double)(size - block->covered) * sample->weight / (double)sample->size) : 0;
 }

@@ -40,6 +40,7 @@ void buffers_finish(void) {
         int64_t unused = bytes - (int64_t)buffer->used;
         if (unused >= SMALLEST_PIN && 2 * buffer->used <= buffer->size) NODE(buffer->node)->pinned += unused;
     }
+    charge_pointed_to();
 }
 
 int wants_detail(uint32_t node, size_t size) { return (int64_t)size >= 2 * NODE(node)->detail_size; }
@@ -89,9 +90,6 @@ void size_ndarray(PyObject *object, uint32_t node) {
         PyObject **items = (PyObject **)root->data;
         size_t count = size / sizeof *items;
         NODE(node)->items += (int64_t)count;
-        for (size_t index = 0; index < count; index++) {
-            if (items[index] == Py_None || (items[index] && was_visited(items[index]) && PyLong_CheckExact(items[index]))) NODE(node)->vacant++;
-            else reach(items[index], node, (struct label){ITEMS});
-        }
+        for (size_t index = 0; index < count; index++) reach(items[index], node, (struct label){ITEMS});
     }
 }

@@ -32,7 +32,7 @@ static int64_t sampled_python_bytes(void) {
     return (int64_t)total;
 }
 
-static const char *take(int fd, const char *trigger, int *whole) {
+static const char *take(int fd, const char *trigger, enum scope *scope) {
     static int sees_malloc = -1;
     if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
     int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
@@ -44,8 +44,10 @@ static const char *take(int fd, const char *trigger, int *whole) {
     size_deferred();
     buffers_finish();
     int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
-    *whole |= llabs(drift) > TOLERATED_DRIFT;
-    if (*whole) {
+    int changed = llabs(drift) > TOLERATED_DRIFT, whole = *scope == WHOLE || (*scope == EITHER && changed);
+    *scope = whole ? WHOLE : changed ? NOTHING : PARTIAL;
+    if (*scope == NOTHING) return NULL;
+    if (whole) {
         if (tracked_begin()) return "A census was left out because memory was full.";
         unheld_when_whole = unheld, drift = 0;
         walk_libraries();
@@ -60,16 +62,16 @@ static const char *take(int fd, const char *trigger, int *whole) {
              "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64 ",\"resident\":%" PRId64
              ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64 ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64,
              trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps, counters->updates,
-             resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc, *whole, drift);
-    return emit_census(fd, header, *whole) ? "A census could not be handed to the supervisor." : NULL;
+             resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc, whole, drift);
+    return emit_census(fd, header, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 
-const char *census_write(int fd, const char *trigger, int *whole) {
+const char *census_write(int fd, const char *trigger, enum scope *scope) {
     const char *volatile problem = "A census was given up because there was no memory for it.";
     int collecting = PyGC_Disable();
     sampler->pause(1);
     garbage_start = NULL;
-    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, whole);
+    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, scope);
     release_deferred();
     pages_end();
     last_scratch = scratch_release();

@@ -46,7 +46,7 @@ struct node {
     uint32_t children, emitted_as, heads_walked;
     uint8_t edge, depth, library, module_of_library, carrier, keep;
     uintptr_t address;
-    int64_t bytes, reserved, pinned, objects, items, capacity, vacant, graphs, graph_nodes, opaque;
+    int64_t bytes, reserved, pinned, objects, items, capacity, graphs, graph_nodes, opaque;
     int64_t total, detail_size;
 };
 extern struct vector nodes, texts;
@@ -66,6 +66,7 @@ struct type {
     enum kind kind;
     uint32_t name;
     uint8_t opaque;   /* an extension type, which may own memory that we cannot size */
+    uint8_t in_c;     /* written in C outside the interpreter's core: its struct may point to a buffer of its own */
     uint8_t recycled; /* comes from a free list, so its block's line may be another object's */
     uint8_t is_code;  /* functions, descriptors and the like */
     uint8_t builtin;  /* exactly the container, with no attributes of its own */
@@ -76,7 +77,7 @@ struct type type_of(PyObject *);
 enum role { OWN = 'o', RECYCLED = 'r', STORAGE = 's', GRAPH = 'g' };
 struct block {
     struct sample sample;
-    uint32_t node;
+    uint32_t node; /* without a role: a holder whose C struct points here */
     uint8_t role; /* 0: no holder */
     uint64_t covered;
 };
@@ -87,6 +88,8 @@ int was_visited(const void *);
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
 void claim_for_graph(uint32_t node, const void *inside);
+void follow_pointers(uint32_t node, PyObject *);
+void charge_pointed_to(void);
 int64_t blocks_unheld(void);
 void blocks_finish(void);
 int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */

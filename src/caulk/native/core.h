@@ -63,9 +63,10 @@ PyObject *clock_update(PyObject *module, PyObject *const *arguments, Py_ssize_t 
 /* module.c: the tables that probe/libraries declares. */
 PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */
 
-/* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none.
- * It covers the libraries and the garbage if *whole is set, and sets it if it finds that it must. */
-const char *census_write(int fd, const char *trigger, int *whole);
+/* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none. A partial census leaves out the
+ * libraries and the garbage, and is possible only while those are unchanged. *scope becomes what was written. */
+enum scope { NOTHING, PARTIAL, WHOLE, EITHER };
+const char *census_write(int fd, const char *trigger, enum scope *scope);
 size_t census_last_scratch(void);
 
 #endif

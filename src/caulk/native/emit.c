@@ -61,6 +61,8 @@ static void prune(void) {
         if (node->keep) continue;
         parent->bytes += node->bytes, parent->reserved += node->reserved, parent->pinned += node->pinned;
         parent->graphs += node->graphs;
+        if (node->opaque > parent->opaque) parent->opaque_type = node->opaque_type;
+        parent->opaque += node->opaque;
     }
 }
 
@@ -71,8 +73,8 @@ static void put_nodes(void) {
         if (!node->keep) continue;
         put("[%u,\"%c\",\"%s\",\"%s\",\"%s\",\"%s\",%d,%d,%" PRIuPTR, NODE(node->parent)->emitted_as, node->edge, TEXT(node->name),
             TEXT(node->type), TEXT(node->detail), TEXT(node->opaque_type), node->library, node->carrier, node->address);
-        int64_t figures[] = {node->bytes,    node->reserved, node->pinned, node->objects,     node->items,
-                             node->capacity, node->vacant,   node->graphs, node->graph_nodes, node->opaque};
+        int64_t figures[] = {node->bytes,    node->reserved, node->pinned,      node->objects, node->items,
+                             node->capacity, node->graphs,   node->graph_nodes, node->opaque};
         for (size_t figure = 0; figure < Py_ARRAY_LENGTH(figures); figure++) put(",%" PRId64, figures[figure]);
         put("],");
     }

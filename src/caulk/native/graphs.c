@@ -129,7 +129,7 @@ static int oldest_first(const void *left, const void *right) {
 
 /* Many tensors hang on an ever longer chain. The one that carries it from step to step is the oldest that the
  * newest was computed from: a hidden state, and not the logits or a stale loss. */
-static void mark_carrier(int count) {
+static int mark_carrier(int count) {
     uint64_t feeding = 0;
     struct head *carrier = NULL;
     for (int index = count - 1; index >= 0; index--) {
@@ -138,6 +138,7 @@ static void mark_carrier(int count) {
         feeding |= carrier->ancestors;
     }
     if (carrier) NODE(carrier->node)->carrier = 1;
+    return carrier != NULL;
 }
 
 static int find_head(struct deferred *entry, struct head *head) {
@@ -164,12 +165,13 @@ void walk_graphs(void) {
     }
     qsort(singles, (size_t)count, sizeof *singles, oldest_first);
     for (int index = 0; index < count; index++) walk_edges(&singles[index], (uint64_t)index + 1);
-    mark_carrier(count);
+    int carried = mark_carrier(count);
     for (size_t index = 0; index < deferred.count; index++) {
         struct deferred *entry = AT(deferred, struct deferred, index);
         struct head head;
         if (!entry->has_graph || NODE(entry->node)->graphs == 1 || !find_head(entry, &head)) continue;
         walk_edges(&head, MOST_SINGLES + 1);
+        if (!carried && head.reach >= DEEP) carried = NODE(head.node)->carrier = 1; /* such as a list of averaged weights */
         Py_DECREF(head.wrapper);
     }
     while (count) Py_DECREF(singles[--count].wrapper);

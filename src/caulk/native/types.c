@@ -45,17 +45,17 @@ static enum kind kind_of(PyTypeObject *type) {
     return PyType_IS_GC(type) || type->tp_dictoffset || type == &PyCode_Type ? PLAIN : ATOM;
 }
 
-/* A type written in C names its package in tp_name; a class statement does not. */
-static int is_opaque(PyTypeObject *type) {
+/* A type written in C names its package in tp_name. The built-ins and class statements do not. */
+static const char *c_name(PyTypeObject *type) {
+    while (type && !strchr(type->tp_name, '.')) type = type->tp_base;
+    return type ? type->tp_name : NULL;
+}
+
+static int is_opaque(const char *name) {
     PyObject *transparent = declared("python", "transparent_packages");
-    for (; transparent && type; type = type->tp_base) {
-        const char *dot = strchr(type->tp_name, '.');
-        if (!dot) continue;
-        char package[64];
-        snprintf(package, sizeof package, "%.*s", (int)(dot - type->tp_name), type->tp_name);
-        return !PyDict_GetItemString(transparent, package);
-    }
-    return 0;
+    char package[64];
+    snprintf(package, sizeof package, "%.*s", (int)strcspn(name, "."), name);
+    return transparent && !PyDict_GetItemString(transparent, package);
 }
 
 static int is_code(PyTypeObject *type) {
@@ -70,11 +70,13 @@ struct type type_of(PyObject *object) {
     uint64_t *index = map_at(&known, (uintptr_t)type);
     if (UNLIKELY(!*index)) {
         enum kind kind = kind_of(type);
+        const char *name = kind == ATOM || kind == PLAIN ? c_name(type) : NULL;
         int builtin = type == &PyList_Type || type == &PyTuple_Type || type == &PyDict_Type || type == &PySet_Type;
         struct type info = {
             .kind = kind,
             .name = copy_text(type->tp_name),
-            .opaque = (kind == ATOM || kind == PLAIN) && is_opaque(type),
+            .opaque = name && is_opaque(name),
+            .in_c = name && strncmp(name, "numpy.", 6) && !is_code(type),
             .recycled = type == &PyFloat_Type || (builtin && kind != SET) || type == &PyMethod_Type ||
                         (PY_MINOR_VERSION >= 14 && type == &PyLong_Type),
             .is_code = (uint8_t)is_code(type),

@@ -10,7 +10,7 @@
 #define LARGE_CONTAINER 64
 #define NOTABLE_ATOM 4096
 #define DEEPEST_RECURSION 16
-#define MOST_NUMBERS 4096
+#define MOST_NUMBERS 16384
 #define SMALLEST_CAPACITY 8
 
 struct vector numbers;
@@ -76,6 +76,7 @@ void reach(PyObject *object, uint32_t from, struct label label) {
     }
     if (type.opaque && !flat && NODE(visit.node)->opaque++ == 0) NODE(visit.node)->opaque_type = type.name;
     charge(visit.node, object, size, type.recycled ? RECYCLED : OWN);
+    if (type.in_c && !flat) follow_pointers(visit.node, object);
     if (type.kind == ATOM) return;
     /* An item with one reference has no shorter path, so it need not wait in the queue. */
     if ((type.kind == NDARRAY || (now.eager && Py_REFCNT(object) == 1)) && now.depth < DEEPEST_RECURSION) return expand(visit, type);
@@ -144,17 +145,14 @@ static void expand_dict(PyObject *dict, uint32_t node) {
     }
 }
 
-static void expand_list(PyObject *list, uint32_t node, int owner) {
+static void expand_list(PyObject *list, uint32_t node) {
     PyListObject *raw = (PyListObject *)list;
     size_t size = (size_t)raw->allocated * sizeof(PyObject *);
     /* Spare room at the end is not a promise to fill it, so it is not measured as lazy. */
     int64_t reserved = NODE(node)->reserved;
     charge(node, raw->ob_item, size, STORAGE);
     NODE(node)->reserved = reserved;
-    for (Py_ssize_t index = 0; index < Py_SIZE(list); index++) {
-        if (raw->ob_item[index] == Py_None) NODE(node)->vacant += owner;
-        else reach(raw->ob_item[index], node, (struct label){ITEMS});
-    }
+    for (Py_ssize_t index = 0; index < Py_SIZE(list); index++) reach(raw->ob_item[index], node, (struct label){ITEMS});
 }
 
 static void expand_tuple(PyObject *tuple, uint32_t node) {
@@ -226,7 +224,7 @@ static void expand(struct visit visit, struct type type) {
     switch (type.kind) {
     case LIST:
         count_items(visit, Py_SIZE(object), 0);
-        expand_list(object, node, visit.owner);
+        expand_list(object, node);
         break;
     case TUPLE:
         count_items(visit, Py_SIZE(object), 0);

@@ -13,6 +13,8 @@ def start(address: str) -> None:
     library = native.preload_path()
     if library is None:
         raise OSError("the sampler was not built")
+    if sys.version_info[:3] == (3, 11, 0):
+        raise OSError("Python 3.11.0 clears a frame before it unlinks it, so its stacks cannot be read safely")
     not_the_users = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(native.FOLDER) + os.sep)
     _core.start(address, library, not_the_users)
     atexit.register(_stop)

@@ -37,7 +37,6 @@ class Node(NamedTuple):
     objects: int
     items: int
     capacity: int  # 0 if unknown
-    vacant: int  # items that are None
     graphs: int  # tensors with a grad_fn
     graph_nodes: int
     opaque: int  # extension objects whose memory the census cannot size

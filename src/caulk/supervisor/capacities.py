@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from caulk.record.census import INDEX, ITEMS, KEY, Node
-from caulk.supervisor.rings import Ring, name_of
+from caulk.supervisor.rings import ITEM_COUNT, Ring, name_of
 
 Number = tuple[int, str, int]  # the node that has it (0 if that was too small to list), its name, its value
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -40,7 +40,9 @@ def _bounds(
     while lineage[-1]:
         lineage.append(nodes[lineage[-1] - 1].parent)
 
-    def look_up(name: str) -> int | None:
+    def look_up(name: str) -> float | None:
+        if name == ITEM_COUNT:
+            return node.items / node.objects
         values = [(owner, value) for owner, known, value in numbers if known == name]
         for ancestor in lineage[:-1]:
             if nearest := [value for owner, value in values if owner == ancestor]:
@@ -58,7 +60,7 @@ def _bounds(
                 yield bound
 
 
-def _evaluate(node: ast.expr, look_up: Callable[[str], int | None]) -> float | None:
+def _evaluate(node: ast.expr, look_up: Callable[[str], float | None]) -> float | None:
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, int | float) and 0 < node.value < 2**62 else None
     if isinstance(node, ast.Call):

@@ -12,7 +12,9 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
         return census if census["whole"] else None
     nodes = last_whole["nodes"]
     first = next(  # they were walked last
-        index for index, node in enumerate(nodes) if node.edge in (UNNAMED, GARBAGE) or (node.edge == MODULE and node.library)
+        index
+        for index, node in enumerate(nodes)
+        if node.edge in (UNNAMED, GARBAGE) or (node.edge == MODULE and node.library)
     )
     shift = len(census["nodes"]) - first
 

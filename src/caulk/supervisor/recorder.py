@@ -6,13 +6,13 @@ import sqlite3
 import time
 from typing import Any
 
-from caulk.record.census import Node
+from caulk.record.census import STORAGE, Node
 from caulk.record.run import Header, Sample
 from caulk.record.store import Writer
 from caulk.supervisor.capacities import with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.inbox import Message
-from caulk.supervisor.limits import Limit, Limits
+from caulk.supervisor.limits import Limits
 from caulk.supervisor.partial import complete
 from caulk.supervisor.sources import Sources
 from caulk.supervisor.tree import Member, Tree
@@ -24,7 +24,7 @@ _BRIEF_SHARE = 0.05  # of the run so far: the censuses of a process that lived f
 class Recorder:
     def __init__(self, writer: Writer, header: Header, tree: Tree, limits: Limits, began: float) -> None:
         self.header, self.tree = header, tree
-        self.limit: Limit | None = None
+        self.near_limit_at: float | None = None
         self.saw_memory_error = False
         self.failure: str | None = None  # why the record stops early
         self._writer, self._limits, self._began = writer, limits, began
@@ -63,6 +63,9 @@ class Recorder:
         for file, line in places - self._stored_lines:
             self._write("add_source_line", file, line, self._sources.line(file, line))
         self._stored_lines |= places
+        for _, stack, role, *_ in census["samples"]:  # the code that grows a container may be a library's ring
+            if role == STORAGE and str(stack) in census["stacks"]:
+                self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
         member.last_whole = complete(census, member.last_whole)
@@ -73,8 +76,8 @@ class Recorder:
         now = self.now()
         size = self.tree.measure(now)
         limit = self._limits.read(size)
-        if size:
-            self.limit = limit
+        if limit.near:
+            self.near_limit_at = now
         for member in self.tree.living.values():
             member.counters.near_limit = limit.near
             # A stated limit is not enforced, so a census cannot run into it.

@@ -7,6 +7,7 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
+ITEM_COUNT = "<items>"  # in a capacity: the container's present length
 _ADDS = {"append", "appendleft", "add", "extend", "insert", "heappush"}
 _EVICTS = {"pop", "popleft", "popitem", "remove", "clear", "heappop", "heappushpop", "heapreplace"}
 
@@ -65,6 +66,8 @@ def _modulus(node: ast.AST) -> ast.expr | None:
 
 def _tail_length(node: ast.AST, end: str) -> ast.expr | None:
     bound = getattr(node.slice, end, None) if isinstance(node, ast.Subscript) else None
+    if isinstance(bound, ast.BinOp) and isinstance(bound.op, ast.Mult) and isinstance(bound.left, ast.UnaryOp):
+        return ast.BinOp(bound.left.operand, bound.op, bound.right)  # -2 * size
     return bound.operand if isinstance(bound, ast.UnaryOp) and isinstance(bound.op, ast.USub) else None
 
 
@@ -101,12 +104,17 @@ def _guarded(branch: ast.If | ast.While) -> Iterator[tuple[ast.expr, ast.expr]]:
         added = list(_called(with_room, _ADDS))
         overwritten = {name_of(target) for target in _targets(when_full, ast.Store)}
         measured = {name_of(part) for part in ast.walk(size)} if _is_length(size) else set()
-        yield from ((container, limit) for container in _called(when_full, _EVICTS))
-        yield from ((target, limit) for target in _targets(when_full, ast.Del))
+        for container in (*_called(when_full, _EVICTS), *_targets(when_full, ast.Del)):
+            yield container, limit if measured else _scaled(limit, size)
         yield from ((container, limit) for container in added if name_of(container) in overwritten | measured)
         for statement in when_full if measured else ():  # items = items[1:], or items = []
             if isinstance(statement, ast.Assign) and name_of(statement.targets[0]) in measured:
                 yield statement.targets[0], limit
+
+
+def _scaled(limit: ast.expr, size: ast.expr) -> ast.expr:
+    """A buffer of episodes may be bounded by its count of steps."""
+    return ast.BinOp(ast.BinOp(ast.Name(ITEM_COUNT), ast.Mult(), limit), ast.Div(), size)
 
 
 def _called(statements: list[ast.stmt], methods: set[str]) -> Iterator[ast.expr]:

@@ -15,6 +15,7 @@ from caulk.supervisor.recorder import Recorder
 
 _POLL = 0.05
 _SAMPLE_GAP = 0.1
+_TIME_TO_DIE = 10.0  # a large process takes seconds to give its memory back
 _LAST_CENSUS_WAIT = 2.0
 _ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, signal.SIGKILL))
 
@@ -80,7 +81,7 @@ def watch(
             if now >= sample_due:
                 recorder.sample()
                 on_sample(now)
-                sample_due = now + max(_SAMPLE_GAP, min(20 * (recorder.now() - now), 2))
+                sample_due = now + max(_SAMPLE_GAP, min(50 * (recorder.now() - now), 1))
             if interruption:
                 interruption.advance()
             elif (budget.seconds and now >= budget.seconds) or (
@@ -113,7 +114,7 @@ def _receive(inbox: Inbox, recorder: Recorder) -> None:
 def _ending(status: int, recorder: Recorder, kernel_killed: bool) -> str:
     killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
     # Some schedulers poll and kill, which leaves no count in the kernel.
-    full = recorder.limit is not None and recorder.limit.near
+    full = recorder.near_limit_at is not None and recorder.now() - recorder.near_limit_at < _TIME_TO_DIE
     if status and not recorder.header.interrupted:
         if recorder.saw_memory_error or (killed and (kernel_killed or full)) or (kernel_killed and full):
             return "out-of-memory"

@@ -7,6 +7,7 @@ from caulk.diagnosis.case import Case
 from caulk.diagnosis.lines import add
 
 _LEAST_SHARE = 0.25
+_FEW = 8
 
 
 def examine(case: Case) -> None:
@@ -18,7 +19,7 @@ def examine(case: Case) -> None:
             continue
         name, tensors = naming.variable(grower.holder), grower.figure("graphs")[-1]
         size = units.size(graphs[-1] - min(graphs))
-        if tensors > 1:
+        if window.change(grower.figure("graphs")) > 1 and tensors > _FEW:
             evidence = f"{units.count(tensors)} kept tensors have a grad_fn, and their graphs hold {size}."
             fix = (
                 f"Put plain numbers in {name}: value.item() for a scalar, or value.detach().clone() for more. If no "

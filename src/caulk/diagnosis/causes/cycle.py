@@ -8,7 +8,7 @@ from caulk import units
 from caulk.diagnosis import naming
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.holders import Holder
-from caulk.record.census import ATTRIBUTE, GARBAGE, Closer
+from caulk.record.census import ATTRIBUTE, Closer
 
 _LEAST_PILE = 32e6  # less is the ordinary wait for a young collection
 _LEAST_GROWTH = 8e6  # if it is never collected
@@ -16,10 +16,9 @@ _LEAST_GROWTH = 8e6  # if it is never collected
 
 def examine(case: Case) -> None:
     window = case.window
-    garbage = next((root for root in case.forest.roots if root.latest.edge == GARBAGE), None)
-    if garbage is None:
+    if case.garbage is None:
         return
-    series = garbage.total("bytes")
+    garbage, series = case.garbage.holder, case.garbage.series(case.lines)
     judged = series[window.start :]
     gains = [
         (high - low, right - left)
@@ -48,7 +47,7 @@ def examine(case: Case) -> None:
             trend.slope if trend else statistics.median(gain / width for gain, width in gains),
             fix,
             evidence,
-            line=case.lines.blame(members, []),
+            line=case.lines.blame(members, case.garbage.native_lines),
             path=naming.path_of(start, naming.heaviest_below(window, start, members)),
             accumulates=trend is not None,
         )

@@ -6,9 +6,11 @@ from caulk.diagnosis.case import Case
 from caulk.diagnosis.growers import Grower
 from caulk.record.census import DEFAULT, MODULE, Node
 
+_MINOR_SHARE = 0.25
+
 
 def examine(case: Case) -> None:
-    for grower in list(case.growers):
+    for grower in _with_side_effects(case):
         series = grower.series(case.lines)
         if not case.window.rise(series, 0):
             continue
@@ -27,6 +29,20 @@ def examine(case: Case) -> None:
         ):
             evidence.append(f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory.")
         case.claim_grower(grower, "retained", _fix(grower, [holder.latest for holder in case.below(grower)]), evidence)
+
+
+def _with_side_effects(case: Case) -> list[Grower]:
+    """Folds a small grower into a much larger one from the same line, such as an index or a cache of its objects."""
+    mains: dict[object, Grower] = {}
+    growths = {grower: case.window.growth(grower.series(case.lines)) for grower in case.growers}
+    for grower in sorted(growths, key=growths.__getitem__, reverse=True):
+        line = case.lines.blame(grower.members, grower.native_lines)
+        main = mains.setdefault(line[0] if line else grower, grower)
+        if main is not grower and growths[grower] < _MINOR_SHARE * growths[main]:
+            main.members += grower.members
+            main.native_lines += grower.graph_lines + grower.native_lines
+            case.growers.remove(grower)
+    return list(case.growers)
 
 
 def _fix(grower: Grower, below: list[Node]) -> str:
