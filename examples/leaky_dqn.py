@@ -1,9 +1,10 @@
-"""A small DQN on CartPole, in NumPy. Its replay buffer fills, as it should. Something else grows too."""
+"""DQN on CartPole with fixed random features. Its replay buffer fills, as it should. Something else grows too."""
 
 import gymnasium as gym
 import numpy as np
 
 STEPS, HIDDEN, BATCH = 60_000, 128, 32
+SCALES = np.array([0.5, 0.5, 5, 1])
 rng = np.random.default_rng(0)
 
 
@@ -23,38 +24,44 @@ class Replay:
         return map(np.array, zip(*rows, strict=True))
 
 
+def q_values(obs, inner, outer):
+    hidden = np.maximum(np.append(obs * SCALES, np.ones_like(obs[..., :1]), axis=-1) @ inner, 0)
+    return hidden, hidden @ outer
+
+
 class Agent:
     def __init__(self):
-        self.inner, self.outer = rng.normal(0, 0.5, (4, HIDDEN)), np.zeros((HIDDEN, 2))
+        self.inner, self.outer = rng.normal(0, 0.5, (5, HIDDEN)), np.zeros((HIDDEN, 2))
+        self.target = self.outer.copy()
         self.replay = Replay(200_000)
         self.history = []
 
-    def values(self, obs):
-        hidden = np.maximum(obs @ self.inner, 0)
-        return hidden, hidden @ self.outer
+    def act(self, obs):
+        return int(rng.integers(2) if rng.random() < 0.1 else q_values(obs, self.inner, self.outer)[1].argmax())
 
     def learn(self):
         obs, actions, rewards, next_obs, ended = self.replay.sample()
-        targets = rewards + 0.95 * self.values(next_obs)[1].max(axis=1) * ~ended
-        hidden, values = self.values(obs)
+        targets = 0.05 * rewards + 0.95 * q_values(next_obs, self.inner, self.target)[1].max(axis=1) * ~ended
+        hidden, values = q_values(obs, self.inner, self.outer)
         errors = np.eye(2)[actions] * np.clip(values - targets[:, None], -1, 1)
         gradient = hidden.T @ errors / BATCH
-        self.inner -= 0.01 * obs.T @ (errors @ self.outer.T * (hidden > 0)) / BATCH
-        self.outer -= 0.01 * gradient
+        self.outer -= 0.02 * gradient
+        self.target += 0.01 * (self.outer - self.target)
         self.history.append({"loss": float((errors**2).mean()), "gradient": gradient})
 
 
 def train():
     env, agent = gym.make("CartPole-v1"), Agent()
+    env = gym.wrappers.RecordEpisodeStatistics(env, 20)
     obs, _ = env.reset(seed=0)
     for step in range(1, STEPS + 1):
-        action = int(rng.integers(2) if rng.random() < 0.1 else agent.values(obs)[1].argmax())
+        action = agent.act(obs)
         next_obs, reward, terminated, truncated, _ = env.step(action)
         agent.replay.add(obs, action, reward, next_obs, terminated)
         obs = env.reset()[0] if terminated or truncated else next_obs
         agent.learn()
         if step % 20_000 == 0:
-            print(f"step {step}  loss {np.mean([entry['loss'] for entry in agent.history[-500:]]):.3f}")
+            print(f"step {step}  return {np.mean(env.return_queue):.0f}  loss {agent.history[-1]['loss']:.5f}")
 
 
 if __name__ == "__main__":

@@ -85,8 +85,9 @@ def test_each_kind_of_root_and_edge_is_named(project):
             slots, plain, log, drain = Slots(), Plain(), logger(), sink()
             slots.slot, plain.own = [], {"train": ([], 0)}
             next(drain)
+            appends = lambda: [slots.slot.append, plain.own["train"][0].append, Plain.shared.append]
             for step in paced():
-                for keep in (slots.slot.append, plain.own["train"][0].append, Plain.shared.append, remember, log, drain.send):
+                for keep in (*appends(), remember, log, drain.send):
                     keep(b"x" * (2000 + step % 2))
                 tools.cache[step] = b"x" * (2000 + step % 2)
         threading.Thread(target=work).start()
@@ -143,3 +144,77 @@ def test_loop_without_steps_is_judged_by_time(project):
 )
 def test_healthy_pattern_is_steady(project, statement):
     assert project.judge(f"{HEADER}kept = []\nfor step in paced():\n    {statement}")["verdict"] == "steady"
+
+
+def test_holder_that_goes_by_two_names_is_one_finding(project):
+    leak = project.only_leak(f"""{HEADER}logs = {{"train": [[]], "eval": [[]]}}
+for step in paced():
+    current = logs["train" if step % 7 < 4 else "eval"]
+    logs["train"][0].append(np.ones(1000))
+""")
+    assert leak["holder"] in ('logs["train"][*][*]', "current[*][*]")
+    assert leak["bytes_per_step"] == pytest.approx(8200, rel=0.1)
+
+
+def test_buffer_of_episodes_is_bounded_by_its_count_of_steps(project):
+    report = project.judge(f"""{HEADER}episodes, held, CAPACITY = collections.deque(), 0, 10_000
+for step in paced():
+    if step % 20 == 0:
+        episodes.append(np.ones((20, 1250)))
+        held += 20
+    while held > CAPACITY:
+        held -= len(episodes.popleft())
+""")
+    assert report["verdict"] == "bounded"
+    assert report["forecast"]["plateau_bytes"] == pytest.approx(report["peak_bytes"] + 80e6, rel=0.1)
+
+
+def test_buffer_inside_a_c_object_has_its_holder(project):
+    leak = project.only_leak(f"{HEADER}import io; log = io.BytesIO()\nfor step in paced(): log.write(b'x' * 20_000)")
+    assert (leak["kind"], leak["holder"].removesuffix("<bytes>")) == ("retained", "log")
+
+
+TORCH = "import torch\nfrom torch import nn\nnet, cell = nn.Linear(4, 64), nn.LSTMCell(4, 64)\nobs = torch.ones(1, 4)\n"
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    "start, statement, holder, word, mended",
+    [
+        ("0", "kept += net(obs).sum()", "kept", ".item()", "kept += net(obs).sum().item()"),
+        ("None", "kept = cell(obs, kept)", "kept[", ".detach()", "kept = [x.detach() for x in cell(obs, kept)]"),
+        (
+            "[0, 0]",
+            "kept = [0.9 * old + new for old, new in zip(kept, net.parameters())]",
+            "kept[*]",
+            "no_grad",
+            "with torch.no_grad(): kept = [0.9 * old + new for old, new in zip(kept, net.parameters())]",
+        ),
+        (
+            "collections.deque(maxlen=10**5)",
+            "kept.append(net(obs.repeat(99, 1)).tanh().sum())",
+            "kept[*]",
+            ".item()",
+            "kept.append(net(obs.repeat(99, 1)).tanh().sum().item())",
+        ),
+    ],
+)
+def test_kept_graph_is_found_and_its_fix_works(project, start, statement, holder, word, mended):
+    source = f"{HEADER}{TORCH}kept = {start}\nfor step in paced(5000, 8):\n    "
+    leak = project.only_leak(source + statement)
+    assert (leak["kind"], leak["site"]["line"]) == ("autograd", 10)
+    assert leak["holder"].startswith(holder) and word in leak["fix"]
+    assert project.judge(source + mended)["ledger"]["growth_bytes"] < 2e6
+
+
+@pytest.mark.frameworks
+def test_c_memory_of_garbage_is_a_cycle_and_not_native(project):
+    leak = project.only_leak(f"""{HEADER}import gc, gymnasium as gym
+class Evaluation:
+    def __init__(self):
+        self.env, self.callback = gym.make("Hopper-v5"), self.__init__
+gc.disable()
+for step in paced(100, 6):
+    Evaluation()
+""")
+    assert leak["kind"] == "cycle" and "Evaluation.callback" in leak["fix"]

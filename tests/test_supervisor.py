@@ -105,7 +105,8 @@ def test_growth_in_a_process_without_a_probe_is_not_called_steady(project):
 
 
 def test_full_disk_ends_the_record_and_not_the_run(project):
-    project.write("from pace import paced\nprint(sum(paced(500, 3)))\nexit(5)")
+    many_holders = "globals().update({f'name{n}': bytes(5000 + n) for n in range(300)})\n"
+    project.write(many_holders + "from pace import paced\nprint(sum(paced(500, 3)))\nexit(5)")
     command = f"trap '' XFSZ; ulimit -f 100; exec '{sys.executable}' -m caulk run train.py"
     done = project.execute("sh", "-c", command)
     assert (done.stdout, done.returncode) == ("124750\n", 5)

@@ -40,8 +40,8 @@ def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
         if (rising := case.window.rise(rest, _LEAST_DOUBT)) and not case.window.is_slowing(rest):
             return Doubt(f"Memory grew by {units.size(rising.growth)} that no one cause accounts for.", 2 * seconds)
     others = ledger.elsewhere(record, cases)
-    times, sizes = zip(*others[:: len(others) // 40 + 1], strict=True) if others else ((), ())
-    if rising := trend.rise(times, sizes, _LEAST_DOUBT):
+    others = others[:: len(others) // 40 + 1]
+    if rising := trend.rise([time for time, _ in others], [size for _, size in others], _LEAST_DOUBT):
         return Doubt(
             f"Memory grew by {units.size(rising.growth)} outside the judged processes: in other or new processes, or "
             "in pages that forked workers copied."

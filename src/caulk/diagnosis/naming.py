@@ -72,7 +72,7 @@ def _weight(window: Window, holder: Holder) -> float:
 
 
 def describe(node: Node) -> str:
-    if node.detail:
+    if node.detail and not node.items:
         return f"{short_type(node)} {node.detail}"
     if node.items and node.objects == 1:
         return f"{short_type(node)}, {units.count(node.items)} items"

@@ -82,7 +82,7 @@ def window_of(process: Process, censuses: list[Census]) -> Window | None:
 
 
 def _main_phase(censuses: list[Census]) -> list[Census]:
-    """Those taken at a step see the loop at one place each time, so they are preferred, unless the steps ended early."""
+    """Those taken at a step see the loop at one place each time, so they are best, unless steps ended early."""
     for trigger in ("step", "update"):
         matching = [census for census in censuses if census.trigger == trigger]
         if matching:

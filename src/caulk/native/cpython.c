@@ -4,8 +4,6 @@
 #endif
 #include "cpython.h"
 
-#include <frameobject.h>
-
 #define SINCE(minor) (PY_MINOR_VERSION >= (minor))
 
 #if SINCE(11)

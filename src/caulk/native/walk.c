@@ -94,6 +94,7 @@ static int on_referent(PyObject *object, void *argument) {
     struct traversal *traversal = argument;
     struct label label = traversal->label;
     if (object == traversal->type) return 0; /* or a class would be held by whichever instance came first */
+    if ((void *)object == (void *)traversal->frame) label.edge = SAME; /* a generator's frame is an object in 3.10 */
     /* Only what the type's own traversal yields is known to be alive; the slots just give it a name. */
     PyCodeObject *code = traversal->frame ? frame_code(traversal->frame) : NULL;
     for (int index = 0; code && index < code_slot_count(code); index++)
@@ -275,7 +276,7 @@ static void expand(struct visit visit, struct type type) {
         break;
     }
     if (!type.builtin) {
-        if (type.kind != TYPE) reach_fields(object, node);
+        if (type.kind != TYPE && type.kind != SUSPENDED) reach_fields(object, node);
         now.flat |= type.kind == TYPE || type.kind == FUNCTION;
         reach_referents(object, node, INSIDE, type.kind == SUSPENDED ? frame_owned_by(object) : NULL);
     }

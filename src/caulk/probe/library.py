@@ -38,12 +38,11 @@ def count_calls(base: type, reader: Reader | None = None, **roles: int) -> None:
 
     def wrap(cls: type) -> None:
         for name, role in roles.items():
-            method = next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), None)
-            # An inherited function is a mixin's. Wrapping it here would change what super() finds in subclasses
-            # with several bases, so it is wrapped where it is defined.
+            # A mixin's method is wrapped where it is defined, or super() would find things in another order.
+            owner = next((owner for owner in cls.__mro__ if name in vars(owner)), cls)
+            method: Any = vars(owner).get(name)
             if type(method) is type(wrap):
-                owner = next(owner for owner in cls.__mro__ if name in vars(owner))
-                type.__setattr__(owner, name, _core.Counter(method, role, reader))  # type: ignore[arg-type]
+                type.__setattr__(owner, name, _core.Counter(method, role, reader))
 
     previous = vars(base).get("__init_subclass__")
 

@@ -88,7 +88,7 @@ class Census:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
         return cls(
-            *(data[name] for name in ("time", "trigger", "steps", "episodes", "updates", "resident")),
+            **{name: data[name] for name in ("time", "trigger", "steps", "episodes", "updates", "resident")},
             malloc_free=data["malloc_free"],
             arena_free=data["arena_free"],
             sees_malloc=bool(data["sees_malloc"]),

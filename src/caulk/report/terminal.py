@@ -1,5 +1,6 @@
 """The verdict as plain text, on about one screen."""
 
+import re
 import signal
 import textwrap
 
@@ -35,14 +36,9 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
 
 def _wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
     first = f"   {label}".ljust(indent) if indent else ""
-    return textwrap.wrap(
-        text,
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=" " * indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    glued = re.sub(r"(\d) ([kMGT]?B|s|min|h)\b", "\\1\0\\2", printable(text))  # a number stays with its unit
+    wrapper = textwrap.TextWrapper(_WIDTH, first, " " * indent, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in wrapper.wrap(glued)]
 
 
 def _ending(verdict: Verdict) -> str:
@@ -69,7 +65,8 @@ def headline(verdict: Verdict) -> str:
     if verdict.verdict == "steady":
         return "Memory is steady: no leak was found."
     if verdict.verdict == "bounded":
-        return f"Memory is bounded: no leak was found, and it levels off at {units.size(plateau or 0)}. {_outlook(verdict)}"
+        level = units.size(plateau or 0)
+        return f"Memory is bounded: no leak was found, and it levels off at {level}. {_outlook(verdict)}"
     rate = sum(
         finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
     )

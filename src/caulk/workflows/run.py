@@ -63,7 +63,7 @@ def run(command: list[str], name: str, out: Path | None, limit: int | None, budg
         if recorder.failure:
             _say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
         verdict = judge(writer.path, ignored)
-        _say("\n" + terminal.render(verdict, report_command, sys.stderr and sys.stderr.encoding))
+        _say("\n" + terminal.render(verdict, report_command, getattr(sys.stderr, "encoding", None)))
     except Exception as error:  # the program's exit status matters more than our verdict
         _say(terminal.printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
     return Outcome(0 if header.interrupted else header.status or 0, verdict)

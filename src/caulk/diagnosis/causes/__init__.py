@@ -1,4 +1,4 @@
-"""One file a kind. Each has `examine(case)`, which claims the growth that it explains; the order is their precedence."""
+"""One file a kind. Each has `examine(case)`, which claims the growth that it explains, in this order."""
 
 from caulk.diagnosis.causes import autograd, cycle, filling, fragmentation, native, retained, view
 

@@ -54,12 +54,8 @@ def _fix(grower: Grower, below: list[Node]) -> str:
             f"A library keeps this, in {holder.lineage[0].latest.name}. Look for its way to close, clear or bound what "
             "the line above makes, or try another version of it."
         )
-    return " ".join(
-        filter(
-            None,
-            (_about_the_items(below), _about_the_container(node, kind, name, holder.parent and holder.parent.latest)),
-        )
-    )
+    parent = holder.parent.latest if holder.parent else None
+    return " ".join(filter(None, (_about_the_items(below), _about_the_container(node, kind, name, parent))))
 
 
 def _about_the_items(below: list[Node]) -> str | None:
