@@ -62,19 +62,33 @@ static inline void *allocated(void *block, size_t size) {
 
 /* Before the real free: afterwards another thread may already own the address. */
 static inline void releasing(void *block) {
-    if (UNLIKELY(samples_filter[filter_slot((uintptr_t)block)])) samples_forget(block);
+    if (UNLIKELY(may_be_sampled(samples_filter, block))) samples_forget(block);
 }
 
-EXPORT void *malloc(size_t size) { return ready() ? allocated(next.malloc(size), size) : bootstrap_alloc(size); }
+__attribute__((noinline)) static void *careful_malloc(size_t size) {
+    return ready() ? allocated(next.malloc(size), size) : bootstrap_alloc(size);
+}
+
+/* The usual paths of malloc and free are a check and a jump. A countdown is positive only once all is resolved. */
+EXPORT void *malloc(size_t size) {
+    if (UNLIKELY(size >= LARGE_BLOCK || countdown[0] <= (int64_t)size)) return careful_malloc(size);
+    countdown[0] -= (int64_t)size;
+    return next.malloc(size);
+}
 
 EXPORT void *calloc(size_t count, size_t size) {
     return ready() ? allocated(next.calloc(count, size), count * size) : bootstrap_alloc(count * size);
 }
 
-EXPORT void free(void *block) {
-    if (UNLIKELY(in_bootstrap(block)) || !ready()) return;
+__attribute__((noinline)) static void careful_free(void *block) {
+    if (in_bootstrap(block) || !ready()) return;
     releasing(block);
     next.free(block);
+}
+
+EXPORT void free(void *block) {
+    if (UNLIKELY(!next.free || in_bootstrap(block) || may_be_sampled(samples_filter, block))) careful_free(block);
+    else next.free(block);
 }
 
 EXPORT void *realloc(void *block, size_t size) {

@@ -6,41 +6,51 @@
 static PyMemAllocatorEx inner[2];
 static PyObjectArenaAllocator inner_arenas;
 static const PyMemAllocatorDomain domains[2] = {PYMEM_DOMAIN_MEM, PYMEM_DOMAIN_OBJ};
-static const uint8_t *filter;
+static const uint64_t *filter;
 static int64_t countdown, arena_growth;
 static int hooked;
 
-static inline void *allocated(void *block, size_t size) {
-    size = (size + 15) & ~(size_t)15;
-    if (size <= LARGEST_SMALL_OBJECT && UNLIKELY((countdown -= (int64_t)size) < 0))
-        countdown = sampler->record(block, size, STREAM_PYTHON);
+/* The usual paths end in a tail call, and the rare ones are kept out of line, so that a hook needs no stack frame. */
+static inline int sample_is_due(size_t size) {
+    return size <= LARGEST_SMALL_OBJECT && UNLIKELY((countdown -= (int64_t)((size + 15) & ~(size_t)15)) < 0);
+}
+
+static void *sampled(void *block, size_t size) {
+    countdown = sampler->record(block, (size + 15) & ~(size_t)15, STREAM_PYTHON);
     return block;
 }
 
-static inline void releasing(void *block) {
-    if (UNLIKELY(filter[filter_slot((uintptr_t)block)])) sampler->forget(block);
+__attribute__((noinline)) static void *sampled_malloc(PyMemAllocatorEx *next, size_t size) {
+    return sampled(next->malloc(next->ctx, size), size);
 }
 
 static void *hook_malloc(void *context, size_t size) {
     PyMemAllocatorEx *next = context;
-    return allocated(next->malloc(next->ctx, size), size);
+    return sample_is_due(size) ? sampled_malloc(next, size) : next->malloc(next->ctx, size);
 }
 
 static void *hook_calloc(void *context, size_t count, size_t size) {
     PyMemAllocatorEx *next = context;
-    return allocated(next->calloc(next->ctx, count, size), count * size);
+    void *block = next->calloc(next->ctx, count, size);
+    return sample_is_due(count * size) ? sampled(block, count * size) : block;
 }
 
 static void *hook_realloc(void *context, void *block, size_t size) {
     PyMemAllocatorEx *next = context;
-    releasing(block);
-    return allocated(next->realloc(next->ctx, block, size), size);
+    if (UNLIKELY(may_be_sampled(filter, block))) sampler->forget(block);
+    block = next->realloc(next->ctx, block, size);
+    return sample_is_due(size) ? sampled(block, size) : block;
+}
+
+__attribute__((noinline)) static void sampled_free(PyMemAllocatorEx *next, void *block) {
+    sampler->forget(block);
+    next->free(next->ctx, block);
 }
 
 static void hook_free(void *context, void *block) {
     PyMemAllocatorEx *next = context;
-    releasing(block);
-    next->free(next->ctx, block);
+    if (UNLIKELY(may_be_sampled(filter, block))) sampled_free(next, block);
+    else next->free(next->ctx, block);
 }
 
 static void *arena_alloc(void *context, size_t size) {

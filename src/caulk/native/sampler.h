@@ -25,8 +25,7 @@ struct sample {
 
 struct sampler {
     int abi;
-    /* Zero at filter_slot(address) proves that the address is not sampled. Read without the lock. */
-    const uint8_t *filter;
+    const uint64_t *filter; /* for may_be_sampled */
     /* read_stack runs under the lock, on the allocating thread, and must not allocate. */
     void (*arm)(uint32_t (*read_stack)(void), const void *interpreter);
     void (*disarm)(void);
@@ -46,6 +45,12 @@ struct sampler {
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
 static inline uint32_t filter_slot(uintptr_t address) {
     return (uint32_t)((address >> 5) ^ (address >> 25)) & (FILTER_SLOTS - 1);
+}
+
+/* False proves that the address is not sampled. Needs no lock. */
+static inline int may_be_sampled(const uint64_t *filter, const void *address) {
+    uint32_t slot = filter_slot((uintptr_t)address);
+    return filter[slot / 64] >> (slot % 64) & 1;
 }
 
 static inline uint64_t mix(uint64_t value) {

@@ -10,12 +10,13 @@
 
 #define SLOTS (2 * SAMPLER_CAPACITY)
 #define MAX_INTERVAL 524288.0
-#define SAMPLES_A_SECOND 1000.0 /* for each stream */
+#define SAMPLES_A_SECOND 500.0 /* for each stream */
 #define SAMPLES_A_ROUND 128
 #define DORMANT_INTERVAL (1 << 20)
 #define SMALLEST_MAPPING 65536
 
-uint8_t samples_filter[FILTER_SLOTS];
+uint64_t samples_filter[FILTER_SLOTS / 64];
+static uint8_t filter_counts[FILTER_SLOTS]; /* a count that reaches its maximum stays there */
 
 static struct sample table[SLOTS], mappings[MAPPING_CAPACITY];
 static size_t count, mapping_count;
@@ -54,7 +55,7 @@ void samples_arm(uint32_t (*reader)(void)) {
         pthread_atfork(samples_lock, samples_unlock, unlock_in_child);
         /* Paged in at once, so that our own tables do not read as the program's growth. */
         memset(table, 0, sizeof table);
-        memset(samples_filter, 0, sizeof samples_filter);
+        memset(filter_counts, 0, sizeof filter_counts);
     }
     read_stack = reader;
 }
@@ -81,9 +82,15 @@ static size_t find(uintptr_t address) {
     return slot;
 }
 
+static void count_in_filter(uintptr_t address, int change) {
+    uint32_t slot = filter_slot(address);
+    if (filter_counts[slot] != UINT8_MAX) filter_counts[slot] = (uint8_t)(filter_counts[slot] + change);
+    uint64_t others = samples_filter[slot / 64] & ~(1ull << slot % 64);
+    __atomic_store_n(&samples_filter[slot / 64], others | (uint64_t)(filter_counts[slot] > 0) << slot % 64, __ATOMIC_RELAXED);
+}
+
 static void remove_slot(size_t hole) {
-    uint8_t *counter = &samples_filter[filter_slot(table[hole].address)];
-    if (*counter != UINT8_MAX) --*counter;
+    count_in_filter(table[hole].address, -1);
     for (size_t next = (hole + 1) & (SLOTS - 1); table[next].address; next = (next + 1) & (SLOTS - 1)) {
         if (((next - home(table[next].address)) & (SLOTS - 1)) >= ((next - hole) & (SLOTS - 1))) {
             table[hole] = table[next];
@@ -135,8 +142,7 @@ int64_t samples_record(void *block, size_t size, enum stream stream) {
         if (count >= SAMPLER_CAPACITY) thin();
         samples_forget(block);
         if (survives(&sample)) {
-            uint8_t *counter = &samples_filter[filter_slot(sample.address)];
-            if (*counter != UINT8_MAX) ++*counter;
+            count_in_filter(sample.address, 1);
             table[find(sample.address)] = sample;
             count++;
         }

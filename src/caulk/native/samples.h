@@ -7,7 +7,7 @@
 /* The default model calls malloc on a thread's first access. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
-extern uint8_t samples_filter[FILTER_SLOTS];
+extern uint64_t samples_filter[FILTER_SLOTS / 64];
 
 void samples_arm(uint32_t (*read_stack)(void));
 void samples_disarm(void);

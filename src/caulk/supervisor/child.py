@@ -52,7 +52,9 @@ class Child:
             for number in _FORWARDED
             if signal.getsignal(number) != signal.SIG_IGN  # as under nohup: the program inherits that
         }
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would leave no exit status
+        self._previous[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        self.news, self._news_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)  # readable when poll() has work
+        signal.set_wakeup_fd(self._news_writer, warn_on_full_buffer=False)
         self._witness = _Witness()
         try:
             self.pid = os.posix_spawnp(command[0], list(command), environment, setsigdef=_IGNORED_BY_PYTHON)
@@ -65,6 +67,8 @@ class Child:
 
     def poll(self) -> int | None:
         """Forwards what signals have come. Returns the exit status, or minus the signal, once there is one."""
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.news, 4096)
         if self._received:
             time.sleep(_WITNESS_DELAY)
             received, self._received = self._received, []
@@ -86,5 +90,8 @@ class Child:
 
     def close(self) -> None:
         self._witness.close()
+        signal.set_wakeup_fd(-1)
+        os.close(self.news)
+        os.close(self._news_writer)
         for number, handler in self._previous.items():
             signal.signal(number, handler)

@@ -25,8 +25,9 @@ class Inbox:
         self._listener.listen(4096)
         self._listener.setblocking(False)
 
-    def wait(self, seconds: float) -> None:
+    def wait(self, seconds: float, or_readable: int) -> None:
         poller = select.poll()
+        poller.register(or_readable, select.POLLIN)
         poller.register(self._listener, select.POLLIN)
         poller.poll(1000 * seconds)
 

@@ -71,7 +71,7 @@ class Recorder:
         member.last_whole = complete(census, member.last_whole)
         self._write("add_census", member.process.number, census)
 
-    def sample(self, last: bool = False) -> None:
+    def sample(self, last: bool = False) -> Sample:
         """Looks at the tree, tells the probes how much room is left, and writes as often as the run's age warrants."""
         now = self.now()
         size = self.tree.measure(now)
@@ -82,12 +82,14 @@ class Recorder:
             member.counters.near_limit = limit.near
             # A stated limit is not enforced, so a census cannot run into it.
             member.counters.headroom = 0 if limit.source == "--limit" else max(limit.headroom, 1)
+        by_process = {str(member.process.number): member.bytes for member in self.tree.living.values()}
+        sample = Sample(now, size, *limit, *self.tree.totals(), by_process)
         if last or limit.near or now - self._stored_at >= min(now / 200, 5):
             self._stored_at = now
-            by_process = {str(member.process.number): member.bytes for member in self.tree.living.values()}
-            self._write("add_sample", Sample(now, size, *limit, *self.tree.totals(), by_process))
-        if last or now - self._committed_at >= (0.5 if limit.near else min(max(now / 100, 0.5), 5)):
+            self._write("add_sample", sample)
+        if last or now - self._committed_at >= (0.5 if limit.near else min(max(now / 20, 0.5), 5)):
             self._commit(now, patience=30 if last else 0.2)
+        return sample
 
     def _commit(self, now: float, patience: float) -> None:
         self._committed_at = self.header.seconds = now

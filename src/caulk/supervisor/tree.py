@@ -110,7 +110,7 @@ class Tree:
         with contextlib.suppress(psutil.Error):
             for child in self.root.handle.children(recursive=True):
                 self.member(child.pid, now)
-        self._search_due = now + max(0.5, _COST_SHARE * (time.thread_time() - began))
+        self._search_due = now + max(0.5, min(now / 10, 5), _COST_SHARE * (time.thread_time() - began))
 
     def _measure_sharing(self, now: float) -> None:
         """PSS walks the page tables, so it is read seldom, and the cheap figure is corrected by the difference."""

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import psutil
 
+from caulk.record.run import Sample
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.limits import Limits
 from caulk.supervisor.recorder import Recorder
 
-_POLL = 0.05
+_POLL = 0.05  # while there is a budget to watch
 _SAMPLE_GAP = 0.1
+_YOUNG = 5.0
 _TIME_TO_DIE = 10.0  # a large process takes seconds to give its memory back
 _LAST_CENSUS_WAIT = 2.0
 _ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, signal.SIGKILL))
@@ -68,20 +70,22 @@ class _Interruption:
 
 
 def watch(
-    child: Child, inbox: Inbox, recorder: Recorder, limits: Limits, budget: Budget, on_sample: Callable[[float], None]
+    child: Child, inbox: Inbox, recorder: Recorder, limits: Limits, budget: Budget, on_sample: Callable[[Sample], None]
 ) -> None:
     kills_before = limits.kills()
     interruption = None
     sample_due = 0.0
     while child.poll() is None:
-        inbox.wait(_POLL)
+        inbox.wait(_POLL if budget != Budget() else max(sample_due - recorder.now(), 0.01), child.news)
         with _survive(recorder):
             _receive(inbox, recorder)
             now = recorder.now()
             if now >= sample_due:
-                recorder.sample()
-                on_sample(now)
-                sample_due = now + max(_SAMPLE_GAP, min(50 * (recorder.now() - now), 1))
+                began = time.thread_time()
+                sample = recorder.sample()
+                on_sample(sample)
+                relaxed = now > _YOUNG and sample.headroom > sample.limit / 4
+                sample_due = now + min(max((time.thread_time() - began) * (400 if relaxed else 50), _SAMPLE_GAP), 1)
             if interruption:
                 interruption.advance()
             elif (budget.seconds and now >= budget.seconds) or (

@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from caulk.diagnosis.verdict import NOTE, Verdict
 from caulk.errors import UsageError
+from caulk.record.run import Sample
 from caulk.report import terminal
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough,
 _URGENT = 300.0  # unless it has only this many left
+_LEAST_GROWTH = 1e6
 
 
 class Warner:
@@ -17,16 +19,29 @@ class Warner:
 
     def __init__(self, judge: Callable[[], Verdict], say: Callable[[str], None], command: str) -> None:
         self._judge, self._say, self._command = judge, say, command
-        self._due = 3.0
+        self._due = 1.0
+        self._previous: Sample | None = None
+        self._judged_at_bytes = 0
         self._thread: threading.Thread | None = None
         self._suspects: set[str] = set()
         self._done = False
 
-    def tick(self, now: float) -> None:
+    def tick(self, sample: Sample) -> None:
+        now = sample.time
         if not self._done and now >= self._due and not (self._thread and self._thread.is_alive()):
             self._due = now + min(max(now / 4, 1.5), 300)
-            self._thread = threading.Thread(target=self._look, daemon=True)
-            self._thread.start()
+            if self._suspects or self._could_warn(sample):
+                self._judged_at_bytes = sample.bytes
+                self._thread = threading.Thread(target=self._look, daemon=True)
+                self._thread.start()
+            self._previous = sample
+
+    def _could_warn(self, sample: Sample) -> bool:
+        """A judgement takes a tenth of a second or more, so the outside view says when one is worth making."""
+        if self._previous is None or sample.bytes - self._judged_at_bytes < _LEAST_GROWTH:
+            return False
+        rate = (sample.bytes - self._previous.bytes) / (sample.time - self._previous.time)
+        return sample.time >= 0.75 * _PATIENCE or sample.headroom < 2 * _URGENT * rate
 
     def close(self) -> None:
         self._done = True
