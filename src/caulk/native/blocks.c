@@ -119,7 +119,8 @@ void follow_pointers(uint32_t node, PyObject *object) {
     for (size_t index = 2; index < words; index++) {
         uintptr_t word = ((uintptr_t *)object)[index];
         struct block *block = word >= 65536 && !(word & 7) ? block_around((void *)word) : NULL;
-        if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE && word - block->sample.address <= 64)
+        if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE &&
+            word - block->sample.address <= 64)
             block->node = node;
     }
 }
@@ -136,7 +137,8 @@ int64_t block_estimate(const struct block *block) {
     size_t size = sample->size;
     if (size >= (block->covered ? LAZY_SIZE : LARGE_BLOCK)) size = resident_bytes((void *)sample->address, size);
     else if (sample->stream != STREAM_PYTHON) size = size < 24 ? 32 : (size + 8 + 15) & ~(size_t)15; /* glibc's chunk */
-    return size > block->covered ? (int64_t)((double)(size - block->covered) * sample->weight / (double)sample->size) : 0;
+    return size > block->covered ? (int64_t)((double)(size - block->covered) * sample->weight / (double)sample->size)
+                                 : 0;
 }
 
 int64_t blocks_unheld(void) {

@@ -35,8 +35,11 @@ void buffers_finish(void) {
         struct buffer *buffer = AT(buffers, struct buffer, index);
         if (buffer->charged) continue;
         buffer->charged = 1;
-        if (buffer->foreign && buffer->size >= LAZY_SIZE && !block_around(buffer->start) && is_mapped_file(buffer->start)) continue;
-        int64_t bytes = charge(buffer->node, buffer->start, buffer->size, buffer->size < NUMPY_CACHED && !buffer->foreign ? RECYCLED : OWN);
+        if (buffer->foreign && buffer->size >= LAZY_SIZE && !block_around(buffer->start) &&
+            is_mapped_file(buffer->start))
+            continue;
+        int64_t bytes = charge(buffer->node, buffer->start, buffer->size,
+                               buffer->size < NUMPY_CACHED && !buffer->foreign ? RECYCLED : OWN);
         int64_t unused = bytes - (int64_t)buffer->used;
         if (unused >= SMALLEST_PIN && 2 * buffer->used <= buffer->size) NODE(buffer->node)->pinned += unused;
     }
@@ -49,7 +52,8 @@ void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssiz
     char text[256];
     const char *dot = strrchr(dtype, '.');
     int used = snprintf(text, 64, "%.60s (", dot ? dot + 1 : dtype);
-    for (int axis = 0; axis < rank && axis < 8; axis++) used += snprintf(text + used, 23, axis ? ", %zd" : "%zd", shape[axis]);
+    for (int axis = 0; axis < rank && axis < 8; axis++)
+        used += snprintf(text + used, 23, axis ? ", %zd" : "%zd", shape[axis]);
     strcpy(text + used, rank == 1 ? ",)" : ")");
     uint32_t detail = copy_text(text);
     NODE(node)->detail = detail;

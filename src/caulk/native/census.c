@@ -19,7 +19,8 @@ static int64_t malloc_free_bytes(void) {
     };
     static struct statistics (*mallinfo2)(void);
     static int looked;
-    if (!looked++ && (!sampler->sees_malloc() || sampler->allocator_is_glibc())) mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
+    if (!looked++ && (!sampler->sees_malloc() || sampler->allocator_is_glibc()))
+        mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
     return mallinfo2 ? (int64_t)mallinfo2().free_bytes : -1;
 }
 
@@ -59,10 +60,12 @@ static const char *take(int fd, const char *trigger, enum scope *scope) {
     blocks_finish();
     char header[512];
     snprintf(header, sizeof header,
-             "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64 ",\"resident\":%" PRId64
-             ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64 ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64,
-             trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps, counters->updates,
-             resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc, whole, drift);
+             "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64
+             ",\"resident\":%" PRId64 ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64
+             ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64,
+             trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps,
+             counters->updates, resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc,
+             whole, drift);
     return emit_census(fd, header, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 

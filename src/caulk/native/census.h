@@ -31,9 +31,21 @@ size_t scratch_release(void);                   /* empties every vector and map;
 
 /* paths.c: the tree. record/census.py documents the edges and the fields. */
 enum edge {
-    MODULE = 'M', FRAME = 'F', UNNAMED = 'U', GARBAGE = 'G', /* roots */
-    ATTRIBUTE = '.', LOCAL = 'l', CLOSURE = 'c', DEFAULT = 'd', KEY = 'k', INDEX = 'i',
-    ITEMS = '*', KEYS = 'K', INSIDE = '<', OTHERS = '?', SAME = '=', /* SAME makes no node */
+    MODULE = 'M',
+    FRAME = 'F',
+    UNNAMED = 'U',
+    GARBAGE = 'G', /* roots */
+    ATTRIBUTE = '.',
+    LOCAL = 'l',
+    CLOSURE = 'c',
+    DEFAULT = 'd',
+    KEY = 'k',
+    INDEX = 'i',
+    ITEMS = '*',
+    KEYS = 'K',
+    INSIDE = '<',
+    OTHERS = '?',
+    SAME = '=', /* SAME makes no node */
 };
 struct label {
     enum edge edge;
@@ -59,8 +71,25 @@ uint32_t copy_name(PyObject *);
 
 /* types.c: what the walk needs to know of a type, worked out once in each census. */
 enum kind {
-    ATOM, PLAIN, LIST, TUPLE, DICT, SET, DEQUE, CELL, FUNCTION, TYPE, SUSPENDED, LRU_CACHE, LRU_LINK,
-    BYTE_BUFFER, NDARRAY, TENSOR, FOREIGN_TENSOR, JAX_ARRAY, GRAPH_NODE,
+    ATOM,
+    PLAIN,
+    LIST,
+    TUPLE,
+    DICT,
+    SET,
+    DEQUE,
+    CELL,
+    FUNCTION,
+    TYPE,
+    SUSPENDED,
+    LRU_CACHE,
+    LRU_LINK,
+    BYTE_BUFFER,
+    NDARRAY,
+    TENSOR,
+    FOREIGN_TENSOR,
+    JAX_ARRAY,
+    GRAPH_NODE,
 };
 struct type {
     enum kind kind;
@@ -78,7 +107,7 @@ enum role { OWN = 'o', RECYCLED = 'r', STORAGE = 's', GRAPH = 'g' };
 struct block {
     struct sample sample;
     uint32_t node; /* without a role: a holder whose C struct points here */
-    uint8_t role; /* 0: no holder */
+    uint8_t role;  /* 0: no holder */
     uint64_t covered;
 };
 extern struct vector blocks;
@@ -145,7 +174,7 @@ struct storage {
 };
 void size_deferred(void); /* those that are new since the last call */
 void release_deferred(void);
-PyObject *ask(PyObject *accessor, PyObject *object); /* NULL, with no error set, if it fails */
+PyObject *ask(PyObject *accessor, PyObject *object);       /* NULL, with no error set, if it fails */
 int64_t ask_integer(PyObject *accessor, PyObject *object); /* -1 if it fails */
 int find_storage(PyObject *tensor, struct storage *);
 int peek(const void *address, void *into, size_t size);

@@ -58,12 +58,14 @@ static void check_driver(void) {
 static int is_true(PyObject *flag) {
     if (flag == Py_False) return 0;
     if (flag == Py_True) return 1;
-    return (PyLong_CheckExact(flag) || !strncmp(Py_TYPE(flag)->tp_name, "numpy.bool", 10)) && PyObject_IsTrue(flag) == 1;
+    return (PyLong_CheckExact(flag) || !strncmp(Py_TYPE(flag)->tp_name, "numpy.bool", 10)) &&
+           PyObject_IsTrue(flag) == 1;
 }
 
 static struct ndarray *as_flags(PyObject *object) {
     struct ndarray *array = (struct ndarray *)object;
-    return !strcmp(Py_TYPE(object)->tp_name, "numpy.ndarray") && array->rank == 1 && array->dtype->kind == 'b' ? array : NULL;
+    return !strcmp(Py_TYPE(object)->tp_name, "numpy.ndarray") && array->rank == 1 && array->dtype->kind == 'b' ? array
+                                                                                                               : NULL;
 }
 
 /* A reader returns (steps, episodes, slots of the next step that are resets). It catches its own errors, so an
@@ -99,7 +101,8 @@ static int count(Counter *self, PyObject *env, PyObject *result) {
         return 0;
     }
     struct ndarray *terminated = as_flags(first), *truncated = as_flags(second);
-    if (!terminated || !truncated || terminated->shape[0] != truncated->shape[0]) return count_by_reader(self, env, result, 0);
+    if (!terminated || !truncated || terminated->shape[0] != truncated->shape[0])
+        return count_by_reader(self, env, result, 0);
     int64_t slots = terminated->shape[0], ended = 0;
     for (int64_t slot = 0; slot < slots; slot++)
         ended += terminated->data[slot * terminated->strides[0]] || truncated->data[slot * truncated->strides[0]];
@@ -175,8 +178,7 @@ static PyObject *counter_reduce(Counter *self, PyObject *unused) {
 }
 
 PyTypeObject CounterType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "caulk.native._core.Counter",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "caulk.native._core.Counter",
     .tp_basicsize = sizeof(Counter),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
     .tp_new = counter_new,

@@ -7,7 +7,8 @@
 
 extern const struct sampler *sampler;
 
-/* link.c: a page of counters shared with the supervisor, and messages to it. supervisor/counters.py has the same layout. */
+/* link.c: a page of counters shared with the supervisor, and messages to it. supervisor/counters.py has the same
+ * layout. */
 struct counters {
     /* Written by the probe. */
     int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
@@ -34,7 +35,7 @@ struct stack {
     struct place places[STACK_DEPTH]; /* the innermost frame, then the user's innermost frames; file 0 ends them */
 };
 int stacks_configure(PyObject *library_prefixes);
-uint32_t stack_of_this_thread(void);                   /* under the sampler's lock */
+uint32_t stack_of_this_thread(void);                         /* under the sampler's lock */
 uint32_t stack_of_codes(PyObject *codes, PyObject *offsets); /* takes the lock */
 const struct stack *stack_at(uint32_t id);
 const char *name_text(uint32_t name); /* escaped for JSON */

@@ -77,7 +77,9 @@ PyObject *code_slot_name(PyCodeObject *code, int index) { return PyTuple_GET_ITE
 
 frame *frame_innermost(PyThreadState *thread) { return (frame *)thread->frame; }
 frame *frame_caller(frame *self) { return (frame *)RAW(self)->f_back; }
-frame *frame_owned_by(PyObject *owner) { return PyFrame_Check(owner) ? (frame *)owner : (frame *)((PyGenObject *)owner)->gi_frame; }
+frame *frame_owned_by(PyObject *owner) {
+    return PyFrame_Check(owner) ? (frame *)owner : (frame *)((PyGenObject *)owner)->gi_frame;
+}
 PyCodeObject *frame_code(frame *self) { return RAW(self)->f_code; }
 PyObject *frame_globals(frame *self) { return RAW(self)->f_globals; }
 int frame_line(frame *self) { return PyCode_Addr2Line(RAW(self)->f_code, 2 * RAW(self)->f_lasti); }
@@ -89,7 +91,8 @@ int code_slot_count(PyCodeObject *code) {
 
 PyObject *code_slot_name(PyCodeObject *code, int index) {
     Py_ssize_t cell = index - code->co_nlocals, cells = PyTuple_GET_SIZE(code->co_cellvars);
-    if (cell < 0) return index < PyTuple_GET_SIZE(code->co_varnames) ? PyTuple_GET_ITEM(code->co_varnames, index) : code->co_name;
+    if (cell < 0)
+        return index < PyTuple_GET_SIZE(code->co_varnames) ? PyTuple_GET_ITEM(code->co_varnames, index) : code->co_name;
     return cell < cells ? PyTuple_GET_ITEM(code->co_cellvars, cell) : PyTuple_GET_ITEM(code->co_freevars, cell - cells);
 }
 #endif
@@ -160,12 +163,15 @@ size_t object_size(PyObject *object) {
     if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT) size += 16;
 #endif
 #if SINCE(13)
-    if (type->tp_flags & Py_TPFLAGS_INLINE_VALUES) size += 8 + 9u * ((PyDictValues *)((char *)object + type->tp_basicsize))->capacity;
+    if (type->tp_flags & Py_TPFLAGS_INLINE_VALUES)
+        size += 8 + 9u * ((PyDictValues *)((char *)object + type->tp_basicsize))->capacity;
 #endif
     return size;
 }
 
-size_t dict_table_size(PyObject *dict) { return (size_t)(_PyDict_SizeOf((PyDictObject *)dict) - Py_TYPE(dict)->tp_basicsize); }
+size_t dict_table_size(PyObject *dict) {
+    return (size_t)(_PyDict_SizeOf((PyDictObject *)dict) - Py_TYPE(dict)->tp_basicsize);
+}
 
 /* The interpreter's state moves between patch releases, so the generations are found from a new object instead:
  * it is the last in the youngest ring, and the three heads lie side by side. */

@@ -71,8 +71,9 @@ static void put_nodes(void) {
     for (size_t index = 1; index < nodes.count; index++) {
         struct node *node = NODE(index);
         if (!node->keep) continue;
-        put("[%u,\"%c\",\"%s\",\"%s\",\"%s\",\"%s\",%d,%d,%" PRIuPTR, NODE(node->parent)->emitted_as, node->edge, TEXT(node->name),
-            TEXT(node->type), TEXT(node->detail), TEXT(node->opaque_type), node->library, node->carrier, node->address);
+        put("[%u,\"%c\",\"%s\",\"%s\",\"%s\",\"%s\",%d,%d,%" PRIuPTR, NODE(node->parent)->emitted_as, node->edge,
+            TEXT(node->name), TEXT(node->type), TEXT(node->detail), TEXT(node->opaque_type), node->library,
+            node->carrier, node->address);
         int64_t figures[] = {node->bytes,    node->reserved, node->pinned,      node->objects, node->items,
                              node->capacity, node->graphs,   node->graph_nodes, node->opaque};
         for (size_t figure = 0; figure < Py_ARRAY_LENGTH(figures); figure++) put(",%" PRId64, figures[figure]);
@@ -81,12 +82,14 @@ static void put_nodes(void) {
     close_list("],\"numbers\":[");
     for (size_t index = 0; index < numbers.count; index++) {
         struct number *number = AT(numbers, struct number, index);
-        put("[%u,\"%s\",%" PRId64 "],", NODE(number->node)->keep ? NODE(number->node)->emitted_as : 0, TEXT(number->name), number->value);
+        put("[%u,\"%s\",%" PRId64 "],", NODE(number->node)->keep ? NODE(number->node)->emitted_as : 0,
+            TEXT(number->name), number->value);
     }
     close_list("],\"closers\":[");
     for (size_t index = 0; index < closers.count; index++) {
         struct closer *closer = AT(closers, struct closer, index);
-        put("[%u,\"%c\",\"%s\",%" PRId64 "],", NODE(closer->node)->emitted_as, closer->edge, TEXT(closer->name), closer->count);
+        put("[%u,\"%c\",\"%s\",%" PRId64 "],", NODE(closer->node)->emitted_as, closer->edge, TEXT(closer->name),
+            closer->count);
     }
     close_list("],");
 }
@@ -118,15 +121,18 @@ static void put_samples(int whole) {
     put("\"samples\":[");
     for (size_t index = 0; index < tallies.count; index++) {
         struct tally *tally = AT(tallies, struct tally, index);
-        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, tally->stack, tally->role, tally->bytes, (int64_t)(tally->large_blocks + 0.5));
+        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, tally->stack, tally->role, tally->bytes,
+            (int64_t)(tally->large_blocks + 0.5));
     }
     close_list("],\"stacks\":{");
     for (size_t index = 0; index < tallies.count; index++) {
         uint32_t id = AT(tallies, struct tally, index)->stack;
         if (id < STACK_FIRST || (*map_at(&stacks_written, id))++) continue;
         put("\"%u\":[", id);
-        for (const struct place *place = stack_at(id)->places, *end = place + STACK_DEPTH; place < end && place->file; place++)
-            put("[\"%s\",%d,\"%s\",%d],", name_text(place->file), place->line, name_text(place->function), name_is_user_file(place->file));
+        for (const struct place *place = stack_at(id)->places, *end = place + STACK_DEPTH; place < end && place->file;
+             place++)
+            put("[\"%s\",%d,\"%s\",%d],", name_text(place->file), place->line, name_text(place->function),
+                name_is_user_file(place->file));
         close_list("],");
     }
     close_list("}}");

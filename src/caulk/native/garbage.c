@@ -22,7 +22,8 @@ void note_closer(uint32_t node, struct label label) {
             return;
         }
     }
-    if (closers.count < MOST_CLOSERS) *ADD(closers, struct closer) = (struct closer){node, name, (uint8_t)label.edge, 1};
+    if (closers.count < MOST_CLOSERS)
+        *ADD(closers, struct closer) = (struct closer){node, name, (uint8_t)label.edge, 1};
 }
 
 static void collect(PyObject *object) {
@@ -54,7 +55,8 @@ void walk_unreached(void) {
     graph_wrappers = 0;
     tracked_each(collect);
     PyObject **objects = (PyObject **)unreached.items;
-    for (size_t index = 0; index < unreached.count; index++) Py_TYPE(objects[index])->tp_traverse(objects[index], subtract, NULL);
+    for (size_t index = 0; index < unreached.count; index++)
+        Py_TYPE(objects[index])->tp_traverse(objects[index], subtract, NULL);
 
     uint32_t unnamed = root(UNNAMED), garbage = root(GARBAGE);
     for (size_t index = 0; index < unreached.count; index++) {
@@ -72,7 +74,9 @@ void walk_unreached(void) {
     /* Instances first: a cycle reads best from the object that the user made. */
     for (int instances = 1; instances >= 0; instances--) {
         for (size_t index = 0; index < unreached.count; index++) {
-            if (was_visited(objects[index]) || (instances && !(Py_TYPE(objects[index])->tp_flags & Py_TPFLAGS_HEAPTYPE))) continue;
+            if (was_visited(objects[index]) ||
+                (instances && !(Py_TYPE(objects[index])->tp_flags & Py_TPFLAGS_HEAPTYPE)))
+                continue;
             if (instances && type_of(objects[index]).kind != PLAIN) continue;
             garbage_start = objects[index];
             reach(objects[index], garbage, (struct label){INSIDE});

@@ -35,18 +35,22 @@ static int64_t budget;
 /* Built-in nodes' Python objects hold the C++ pointer first. Those of custom Functions are heap types, and do not. */
 static char *node_of(PyObject *wrapper) {
     PyTypeObject *type = Py_TYPE(wrapper);
-    if (wrapper == Py_None || (type->tp_flags & Py_TPFLAGS_HEAPTYPE) || type_of(wrapper).kind != GRAPH_NODE) return NULL;
+    if (wrapper == Py_None || (type->tp_flags & Py_TPFLAGS_HEAPTYPE) || type_of(wrapper).kind != GRAPH_NODE)
+        return NULL;
     return *(char **)(wrapper + 1);
 }
 
 /* Looks in the node for a std::vector whose entries start with the pointers that next_functions gave. */
 static void learn_edges(PyObject *wrapper, PyObject *next) {
-    char *node = node_of(wrapper), *words[NODE_WORDS], *first = Py_SIZE(next) ? node_of(PyTuple_GET_ITEM(PyTuple_GET_ITEM(next, 0), 0)) : NULL;
+    char *node = node_of(wrapper), *words[NODE_WORDS],
+         *first = Py_SIZE(next) ? node_of(PyTuple_GET_ITEM(PyTuple_GET_ITEM(next, 0), 0)) : NULL;
     if (edges.agreed >= 3 || !node || !first || !peek(node, words, sizeof words)) return;
     for (int word = 1; word + 2 < NODE_WORDS; word++) {
         ptrdiff_t size = (words[word + 1] - words[word]) / Py_SIZE(next);
         char *found;
-        if ((size != 16 && size != 24) || words[word + 2] < words[word + 1] || !peek(words[word], &found, sizeof found) || found != first) continue;
+        if ((size != 16 && size != 24) || words[word + 2] < words[word + 1] ||
+            !peek(words[word], &found, sizeof found) || found != first)
+            continue;
         edges.agreed = word == edges.word && size == edges.edge_size ? edges.agreed + 1 : 1;
         edges.word = word, edges.edge_size = (int)size;
         return;
@@ -66,9 +70,9 @@ static void claim_saved_tensors(PyObject *wrapper, uint32_t holder) {
     for (PyGetSetDef *field = node_of(wrapper) ? Py_TYPE(wrapper)->tp_getset : NULL; field && field->name; field++) {
         PyObject *saved = strncmp(field->name, "_raw_saved_", 11) ? NULL : field->get(wrapper, field->closure);
         if (saved && PyTuple_Check(saved))
-            for (Py_ssize_t index = 0; index < Py_SIZE(saved); index++) claim_saved(PyTuple_GET_ITEM(saved, index), holder);
-        else if (saved)
-            claim_saved(saved, holder);
+            for (Py_ssize_t index = 0; index < Py_SIZE(saved); index++)
+                claim_saved(PyTuple_GET_ITEM(saved, index), holder);
+        else if (saved) claim_saved(saved, holder);
         Py_XDECREF(saved);
         PyErr_Clear();
     }
@@ -158,7 +162,8 @@ void walk_graphs(void) {
     for (size_t index = 0; index < deferred.count && count < MOST_SINGLES; index++) {
         struct deferred *entry = AT(deferred, struct deferred, index);
         if (!entry->has_graph || NODE(entry->node)->graphs != 1 || !find_head(entry, &singles[count])) continue;
-        PyObject *order = node_of(singles[count].wrapper) ? PyObject_CallMethod(singles[count].wrapper, "_sequence_nr", NULL) : NULL;
+        PyObject *order =
+            node_of(singles[count].wrapper) ? PyObject_CallMethod(singles[count].wrapper, "_sequence_nr", NULL) : NULL;
         singles[count++].order = order ? PyLong_AsLongLong(order) : 0;
         Py_XDECREF(order);
         PyErr_Clear();
@@ -171,7 +176,8 @@ void walk_graphs(void) {
         struct head head;
         if (!entry->has_graph || NODE(entry->node)->graphs == 1 || !find_head(entry, &head)) continue;
         walk_edges(&head, MOST_SINGLES + 1);
-        if (!carried && head.reach >= DEEP) carried = NODE(head.node)->carrier = 1; /* such as a list of averaged weights */
+        if (!carried && head.reach >= DEEP)
+            carried = NODE(head.node)->carrier = 1; /* such as a list of averaged weights */
         Py_DECREF(head.wrapper);
     }
     while (count) Py_DECREF(singles[--count].wrapper);

@@ -20,7 +20,8 @@ static uint32_t on_sample(void) {
 static PyObject *start(PyObject *module, PyObject *arguments) {
     const char *address;
     PyObject *library, *prefixes;
-    if (!PyArg_ParseTuple(arguments, "sO&O!", &address, PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "sO&O!", &address, PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes))
+        return NULL;
     const struct sampler *found = dlsym(RTLD_DEFAULT, "caulk_sampler");
     if (!found || found->abi != SAMPLER_ABI) {
         /* Not preloaded: it sees no malloc, but still keeps the samples of Python objects. */
@@ -72,12 +73,14 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "caulk.native._core", .m_size = -1, .m_methods = functions};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "caulk.native._core", .m_size = -1,
+                                        .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     tables = PyDict_New();
-    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || PyModule_AddType(module, &CounterType)) Py_CLEAR(module);
+    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || PyModule_AddType(module, &CounterType))
+        Py_CLEAR(module);
     return module;
 }

@@ -34,8 +34,9 @@ static int64_t scan_pages(uintptr_t start, uintptr_t end) {
     struct region regions[128];
     int64_t total = 0;
     while (start < end) {
-        struct scan request = {sizeof request, 0, start, end, 0, (uintptr_t)regions, 128, 0,
-                               SHARED_ZERO_PAGE, SHARED_ZERO_PAGE, PRESENT | SWAPPED, 0};
+        struct scan request = {
+            sizeof request,    0, start, end, 0, (uintptr_t)regions, 128, 0, SHARED_ZERO_PAGE, SHARED_ZERO_PAGE,
+            PRESENT | SWAPPED, 0};
         int found = ioctl(pagemap, SCAN_PAGES, &request);
         if (found < 0 || request.walk_end <= start) return -1;
         for (int index = 0; index < found; index++) total += (int64_t)(regions[index].end - regions[index].start);
@@ -50,7 +51,8 @@ static int64_t count_in_core(uintptr_t start, uintptr_t end) {
     int64_t total = 0;
     while (start < end) {
         size_t pages = Py_MIN((end - start) / page, sizeof flags);
-        if (mincore((void *)start, pages * page, flags)) return errno == ENOMEM ? total : total + (int64_t)(end - start);
+        if (mincore((void *)start, pages * page, flags))
+            return errno == ENOMEM ? total : total + (int64_t)(end - start);
         for (size_t index = 0; index < pages; index++) total += (int64_t)page * (flags[index] & 1);
         start += pages * page;
     }
@@ -85,7 +87,8 @@ int is_mapped_file(const void *address) {
         char *rest, *line = strtok_r(read_whole("/proc/self/maps"), "\n", &rest);
         for (; line; line = strtok_r(NULL, "\n", &rest)) {
             char *path = strchr(line, '/'), *dash;
-            if (!path || !strncmp(path, "/dev/", 5) || !strncmp(path, "/memfd:", 7) || !strncmp(path, "/SYSV", 5)) continue;
+            if (!path || !strncmp(path, "/dev/", 5) || !strncmp(path, "/memfd:", 7) || !strncmp(path, "/SYSV", 5))
+                continue;
             struct region *range = ADD(file_ranges, struct region);
             range->start = strtoull(line, &dash, 16);
             range->end = strtoull(dash + 1, NULL, 16);

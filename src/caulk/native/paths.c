@@ -44,7 +44,8 @@ static uint32_t repeated(uint32_t parent, struct node child) {
     uint32_t nearest = 0;
     for (uint32_t index = parent; index; index = NODE(index)->parent) {
         struct node *above = NODE(index);
-        if (above->edge != child.edge || above->type != child.type || strcmp(TEXT(above->name), TEXT(child.name))) continue;
+        if (above->edge != child.edge || above->type != child.type || strcmp(TEXT(above->name), TEXT(child.name)))
+            continue;
         if (!nearest) nearest = index;
         if (--allowed == 0) return nearest;
     }
@@ -57,8 +58,10 @@ uint32_t path_child(uint32_t parent, struct label label, uint32_t type) {
     if (known) return (uint32_t)*known;
     struct node above = *NODE(parent);
     if (parent) {
-        if (above.depth >= (above.module_of_library ? DEEPEST_IN_LIBRARY : DEEPEST) || nodes.count >= MOST_NODES) return parent;
-        if (above.children >= MOST_CHILDREN && label.edge != OTHERS) return path_child(parent, (struct label){OTHERS}, type);
+        if (above.depth >= (above.module_of_library ? DEEPEST_IN_LIBRARY : DEEPEST) || nodes.count >= MOST_NODES)
+            return parent;
+        if (above.children >= MOST_CHILDREN && label.edge != OTHERS)
+            return path_child(parent, (struct label){OTHERS}, type);
     }
     char digits[16] = "";
     if (label.edge == INDEX) snprintf(digits, sizeof digits, "%d", label.index);

@@ -70,7 +70,8 @@ void pyalloc_hook(void) {
     filter = sampler->filter;
     for (int index = 0; index < 2; index++) {
         PyMem_GetAllocator(domains[index], &inner[index]);
-        PyMem_SetAllocator(domains[index], &(PyMemAllocatorEx){&inner[index], hook_malloc, hook_calloc, hook_realloc, hook_free});
+        PyMem_SetAllocator(domains[index],
+                           &(PyMemAllocatorEx){&inner[index], hook_malloc, hook_calloc, hook_realloc, hook_free});
     }
     PyObject_GetArenaAllocator(&inner_arenas);
     PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){NULL, arena_alloc, arena_free});

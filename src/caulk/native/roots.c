@@ -17,7 +17,8 @@ static PyObject *text_in(PyObject *dict, const char *key) {
 static void add_module(PyObject *name, PyObject *globals) {
     if (!globals || !PyDict_Check(globals) || !name || !PyUnicode_CheckExact(name) || !visit_once(globals)) return;
     PyObject *file = text_in(globals, "__file__");
-    int main = !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
+    int main =
+        !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
     *ADD(modules, struct module) = (struct module){name, globals, main ? 2 : file && is_user_file(file)};
 }
 
@@ -29,11 +30,13 @@ static void find_roots(void) {
             if (PyModule_Check(module) && visit_once(module)) add_module(name, PyModule_GetDict(module));
     }
     /* Threads are listed newest first, and frames innermost first: read backwards, main() comes first. */
-    for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread; thread = PyThreadState_Next(thread)) {
+    for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
+         thread = PyThreadState_Next(thread)) {
         for (frame *current = frame_innermost(thread); current; current = frame_caller(current)) {
             *ADD(frames, frame *) = current;
             PyObject *globals = frame_globals(current); /* runpy and notebooks run code outside sys.modules */
-            if (globals && PyDict_Check(globals) && !was_visited(globals)) add_module(text_in(globals, "__name__"), globals);
+            if (globals && PyDict_Check(globals) && !was_visited(globals))
+                add_module(text_in(globals, "__name__"), globals);
         }
     }
 }
@@ -42,7 +45,8 @@ static void walk_modules(int user) {
     for (size_t index = 0; index < modules.count; index++) {
         struct module module = *AT(modules, struct module, index);
         if (module.user != user) continue;
-        struct label label = user == 2 ? (struct label){MODULE, .text = "__main__"} : (struct label){MODULE, module.name};
+        struct label label =
+            user == 2 ? (struct label){MODULE, .text = "__main__"} : (struct label){MODULE, module.name};
         uint32_t node = path_child(0, label, 0);
         NODE(node)->library = NODE(node)->module_of_library = !user;
         NODE(node)->objects = 1;

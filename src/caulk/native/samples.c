@@ -27,7 +27,8 @@ static double lightest; /* rises each time that the table fills */
 static struct pace {
     double floor, interval, round_began;
     int taken;
-} paces[] = {{.floor = 8192, .interval = 65536}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
+} paces[] = {
+    {.floor = 8192, .interval = 65536}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL int held, paused;
@@ -86,7 +87,8 @@ static void count_in_filter(uintptr_t address, int change) {
     uint32_t slot = filter_slot(address);
     if (filter_counts[slot] != UINT8_MAX) filter_counts[slot] = (uint8_t)(filter_counts[slot] + change);
     uint64_t others = samples_filter[slot / 64] & ~(1ull << slot % 64);
-    __atomic_store_n(&samples_filter[slot / 64], others | (uint64_t)(filter_counts[slot] > 0) << slot % 64, __ATOMIC_RELAXED);
+    __atomic_store_n(&samples_filter[slot / 64], others | (uint64_t)(filter_counts[slot] > 0) << slot % 64,
+                     __ATOMIC_RELAXED);
 }
 
 static void remove_slot(size_t hole) {

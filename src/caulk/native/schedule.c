@@ -22,15 +22,20 @@ static const char *const pulse_names[] = {"time", "update", "step"};
 
 static volatile int running;
 static struct {
-    volatile double due, last_step, last_update, last_import, last_census;
+    volatile double last_step, last_update, last_import, last_census;
     volatile int pending;
     enum pulse best_pulse;
     int busy, taken, whole_is_known;
-    int counts[3][2];  /* by pulse: cheap attempts, whole censuses */
-    double began;      /* the first census of the best pulse */
-    double affordable; /* from then on, steps may bring a census forward */
+    double began; /* the first census of the best pulse */
+    double whole_due;
     int64_t steps_due;
-    double whole_allowed, whole_due;
+    /* One for each pulse, so that censuses during a long compile do not use up those of the steps after it. */
+    struct plan {
+        volatile double due;
+        double affordable; /* from then on, steps may bring a census forward */
+        double whole_allowed, cheap_wait;
+        int counts[2]; /* cheap attempts, and whole censuses */
+    } plans[3];
 } state;
 
 void schedule_start(void) {
@@ -52,7 +57,8 @@ static enum scope give_up(const char *problem) {
 
 static enum scope take(enum pulse pulse, enum scope scope) {
     int64_t headroom = counters->headroom;
-    if (headroom && headroom < 2 * (int64_t)census_last_scratch()) return give_up("A census was left out because memory was nearly full.");
+    if (headroom && headroom < 2 * (int64_t)census_last_scratch())
+        return give_up("A census was left out because memory was nearly full.");
     int fd = memfd_create("caulk-census", MFD_CLOEXEC);
     if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
     const char *problem = census_write(fd, pulse_names[pulse], &scope);
@@ -78,18 +84,21 @@ static double seconds_worked(void) {
 static double patience(int nth) { return fmin(nth < 6 ? 1 + 0.5 * nth : 0.25 * nth * nth, MOST_PATIENCE); }
 
 static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t steps) {
+    struct plan *plan = &state.plans[pulse];
     double now = state.last_census = seconds_now();
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)(1e9 * cost)) & 1023) / 1023;
     double by_age = fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP);
-    double by_cost = fmax(SHORTEST_GAP, cost * patience(state.counts[pulse][scope == WHOLE]++));
+    double wait = cost * patience(plan->counts[scope == WHOLE]++);
     if (scope == WHOLE) {
-        state.whole_allowed = now + jitter * by_cost;
+        plan->whole_allowed = now + jitter * wait;
         state.whole_due = now + MOST_PATIENCE * cost;
-        if (state.whole_is_known && state.counts[pulse][1] <= 2) by_cost = SHORTEST_GAP; /* the next may be cheap */
+    } else {
+        plan->cheap_wait = wait;
     }
-    state.affordable = scope == NOTHING ? state.whole_allowed : now + jitter * by_cost;
-    state.due = scope == NOTHING ? state.whole_allowed : now + jitter * fmax(by_age, by_cost);
+    double by_cost = fmax(SHORTEST_GAP, state.whole_is_known ? plan->cheap_wait : wait); /* the next may be cheap */
+    plan->affordable = scope == NOTHING ? plan->whole_allowed : now + jitter * by_cost;
+    plan->due = scope == NOTHING ? plan->whole_allowed : now + jitter * fmax(by_age, by_cost);
     if (pulse == BY_UPDATE) state.last_update = now;
     if (pulse == BY_STEP) {
         state.last_step = now;
@@ -98,22 +107,24 @@ static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t s
 }
 
 static void tick(enum pulse pulse, double now) {
+    struct plan *plan = &state.plans[pulse];
     if (pulse > state.best_pulse) { /* set-up is over: start afresh */
         state.best_pulse = pulse;
         state.taken = 0;
-        state.due = state.whole_allowed = now;
     }
     /* Steps age a run too: one that spent its first minute compiling is still young. */
     int64_t steps = counters->manual_steps ? counters->manual_steps : counters->steps;
     int asked = counters->census_wanted != 0;
-    int by_steps = pulse == BY_STEP && steps >= state.steps_due && now >= state.affordable;
-    if (!running || state.busy || !(now >= state.due || by_steps || asked)) return;
+    int by_steps = pulse == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
+    if (!running || state.busy || !(now >= plan->due || by_steps || asked)) return;
     int saved_errno = errno;
     state.busy = 1;
     counters->census_wanted = 0;
     if (!state.taken++) state.began = now;
     double before = seconds_worked();
-    enum scope scope = !state.whole_is_known || now >= state.whole_due ? WHOLE : asked || now >= state.whole_allowed ? EITHER : PARTIAL;
+    enum scope scope = !state.whole_is_known || now >= state.whole_due ? WHOLE
+                       : asked || now >= plan->whole_allowed           ? EITHER
+                                                                       : PARTIAL;
     scope = take(pulse, scope);
     plan_next(pulse, scope, seconds_worked() - before, steps);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
@@ -151,7 +162,7 @@ void schedule_on_sample(uint32_t stack) {
     double now = seconds_now();
     if (stack == STACK_IMPORT) {
         state.last_import = now;
-    } else if ((now >= state.due || counters->census_wanted) && idle(now)) {
+    } else if ((now >= state.plans[BY_TIME].due || counters->census_wanted) && idle(now)) {
         state.pending = 1;
         if (Py_AddPendingCall(on_pending_call, NULL)) state.pending = 0;
     }

@@ -38,7 +38,8 @@ struct slot {
 
 static inline struct slot *probe(const struct vector *slots, uint64_t key) {
     size_t mask = slots->count - 1, index = mix(key) & mask;
-    while (AT(*slots, struct slot, index)->key && AT(*slots, struct slot, index)->key != key) index = (index + 1) & mask;
+    while (AT(*slots, struct slot, index)->key && AT(*slots, struct slot, index)->key != key)
+        index = (index + 1) & mask;
     return AT(*slots, struct slot, index);
 }
 

@@ -32,7 +32,8 @@ static size_t escape_unit(char *into, unsigned unit) {
 
 size_t escape_text(PyObject *text, char *into, size_t room) {
     size_t used = 0;
-    for (Py_ssize_t index = 0; PyUnicode_IS_READY(text) && index < PyUnicode_GET_LENGTH(text) && used + 13 < room; index++) {
+    for (Py_ssize_t index = 0; PyUnicode_IS_READY(text) && index < PyUnicode_GET_LENGTH(text) && used + 13 < room;
+         index++) {
         Py_UCS4 point = PyUnicode_READ_CHAR(text, index);
         if (point >= ' ' && point < 127 && point != '"' && point != '\\') {
             into[used++] = (char)point;

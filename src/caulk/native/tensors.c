@@ -78,7 +78,9 @@ static void describe_tensor(PyObject *tensor, uint32_t node, size_t size) {
     Py_ssize_t lengths[8];
     int rank = 0;
     if (name) escape_text(name, text, sizeof text);
-    for (; shape && PyTuple_Check(shape) && rank < Py_MIN(Py_SIZE(shape), 8) && PyLong_Check(PyTuple_GET_ITEM(shape, rank)); rank++)
+    for (; shape && PyTuple_Check(shape) && rank < Py_MIN(Py_SIZE(shape), 8) &&
+           PyLong_Check(PyTuple_GET_ITEM(shape, rank));
+         rank++)
         lengths[rank] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, rank));
     Py_XDECREF(shape);
     Py_XDECREF(dtype);
@@ -130,7 +132,8 @@ static void size_jax_arrays(size_t first) {
         PyObject *name = ask(platform, entry.object);
         int on_host = name && PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, "cpu");
         Py_XDECREF(name);
-        int64_t start = on_host ? ask_integer(pointer, entry.object) : -1, size = on_host ? ask_integer(bytes, entry.object) : -1;
+        int64_t start = on_host ? ask_integer(pointer, entry.object) : -1,
+                size = on_host ? ask_integer(bytes, entry.object) : -1;
         struct block *block = NULL;
         if (start > 0 && size > 0) use_buffer(entry.node, (void *)start, (size_t)size, (size_t)size, 1, &block);
         if (block && block->sample.stack == STACK_FRAMELESS) adopt_traceback(entry.object, block);

@@ -30,12 +30,14 @@ static enum kind kind_of(PyTypeObject *type) {
     if (type->tp_flags & Py_TPFLAGS_TYPE_SUBCLASS) return TYPE;
     if (type == &PyFunction_Type) return FUNCTION;
     if (type == &PyCell_Type) return CELL;
-    if (type == &PyGen_Type || type == &PyCoro_Type || type == &PyAsyncGen_Type || type == &PyFrame_Type) return SUSPENDED;
+    if (type == &PyGen_Type || type == &PyCoro_Type || type == &PyAsyncGen_Type || type == &PyFrame_Type)
+        return SUSPENDED;
     if (PyType_IsSubtype(type, &PySet_Type) || PyType_IsSubtype(type, &PyFrozenSet_Type)) return SET;
     if (base_named(type, "collections.deque")) return DEQUE;
     if (base_named(type, "functools._lru_cache_wrapper")) return LRU_CACHE;
     if (base_named(type, "functools._lru_list_elem")) return LRU_LINK;
-    if (type == &PyByteArray_Type || (base_named(type, "array.array") == type) || (base_named(type, "mmap.mmap") == type))
+    if (type == &PyByteArray_Type || (base_named(type, "array.array") == type) ||
+        (base_named(type, "mmap.mmap") == type))
         return BYTE_BUFFER;
     if (derives_from(type, "numpy")) return NDARRAY;
     if (derives_from(type, "torch")) return tensor_kind(type);

@@ -5,8 +5,8 @@
 
 #include "containers.h"
 
-#define NAMED_KEYS 48     /* a bigger dict is a table, not a record */
-#define NAMED_ITEMS 12    /* likewise a tuple */
+#define NAMED_KEYS 48  /* a bigger dict is a table, not a record */
+#define NAMED_ITEMS 12 /* likewise a tuple */
 #define LARGE_CONTAINER 64
 #define NOTABLE_ATOM 4096
 #define DEEPEST_RECURSION 16
@@ -33,9 +33,12 @@ static void expand(struct visit, struct type);
 
 /* An int beside a container may be its capacity. */
 static void note_number(PyObject *value, uint32_t node, struct label label) {
-    if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16 || numbers.count >= MOST_NUMBERS) return;
+    if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16 ||
+        numbers.count >= MOST_NUMBERS)
+        return;
     int overflow = 0;
-    double number = PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value) : (double)PyLong_AsLongLongAndOverflow(value, &overflow);
+    double number =
+        PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value) : (double)PyLong_AsLongLongAndOverflow(value, &overflow);
     if (overflow || !(number >= SMALLEST_CAPACITY && number < 1e15) || number != (double)(int64_t)number) return;
     uint32_t name = copy_name(label.name);
     *ADD(numbers, struct number) = (struct number){node, name, (int64_t)number};
@@ -79,7 +82,8 @@ void reach(PyObject *object, uint32_t from, struct label label) {
     if (type.in_c && !flat) follow_pointers(visit.node, object);
     if (type.kind == ATOM) return;
     /* An item with one reference has no shorter path, so it need not wait in the queue. */
-    if ((type.kind == NDARRAY || (now.eager && Py_REFCNT(object) == 1)) && now.depth < DEEPEST_RECURSION) return expand(visit, type);
+    if ((type.kind == NDARRAY || (now.eager && Py_REFCNT(object) == 1)) && now.depth < DEEPEST_RECURSION)
+        return expand(visit, type);
     *ADD(levels[next_level], struct visit) = visit;
 }
 
@@ -175,12 +179,17 @@ static void expand_deque(struct deque *deque, uint32_t node) {
 static void expand_function(PyFunctionObject *function, uint32_t node) {
     PyCodeObject *code = (PyCodeObject *)function->func_code;
     PyObject *cells = function->func_closure, *defaults = function->func_defaults;
-    for (int index = 0, count = cells ? (int)Py_SIZE(cells) : 0; index < count && count <= code_slot_count(code); index++)
-        reach(PyTuple_GET_ITEM(cells, index), node, (struct label){CLOSURE, code_slot_name(code, code_slot_count(code) - count + index)});
-    for (int index = 0, count = defaults ? (int)Py_SIZE(defaults) : 0; index < count && count <= code->co_argcount; index++)
-        reach(PyTuple_GET_ITEM(defaults, index), node, (struct label){DEFAULT, code_slot_name(code, code->co_argcount - count + index)});
+    for (int index = 0, count = cells ? (int)Py_SIZE(cells) : 0; index < count && count <= code_slot_count(code);
+         index++)
+        reach(PyTuple_GET_ITEM(cells, index), node,
+              (struct label){CLOSURE, code_slot_name(code, code_slot_count(code) - count + index)});
+    for (int index = 0, count = defaults ? (int)Py_SIZE(defaults) : 0; index < count && count <= code->co_argcount;
+         index++)
+        reach(PyTuple_GET_ITEM(defaults, index), node,
+              (struct label){DEFAULT, code_slot_name(code, code->co_argcount - count + index)});
     PyObject *key, *value;
-    for (Py_ssize_t position = 0; function->func_kwdefaults && PyDict_Next(function->func_kwdefaults, &position, &key, &value);)
+    for (Py_ssize_t position = 0;
+         function->func_kwdefaults && PyDict_Next(function->func_kwdefaults, &position, &key, &value);)
         if (PyUnicode_CheckExact(key)) reach(value, node, (struct label){DEFAULT, key});
 }
 
@@ -205,7 +214,8 @@ static void reach_fields(PyObject *object, uint32_t node) {
         if (!PyType_IS_GC(type) || type == &PyFunction_Type || type == &PyType_Type) break;
         for (PyMemberDef *member = type->tp_members; member && member->name; member++)
             if ((member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset > 0)
-                reach(*(PyObject **)((char *)object + member->offset), node, (struct label){ATTRIBUTE, .text = member->name});
+                reach(*(PyObject **)((char *)object + member->offset), node,
+                      (struct label){ATTRIBUTE, .text = member->name});
     }
 }
 
@@ -238,7 +248,8 @@ static void expand(struct visit visit, struct type type) {
     case SET: {
         PySetObject *set = (PySetObject *)object;
         count_items(visit, set->used, 0);
-        if (set->table != set->smalltable) charge(node, set->table, (size_t)(set->mask + 1) * sizeof(setentry), STORAGE);
+        if (set->table != set->smalltable)
+            charge(node, set->table, (size_t)(set->mask + 1) * sizeof(setentry), STORAGE);
         for (Py_ssize_t index = 0; index <= set->mask; index++)
             if (set->table[index].hash != -1) reach(set->table[index].key, node, (struct label){ITEMS});
         break;

@@ -9,8 +9,9 @@ from caulk.errors import UsageError
 from caulk.record.run import Sample
 from caulk.report import terminal
 
-_PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough,
-_URGENT = 300.0  # unless it has only this many left
+_PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
+_PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
+_URGENT = 300.0  # with only this many seconds left, there is no waiting
 _LEAST_GROWTH = 1e6
 
 
@@ -57,10 +58,13 @@ class Warner:
         confirmed = [finding for finding in alarms if finding.fingerprint in self._suspects]  # twice running
         self._suspects = {finding.fingerprint for finding in alarms}
         left = verdict.forecast.seconds_left
-        if self._done or not confirmed or (verdict.seconds < _PATIENCE and (left is None or left > _URGENT)):
+        if self._done or not confirmed:
+            return
+        first = confirmed[0]
+        in_training = first.bytes_per_step is not None or first.bytes_per_update is not None
+        if verdict.seconds < (_PATIENCE if in_training else _PATIENCE_IN_SET_UP) and (left is None or left > _URGENT):
             return
         self._done = True
-        first = confirmed[0]
         site = f" at {first.site.file}:{first.site.line}" if first.site else ""
         holder = f", held by {first.holder}" if first.holder else ""
         cause = f"Cause: {first.kind}, {terminal.rate(first)}{site}{holder}."
