@@ -9,6 +9,7 @@ from setuptools import Extension, setup
 
 NATIVE = Path("src/caulk/native")
 PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c"]
+OPERATORS = NATIVE / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
 
 
@@ -23,10 +24,10 @@ def extensions() -> list[Extension]:
     if not supported:
         return []
     headers = [str(path) for path in NATIVE.glob("*.h")]
-    core = sorted(str(path) for path in NATIVE.glob("*.c") if path not in PRELOAD)
+    core = sorted(str(path) for path in NATIVE.glob("*.c") if path not in (*PRELOAD, OPERATORS))
     return [
-        # Built as an extension for convenience only: it is preloaded, never imported. Without -fno-builtin the
-        # compiler may turn its malloc into a call to its calloc.
+        # The first two are built as extensions for convenience only: they are preloaded, never imported.
+        # Without -fno-builtin the compiler may turn our malloc into a call to our calloc.
         Extension(
             "caulk.native._preload",
             [str(path) for path in PRELOAD],
@@ -35,6 +36,7 @@ def extensions() -> list[Extension]:
             extra_compile_args=[*FLAGS, "-fno-builtin-malloc", "-fno-builtin-calloc"],
             extra_link_args=["-Wl,-z,now"],
         ),
+        Extension("caulk.native._operators", [str(OPERATORS)], libraries=["dl"], extra_compile_args=FLAGS),
         Extension("caulk.native._core", core, depends=headers, libraries=["dl", "m"], extra_compile_args=FLAGS),
     ]
 

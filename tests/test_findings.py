@@ -218,3 +218,8 @@ for step in paced(100, 6):
     Evaluation()
 """)
     assert leak["kind"] == "cycle" and "Evaluation.callback" in leak["fix"]
+
+
+def test_live_memory_that_shrinks_is_not_fragmentation(project):
+    source = f"{HEADER}kept = [np.ones(4000) for _ in range(4001)]\nfor step in paced(): kept[2 * step] = None"
+    assert project.judge(source)["verdict"] == "steady"

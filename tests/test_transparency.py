@@ -199,3 +199,35 @@ def test_program_outlives_its_supervisor(project):
     process.stdout.readline()
     process.kill()
     assert process.communicate("go\n") == ("4950\n", "")
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_cpp_new_is_sampled_and_still_throws_under_an_allocator_that_replaces_it(project):
+    allocator = """
+        #include <new>
+        extern "C" void *__libc_malloc(std::size_t);
+        void *operator new(std::size_t size) {
+            if (void *block = __libc_malloc(size)) return block;
+            throw std::bad_alloc();
+        }
+    """
+    simulator = """
+        #include <vector>
+        extern "C" bool grow(long size) {
+            try { new std::vector<char>(size, 1); } catch (std::bad_alloc &) { return false; }
+            return true;
+        }
+    """
+    for name, source in (("mymalloc", allocator), ("simulator", simulator)):
+        command = ["c++", "-shared", "-fPIC", project.write(source, f"{name}.cpp"), "-o", f"{name}.so"]
+        subprocess.run(command, cwd=project.folder, check=True)
+    project.environment["LD_PRELOAD"] = str(project.folder / "mymalloc.so")
+    leak = project.only_leak("""
+        import ctypes
+        from pace import paced
+        grow = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_long)(("grow", ctypes.CDLL("./simulator.so")))
+        for step in paced():
+            grow(20_000)
+        print(grow(2**60))
+    """)
+    assert (leak["kind"], leak["site"]["line"], project.done.stdout) == ("native", 5, "False\n")

@@ -14,9 +14,12 @@ def start() -> None:
     probe.start(os.environ[ADDRESS_VARIABLE])
 
 
-def environment(address: str, library: str | None) -> dict[str, str]:
+def environment(address: str) -> dict[str, str]:
     """This process's environment, plus what makes a child and its descendants start the probe."""
-    additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": library}
+    libraries = [_preloadable("_preload")]
+    if "malloc" in os.environ.get("LD_PRELOAD", ""):
+        libraries.append(_preloadable("_operators"))
+    additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": ":".join(filter(None, libraries))}
     result = {**os.environ, ADDRESS_VARIABLE: address}
     for name, first in additions.items():
         if first:
@@ -24,12 +27,12 @@ def environment(address: str, library: str | None) -> dict[str, str]:
     return result
 
 
-def preloadable_library() -> str | None:
-    """A path to the sampler that LD_PRELOAD can take: it splits its value at spaces and colons.
+def _preloadable(name: str) -> str | None:
+    """A path to a library that LD_PRELOAD can take: it splits its value at spaces and colons.
 
     The link is kept for good, since descendants may start programs long after the run.
     """
-    library = native.preload_path()
+    library = native.library_path(name)
     if not library or not set(library) & set(" :"):
         return library
     import hashlib

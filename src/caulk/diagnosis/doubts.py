@@ -59,7 +59,7 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
     if any(not census.sees_malloc for census in last):
         spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
     elif any(census.malloc_free < 0 for census in last):
-        spots.append("This allocator gives no statistics, so fragmentation and some C++ objects cannot be seen.")
+        spots.append("This allocator gives no statistics, so fragmentation cannot be seen.")
     peaks: dict[str, int] = {}
     for sample in record.samples:
         for number, size in sample.by_process.items():

@@ -5,7 +5,7 @@ import os
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
-def preload_path() -> str | None:
-    """The sampler library, if it was built. It uses no Python symbol, so any interpreter's build serves."""
-    names = sorted(name for name in os.listdir(FOLDER) if name.startswith("_preload.") and name.endswith(".so"))
+def library_path(library: str) -> str | None:
+    """`_preload` or `_operators`, if it was built. It uses no Python symbol, so any interpreter's build serves."""
+    names = sorted(name for name in os.listdir(FOLDER) if name.startswith(f"{library}.") and name.endswith(".so"))
     return os.path.join(FOLDER, names[0]) if names else None

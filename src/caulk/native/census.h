@@ -31,10 +31,12 @@ size_t scratch_release(void);                   /* empties every vector and map;
 
 /* paths.c: the tree. record/census.py documents the edges and the fields. */
 enum edge {
+    /* Roots. */
     MODULE = 'M',
     FRAME = 'F',
     UNNAMED = 'U',
-    GARBAGE = 'G', /* roots */
+    GARBAGE = 'G',
+    /* From a parent. */
     ATTRIBUTE = '.',
     LOCAL = 'l',
     CLOSURE = 'c',
@@ -45,7 +47,7 @@ enum edge {
     KEYS = 'K',
     INSIDE = '<',
     OTHERS = '?',
-    SAME = '=', /* SAME makes no node */
+    SAME = '=', /* makes no node */
 };
 struct label {
     enum edge edge;

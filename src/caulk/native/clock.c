@@ -178,7 +178,8 @@ static PyObject *counter_reduce(Counter *self, PyObject *unused) {
 }
 
 PyTypeObject CounterType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "caulk.native._core.Counter",
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "caulk.native._core.Counter",
     .tp_basicsize = sizeof(Counter),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
     .tp_new = counter_new,

@@ -10,7 +10,7 @@ from caulk.probe import imports, libraries
 
 
 def start(address: str) -> None:
-    library = native.preload_path()
+    library = native.library_path("_preload")
     if library is None:
         raise OSError("the sampler was not built")
     if sys.version_info[:3] == (3, 11, 0):

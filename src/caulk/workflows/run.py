@@ -47,7 +47,7 @@ def run(command: list[str], name: str, out: Path | None, limit: int | None, budg
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
         began = time.monotonic()
         try:
-            child = Child(command, boot.environment(inbox.address, boot.preloadable_library()))
+            child = Child(command, boot.environment(inbox.address))
         except OSError as error:
             writer.path.unlink()
             with contextlib.suppress(OSError):

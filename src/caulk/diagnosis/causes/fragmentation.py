@@ -25,6 +25,8 @@ def examine(case: Case) -> None:
     trend = window.rise(case.remainder, _LEAST_WORTH_ADDING)
     if not trend or window.growth(free_bytes(case)) < 0.5 * window.growth(case.remainder):
         return
+    if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
+        return  # live memory is shrinking, and the process is not
     slack = [value - case.remainder[window.start] for value in case.remainder]
     pin = max(case.claims, key=lambda claim: _survivors(case, claim), default=None)
     if pin and not _survivors(case, pin):
