@@ -32,6 +32,7 @@ FOR_EVER = """
         (["run", "--limit", "16", "train.py"], "like 16GB"),
         (["run", "--for", "soon", "train.py"], "like 90s"),
         (["run", "--steps=0", "train.py"], "like 5000"),
+        (["run", "--out=", "train.py"], "name a folder"),
         (["run", "--fail", "train.py"], "--help"),
         (["run", "--out", "train.py", "train.py"], "another --out"),
         (["run", "--out", "/proc/caulk", "train.py"], "another --out"),
@@ -96,6 +97,7 @@ def test_accepted_fingerprint_is_a_note_even_after_lines_move(project):
     project.write(f'[tool.caulk]\nignore = ["{fingerprint}"]', "pyproject.toml")
     report = project.judge("import os\n\n" + LEAK, "--fail-on-leak")
     assert [(finding["fingerprint"], finding["severity"]) for finding in report["findings"]] == [(fingerprint, "note")]
+    assert report["forecast"]["seconds_left"] > 0 and "accepted" in project.done.stderr
 
 
 @pytest.mark.parametrize("settings", ['[tool.caulk]\nignore = "abc"', "[tool.caulk]\nignor = []", "[tool.caulk\n"])

@@ -43,6 +43,8 @@ def test_small_leak_is_found_under_a_filling_buffer(project, make, add):
         ("buffer = mmap.mmap(-1, 100_000_000)", "buffer.write(b'x' * 10_000)"),
         ("buffer = collections.deque(maxlen=10_000)", "buffer.append(np.ones(1250))"),
         ("buffer = functools.lru_cache(10_000)(lambda key: np.ones(1250))", "buffer(step)"),
+        ("buffer = [{} for _ in range(10_000)]", "buffer[step]['obs'] = np.ones(1200)"),
+        ("import asyncio; buffer = asyncio.Queue(10_000)", "buffer.put_nowait(np.ones(1250))"),
         ("buffer = [None] * 10_000", "buffer[step] = np.ones(1250)"),
         ("buffer, config = [], {'size': 5_000}", "buffer.append(np.ones(1250)); del buffer[: -2 * config['size']]"),
     ],
@@ -223,3 +225,44 @@ for step in paced(100, 6):
 def test_live_memory_that_shrinks_is_not_fragmentation(project):
     source = f"{HEADER}kept = [np.ones(4000) for _ in range(4001)]\nfor step in paced(): kept[2 * step] = None"
     assert project.judge(source)["verdict"] == "steady"
+
+
+def test_items_of_a_bounded_buffer_that_a_log_keeps_too_are_the_logs(project):
+    leak = project.only_leak(f"""{HEADER}buffer, logs = collections.deque(maxlen=50_000), dict(rows=[])
+for step in paced(6000):
+    obs = np.ones(1250)
+    buffer.append(obs)
+    logs["rows"].append(dict(obs=obs))
+""")
+    assert leak["holder"].startswith('logs["rows"]') and leak["site"]["line"] == 6
+    assert leak["bytes_per_step"] == pytest.approx(10_300, rel=0.1)
+
+
+def test_buffer_that_a_leaks_items_refer_to_is_still_filling(project):
+    leak, filling = project.judge(f"""{HEADER}kept = []
+def main():
+    replay = np.zeros((10_000, 30_000), np.uint8)
+    for step in paced():
+        replay[step] = 1
+        kept.append((np.ones(250), replay))
+main()
+""")["findings"]
+    assert (leak["holder"], filling["kind"]) == ("kept[*][0]", "filling")
+    assert leak["bytes_per_step"] == pytest.approx(2200, rel=0.1)
+
+
+def test_text_in_a_string_io_has_its_holder(project):
+    leak = project.only_leak(
+        f"{HEADER}import io; log = io.StringIO()\nfor step in paced(): log.write(f'{{step:20000}}')"
+    )
+    assert leak["kind"] == "retained" and leak["holder"].startswith("log") and "file" in leak["fix"]
+
+
+@pytest.mark.frameworks
+def test_simulator_states_in_a_bounded_buffer_are_filling(project):
+    report = project.judge(f"""{HEADER}import ale_py, gymnasium as gym
+emulator, states = gym.make("ALE/Pong-v5").unwrapped.ale, collections.deque(maxlen=20_000)
+for step in paced(4000, 5):
+    states.append(emulator.cloneState())
+""")
+    assert [(finding["kind"], finding["holder"]) for finding in report["findings"]] == [("filling", "states[*]")]

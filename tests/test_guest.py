@@ -156,3 +156,18 @@ def test_record_holds_no_data_of_the_programs(project):
     assert "kept.append" in everything
     for secret in ("from-the-environment", "from-an-argument", "someone@", "a-long-literal", "1-contents", "987654321"):
         assert secret not in everything
+
+
+@pytest.mark.frameworks
+def test_compiled_optimizer_step_breaks_no_graph_on_the_update_hook(project):
+    project.write("""
+        import torch
+        from torch._dynamo.utils import counters
+        weight = torch.ones(3, requires_grad=True)
+        optimizer = torch.optim.Adam([weight])
+        weight.sum().backward()
+        torch.compile(lambda: optimizer.step(), backend="eager")()
+        print(sum(counters["graph_break"].values()), counters["stats"]["unique_graphs"])
+    """)
+    plain, watched = project.python("train.py"), project.caulk("run", "train.py")
+    assert (watched.stdout, watched.returncode) == (plain.stdout, 0) and "UserWarning" not in watched.stderr

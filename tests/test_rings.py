@@ -21,6 +21,10 @@ from caulk.supervisor.rings import find_rings
         "items[at] = x\nif at == size: at = 0",
         "items = items[-size:]",
         "del items[:-size]",
+        "items[:] = items[-size:]",
+        "def full(): return len(items) >= size\nif full(): items.pop(0)",
+        "full = len(items) >= size\nif not full: items.append(x)",
+        "if len(others) > size:\n for column in (others, items): column.pop(0)",
     ],
 )
 def test_bound_is_found(source):
@@ -35,6 +39,7 @@ def test_bound_is_found(source):
         "if len(others) < size: items.append(x)",
         "if step % size == 0: items.append(x)",
         "recent = items[-size:]",
+        "if len(buffer.items) > size: items = buffer.items[-size:]",
         "x = items[count % size]",
         "items[step] = x",
     ],

@@ -117,6 +117,7 @@ def test_record_of_a_long_run_stays_small_and_keeps_both_ends(tmp_path):
     header = Header("train.py", "/", "host", 0, 0, "", "0")
     census = dict.fromkeys(["steps", "episodes", "updates", "resident", "malloc_free", "arena_free", "minor_bytes"], 0)
     census |= {"trigger": "step", "sees_malloc": 1, "nodes": [], "samples": [], "closers": [], "stacks": {}}
+    census["aliases"] = []
     writer = store.Writer(tmp_path, header)
     for time in range(1000):
         writer.add_census(1, census | {"time": time})

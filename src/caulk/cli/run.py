@@ -28,7 +28,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "run", help=summary, description=summary, usage=_USAGE, allow_abbrev=False
     )
     add = parser.add_argument
-    add("--out", type=Path, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
+    add("--out", type=_folder, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
     add(
         "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
     )
@@ -39,6 +39,12 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
     add("--program-word", action="append", default=[], dest="program", help=argparse.SUPPRESS)
     return parser
+
+
+def _folder(text: str) -> Path:
+    if not text:
+        raise UsageError("--out is empty: name a folder, or leave it out for a new one in .caulk/")
+    return Path(text)
 
 
 def mark_program(arguments: list[str]) -> list[str]:

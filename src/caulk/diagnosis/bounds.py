@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from caulk.diagnosis.growers import Grower
+from caulk.diagnosis.holders import Holder
 from caulk.diagnosis.lines import add
 from caulk.diagnosis.window import Window
 from caulk.record.census import ITEMS
 
 _PAGE_SLOP = 65536
+_MANY = 64
 
 
 class Bound(NamedTuple):
@@ -22,6 +24,8 @@ def bound_of(window: Window, grower: Grower, series: list[float]) -> Bound | Non
     slots = grower.holder.children.get((ITEMS, ""))
     if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity
         items, capacity = slots.own("objects"), items[-1]
+    elif not capacity and _slots_are_taken_one_by_one(window, grower.holder):  # [{} for _ in range(capacity)]
+        items, capacity = grower.holder.own("occupied"), grower.holder.latest.objects
     if capacity and window.change(items) > 0:
         each = window.change(series) / window.change(items)
         # Once it is full, it must have stopped.
@@ -32,3 +36,11 @@ def bound_of(window: Window, grower: Grower, series: list[float]) -> Bound | Non
     if window.change(reserved) < 0 and window.change(allocated) < 0.02 * window.change(series) + _PAGE_SLOP:
         return Bound(series[-1] / allocated[-1], reserved[-1], preallocated=True)
     return None
+
+
+def _slots_are_taken_one_by_one(window: Window, holder: Holder) -> bool:
+    """More of many containers are in use, and those in use are no longer than they were."""
+    objects, occupied, items = (holder.own(name)[window.start :] for name in ("objects", "occupied", "items"))
+    if objects[-1] < _MANY or objects[-1] > 1.01 * objects[0] or not occupied[0]:
+        return False
+    return items[-1] / occupied[-1] < 1.1 * items[0] / occupied[0]

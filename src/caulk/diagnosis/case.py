@@ -8,6 +8,7 @@ from caulk.diagnosis import naming
 from caulk.diagnosis.growers import Grower, attach_unheld, find_growers, garbage_of, remainder
 from caulk.diagnosis.holders import Holder, grow_forest
 from caulk.diagnosis.lines import Lines
+from caulk.diagnosis.sharing import move_shared
 from caulk.diagnosis.verdict import LEAK, Finding, Link, Site
 from caulk.diagnosis.window import Window
 from caulk.record.census import Place
@@ -41,6 +42,7 @@ class Case:
         self.garbage = garbage_of(self.forest, self.lines)
         taken = self.garbage.native_lines if self.garbage else []
         self.loose_lines = attach_unheld(window, self.forest, self.lines, self.growers, taken, record.source_lines)
+        move_shared(window, self.forest, self.lines, self.growers)
         self.remainder = remainder(window, self.forest, self.lines)
         self.claims: list[Claim] = []
         self.slack_is_claimed = False
@@ -50,6 +52,8 @@ class Case:
 
     def claim_grower(self, grower: Grower, kind: str, fix: str | None, evidence: list[str]) -> Claim:
         self.growers.remove(grower)
+        if grower.shares_with:
+            evidence = [*evidence, f"It keeps the items of {grower.shares_with}, so eviction there will free nothing."]
         series = grower.series(self.lines)
         trend = self.window.rise(series, 0)
         claim = Claim(

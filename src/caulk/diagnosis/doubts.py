@@ -1,5 +1,6 @@
 """Reasons not to call a run healthy, and what the instruments could not see."""
 
+import statistics
 from typing import NamedTuple
 
 from caulk import units
@@ -24,10 +25,12 @@ def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
         sizes = [sample.bytes for sample in record.samples if sample.bytes]
         seen = f" From outside, memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
         return Doubt(f"No process had a probe in it.{seen}")
-    if (
-        not cases
-        or max(case.window.censuses[-1].time - case.window.censuses[0].time for case in cases) < _SHORTEST_FOR_HEALTH
-    ):
+    if not cases and seconds >= _USUALLY_ENOUGH and record.header.ended != "out-of-memory" and _is_flat(record):
+        return None  # as when the work is done by short-lived workers
+    if not cases and seconds >= 4 * _USUALLY_ENOUGH:
+        return Doubt("Memory is not flat, and no process both lived long and ran Python often enough to be judged.")
+    spans = [case.window.censuses[-1].time - case.window.censuses[0].time for case in cases]
+    if max(spans, default=0) < _SHORTEST_FOR_HEALTH:
         return Doubt("Too little of the training loop was seen after warm-up.", max(_USUALLY_ENOUGH, seconds))
     for case in cases:
         for claim in case.claims:
@@ -46,11 +49,19 @@ def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
             f"Memory grew by {units.size(rising.growth)} outside the judged processes: in other or new processes, or "
             "in pages that forked workers copied."
         )
-    if record.header.ended == "out-of-memory" and not any(
-        claim.bytes_to_come for case in cases for claim in case.claims
-    ):
+    if record.header.ended == "out-of-memory" and not any(case.claims for case in cases):
         return Doubt("Nothing grew steadily before the end: a single large allocation is the likely cause.")
     return None
+
+
+def _is_flat(record: Record) -> bool:
+    """From outside: after warm-up, the second half rises no higher than the first."""
+    seconds = record.header.seconds
+    early, late = (
+        [sample.bytes for sample in record.samples if sample.bytes and start < sample.time / seconds <= start + 0.4]
+        for start in (0.2, 0.6)
+    )
+    return bool(early and late) and all(pick(late) - pick(early) < 2e6 for pick in (max, statistics.median))
 
 
 def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:

@@ -26,7 +26,11 @@ def seconds_until(headroom: float, findings: Sequence[Finding]) -> float | None:
 
 def forecast_of(findings: Sequence[Finding], then: Sample, since: float, steps_a_second: float | None) -> Forecast:
     """`then` is the tree at the last census, which was `since` seconds ago."""
-    counted = [finding for finding in findings if finding.severity == LEAK or finding.bytes_to_come is not None]
+    counted = [
+        finding
+        for finding in findings
+        if finding.severity == LEAK or finding.accepted or finding.bytes_to_come is not None
+    ]
     seconds = seconds_until(then.headroom, counted)
     if seconds is not None:
         seconds = max(seconds - since, 0)

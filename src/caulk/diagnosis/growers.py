@@ -21,6 +21,7 @@ class Grower:
     members: list[Holder]  # it and those below it, less any that are growers themselves
     graph_lines: list[Place] = field(default_factory=list)
     native_lines: list[Place] = field(default_factory=list)
+    shares_with: str | None = None  # a bounded buffer that has its items too
 
     def figure(self, name: str) -> list[float]:
         return add(*(member.own(name) for member in self.members))
@@ -41,16 +42,22 @@ def _multiplies(window: Window, holder: Holder) -> bool:
     return len(counts) > 1 and counts[-1] > 1.2 * counts[0] + 2
 
 
+def _lasting_below(window: Window, holder: Holder, among_many: bool = False) -> Iterator[Holder]:
+    """Its children that are the same objects throughout. A growing list's items may all refer to one such object."""
+    for child in holder.children.values():
+        identities = {(node.address, node.objects) if node else None for node in child.nodes[window.start :]}
+        single = identities == {(child.latest.address, 1)}
+        if single if among_many else not (holder.parent and _multiplies(window, child)):
+            yield child
+        else:
+            yield from _lasting_below(window, child, among_many=True)
+
+
 def _search(window: Window, holder: Holder) -> list[Grower]:
     total = holder.total("bytes")
     if max(total[window.start :]) < _LEAST_BYTES and not max(holder.total("opaque")) + max(holder.total("graphs")):
         return []
-    found = [
-        grower
-        for child in holder.children.values()
-        if not (holder.parent and _multiplies(window, child))
-        for grower in _search(window, child)
-    ]
+    found = [grower for child in _lasting_below(window, holder) for grower in _search(window, child)]
     taken = {member for grower in found for member in grower.members}
     rest = Grower(holder, [member for member in holder.subtree() if member not in taken])
     if window.rise(rest.figure("bytes"), _LEAST_BYTES) or any(
@@ -60,12 +67,13 @@ def _search(window: Window, holder: Holder) -> list[Grower]:
     return found
 
 
-def find_carrier(window: Window, forest: Forest) -> Grower | None:
-    """A single tensor with an ever longer chain behind it. Nothing that the census can size grows."""
+def find_carriers(window: Window, forest: Forest) -> list[Grower]:
+    """Tensors with ever longer chains behind them, the surest first. Nothing that the census can size grows."""
     half = len(window.judged) // 2
     votes = {holder: sum(holder.own("carrier")[-half - 1 :]) for holder in forest.everything()}
-    carrier = max(votes, key=votes.__getitem__, default=None)
-    return Grower(carrier, [carrier]) if carrier and votes[carrier] else None
+    most = max(votes.values(), default=0)
+    chosen = sorted((holder for holder in votes if votes[holder] > most / 2), key=lambda holder: -votes[holder])
+    return [Grower(holder, [holder]) for holder in chosen]
 
 
 def garbage_of(forest: Forest, lines: Lines) -> Grower | None:
@@ -109,7 +117,7 @@ def _attach_graphs(window: Window, forest: Forest, lines: Lines, growers: list[G
     keepers = [grower for grower in growers if window.rise(grower.figure("graphs"), _LEAST_OBJECTS)]
     # The graph of a custom or compiled function cannot be walked, but it was made on the same line as its result.
     claims = {keeper: lines.joined(keeper.members, GRAPH, OWN) for keeper in keepers}
-    if carrier := find_carrier(window, forest):
+    if carriers := find_carriers(window, forest):
         # Whichever tensor the walk happened to start from, it is one chain.
         deep = [holder for holder in forest.everything() if max(holder.own("graph_nodes")) >= _DEEP_GRAPH]
         chain = {line: series for line, series in lines.joined(deep, GRAPH).items() if line in free}
@@ -118,8 +126,9 @@ def _attach_graphs(window: Window, forest: Forest, lines: Lines, growers: list[G
                 first = max(keepers, key=lambda keeper: keeper.figure("graphs")[-1])
                 claims[first] = {**chain, **claims[first]}
             else:
-                claims[carrier] = chain
-                growers.append(carrier)
+                claims = {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
+                claims[carriers[0]] = {**dict.fromkeys(chain, [0.0]), **claims[carriers[0]]}
+                growers += carriers
     for line in list(free):
         if claimants := [grower for grower in claims if line in claims[grower]]:
             max(claimants, key=lambda grower: sum(claims[grower][line])).graph_lines.append(line)

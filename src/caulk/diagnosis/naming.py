@@ -1,5 +1,7 @@
 """Words for holders."""
 
+from collections import Counter
+
 from caulk import units
 from caulk.diagnosis.holders import Holder
 from caulk.diagnosis.verdict import Link
@@ -27,6 +29,8 @@ _NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
 
 
 def short_type(node: Node) -> str:
+    if node.type in ("type", "ABCMeta"):
+        return "class"
     return node.type.rpartition(".")[2].replace("_lru_cache_wrapper", "lru_cache").replace("ArrayImpl", "jax.Array")
 
 
@@ -56,23 +60,22 @@ def variable(holder: Holder) -> str:
 
 
 def heaviest_below(window: Window, holder: Holder, members: list[Holder]) -> list[Holder]:
-    """The path from a holder down to where most of its growth is."""
+    """The path from a holder down to where most of its members' growth is."""
+    weights: Counter[Holder] = Counter()
+    for member in members:
+        series = member.own("bytes")
+        for link in member.lineage:
+            weights[link] += round(max(window.change(series), 0) + series[-1] / 100)
     path: list[Holder] = []
-    while children := [child for child in holder.children.values() if child in members]:
-        child = max(children, key=lambda child: _weight(window, child))
-        if _weight(window, child) <= 0.3 * _weight(window, holder):
+    while child := max(holder.children.values(), key=weights.__getitem__, default=None):
+        if weights[child] <= 0.3 * weights[holder]:
             break
         path.append(holder := child)
     return path
 
 
-def _weight(window: Window, holder: Holder) -> float:
-    series = holder.total("bytes")
-    return max(window.change(series), 0) + series[-1] / 100
-
-
 def describe(node: Node) -> str:
-    if node.detail and not node.items:
+    if node.detail and not node.items and node.type.endswith(("ndarray", "Tensor", "Parameter")):
         return f"{short_type(node)} {node.detail}"
     if node.items and node.objects == 1:
         return f"{short_type(node)}, {units.count(node.items)} items"

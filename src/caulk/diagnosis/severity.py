@@ -51,7 +51,7 @@ def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> li
         elif finding.severity == LEAK and _is_trickle(finding, then):
             finding = as_note(finding, "This is too slow to matter so far.")
         if finding.fingerprint in ignored and finding.severity != NOTE:
-            finding = as_note(finding, "Accepted by `ignore` under [tool.caulk].")
+            finding = dataclasses.replace(as_note(finding, "Accepted by `ignore` under [tool.caulk]."), accepted=True)
         graded.append(finding)
     return sorted(graded, key=lambda finding: ((LEAK, WASTE, NOTE).index(finding.severity), -finding.bytes_per_second))
 

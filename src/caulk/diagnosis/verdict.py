@@ -40,6 +40,7 @@ class Finding:
     bytes_to_come: int | None = None  # if the growth has a known end
     accumulates: bool = True  # false for garbage that the collector does clear now and then
     in_workers: bool = False
+    accepted: bool = False  # the user has made a note of it
 
     @property
     def holder(self) -> str | None:

@@ -9,7 +9,7 @@ struct chunk {
     size_t first_block;                            /* the first that ends after the chunk's start */
 };
 
-struct vector blocks;
+struct vector blocks, aliases;
 static struct vector chunks, snapshot;
 static struct map chunk_numbers;
 static uintptr_t last_key;
@@ -70,6 +70,8 @@ int visit_once(const void *address) {
     return 1;
 }
 
+void unvisit(const void *address) { chunk_of((uintptr_t)address, 1)->visited[WORD(address)] &= ~BIT(address); }
+
 int was_visited(const void *address) {
     struct chunk *chunk = chunk_of((uintptr_t)address, 0);
     return chunk && chunk->visited[WORD(address)] & BIT(address);
@@ -105,6 +107,13 @@ int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
         if (block->sample.size >= LAZY_SIZE && block->covered > block->sample.size) block->covered = block->sample.size;
     }
     return bytes;
+}
+
+void note_alias(uint32_t node, const void *object) {
+    struct block *block = block_around(object);
+    if (!block || !block->role || block->sample.stack == STACK_IMPORT || block->last_alias == node) return;
+    block->last_alias = node;
+    *ADD(aliases, struct alias) = (struct alias){node, (uint32_t)(block - AT(blocks, struct block, 0))};
 }
 
 void claim_for_graph(uint32_t node, const void *inside) {

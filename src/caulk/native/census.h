@@ -60,7 +60,7 @@ struct node {
     uint32_t children, emitted_as, heads_walked;
     uint8_t edge, depth, library, module_of_library, carrier, keep;
     uintptr_t address;
-    int64_t bytes, reserved, pinned, objects, items, capacity, graphs, graph_nodes, opaque;
+    int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
     int64_t total, detail_size;
 };
 extern struct vector nodes, texts;
@@ -86,6 +86,7 @@ enum kind {
     SUSPENDED,
     LRU_CACHE,
     LRU_LINK,
+    STRING_IO,
     BYTE_BUFFER,
     NDARRAY,
     TENSOR,
@@ -110,14 +111,21 @@ struct block {
     struct sample sample;
     uint32_t node; /* without a role: a holder whose C struct points here */
     uint8_t role;  /* 0: no holder */
+    uint32_t last_alias;
     uint64_t covered;
 };
 extern struct vector blocks;
 void blocks_begin(void);
 int visit_once(const void *); /* true the first time */
 int was_visited(const void *);
+void unvisit(const void *);
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
+struct alias {                                                            /* a further reference to a sampled object */
+    uint32_t node, block;
+};
+extern struct vector aliases;
+void note_alias(uint32_t node, const void *object);
 void claim_for_graph(uint32_t node, const void *inside);
 void follow_pointers(uint32_t node, PyObject *);
 void charge_pointed_to(void);
@@ -153,6 +161,7 @@ extern PyObject *garbage_start;
 extern int64_t graph_wrappers;
 void walk_program(void);
 void walk_libraries(void);
+int is_left_to_its_library(PyObject *type);
 void walk_unreached(void);
 void note_closer(uint32_t node, struct label);
 

@@ -202,19 +202,19 @@ PyObject *clock_step(PyObject *module, PyObject *number) {
     Py_RETURN_NONE;
 }
 
-/* torch's hook after each optimizer step. One update is one round of the optimizers, as SAC has three. */
-PyObject *clock_update(PyObject *module, PyObject *const *arguments, Py_ssize_t size) {
-    frame *hook_runner = frame_innermost(PyThreadState_Get());
-    if (size < 1 || !hook_runner) Py_RETURN_NONE;
+/* Called by torch's hook after each optimizer step. One update is one round of the optimizers, as SAC has three. */
+PyObject *clock_update(PyObject *module, PyObject *optimizer) {
+    frame *hook = frame_innermost(PyThreadState_Get()), *hook_runner = hook ? frame_caller(hook) : NULL;
+    if (!hook_runner) Py_RETURN_NONE;
     for (frame *outer = frame_caller(hook_runner); outer; outer = frame_caller(outer))
         if (frame_code(outer) == frame_code(hook_runner)) Py_RETURN_NONE; /* super().step(): the outer call counts */
     int again = stepped_count == 0 || stepped_count == OPTIMIZERS;
-    for (int index = 0; index < stepped_count; index++) again |= stepped[index] == arguments[0];
+    for (int index = 0; index < stepped_count; index++) again |= stepped[index] == optimizer;
     if (again) {
         stepped_count = 0;
         schedule_on_update();
         counters->updates++;
     }
-    if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = arguments[0];
+    if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = optimizer;
     Py_RETURN_NONE;
 }

@@ -34,4 +34,13 @@ struct lru_cache {
     PyObject *rest[5];
 };
 
+/* Before 3.12, an io.StringIO gathers what is written in two lists that its traversal leaves out. */
+struct string_io {
+    PyObject_HEAD
+    void *buffer;
+    Py_ssize_t position, size, room;
+    int state;
+    PyObject *long_parts, *short_parts;
+};
+
 #endif

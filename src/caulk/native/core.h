@@ -59,7 +59,7 @@ void schedule_on_sample(uint32_t stack);
 extern PyTypeObject CounterType;
 void clock_restart(void);
 PyObject *clock_step(PyObject *module, PyObject *count);
-PyObject *clock_update(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *clock_update(PyObject *module, PyObject *optimizer);
 
 /* module.c: the tables that probe/libraries declares. */
 PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */

@@ -14,7 +14,7 @@ struct tally {
     double large_blocks;
 };
 static struct vector output, tallies;
-static struct map tally_numbers, stacks_written;
+static struct map tally_numbers, stacks_written, alias_counts;
 
 __attribute__((format(printf, 1, 2))) static void put(const char *format, ...) {
     char *end = vector_add(&output, LONGEST_ENTRY, 1);
@@ -74,8 +74,8 @@ static void put_nodes(void) {
         put("[%u,\"%c\",\"%s\",\"%s\",\"%s\",\"%s\",%d,%d,%" PRIuPTR, NODE(node->parent)->emitted_as, node->edge,
             TEXT(node->name), TEXT(node->type), TEXT(node->detail), TEXT(node->opaque_type), node->library,
             node->carrier, node->address);
-        int64_t figures[] = {node->bytes,    node->reserved, node->pinned,      node->objects, node->items,
-                             node->capacity, node->graphs,   node->graph_nodes, node->opaque};
+        int64_t figures[] = {node->bytes,    node->reserved, node->pinned, node->objects,     node->items,
+                             node->occupied, node->capacity, node->graphs, node->graph_nodes, node->opaque};
         for (size_t figure = 0; figure < Py_ARRAY_LENGTH(figures); figure++) put(",%" PRId64, figures[figure]);
         put("],");
     }
@@ -138,10 +138,29 @@ static void put_samples(int whole) {
     close_list("}}");
 }
 
+/* For each pair of holders, about how many of the second's objects the first refers to as well. */
+static void put_aliases(void) {
+    for (size_t index = 0; index < aliases.count; index++) {
+        struct alias *alias = AT(aliases, struct alias, index);
+        struct block *block = AT(blocks, struct block, alias->block);
+        uint64_t from = NODE(alias->node)->emitted_as, to = NODE(block->node)->emitted_as;
+        if (from && to && from != to && NODE(block->node)->objects > 1)
+            *map_at(&alias_counts, from << 32 | to) +=
+                (uint64_t)(block->sample.weight / (double)block->sample.size + 0.5);
+    }
+    put("\"aliases\":[");
+    for (size_t index = 0; index < alias_counts.slots.count; index++) {
+        uint64_t *slot = AT(alias_counts.slots, uint64_t, 2 * index);
+        if (slot[0]) put("[%u,%u,%" PRIu64 "],", (uint32_t)(slot[0] >> 32), (uint32_t)slot[0], slot[1]);
+    }
+    close_list("],");
+}
+
 int emit_census(int fd, const char *header, int whole) {
     prune();
     put("{%s,", header);
     put_nodes();
+    put_aliases();
     put_samples(whole);
     for (size_t done = 0; done < output.count;) {
         ssize_t size = write(fd, output.items + done, output.count - done);

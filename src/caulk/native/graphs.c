@@ -25,6 +25,7 @@ struct head {
     PyObject *wrapper;
     uint32_t node;
     int64_t order, reach;
+    uint64_t chain;     /* bits: deep singles whose graphs this one's joins */
     uint64_t ancestors; /* bits: singles whose own head this one's graph runs through */
 };
 static struct head singles[MOST_SINGLES]; /* tensors that are alone under their name */
@@ -100,11 +101,12 @@ static void walk_wrappers(PyObject *head, uint32_t holder) {
     while (count) Py_DECREF(queue[--count]);
 }
 
-/* A node's edges never change, and the head's wrapper keeps them all alive. `number` is 1 + its index in singles. */
-static void walk_edges(struct head *head, uint64_t number) {
+/* A node's edges never change, and the head's wrapper keeps them all alive. `number` is 1 + its index in singles.
+ * Returns the number of nodes that no earlier walk had met. */
+static int64_t walk_edges(struct head *head, uint64_t number) {
     int64_t own = 0, inherited = 0;
     pending.count = 0;
-    if (edges.agreed < 3 || !node_of(head->wrapper)) return;
+    if (edges.agreed < 3 || !node_of(head->wrapper)) return 0;
     *ADD(pending, char *) = node_of(head->wrapper);
     for (size_t index = 0; index < pending.count && own < NODES_OF_A_HEAD && budget > 0; index++) {
         char *node = *AT(pending, char *, index), **range = (char **)node + edges.word;
@@ -113,6 +115,7 @@ static void walk_edges(struct head *head, uint64_t number) {
         if (*owner && *owner != number && *owner <= MOST_SINGLES) {
             struct head *other = &singles[*owner - 1];
             inherited = Py_MAX(inherited, other->reach);
+            if (other->reach >= DEEP) head->chain |= other->chain | 1ull << (*owner - 1);
             if (node == node_of(other->wrapper)) head->ancestors |= 1ull << (*owner - 1);
         }
         if (*owner) continue;
@@ -124,6 +127,7 @@ static void walk_edges(struct head *head, uint64_t number) {
     }
     head->reach = own + inherited;
     NODE(head->node)->graph_nodes += number <= MOST_SINGLES ? head->reach : own;
+    return own;
 }
 
 static int oldest_first(const void *left, const void *right) {
@@ -133,16 +137,18 @@ static int oldest_first(const void *left, const void *right) {
 
 /* Many tensors hang on an ever longer chain. The one that carries it from step to step is the oldest that the
  * newest was computed from: a hidden state, and not the logits or a stale loss. */
-static int mark_carrier(int count) {
-    uint64_t feeding = 0;
-    struct head *carrier = NULL;
-    for (int index = count - 1; index >= 0; index--) {
-        if (singles[index].reach < DEEP || (carrier && !(feeding >> index & 1))) continue;
-        carrier = &singles[index];
-        feeding |= carrier->ancestors;
+static void mark_carriers(int count) {
+    uint64_t done = 0;
+    for (int newest = count - 1; newest >= 0; newest--) {
+        uint64_t chain = singles[newest].chain | 1ull << newest, feeding = singles[newest].ancestors;
+        if (singles[newest].reach < DEEP) continue;
+        int carrier = newest, known = (chain & done) != 0;
+        for (int index = newest - 1; index >= 0; index--)
+            if (singles[index].reach >= DEEP && (feeding >> index & 1))
+                carrier = index, feeding |= singles[index].ancestors;
+        if (!known) NODE(singles[carrier].node)->carrier = 1;
+        done |= chain;
     }
-    if (carrier) NODE(carrier->node)->carrier = 1;
-    return carrier != NULL;
 }
 
 static int find_head(struct deferred *entry, struct head *head) {
@@ -170,14 +176,13 @@ void walk_graphs(void) {
     }
     qsort(singles, (size_t)count, sizeof *singles, oldest_first);
     for (int index = 0; index < count; index++) walk_edges(&singles[index], (uint64_t)index + 1);
-    int carried = mark_carrier(count);
+    mark_carriers(count);
     for (size_t index = 0; index < deferred.count; index++) {
         struct deferred *entry = AT(deferred, struct deferred, index);
         struct head head;
         if (!entry->has_graph || NODE(entry->node)->graphs == 1 || !find_head(entry, &head)) continue;
-        walk_edges(&head, MOST_SINGLES + 1);
-        if (!carried && head.reach >= DEEP)
-            carried = NODE(head.node)->carrier = 1; /* such as a list of averaged weights */
+        /* A chain of its own, as behind a list of averaged weights. */
+        if (walk_edges(&head, MOST_SINGLES + 1) >= DEEP) NODE(head.node)->carrier = 1;
         Py_DECREF(head.wrapper);
     }
     while (count) Py_DECREF(singles[--count].wrapper);

@@ -69,7 +69,7 @@ static PyMethodDef functions[] = {
     {"tell", tell, METH_O, NULL},
     {"near_limit", near_limit, METH_NOARGS, NULL},
     {"step", clock_step, METH_O, NULL},
-    {"update", (PyCFunction)(void (*)(void))clock_update, METH_FASTCALL, NULL},
+    {"update", clock_update, METH_O, NULL},
     {0},
 };
 

@@ -7,6 +7,8 @@ struct module {
     int user;
 };
 static struct vector modules, frames;
+static struct map user_module_names; /* by hash */
+static int in_program;
 
 static PyObject *text_in(PyObject *dict, const char *key) {
     PyObject *value = PyDict_GetItemString(dict, key);
@@ -20,6 +22,15 @@ static void add_module(PyObject *name, PyObject *globals) {
     int main =
         !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
     *ADD(modules, struct module) = (struct module){name, globals, main ? 2 : file && is_user_file(file)};
+    if (AT(modules, struct module, modules.count - 1)->user)
+        map_at(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(name) | 1);
+}
+
+/* What a library's class holds, such as a registry, is named through its module, not through some instance's method. */
+int is_left_to_its_library(PyObject *type) {
+    PyObject *attributes = ((PyTypeObject *)type)->tp_dict;
+    PyObject *module = in_program && attributes ? text_in(attributes, "__module__") : NULL;
+    return in_program && !(module && map_find(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(module) | 1));
 }
 
 static void find_roots(void) {
@@ -73,10 +84,12 @@ static void walk_frames(int user) {
 void walk_program(void) {
     walk_queue(); /* forgets the state of a walk that ran out of scratch */
     find_roots();
+    in_program = 1;
     walk_modules(2);
     walk_modules(1);
     walk_frames(1);
     walk_frames(0);
+    in_program = 0;
 }
 
 void walk_libraries(void) { walk_modules(0); }

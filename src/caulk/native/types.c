@@ -39,6 +39,7 @@ static enum kind kind_of(PyTypeObject *type) {
     if (type == &PyByteArray_Type || (base_named(type, "array.array") == type) ||
         (base_named(type, "mmap.mmap") == type))
         return BYTE_BUFFER;
+    if (PY_MINOR_VERSION < 12 && base_named(type, "_io.StringIO")) return STRING_IO;
     if (derives_from(type, "numpy")) return NDARRAY;
     if (derives_from(type, "torch")) return tensor_kind(type);
     if (derives_from(type, "jax")) return JAX_ARRAY;
@@ -47,10 +48,15 @@ static enum kind kind_of(PyTypeObject *type) {
     return PyType_IS_GC(type) || type->tp_dictoffset || type == &PyCode_Type ? PLAIN : ATOM;
 }
 
-/* A type written in C names its package in tp_name. The built-ins and class statements do not. */
+/* The name of the nearest base that an extension defines. Such a type has its package in tp_name, or at least a
+ * destructor of its own; the built-ins and class statements have neither. */
 static const char *c_name(PyTypeObject *type) {
-    while (type && !strchr(type->tp_name, '.')) type = type->tp_base;
-    return type ? type->tp_name : NULL;
+    PyTypeObject *plain = (PyTypeObject *)declared("python", "plain_class");
+    for (; type; type = type->tp_base) {
+        int own_destructor = plain && (type->tp_flags & Py_TPFLAGS_HEAPTYPE) && type->tp_dealloc != plain->tp_dealloc;
+        if (own_destructor || strchr(type->tp_name, '.')) return type->tp_name;
+    }
+    return NULL;
 }
 
 static int is_opaque(const char *name) {
@@ -72,7 +78,7 @@ struct type type_of(PyObject *object) {
     uint64_t *index = map_at(&known, (uintptr_t)type);
     if (UNLIKELY(!*index)) {
         enum kind kind = kind_of(type);
-        const char *name = kind == ATOM || kind == PLAIN ? c_name(type) : NULL;
+        const char *name = kind == ATOM || kind == PLAIN || kind == STRING_IO ? c_name(type) : NULL;
         int builtin = type == &PyList_Type || type == &PyTuple_Type || type == &PyDict_Type || type == &PySet_Type;
         struct type info = {
             .kind = kind,

@@ -56,9 +56,11 @@ void reach(PyObject *object, uint32_t from, struct label label) {
     if (label.name && (PyLong_CheckExact(object) || PyFloat_CheckExact(object))) note_number(object, from, label);
     if (!visit_once(object)) {
         if (UNLIKELY(object == garbage_start)) note_closer(from, label);
+        else if (!NODE(from)->module_of_library && !now.flat) note_alias(from, object);
         return;
     }
     struct type type = type_of(object);
+    if (type.kind == TYPE && is_left_to_its_library(object)) return unvisit(object);
     size_t size = object_size(object);
     if (type.kind == CELL) {
         charge(from, object, size, RECYCLED);
@@ -144,7 +146,7 @@ static void expand_dict(PyObject *dict, uint32_t node) {
     int record = PyDict_GET_SIZE(dict) <= NAMED_KEYS;
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        if (was_visited(value) && was_visited(key) && !garbage_start && !PyLong_CheckExact(value)) continue;
+        if (NODE(node)->module_of_library && was_visited(value) && was_visited(key)) continue;
         reach(value, node, record && is_field_name(key) ? (struct label){KEY, key} : (struct label){ITEMS});
         reach(key, node, (struct label){KEYS});
     }
@@ -223,6 +225,7 @@ static void count_items(struct visit visit, Py_ssize_t items, Py_ssize_t capacit
     now.eager |= items >= LARGE_CONTAINER;
     if (!visit.owner) return;
     NODE(visit.node)->items += items;
+    NODE(visit.node)->occupied += items > 0;
     if (capacity > 0) NODE(visit.node)->capacity += capacity;
 }
 
@@ -273,6 +276,10 @@ static void expand(struct visit visit, struct type type) {
         if (dict && visit_once(dict)) reach_attributes(dict, node);
         break;
     }
+    case STRING_IO:
+        reach(((struct string_io *)object)->long_parts, node, (struct label){SAME});
+        reach(((struct string_io *)object)->short_parts, node, (struct label){SAME});
+        break;
     case BYTE_BUFFER:
         expand_byte_buffer(object, node);
         break;

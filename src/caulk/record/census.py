@@ -36,6 +36,7 @@ class Node(NamedTuple):
     pinned: int  # the part of `bytes` that only views of other parts keep alive
     objects: int
     items: int
+    occupied: int  # objects that have items
     capacity: int  # 0 if unknown
     graphs: int  # tensors with a grad_fn
     graph_nodes: int
@@ -57,6 +58,14 @@ class Place(NamedTuple):
     line: int
     function: str
     user: int
+
+
+class Alias(NamedTuple):
+    """The sampler's estimate of how many objects are charged to one node and also referred to by another."""
+
+    referrer: int
+    node: int
+    objects: int
 
 
 class Closer(NamedTuple):
@@ -82,6 +91,7 @@ class Census:
     minor_bytes: int  # in modules too small for a node
     nodes: list[Node]
     blocks: list[Blocks]
+    aliases: list[Alias]
     closers: list[Closer]
     stacks: dict[int, list[Place]]  # the innermost frame, then the user's innermost frames
 
@@ -95,6 +105,7 @@ class Census:
             minor_bytes=data["minor_bytes"],
             nodes=[Node(*row) for row in data["nodes"]],
             blocks=[Blocks(*row) for row in data["samples"]],
+            aliases=[Alias(*row) for row in data["aliases"]],
             closers=[Closer(*row) for row in data["closers"]],
             stacks={int(key): [Place(*row) for row in rows] for key, rows in data["stacks"].items()},
         )

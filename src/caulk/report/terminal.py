@@ -62,6 +62,8 @@ def headline(verdict: Verdict) -> str:
     if verdict.verdict == "inconclusive":
         more = verdict.seconds_needed
         return f"Inconclusive. {verdict.reason}" + (f" Run it about {units.duration(more)} longer." if more else "")
+    if verdict.verdict != "growing" and any(finding.accepted for finding in verdict.findings):
+        return f"Memory grows, but only in ways that you have accepted or that have an end. {_outlook(verdict)}"
     if verdict.verdict == "steady":
         return "Memory is steady: no leak was found."
     if verdict.verdict == "bounded":
@@ -80,7 +82,7 @@ def _outlook(verdict: Verdict) -> str:
     forecast = verdict.forecast
     limit = f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source})"
     if verdict.ended == "out-of-memory":
-        return f"It had a {limit}."
+        return f"It had a {limit}." if 2 * (verdict.peak_bytes or 0) > (forecast.limit_bytes or 0) else ""
     if forecast.seconds_left is None:
         return f"That fits the {limit}." if forecast.plateau_bytes else ""
     if forecast.seconds_left == 0:

@@ -9,6 +9,7 @@ from caulk.record.census import INDEX, ITEMS, KEY, Node
 from caulk.supervisor.rings import ITEM_COUNT, Ring, name_of
 
 Number = tuple[int, str, int]  # the node that has it (0 if that was too small to list), its name, its value
+_AS_GOOD_AS_NONE = 2**31 - 1  # what multiprocessing.Queue() takes for its size
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -26,7 +27,7 @@ def with_capacities(
         if node.items and node.parent and not node.capacity:
             # A container that has outgrown a bound is not held to it.
             bounds = (int(bound) * node.objects for bound in _bounds(node, nodes, numbers, rings, declared))
-            fitting = [bound for bound in bounds if node.items <= bound + node.objects and bound < 2**62]
+            fitting = [bound for bound in bounds if node.items <= bound + node.objects and bound < _AS_GOOD_AS_NONE]
             node = node._replace(capacity=max(fitting, default=0))
         result.append(node)
     return result

@@ -45,22 +45,26 @@ def _family(base: ast.ClassDef, classes: list[ast.ClassDef]) -> frozenset[str]:
 
 
 def _bounds(scope: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
-    wraps = list(_wrapping_indices(scope))
+    wraps, conditions = list(_wrapping_indices(scope)), dict(_named_conditions(scope))
     for node in ast.walk(scope):
         if isinstance(node, ast.If | ast.While):
-            yield from _guarded(node)
+            yield from _guarded(node, conditions)
         elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             if modulus := _modulus(node.slice):  # items[count % capacity] = item
                 yield node.value, modulus
             yield from ((node.value, limit) for index, limit in wraps if index == ast.unparse(node.slice))
         elif isinstance(node, ast.Assign) and (kept := _tail_length(node.value, "lower")):
-            if name_of(node.targets[0]) == name_of(node.value):  # items = items[-capacity:]
+            if (
+                ast.unparse(node.targets[0]).removesuffix("[:]") == ast.unparse(node.value).rpartition("[-")[0]
+            ):  # items = items[-capacity:]
                 yield node.targets[0], kept
         elif isinstance(node, ast.Delete) and (kept := _tail_length(node.targets[0], "upper")):
             yield node.targets[0], kept  # del items[:-capacity]
 
 
 def _modulus(node: ast.AST) -> ast.expr | None:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd):
+        return ast.BinOp(node.right, ast.Add(), ast.Constant(1))
     return node.right if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) else None
 
 
@@ -88,28 +92,54 @@ def _is_length(node: ast.AST) -> bool:
     return any(isinstance(part, ast.Call) and name_of(part.func) in ("len", "__len__") for part in ast.walk(node))
 
 
-def _guarded(branch: ast.If | ast.While) -> Iterator[tuple[ast.expr, ast.expr]]:
-    test = branch.test
-    for comparison in test.values if isinstance(test, ast.BoolOp) else [test]:
+def _named_conditions(scope: ast.AST) -> Iterator[tuple[str | None, ast.Compare]]:
+    """def is_full(self): return len(...) >= ..., or full = len(...) >= ..."""
+    for node in ast.walk(scope):
+        if isinstance(node, ast.FunctionDef) and isinstance(last := node.body[-1], ast.Return):
+            if isinstance(last.value, ast.Compare):
+                yield node.name, last.value
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Compare):
+            yield name_of(node.targets[0]), node.value
+
+
+def _guarded(
+    branch: ast.If | ast.While, conditions: dict[str | None, ast.Compare]
+) -> Iterator[tuple[ast.expr, ast.expr]]:
+    for test in branch.test.values if isinstance(branch.test, ast.BoolOp) else [branch.test]:
+        negated = False
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test, negated = test.operand, True
+        name = name_of(test.func if isinstance(test, ast.Call) else test)
+        comparison = conditions.get(name) if name else test
         if not isinstance(comparison, ast.Compare) or len(comparison.ops) != 1:
             continue
         size, limit, operator = comparison.left, comparison.comparators[0], comparison.ops[0]
         if not isinstance(operator, ast.Lt | ast.LtE | ast.NotEq | ast.Gt | ast.GtE | ast.Eq):
             continue
-        true_with_room = isinstance(operator, ast.Lt | ast.LtE | ast.NotEq)
+        true_with_room = isinstance(operator, ast.Lt | ast.LtE | ast.NotEq) != negated
         if _is_length(limit) and not _is_length(size):
             size, limit = limit, size
             true_with_room ^= not isinstance(operator, ast.Eq | ast.NotEq)
         with_room, when_full = (branch.body, branch.orelse) if true_with_room else (branch.orelse, branch.body)
         added = list(_called(with_room, _ADDS))
-        overwritten = {name_of(target) for target in _targets(when_full, ast.Store)}
-        measured = {name_of(part) for part in ast.walk(size)} if _is_length(size) else set()
-        for container in (*_called(when_full, _EVICTS), *_targets(when_full, ast.Del)):
+        overwritten = {ast.unparse(target) for target in _targets(when_full, ast.Store)}
+        measured = {ast.unparse(part) for part in ast.walk(size)} if _is_length(size) else set()
+        for container in _evicted(when_full):
             yield container, limit if measured else _scaled(limit, size)
-        yield from ((container, limit) for container in added if name_of(container) in overwritten | measured)
+        yield from ((container, limit) for container in added if ast.unparse(container) in overwritten | measured)
         for statement in when_full if measured else ():  # items = items[1:], or items = []
-            if isinstance(statement, ast.Assign) and name_of(statement.targets[0]) in measured:
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) in measured:
                 yield statement.targets[0], limit
+
+
+def _evicted(statements: list[ast.stmt]) -> Iterator[ast.expr]:
+    loops = {ast.unparse(loop.target): loop.iter for loop in statements if isinstance(loop, ast.For)}
+    for container in (*_called(statements, _EVICTS), *_targets(statements, ast.Del)):
+        columns = loops.get(ast.unparse(container), container)
+        if isinstance(columns, ast.Call) and isinstance(columns.func, ast.Attribute):  # for column in table.values()
+            yield columns.func.value
+        else:
+            yield from columns.elts if isinstance(columns, ast.Tuple | ast.List) else [columns]
 
 
 def _scaled(limit: ast.expr, size: ast.expr) -> ast.expr:

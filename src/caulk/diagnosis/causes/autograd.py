@@ -32,8 +32,8 @@ def examine(case: Case) -> None:
                 fix = f"Add plain numbers to {name}, not tensors: {name} += value.item()."
             else:
                 fix = (
-                    f"Cut the chain where {name} is carried to the next step: {name} = {name}.detach(). If no "
-                    "backward() goes through it, compute it under torch.no_grad()."
+                    f"Update {name} under torch.no_grad(), or from .detach()ed values. If it is a recurrent state that "
+                    "you train through, .detach() it after each backward() and at each episode's end."
                 )
         bound = bound_of(window, grower, series)
         claim = case.claim_grower(grower, "autograd", fix, [evidence])

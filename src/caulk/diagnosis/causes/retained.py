@@ -4,7 +4,7 @@ from caulk import units
 from caulk.diagnosis import naming
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.growers import Grower
-from caulk.record.census import DEFAULT, MODULE, Node
+from caulk.record.census import DEFAULT, INSIDE, MODULE, Node
 
 _MINOR_SHARE = 0.25
 
@@ -72,6 +72,12 @@ def _about_the_items(below: list[Node]) -> str | None:
 def _about_the_container(node: Node, kind: str, name: str, parent: Node | None) -> str:
     if node.edge == DEFAULT:
         return f"The default value of {name} is one object for all calls: make the default None, and drop it after use."
+    if node.name.endswith("_hooks") or (parent and parent.detail and node.edge == INSIDE and "Dict" in kind):
+        return "A hook is registered again and again: register it once, or drop it with handle.remove() after use."
+    if kind in ("StringIO", "BytesIO") or (parent and parent.type.endswith("BytesIO")):
+        return (
+            f"All that is written to {name} stays in memory: write to a file, or drop it with truncate(0) and seek(0)."
+        )
     if kind == "lru_cache":
         return f"Bound the cache of {name}: lru_cache(maxsize=...) with a number."
     if parent and "Queue" in parent.type:
@@ -82,6 +88,6 @@ def _about_the_container(node: Node, kind: str, name: str, parent: Node | None) 
         return f"Write the items of {name} out and drop them, or bound it with collections.deque(maxlen=...)."
     if "dict" in kind.lower() or kind in ("set", "Counter"):
         return f"Drop each entry of {name} when it is done with (pop or del), or bound it by evicting the oldest."
-    if node.detail or kind in ("str", "bytes", "bytearray"):
+    if kind in ("ndarray", "Tensor", "jax.Array", "str", "bytes", "bytearray"):
         return f"{name} is made larger each time: bound it to the recent part ({name}[-n:]), or write the rest out."
     return f"Everything that {name} links to stays alive: drop the links to old objects, or bound how many are kept."

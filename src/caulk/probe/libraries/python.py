@@ -11,11 +11,13 @@ if TYPE_CHECKING:
 
 def _interpreter(sys: Any) -> None:
     # These packages' C types own no memory worth a name, so they cannot explain native growth.
-    library.accessors("python", transparent_packages=dict.fromkeys([*sys.stdlib_module_names, "numpy", "caulk"]))
+    transparent = dict.fromkeys([*sys.stdlib_module_names, "numpy", "caulk"])
+    library.accessors("python", transparent_packages=transparent, plain_class=type("Plain", (), {}))
 
 
-def _queue(queue: Any) -> None:
-    library.bounded("queue", "maxsize")
-
-
-HOOKS = {"sys": _interpreter, "queue": _queue}
+HOOKS = {
+    "sys": _interpreter,
+    "queue": lambda module: library.bounded("queue", "maxsize"),
+    "asyncio.queues": lambda module: library.bounded("_queue", "_maxsize"),
+    "multiprocessing.queues": lambda module: library.bounded("_buffer", "_maxsize"),
+}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from caulk.native import _core
 from caulk.probe import library
 
@@ -35,8 +37,19 @@ def _tensors(torch: Any) -> None:
     )
 
 
-def _optimizers(optimizer: Any) -> None:
-    optimizer.register_optimizer_step_post_hook(_core.update)
+def _optimizers(torch: Any) -> None:
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+    def count_update(optimizer: Any, arguments: Any, keywords: Any) -> None:
+        if not is_compiling():  # torch.compile traces hooks too, and would break its graph at our C function
+            _core.update(optimizer)
+
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(count_update)
 
 
-HOOKS = {"torch": _tensors, "torch.optim.optimizer": _optimizers}
+def _torch(torch: Any) -> None:
+    _optimizers(torch)
+    _tensors(torch)
+
+
+HOOKS = {"torch": _torch}
