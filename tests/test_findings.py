@@ -266,3 +266,10 @@ for step in paced(4000, 5):
     states.append(emulator.cloneState())
 """)
     assert [(finding["kind"], finding["holder"]) for finding in report["findings"]] == [("filling", "states[*]")]
+
+
+@pytest.mark.frameworks
+def test_c_memory_of_a_few_kept_envs_is_theirs(project):
+    source = f"{HEADER}import gymnasium as gym; envs = []\nfor step in paced(50, 5): envs.append(gym.make('Hopper-v5'))"
+    leak = project.only_leak(source)
+    assert (leak["kind"], leak["site"]["line"]) == ("retained", 5) and leak["holder"].startswith("envs[*]")

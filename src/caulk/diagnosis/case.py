@@ -5,10 +5,11 @@ import os
 from dataclasses import dataclass, field
 
 from caulk.diagnosis import naming
-from caulk.diagnosis.growers import Grower, attach_unheld, find_growers, garbage_of, remainder
+from caulk.diagnosis.growers import Grower, find_growers
 from caulk.diagnosis.holders import Holder, grow_forest
 from caulk.diagnosis.lines import Lines
 from caulk.diagnosis.sharing import move_shared
+from caulk.diagnosis.unheld import attach_unheld, garbage_of, remainder
 from caulk.diagnosis.verdict import LEAK, Finding, Link, Site
 from caulk.diagnosis.window import Window
 from caulk.record.census import Place

@@ -79,15 +79,21 @@ static void claim_saved_tensors(PyObject *wrapper, uint32_t holder) {
     }
 }
 
+static PyObject *next_functions(PyObject *wrapper) {
+    PyObject *getter = _PyType_Lookup(Py_TYPE(wrapper), declared("torch", "edges_name"));
+    PyObject *next = getter && Py_IS_TYPE(getter, &PyGetSetDescr_Type) ? ask(getter, wrapper) : NULL;
+    if (next && !PyTuple_Check(next)) Py_CLEAR(next);
+    return next;
+}
+
 static void walk_wrappers(PyObject *head, uint32_t holder) {
-    PyObject *queue[SAVED_NODES_OF_A_HEAD] = {Py_NewRef(head)}, *name = declared("torch", "edges_name");
+    PyObject *queue[SAVED_NODES_OF_A_HEAD] = {Py_NewRef(head)};
     int count = 1;
     for (int index = 0; index < count && graph_wrappers < MOST_WRAPPERS; index++, graph_wrappers++) {
         claim_saved_tensors(queue[index], holder);
         if (node_of(queue[index])) claim_for_graph(holder, node_of(queue[index]));
-        PyObject *getter = _PyType_Lookup(Py_TYPE(queue[index]), name);
-        PyObject *next = getter && Py_IS_TYPE(getter, &PyGetSetDescr_Type) ? ask(getter, queue[index]) : NULL;
-        if (next && PyTuple_Check(next)) {
+        PyObject *next = next_functions(queue[index]);
+        if (next) {
             learn_edges(queue[index], next);
             for (Py_ssize_t edge = 0; edge < Py_SIZE(next) && count < SAVED_NODES_OF_A_HEAD; edge++) {
                 PyObject *child = PyTuple_GET_ITEM(PyTuple_GET_ITEM(next, edge), 0);
@@ -101,13 +107,24 @@ static void walk_wrappers(PyObject *head, uint32_t holder) {
     while (count) Py_DECREF(queue[--count]);
 }
 
+/* A custom Function's own node cannot be found, so the walk starts at the nodes that it leads to. */
+static void start_behind(PyObject *wrapper) {
+    PyObject *next = next_functions(wrapper);
+    for (Py_ssize_t edge = 0; next && edge < Py_MIN(Py_SIZE(next), 4); edge++, graph_wrappers++) {
+        char *node = node_of(PyTuple_GET_ITEM(PyTuple_GET_ITEM(next, edge), 0));
+        if (node) *ADD(pending, char *) = node;
+    }
+    Py_XDECREF(next);
+}
+
 /* A node's edges never change, and the head's wrapper keeps them all alive. `number` is 1 + its index in singles.
  * Returns the number of nodes that no earlier walk had met. */
 static int64_t walk_edges(struct head *head, uint64_t number) {
     int64_t own = 0, inherited = 0;
     pending.count = 0;
-    if (edges.agreed < 3 || !node_of(head->wrapper)) return 0;
-    *ADD(pending, char *) = node_of(head->wrapper);
+    if (edges.agreed < 3) return 0;
+    if (node_of(head->wrapper)) *ADD(pending, char *) = node_of(head->wrapper);
+    else start_behind(head->wrapper);
     for (size_t index = 0; index < pending.count && own < NODES_OF_A_HEAD && budget > 0; index++) {
         char *node = *AT(pending, char *, index), **range = (char **)node + edges.word;
         if (range[0] == range[1]) continue; /* a parameter's accumulator, which every graph shares */

@@ -1,0 +1,133 @@
+"""Gives memory that the census cannot size, such as graphs and C++ objects, to the holders that it belongs to."""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+
+from caulk.diagnosis.growers import LEAST_BYTES, LEAST_OBJECTS, Grower
+from caulk.diagnosis.holders import Forest
+from caulk.diagnosis.lines import Lines, add, subtract
+from caulk.diagnosis.window import Window
+from caulk.record.census import GARBAGE, GRAPH, OWN, RECYCLED, STORAGE, Place
+
+_DEEP_GRAPH = 500  # nodes; as in native/graphs.c
+
+
+def find_carriers(window: Window, forest: Forest) -> list[Grower]:
+    """Tensors with ever longer chains behind them, the surest first. Nothing that the census can size grows."""
+    half = len(window.judged) // 2
+    votes = {holder: sum(holder.own("carrier")[-half - 1 :]) for holder in forest.everything()}
+    most = max(votes.values(), default=0)
+    chosen = sorted((holder for holder in votes if votes[holder] > most / 2), key=lambda holder: -votes[holder])
+    return [Grower(holder, [holder]) for holder in chosen]
+
+
+def garbage_of(forest: Forest, lines: Lines) -> Grower | None:
+    """The garbage, with the unheld lines that rise and fall with its extension objects or its graphs."""
+    root = next((root for root in forest.roots if root.latest.edge == GARBAGE), None)
+    if root is None:
+        return None
+    garbage = Grower(root, list(root.subtree()))
+    joined = lines.joined(garbage.members, OWN, RECYCLED, STORAGE, GRAPH)
+    counts = [count for count in (root.total("opaque"), root.total("graphs")) if max(count) - min(count) >= 3]
+    for line, series in lines.unheld.items():
+        for count in counts if max(series) - min(series) > LEAST_BYTES else ():
+            fell = any(later < earlier - 2 for earlier, later in itertools.pairwise(count))
+            if (fell or line in joined) and statistics.correlation(count, series) > 0.95:
+                garbage.native_lines.append(line)
+                break
+    return garbage
+
+
+def attach_unheld(
+    window: Window,
+    forest: Forest,
+    lines: Lines,
+    growers: list[Grower],
+    taken: list[Place],
+    source_lines: dict[tuple[str, int], str],
+) -> list[Place]:
+    """Hands each line of growing unheld memory to a grower, perhaps a new one. Returns the lines that remain."""
+    free = [line for line, series in lines.unheld.items() if window.change(series) > 0 or window.slope(series) > 0]
+    free = [line for line in free if line not in taken]
+    _attach_graphs(window, forest, lines, growers, free)
+    for line in list(free):
+        owners = _owners(window, lines, growers, line, source_lines.get((line.file, line.line), ""))
+        if owner := max(owners, key=lambda pair: pair[0], default=(0, None))[1]:
+            owner.native_lines.append(line)
+            free.remove(line)
+    return free
+
+
+def _attach_graphs(window: Window, forest: Forest, lines: Lines, growers: list[Grower], free: list[Place]) -> None:
+    keepers = [grower for grower in growers if window.rise(grower.figure("graphs"), LEAST_OBJECTS)]
+    # The graph of a custom or compiled function cannot be walked, but it was made on the same line as its result.
+    claims = {keeper: lines.joined(keeper.members, GRAPH, OWN) for keeper in keepers}
+    if carriers := find_carriers(window, forest):
+        # Whichever tensor the walk happened to start from, it is one chain.
+        deep = [holder for holder in forest.everything() if max(holder.own("graph_nodes")) >= _DEEP_GRAPH]
+        chain = {line: series for line, series in lines.joined(deep, GRAPH).items() if line in free}
+        if chain and window.rise(add(*(lines.unheld[line] for line in chain)), LEAST_BYTES):
+            if keepers:
+                first = max(keepers, key=lambda keeper: keeper.figure("graphs")[-1])
+                claims[first] = {**chain, **claims[first]}
+            else:
+                claims = {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
+                claims[carriers[0]] = {**dict.fromkeys(chain, [0.0]), **claims[carriers[0]]}
+                growers += carriers
+    for line in list(free):
+        if claimants := [grower for grower in claims if line in claims[grower]]:
+            max(claimants, key=lambda grower: sum(claims[grower][line])).graph_lines.append(line)
+            free.remove(line)
+    # Only some graphs are walked, so a minor line may have had no sample in them.
+    for grower in claims:
+        functions = {(line.file, line.function) for line in grower.graph_lines}
+        proven = sum(window.growth(lines.unheld[line]) for line in grower.graph_lines)
+        for line in list(free):
+            share = 0.5 if (line.file, line.function) in functions else 0.1
+            if window.growth(lines.unheld[line]) < share * proven:
+                grower.graph_lines.append(line)
+                free.remove(line)
+
+
+def _owners(
+    window: Window, lines: Lines, growers: list[Grower], line: Place, source: str
+) -> Iterator[tuple[float, Grower]]:
+    """Growers that may own this line's unheld memory, each with the strength of its claim."""
+    growth = window.growth(lines.unheld[line])
+    for grower in growers:
+        made_here = lines.joined(grower.members, OWN, RECYCLED, STORAGE).get(line)
+        joined = max(window.change(made_here), 1) if made_here else 0
+        opaque = grower.figure("opaque")
+        if window.rise(opaque, LEAST_OBJECTS):
+            # A few large objects may leave no sample of their small Python halves.
+            if joined or _is_named_by(lines, grower, line, source) or _moves_in_step(window, lines, opaque, line):
+                yield joined + 1e12, grower
+        elif joined and growth < 0.5 * window.growth(grower.figure("bytes")):
+            yield joined, grower  # parts of its objects that the walk does not know
+
+
+def _is_named_by(lines: Lines, grower: Grower, line: Place, source: str) -> bool:
+    """The line names the objects' type, or allocates through a file that bears their package's name."""
+    types = {member.latest.opaque_type for member in grower.members} - {""}
+    callee = max(lines.callees[line], key=lines.callees[line].__getitem__, default=line)
+    folders = set() if callee.user else set(callee.file.split("/"))
+    return any(name.rpartition(".")[2] in source or name.partition(".")[0] in folders for name in types)
+
+
+def _moves_in_step(window: Window, lines: Lines, count: list[float], line: Place) -> bool:
+    """Whole large blocks come with each object, or the count predicts the bytes much better than the steps do."""
+    blocks_each = window.change(lines.large_blocks[line]) / window.change(count)
+    if blocks_each > 0.8 and abs(blocks_each - round(blocks_each)) < 0.15:
+        return True
+    series = lines.unheld[line][window.start :]
+    if len(set(series)) < 3:
+        return False
+    by_count, by_axis = (1 - statistics.correlation(xs, series) ** 2 for xs in (count[window.start :], window.xs))
+    return by_count < by_axis / 4
+
+
+def remainder(window: Window, forest: Forest, lines: Lines) -> list[float]:
+    """Resident memory that is in no live block."""
+    live = [*(root.total("bytes") for root in forest.roots), *lines.unheld.values(), lines.imported]
+    return subtract([census.resident - census.minor_bytes for census in window.censuses], *live)
