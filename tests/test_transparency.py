@@ -72,7 +72,9 @@ def test_signal_arrives_exactly_once(project, number, send):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_unhandled_signal_ends_caulk_as_it_ends_the_program(project, number):
-    process = project.start("run", project.write("import time; print('ready', flush=True); time.sleep(200)"))
+    process = project.start(
+        "run", project.write("import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.05)")
+    )
     process.stdout.readline()
     os.killpg(process.pid, number)
     assert f"ended by {number.name}" in process.communicate()[1]

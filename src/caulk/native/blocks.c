@@ -123,15 +123,15 @@ void claim_for_graph(uint32_t node, const void *inside) {
 
 /* A StringIO, a ctypes array or a Cython object keeps its data where no traversal leads. A word of its struct that
  * points to the start of a large sampled block is good evidence, if nothing else claims the block. */
+void follow_pointer(uint32_t node, uintptr_t word) {
+    struct block *block = word >= 65536 && !(word & 7) ? block_around((void *)word) : NULL;
+    if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE && word - block->sample.address <= 64)
+        block->node = node;
+}
+
 void follow_pointers(uint32_t node, PyObject *object) {
     size_t words = Py_MIN((size_t)Py_TYPE(object)->tp_basicsize / sizeof(uintptr_t), 64);
-    for (size_t index = 2; index < words; index++) {
-        uintptr_t word = ((uintptr_t *)object)[index];
-        struct block *block = word >= 65536 && !(word & 7) ? block_around((void *)word) : NULL;
-        if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE &&
-            word - block->sample.address <= 64)
-            block->node = node;
-    }
+    for (size_t index = 2; index < words; index++) follow_pointer(node, ((uintptr_t *)object)[index]);
 }
 
 void charge_pointed_to(void) {

@@ -127,6 +127,7 @@ struct alias {                                                            /* a f
 extern struct vector aliases;
 void note_alias(uint32_t node, const void *object);
 void claim_for_graph(uint32_t node, const void *inside);
+void follow_pointer(uint32_t node, uintptr_t word);
 void follow_pointers(uint32_t node, PyObject *);
 void charge_pointed_to(void);
 int64_t blocks_unheld(void);

@@ -34,7 +34,8 @@ struct lru_cache {
     PyObject *rest[5];
 };
 
-/* Before 3.12, an io.StringIO gathers what is written in two lists that its traversal leaves out. */
+/* Before 3.12, an io.StringIO gathers what is written in two lists that its traversal leaves out. In 3.14 the
+ * first of those words points to a writer, which starts with a pointer to the text. */
 struct string_io {
     PyObject_HEAD
     void *buffer;

@@ -39,7 +39,7 @@ static enum kind kind_of(PyTypeObject *type) {
     if (type == &PyByteArray_Type || (base_named(type, "array.array") == type) ||
         (base_named(type, "mmap.mmap") == type))
         return BYTE_BUFFER;
-    if (PY_MINOR_VERSION < 12 && base_named(type, "_io.StringIO")) return STRING_IO;
+    if (base_named(type, "_io.StringIO")) return STRING_IO;
     if (derives_from(type, "numpy")) return NDARRAY;
     if (derives_from(type, "torch")) return tensor_kind(type);
     if (derives_from(type, "jax")) return JAX_ARRAY;

@@ -195,6 +195,16 @@ static void expand_function(PyFunctionObject *function, uint32_t node) {
         if (PyUnicode_CheckExact(key)) reach(value, node, (struct label){DEFAULT, key});
 }
 
+static void expand_string_io(struct string_io *stream, uint32_t node) {
+    uintptr_t text;
+    if (PY_MINOR_VERSION < 12) {
+        reach(stream->long_parts, node, (struct label){SAME});
+        reach(stream->short_parts, node, (struct label){SAME});
+    } else if (PY_MINOR_VERSION >= 14 && stream->long_parts && peek(stream->long_parts, &text, sizeof text)) {
+        follow_pointer(node, text);
+    }
+}
+
 static void expand_byte_buffer(PyObject *object, uint32_t node) {
     Py_buffer view;
     if (PyObject_GetBuffer(object, &view, PyBUF_SIMPLE)) return PyErr_Clear();
@@ -277,8 +287,7 @@ static void expand(struct visit visit, struct type type) {
         break;
     }
     case STRING_IO:
-        reach(((struct string_io *)object)->long_parts, node, (struct label){SAME});
-        reach(((struct string_io *)object)->short_parts, node, (struct label){SAME});
+        expand_string_io((struct string_io *)object, node);
         break;
     case BYTE_BUFFER:
         expand_byte_buffer(object, node);
