@@ -8,7 +8,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 NATIVE = Path("src/caulk/native")
-PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c"]
+PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c", NATIVE / "openings.c"]
 OPERATORS = NATIVE / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
 
@@ -32,7 +32,7 @@ def extensions() -> list[Extension]:
             "caulk.native._preload",
             [str(path) for path in PRELOAD],
             depends=headers,
-            libraries=["dl", "m", "pthread"],
+            libraries=["dl", "m", "pthread", "rt"],
             extra_compile_args=[*FLAGS, "-fno-builtin-malloc", "-fno-builtin-calloc"],
             extra_link_args=["-Wl,-z,now"],
         ),

@@ -1,19 +1,19 @@
 """All that is known of one process, as the causes see it, and the way that they state a finding."""
 
-import hashlib
-import os
+import dataclasses
 from dataclasses import dataclass, field
 
 from caulk.diagnosis import naming
 from caulk.diagnosis.growers import Grower, find_growers
 from caulk.diagnosis.holders import Holder, grow_forest
-from caulk.diagnosis.lines import Lines
+from caulk.diagnosis.lines import Lines, add
+from caulk.diagnosis.occasions import with_occasion
+from caulk.diagnosis.scene import Scene
 from caulk.diagnosis.sharing import move_shared
 from caulk.diagnosis.unheld import attach_unheld, garbage_of, remainder
-from caulk.diagnosis.verdict import LEAK, Finding, Link, Site
+from caulk.diagnosis.verdict import LEAK, Finding, Link
 from caulk.diagnosis.window import Window
 from caulk.record.census import Place
-from caulk.record.run import Record
 
 
 @dataclass(eq=False)
@@ -35,17 +35,19 @@ class Claim:
 
 
 class Case:
-    def __init__(self, window: Window, record: Record) -> None:
-        self.window, self._record = window, record
+    def __init__(self, window: Window, scene: Scene) -> None:
+        self.window, self.scene = window, scene
         self.forest = grow_forest(window.censuses)
         self.lines = Lines(window, self.forest)
         self.growers = find_growers(window, self.forest)  # each cause removes those that it explains
         self.garbage = garbage_of(self.forest, self.lines)
         taken = self.garbage.native_lines if self.garbage else []
-        self.loose_lines = attach_unheld(window, self.forest, self.lines, self.growers, taken, record.source_lines)
+        sources = scene.record.source_lines
+        self.loose_lines = attach_unheld(window, self.forest, self.lines, self.growers, taken, sources)
         move_shared(window, self.forest, self.lines, self.growers)
         self.remainder = remainder(window, self.forest, self.lines)
         self.claims: list[Claim] = []
+        self.absorbed: list[Claim] = []  # in the ledger like the claims, but with findings of their own
         self.slack_is_claimed = False
 
     def below(self, grower: Grower) -> list[Holder]:
@@ -71,44 +73,40 @@ class Case:
         self.claims.append(claim)
         return claim
 
-    def source(self, line: Place) -> str:
-        return self._record.source_lines.get((line.file, line.line), "")
+    def absorb(self, kind: str, growers: list[Grower], lines: list[Place], with_slack: bool) -> Claim:
+        """Takes the memory that goes with a finding made from other evidence, so that no other cause claims it."""
+        parts = [grower.series(self.lines) for grower in growers] + [self.lines.unheld[line] for line in lines]
+        if with_slack and not self.slack_is_claimed and self.window.rise(self.remainder, 0):
+            parts.append([value - self.remainder[self.window.start] for value in self.remainder])
+            self.slack_is_claimed = True
+        self.growers[:] = [grower for grower in self.growers if grower not in growers]
+        self.loose_lines[:] = [line for line in self.loose_lines if line not in lines]
+        series = add([0] * len(self.window.censuses), *parts)
+        claim = Claim(kind, series, max(self.window.slope(series), 0), None)
+        self.absorbed.append(claim)
+        return claim
 
-    def file_name(self, line: Place) -> str:
-        folder = self._record.header.folder.rstrip(os.sep) + os.sep
-        return line.file.removeprefix(folder) if line.user else line.file
-
-    def where(self, line: Place) -> str:
-        return f"{self.file_name(line).rpartition('-packages/')[2]}:{line.line}"
-
-    def finding(self, claim: Claim) -> Finding:
-        site = None
-        evidence = list(claim.evidence)
-        if claim.line:
-            line, stored_here = claim.line
-            site = Site(self.file_name(line), line.line, line.function, self.source(line), stored_here)
-            evidence += [f"Called from {self.where(caller)}." for caller, _ in self.lines.callers[line].most_common(1)]
-        # No line number, and a line only where there is no holder, so that edits elsewhere leave it the same.
-        culprit = next((index for index, link in enumerate(claim.path) if link.culprit), None)
-        if culprit is not None:
-            identity = "".join(link.text for link in claim.path[: culprit + 1])
-        else:
-            identity = f"{os.path.basename(site.file)} {site.function}" if site else ""
-        process = self.window.process
-        return Finding(
-            kind=claim.kind,
-            severity=claim.severity,
-            pids=(process.pid,),
+    def with_rates(self, finding: Finding, claim: Claim) -> Finding:
+        return dataclasses.replace(
+            finding,
             bytes=round(claim.series[-1] - min(claim.series) if claim.accumulates else max(claim.series)),
             bytes_per_step=self.window.per("steps", claim.slope),
             bytes_per_update=self.window.per("updates", claim.slope),
             bytes_per_second=self.window.per("time", claim.slope) or 0.0,
-            site=site,
-            path=claim.path,
-            evidence=tuple(evidence),
-            fix=claim.fix,
-            fingerprint=hashlib.sha256(f"{claim.kind} {identity}".encode(errors="replace")).hexdigest()[:12],
-            bytes_to_come=None if claim.bytes_to_come is None else round(claim.bytes_to_come),
-            accumulates=claim.accumulates,
-            in_workers=any(other.pid == process.parent_pid and other.python for other in self._record.processes),
         )
+
+    def finding(self, claim: Claim) -> Finding:
+        line, stored_here = claim.line or (None, False)
+        callers = self.lines.callers[line].most_common(1) if line else []
+        finding = self.scene.finding(
+            claim.kind,
+            claim.severity,
+            self.window.process,
+            [*claim.evidence, *(f"Called from {self.scene.where(caller)}." for caller, _ in callers)],
+            claim.fix,
+            self.scene.site(line, "Stored" if stored_here else "Allocated"),
+            claim.path,
+        )
+        to_come = None if claim.bytes_to_come is None else round(claim.bytes_to_come)
+        finding = dataclasses.replace(finding, bytes_to_come=to_come, accumulates=claim.accumulates)
+        return with_occasion(self.with_rates(finding, claim), self.window, self.lines, line, claim.grower)

@@ -4,30 +4,30 @@ from collections.abc import Collection
 
 from caulk.diagnosis import causes, severity
 from caulk.diagnosis.case import Case
+from caulk.diagnosis.causes.wasted_cleanup import cleanups_of
 from caulk.diagnosis.doubts import blind_spots, doubt_of
 from caulk.diagnosis.forecast import forecast_of
-from caulk.diagnosis.ledger import ledger_of, sample_at
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.ledger import ledger_from_outside, ledger_of, sample_at
+from caulk.diagnosis.post_mortem import post_mortem_of
 from caulk.diagnosis.verdict import LEAK, Finding, Forecast, Verdict
-from caulk.diagnosis.window import window_of
 from caulk.record.run import Record
-
-_LASTING_SHARE = 0.25  # of the longest-lived probed process: a briefer one takes its leaks with it
 
 
 def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
-    header = record.header
-    cases = _cases(record) if record.samples else []
-    last = record.samples[-1] if record.samples else None
+    header, inquiry = record.header, Inquiry(record)
+    cases, last = inquiry.cases, record.samples[-1] if record.samples else None
     findings: list[Finding] = []
-    forecast = Forecast(last.limit, last.limit_source) if last else Forecast()
-    if cases:
-        end = max(case.window.judged[-1].time for case in cases)
+    forecast = Forecast()
+    if last:
+        _examine(inquiry)
+        end = _end_of_evidence(inquiry)
         then = sample_at(record, end)
-        findings = severity.grade(severity.merge_workers(f for case in cases for f in _findings(case)), then, ignored)
-        paces = [1 / pace for case in cases if case.window.axis == "steps" and (pace := _seconds_a_step(case))]
-        forecast = forecast_of(findings, then, header.seconds - end, max(paces, default=None))
+        found = [*inquiry.findings, *(finding for case in cases for finding in _findings(case))]
+        findings = severity.grade(severity.merge_workers(found), then, ignored)
+        forecast = forecast_of(findings, then, header.seconds - end, _steps_a_second(inquiry))
     leaks = any(finding.severity == LEAK for finding in findings)
-    doubt = None if leaks else doubt_of(record, cases)
+    doubt = None if leaks else doubt_of(inquiry)
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
     shares = [
         process.census_seconds / header.seconds for process in record.processes if process.python and header.seconds
@@ -42,29 +42,31 @@ def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
         episodes=last.episodes if last and last.steps else None,
         resets=last.resets if last and last.steps else None,
         updates=(last and last.updates) or None,
-        peak_bytes=max((sample.bytes for sample in record.samples), default=None),
+        peak_bytes=max(
+            [*(sample.bytes for sample in record.samples), *causes.spike.peak_totals(inquiry)], default=None
+        ),
         census_share=max(shares, default=None),
         findings=tuple(findings),
         forecast=forecast,
-        ledger=ledger_of(record, cases),
+        ledger=ledger_of(record, cases, inquiry.explains_others) if cases else ledger_from_outside(inquiry),
         reason=doubt and doubt.reason,
         seconds_needed=doubt and doubt.seconds_needed,
         blind_spots=blind_spots(record, cases),
+        watched=header.watched,
+        cleanups=cleanups_of(inquiry),
+        post_mortem=post_mortem_of(inquiry),
     )
 
 
-def _cases(record: Record) -> list[Case]:
-    lives = {process.number: process.last_seen - process.began for process in record.processes if process.python}
-    cases = []
-    for process in record.processes:
-        if process.python and lives[process.number] >= _LASTING_SHARE * max(lives.values()):
-            if window := window_of(process, record.censuses.get(process.number, [])):
-                case = Case(window, record)
-                for cause in causes.IN_ORDER:
-                    cause.examine(case)
-                case.claims[:] = [claim for claim in case.claims if severity.is_worth_stating(case, claim)]
-                cases.append(case)
-    return cases
+def _examine(inquiry: Inquiry) -> None:
+    for cause in causes.FIRST:
+        cause.examine(inquiry)
+    for case in inquiry.cases:
+        for cause in causes.IN_EACH_PROCESS:
+            cause.examine(case)
+        case.claims[:] = [claim for claim in case.claims if severity.is_worth_stating(case, claim)]
+    for cause in causes.LAST:
+        cause.examine(inquiry)
 
 
 def _findings(case: Case) -> list[Finding]:
@@ -74,5 +76,13 @@ def _findings(case: Case) -> list[Finding]:
     ]
 
 
-def _seconds_a_step(case: Case) -> float:
-    return case.window.seconds / (case.window.xs[-1] - case.window.xs[0])
+def _end_of_evidence(inquiry: Inquiry) -> float:
+    if inquiry.cases:
+        return max(case.window.judged[-1].time for case in inquiry.cases)
+    living = [sample for sample in inquiry.record.samples if sample.bytes] or inquiry.record.samples
+    return (inquiry.timeline.samples if inquiry.timeline else living)[-1].time
+
+
+def _steps_a_second(inquiry: Inquiry) -> float | None:
+    windows = [case.window for case in inquiry.cases if case.window.axis == "steps" and case.window.seconds]
+    return max(((window.xs[-1] - window.xs[0]) / window.seconds for window in windows), default=None)

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from caulk import units
 from caulk.diagnosis import ledger, trend
 from caulk.diagnosis.case import Case
+from caulk.diagnosis.inquiry import Inquiry
 from caulk.record.run import Record
 
 _SHORTEST_FOR_HEALTH = 2.0  # seconds, warm-up included
+_SHORTEST_FROM_OUTSIDE = 5.0
 _USUALLY_ENOUGH = 15.0
 _LEAST_DOUBT = 32e6
 
@@ -18,13 +20,13 @@ class Doubt(NamedTuple):
     seconds_needed: float | None = None
 
 
-def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
+def doubt_of(inquiry: Inquiry) -> Doubt | None:
     """Asked only when no leak was found."""
-    seconds = record.header.seconds
+    record, cases, seconds = inquiry.record, inquiry.cases, inquiry.record.header.seconds
+    if inquiry.doubts:
+        return Doubt(inquiry.doubts[0])
     if not any(process.python for process in record.processes) and seconds > 0:
-        sizes = [sample.bytes for sample in record.samples if sample.bytes]
-        seen = f" From outside, memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
-        return Doubt(f"No process had a probe in it.{seen}")
+        return _doubt_from_outside(inquiry)
     if not cases and seconds >= _USUALLY_ENOUGH and record.header.ended != "out-of-memory" and _is_flat(record):
         return None  # as when the work is done by short-lived workers
     if not cases and seconds >= 4 * _USUALLY_ENOUGH:
@@ -38,19 +40,36 @@ def doubt_of(record: Record, cases: list[Case]) -> Doubt | None:
                 return Doubt("Memory grows, but more and more slowly: it may or may not level off.", 2 * seconds)
     # Growth that no cause claimed is still growth.
     for case in cases:
-        claimed = [sum(claim.series[index] for claim in case.claims) for index in range(len(case.window.censuses))]
+        claimed = [
+            sum(claim.series[index] for claim in case.claims + case.absorbed)
+            for index in range(len(case.window.censuses))
+        ]
         rest = [census.resident - size for census, size in zip(case.window.censuses, claimed, strict=True)]
         if (rising := case.window.rise(rest, _LEAST_DOUBT)) and not case.window.is_slowing(rest):
             return Doubt(f"Memory grew by {units.size(rising.growth)} that no one cause accounts for.", 2 * seconds)
     others = ledger.elsewhere(record, cases)
     others = others[:: len(others) // 40 + 1]
-    if rising := trend.rise([time for time, _ in others], [size for _, size in others], _LEAST_DOUBT):
-        return Doubt(
-            f"Memory grew by {units.size(rising.growth)} outside the judged processes: in other or new processes, or "
-            "in pages that forked workers copied."
-        )
+    rising = trend.rise([time for time, _ in others], [size for _, size in others], _LEAST_DOUBT)
+    if rising and not inquiry.explains_others:
+        return Doubt(f"Memory grew by {units.size(rising.growth)} outside the judged processes, in other or new ones.")
     if record.header.ended == "out-of-memory" and not any(case.claims for case in cases):
         return Doubt("Nothing grew steadily before the end: a single large allocation is the likely cause.")
+    return None
+
+
+def _doubt_from_outside(inquiry: Inquiry) -> Doubt | None:
+    seconds, timeline = inquiry.record.header.seconds, inquiry.timeline
+    if timeline is None or seconds < _SHORTEST_FROM_OUTSIDE or inquiry.record.header.ended == "out-of-memory":
+        sizes = [sample.bytes for sample in inquiry.record.samples if sample.bytes]
+        seen = f" Memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
+        return Doubt(f"No process had a probe in it, and too little was seen from outside.{seen}", _USUALLY_ENOUGH)
+    total = timeline.curve(lambda sample: sample.bytes)
+    growth = total.ys[-1] - total.ys[0]
+    rest = growth - sum(finding.bytes for finding in inquiry.findings if finding.kind == "filling")
+    if rest >= _LEAST_DOUBT or (rest > 0 and total.rise(_LEAST_DOUBT / 16)):
+        return Doubt(
+            f"From outside, memory grew by {units.size(growth)}: too little or too unevenly to judge.", 2 * seconds
+        )
     return None
 
 
@@ -76,16 +95,28 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
         for number, size in sample.by_process.items():
             peaks[number] = max(peaks.get(number, 0), size)
     unprobed = [
-        process
-        for process in record.processes
-        if not process.python
-        and process.last_seen - process.began >= 1
-        and (process.name.startswith("python") or peaks.get(str(process.number), 0) >= _LEAST_DOUBT)
+        process for process in record.processes if not process.python and process.last_seen - process.began >= 1
     ]
+    notable = [
+        process
+        for process in unprobed
+        if process.name.startswith("python") or peaks.get(str(process.number), 0) >= _LEAST_DOUBT
+    ]
+    unprobed = notable if notable or any(process.python for process in record.processes) else unprobed
     if unprobed:
         names = ", ".join(sorted({process.name for process in unprobed})[:4])
         spots.append(
-            f"Seen from outside only: {names} ({len(unprobed)} in all). A probe needs the Python version that caulk "
-            "was installed with, run without -I, -E or -S and with PYTHONPATH kept."
+            f"Seen from outside only: {names} ({len(unprobed)} in all). A probe would have added the line, the holder, "
+            f"the kind of cause and the rate a step, and told a buffer that fills from a leak. {_way_in(record, names)}"
         )
     return tuple(spots)
+
+
+def _way_in(record: Record, names: str) -> str:
+    if "python" not in names and ".py" not in names:
+        return "There is one for Python only."
+    if record.header.watched:
+        return "For that, start the program with `caulk run`."
+    return (
+        "It needs the Python version that caulk was installed with, run without -I, -E or -S and with PYTHONPATH kept."
+    )

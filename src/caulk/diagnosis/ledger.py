@@ -6,6 +6,7 @@ from collections import Counter
 
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.causes.fragmentation import free_bytes
+from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.lines import add, subtract
 from caulk.diagnosis.verdict import Ledger
 from caulk.record.run import Record, Sample
@@ -13,28 +14,41 @@ from caulk.record.run import Record, Sample
 OTHER_PROCESSES = "other processes"
 
 
-def ledger_of(record: Record, cases: list[Case]) -> Ledger:
-    if not cases:
-        return Ledger()
+def ledger_of(record: Record, cases: list[Case], others_kind: str | None) -> Ledger:
+    """`others_kind` is the cause, if one was found, of the growth outside the judged processes."""
     parts: Counter[str] = Counter()
     growth = 0
-    for case in cases:
+    for case in _concurrent(cases):
         growth += case.window.judged[-1].resident - case.window.judged[0].resident
         parts.update({name: round(size) for name, size in _parts(case).items()})
     others = elsewhere(record, cases)
     if len(others) > 1:
         ends = max(len(others) // 10, 1)
         sizes = [size for _, size in others]
-        parts[OTHER_PROCESSES] = round(statistics.median(sizes[-ends:]) - statistics.median(sizes[:ends]))
-        growth += parts[OTHER_PROCESSES]
+        change = round(statistics.median(sizes[-ends:]) - statistics.median(sizes[:ends]))
+        parts[others_kind or OTHER_PROCESSES] += change
+        growth += change
     ordered = tuple((name, size) for name, size in parts.most_common() if size)
     return Ledger(growth, growth - sum(parts.values()), ordered)
+
+
+def ledger_from_outside(inquiry: Inquiry) -> Ledger:
+    """By part of the address space, for a run with no probe."""
+    if inquiry.timeline is None or any(process.python for process in inquiry.record.processes):
+        return Ledger()
+    first, last = inquiry.timeline.samples[0], inquiry.timeline.samples[-1]
+    parts: Counter[str] = Counter()
+    for sample, sign in ((first, -1), (last, 1)):
+        for mappings in sample.mappings.values():
+            parts.update({part: sign * resident for part, (resident, _) in mappings.items()})
+    growth = last.bytes - first.bytes
+    return Ledger(growth, growth - sum(parts.values()), tuple(part for part in parts.most_common() if part[1]))
 
 
 def _parts(case: Case) -> dict[str, float]:
     window = case.window
     parts: dict[str, float] = {}
-    for claim in case.claims:
+    for claim in case.claims + case.absorbed:
         parts[claim.kind] = parts.get(claim.kind, 0) + window.change(claim.series)
     slack = window.change(case.remainder)
     live = window.change(subtract([census.resident for census in window.censuses], case.remainder))
@@ -49,8 +63,20 @@ def _parts(case: Case) -> dict[str, float]:
     }
 
 
+def _concurrent(cases: list[Case]) -> list[Case]:
+    """Those judged for most of the longest window. A worker that has gone idle counts among the other processes."""
+    longest = max((case.window for case in cases), key=lambda window: window.seconds)
+
+    def overlap(case: Case) -> float:
+        judged = case.window.judged
+        return min(judged[-1].time, longest.judged[-1].time) - max(judged[0].time, longest.judged[0].time)
+
+    return [case for case in cases if overlap(case) >= longest.seconds / 2]
+
+
 def elsewhere(record: Record, cases: list[Case]) -> list[tuple[float, int]]:
     """(time, bytes) of all but the judged processes, while every one of those was being judged."""
+    cases = _concurrent(cases)
     start = max(case.window.judged[0].time for case in cases)
     end = min(case.window.judged[-1].time for case in cases)
     numbers = [str(case.window.process.number) for case in cases]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from caulk.diagnosis.holders import Forest, Holder
 from caulk.diagnosis.window import Window
-from caulk.record.census import FRAMELESS, IMPORTING, OWN, RECYCLED, STORAGE, UNHELD_PYTHON, Place
+from caulk.record.census import FRAMELESS, GRAPH, IMPORTING, OCCASIONS, OWN, RECYCLED, STORAGE, UNHELD_PYTHON, Place
 
 NO_FRAMES = Place("", 0, "", 0)
 
@@ -20,6 +20,7 @@ class Lines:
         self.imported: list[float] = [0] * count
         self.callees: dict[Place, Counter[Place]] = defaultdict(Counter)  # the library frames below a user's line
         self.callers: dict[Place, Counter[Place]] = defaultdict(Counter)
+        self._by_occasion: dict[tuple[Place, int], list[float]] = defaultdict(lambda: [0] * count)  # 0: all of it
         self._joined: dict[Holder, dict[tuple[str, Place], list[float]]] = defaultdict(dict)
         for index, census in enumerate(window.censuses):
             for blocks in census.blocks:
@@ -33,6 +34,10 @@ class Lines:
                     self.callees[line][stack[0]] += blocks.bytes
                     if len(users) > 1:
                         self.callers[line][users[1]] += blocks.bytes
+                occasions = census.stack_occasions.get(blocks.stack, 0)
+                for bit in (0, *OCCASIONS.values()) if blocks.role != GRAPH else ():
+                    if bit & occasions == bit:
+                        self._by_occasion[line, bit][index] += blocks.bytes
                 if blocks.node:
                     joined = self._joined[forest.by_number[index][blocks.node - 1]]
                     joined.setdefault((blocks.role, line), [0] * count)[index] += blocks.bytes
@@ -48,6 +53,11 @@ class Lines:
                 if role in roles and line != NO_FRAMES:
                     result[line] = add(result[line], series) if line in result else series
         return result
+
+    def share_at(self, line: Place, occasion: str) -> float:
+        """The part of a line's growth that was allocated during resets, renders or evaluations."""
+        part, whole = (self._window.change(self._by_occasion[line, bit]) for bit in (OCCASIONS[occasion], 0))
+        return part / whole if whole > 0 else 0
 
     def blame(self, holders: list[Holder], attached: list[Place]) -> tuple[Place, bool] | None:
         """The line behind the holders' growth, and whether it only stores what another line made.

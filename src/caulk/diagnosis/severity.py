@@ -10,6 +10,7 @@ from caulk.record.run import Sample
 
 LEAST_RATE = 100  # bytes a step
 HORIZON = 30 * 86400  # seconds
+_ORDER = (LEAK, WASTE, NOTE)
 _LEAST_GROWTH = 256e3
 _LEAST_GROWTH_IN_LIBRARY = 1e6
 _LEAST_SLOW_LEAK = 16e6  # a month's forecast needs this much seen
@@ -32,7 +33,7 @@ def merge_workers(findings: Iterable[Finding]) -> list[Finding]:
                 for name in ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
             }
             pids = tuple(dict.fromkeys(first.pids + finding.pids))
-            severity = LEAK if LEAK in (first.severity, finding.severity) else first.severity
+            severity = min(first.severity, finding.severity, key=_ORDER.index)
             merged[finding.fingerprint] = dataclasses.replace(first, pids=pids, severity=severity, **sums)  # type: ignore[arg-type]
     return list(merged.values())
 
@@ -48,12 +49,14 @@ def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> li
                 "capacity, store smaller items (uint8 frames, each frame once), or ask for more memory."
             )
             finding = dataclasses.replace(finding, severity=WASTE, fix=fix)
-        elif finding.severity == LEAK and _is_trickle(finding, then):
+        elif finding.severity == LEAK and not finding.summary and _is_trickle(finding, then):
             finding = as_note(finding, "This is too slow to matter so far.")
         if finding.fingerprint in ignored and finding.severity != NOTE:
             finding = dataclasses.replace(as_note(finding, "Accepted by `ignore` under [tool.caulk]."), accepted=True)
         graded.append(finding)
-    return sorted(graded, key=lambda finding: ((LEAK, WASTE, NOTE).index(finding.severity), -finding.bytes_per_second))
+    return sorted(
+        graded, key=lambda finding: (_ORDER.index(finding.severity), -finding.bytes_per_second, -finding.bytes)
+    )
 
 
 def as_note(finding: Finding, why: str) -> Finding:

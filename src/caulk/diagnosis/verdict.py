@@ -11,7 +11,7 @@ class Site:
     line: int
     function: str
     source: str
-    stored_here: bool = False  # the line where the objects are kept, since the one that made them is not known
+    verb: str = "Allocated"  # or "Stored", where the line that made the objects is not known; or "Called", "Opened"...
 
 
 @dataclass(frozen=True)
@@ -24,23 +24,40 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Handles:
+    """One kind of handle that piles up, against its own limit."""
+
+    what: str  # "envs", "processes", "threads", "descriptors" or "segments"
+    count: int
+    per_step: float | None
+    per_second: float
+    limit: int | None = None  # for segments, in bytes
+    limit_source: str | None = None
+    seconds_left: float | None = None
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     severity: str
     pids: tuple[int, ...]
     bytes: int
-    bytes_per_step: float | None
-    bytes_per_update: float | None
-    bytes_per_second: float
     site: Site | None
     path: tuple[Link, ...]
     evidence: tuple[str, ...]
     fix: str | None
     fingerprint: str
+    bytes_per_step: float | None = None
+    bytes_per_update: float | None = None
+    bytes_per_second: float = 0.0
     bytes_to_come: int | None = None  # if the growth has a known end
     accumulates: bool = True  # false for garbage that the collector does clear now and then
     in_workers: bool = False
     accepted: bool = False  # the user has made a note of it
+    summary: str = ""  # stands in the title, where a rate would say little
+    grows_at: str | None = None  # "reset", "render" or "evaluation"
+    bytes_each: float | None = None  # of those
+    handles: tuple[Handles, ...] = ()
 
     @property
     def holder(self) -> str | None:
@@ -66,6 +83,35 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class Cleanup:
+    """One call site of gc.collect(), in all processes."""
+
+    site: Site | None
+    calls: int
+    seconds: float
+    share: float  # of the time that its processes ran
+    bytes_freed: int
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A large part of a process's memory at the end."""
+
+    pid: int
+    process: str
+    bytes: int
+    holder: str | None
+    site: Site | None
+
+
+@dataclass(frozen=True)
+class PostMortem:
+    for_memory: bool | None  # None if the evidence does not say
+    evidence: tuple[str, ...]
+    held: tuple[Holding, ...]
+
+
+@dataclass(frozen=True)
 class Verdict:
     verdict: str
     ended: str
@@ -84,3 +130,6 @@ class Verdict:
     reason: str | None  # why it is inconclusive
     seconds_needed: float | None  # how much longer to run, if that would help
     blind_spots: tuple[str, ...]
+    watched: bool
+    cleanups: tuple[Cleanup, ...]
+    post_mortem: PostMortem | None

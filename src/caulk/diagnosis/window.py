@@ -6,13 +6,13 @@ from functools import cached_property
 
 from caulk.diagnosis import trend
 from caulk.diagnosis.trend import FEWEST_POINTS, Series, Trend
-from caulk.record.census import FRAME, Census
+from caulk.record.census import ASIDES, FRAME, Census
 from caulk.record.run import Process
 
 WARM_UP_SHARE = 0.2
 LONGEST_WARM_UP = 600  # seconds
 SHORTEST_PHASE = 1.25  # seconds, warm-up included
-_FINAL_STALL_SHARE = 0.4
+FINAL_STALL_SHARE = 0.4
 _SLOWING = 0.5
 
 
@@ -66,7 +66,7 @@ class Window:
 
 
 def window_of(process: Process, censuses: list[Census]) -> Window | None:
-    chosen = _without_cool_down(_main_phase(censuses))
+    chosen = _without_cool_down(_main_phase([census for census in censuses if census.trigger not in ASIDES]))
     if len(chosen) <= FEWEST_POINTS:
         return None
     axis = next((axis for axis in ("steps", "updates") if _advances(chosen, axis)), "time")
@@ -88,7 +88,7 @@ def _main_phase(censuses: list[Census]) -> list[Census]:
         if matching:
             later = [census for census in censuses if census.time > matching[-1].time]
             stall = censuses[-1].time - matching[-1].time
-            long_stall = stall > _FINAL_STALL_SHARE * (censuses[-1].time - matching[0].time)
+            long_stall = stall > FINAL_STALL_SHARE * (censuses[-1].time - matching[0].time)
             if len(matching) > FEWEST_POINTS and not (long_stall and len(later) > FEWEST_POINTS):
                 return matching
             if len(later) > FEWEST_POINTS:

@@ -15,19 +15,22 @@ struct buffer {
 static struct vector buffers;
 static struct map buffer_numbers;
 
-void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined) {
-    if (!start || !size) return;
+int use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined) {
+    if (!start || !size) return 0;
     uint64_t *number = map_at(&buffer_numbers, (uintptr_t)start);
-    if (!*number) {
+    int is_new = !*number;
+    if (is_new) {
         *ADD(buffers, struct buffer) = (struct buffer){start, .node = node, .foreign = (uint8_t)foreign};
         *number = buffers.count;
     }
     struct buffer *buffer = AT(buffers, struct buffer, *number - 1);
+    if (node != buffer->node) NODE(node)->shared++, NODE(buffer->node)->shared++;
     if (used > size) used = size; /* a broadcast */
     if (size > buffer->size) buffer->size = size;
     if (used > buffer->most_used) buffer->most_used = used, buffer->node = node;
     buffer->used += used;
     if (joined) *joined = block_around(start);
+    return is_new;
 }
 
 void buffers_finish(void) {
@@ -60,13 +63,26 @@ void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssiz
     NODE(node)->detail_size = (int64_t)size + 1;
 }
 
-static size_t data_size(struct ndarray *array) {
+static size_t item_size(struct ndarray *array) {
     static int is_numpy_2 = -1;
     if (is_numpy_2 < 0) is_numpy_2 = declared("numpy", "wide_dtypes") == Py_True;
-    size_t size = (size_t)(is_numpy_2 ? array->dtype->size_in_numpy_2 : array->dtype->size_in_numpy_1);
+    return (size_t)(is_numpy_2 ? array->dtype->size_in_numpy_2 : array->dtype->size_in_numpy_1);
+}
+
+static size_t data_size(struct ndarray *array) {
+    size_t size = item_size(array);
     for (int axis = 0; axis < array->rank; axis++)
         if (array->strides[axis] || !array->shape[axis]) size *= (size_t)array->shape[axis];
     return size;
+}
+
+static void read_rows(struct ndarray *array, uint32_t node, size_t buffer_size, int foreign) {
+    char kind = array->dtype->kind;
+    if (array->rank > MOST_AXES || !strchr("fiub", kind)) return;
+    struct table table = {array->data, array->rank, (int)item_size(array), kind == 'f', foreign, buffer_size};
+    memcpy(table.shape, array->shape, (size_t)array->rank * sizeof *array->shape);
+    memcpy(table.strides, array->strides, (size_t)array->rank * sizeof *array->strides);
+    rows_read(node, table);
 }
 
 void size_ndarray(PyObject *object, uint32_t node) {
@@ -81,7 +97,9 @@ void size_ndarray(PyObject *object, uint32_t node) {
     size_t used = data_size(array), size = data_size(root);
     if (wants_detail(node, size)) describe_array(node, size, array->dtype->scalar->tp_name, array->shape, array->rank);
     int owned = root->flags & NDARRAY_OWNS_DATA;
-    if (owned || !root->base || !PyBytes_Check(root->base)) use_buffer(node, root->data, size, used, !owned, NULL);
+    int in_bytes = !owned && root->base && PyBytes_Check(root->base);
+    int is_new = !in_bytes && use_buffer(node, root->data, size, used, !owned, NULL);
+    if (rows_wanted(node, used, used == size) && is_new) read_rows(array, node, size, !owned);
     if (root->base && type_of(root->base).kind == TENSOR) {
         if (visit_once(root->base)) {
             charge(node, root->base, object_size(root->base), OWN);

@@ -7,7 +7,9 @@
  * much is there, so that part is left out while it stays within this of what it was, and the supervisor repeats it. */
 #define TOLERATED_DRIFT 1000000
 
-static size_t last_scratch;
+#define ROWS_EVERY 3 /* censuses */
+
+static size_t last_scratch, written;
 static int64_t unheld_when_whole;
 
 size_t census_last_scratch(void) { return last_scratch; }
@@ -41,6 +43,8 @@ static const char *take(int fd, const char *trigger, enum scope *scope) {
     pages_begin();
     paths_begin();
     blocks_begin();
+    closed_begin();
+    rows_begin(written % ROWS_EVERY == ROWS_EVERY - 1);
     walk_program();
     size_deferred();
     buffers_finish();
@@ -58,14 +62,17 @@ static const char *take(int fd, const char *trigger, enum scope *scope) {
         walk_graphs();
     }
     blocks_finish();
+    count_openings();
+    written++;
     char header[512];
     snprintf(header, sizeof header,
              "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64
              ",\"resident\":%" PRId64 ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64
-             ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64,
+             ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64 ",%" PRId64 ",%" PRId64
+             "]",
              trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps,
              counters->updates, resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc,
-             whole, drift);
+             whole, drift, occasion_counts.resets, occasion_counts.renders, occasion_counts.evaluations);
     return emit_census(fd, header, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 

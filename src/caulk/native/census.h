@@ -61,7 +61,9 @@ struct node {
     uint8_t edge, depth, library, module_of_library, carrier, keep;
     uintptr_t address;
     int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
-    int64_t total, detail_size;
+    int64_t envs, handles, closed, closed_by; /* closed_by: a stack */
+    int64_t total, detail_size, arrays;
+    int64_t shared; /* objects and buffers that something else refers to as well */
 };
 extern struct vector nodes, texts;
 #define NODE(index) AT(nodes, struct node, index)
@@ -102,6 +104,8 @@ struct type {
     uint8_t recycled; /* comes from a free list, so its block's line may be another object's */
     uint8_t is_code;  /* functions, descriptors and the like */
     uint8_t builtin;  /* exactly the container, with no attributes of its own */
+    uint8_t is_env;   /* and no wrapper of another */
+    uint8_t is_handle;
 };
 struct type type_of(PyObject *);
 
@@ -149,7 +153,10 @@ struct number {
 extern struct vector numbers;
 void reach(PyObject *, uint32_t from, struct label);
 void reach_attributes(PyObject *dict, uint32_t node);
+void reach_frame(PyObject *frame_object, uint32_t node);
 void walk_queue(void);
+void postpone_closed(void);
+void walk_closed(void); /* last, so that they are charged only with what nothing else holds */
 
 /* roots.c, garbage.c */
 struct closer { /* an edge that leads back to where a walk of garbage began */
@@ -160,6 +167,11 @@ struct closer { /* an edge that leads back to where a walk of garbage began */
 extern struct vector closers;
 extern PyObject *garbage_start;
 extern int64_t graph_wrappers;
+struct running { /* a frame of the user's code */
+    uint32_t file, function;
+    int line;
+};
+extern struct vector running_frames, user_files; /* the files are texts */
 void walk_program(void);
 void walk_libraries(void);
 int is_left_to_its_library(PyObject *type);
@@ -167,7 +179,8 @@ void walk_unreached(void);
 void note_closer(uint32_t node, struct label);
 
 /* buffers.c: array data, counted once however many views there are. */
-void use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined);
+/* True for the first use of a buffer. */
+int use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined);
 void size_ndarray(PyObject *, uint32_t node);
 void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssize_t *shape, int rank);
 int wants_detail(uint32_t node, size_t size);
@@ -191,6 +204,39 @@ int64_t ask_integer(PyObject *accessor, PyObject *object); /* -1 if it fails */
 int find_storage(PyObject *tensor, struct storage *);
 int peek(const void *address, void *into, size_t size);
 void walk_graphs(void);
+
+/* closed.c */
+void closed_begin(void);
+const uint64_t *closed_by(PyObject *); /* its stack, or NULL if it is open */
+
+/* handles.c */
+struct opening {
+    char what; /* descriptor, thread or segment, by its first letter */
+    uint32_t stack;
+    int64_t count, bytes;
+};
+extern struct vector openings;
+void count_openings(void);
+
+/* rows.c */
+#define MOST_AXES 8
+struct table {
+    const char *data;
+    int rank, item_size, is_float, foreign;
+    size_t buffer_size;
+    Py_ssize_t shape[MOST_AXES], strides[MOST_AXES]; /* strides in bytes */
+};
+struct row {
+    uint32_t node;
+    uintptr_t column; /* the array that it is part of; 0 if it is an array itself, as an item of a list is */
+    int64_t index, elements, planes;
+    size_t first_hash;
+    int item_size, byte_scales;
+};
+extern struct vector rows, plane_hashes;
+void rows_begin(int wanted);
+int rows_wanted(uint32_t node, size_t size, int whole_buffer); /* once for each array */
+void rows_read(uint32_t node, struct table);
 
 /* emit.c */
 int emit_census(int fd, const char *header, int whole);

@@ -1,12 +1,13 @@
-/* The step clock. A Counter stands in a class's dict in place of step() or reset(), adds no Python frame, and counts
- * only the outermost call on each thread. Through the class, and in a pickle, it is the plain function. */
+/* The step clock. A Counter stands in a class's dict in place of step(), reset(), render() or close(), adds no Python
+ * frame, and counts only the outermost call on each thread. Through the class, and in a pickle, it is the plain
+ * function. */
 #include "core.h"
 
 #include <structmember.h>
 
 #include "ndarray.h"
 
-enum role { RESET, STEP, VECTOR_STEP, READ_STEP }; /* as in probe/library.py */
+enum role { RESET, STEP, VECTOR_STEP, READ_STEP, RENDER, CLOSE, NOTIFY }; /* as in probe/library.py */
 
 typedef struct {
     PyObject_HEAD
@@ -114,10 +115,10 @@ static int count(Counter *self, PyObject *env, PyObject *result) {
     return 0;
 }
 
-static PyObject *counter_call(PyObject *callable, PyObject *const *arguments, size_t flags, PyObject *keywords) {
-    Counter *self = (Counter *)callable;
-    if (inside || PyVectorcall_NARGS(flags) < 1) return PyObject_Vectorcall(self->function, arguments, flags, keywords);
+static PyObject *call_counted(Counter *self, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    if (inside) return PyObject_Vectorcall(self->function, arguments, flags, keywords);
     inside = 1;
+    self->role == RESET ? occasions_on_reset() : occasions_on_progress();
     if (self->role != RESET && !counters->manual_steps) {
         if (UNLIKELY(!checked_driver)) check_driver();
         schedule_on_step();
@@ -125,6 +126,25 @@ static PyObject *counter_call(PyObject *callable, PyObject *const *arguments, si
     PyObject *result = PyObject_Vectorcall(self->function, arguments, flags, keywords);
     if (result && count(self, arguments[0], result)) Py_CLEAR(result);
     inside = 0;
+    return result;
+}
+
+static PyObject *counter_call(PyObject *callable, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    Counter *self = (Counter *)callable;
+    if (PyVectorcall_NARGS(flags) < 1) return PyObject_Vectorcall(self->function, arguments, flags, keywords);
+    if (self->role >= STEP && self->role <= READ_STEP) return call_counted(self, arguments, flags, keywords);
+    int began =
+        (self->role == RESET || self->role == RENDER) && occasion_begin(self->role == RESET ? AT_RESET : AT_RENDER);
+    if (self->role == RESET) closed_remove(arguments[0]); /* many envs work as well after close() */
+    PyObject *result = self->role == RESET ? call_counted(self, arguments, flags, keywords)
+                                           : PyObject_Vectorcall(self->function, arguments, flags, keywords);
+    if (began) occasion_end();
+    if (result && self->role == CLOSE) closed_add(arguments[0]);
+    if (result && self->role == NOTIFY) {
+        PyObject *answer = PyObject_CallOneArg(self->reader, arguments[0]);
+        if (!answer) Py_CLEAR(result);
+        Py_XDECREF(answer);
+    }
     return result;
 }
 
@@ -212,6 +232,7 @@ PyObject *clock_update(PyObject *module, PyObject *optimizer) {
     for (int index = 0; index < stepped_count; index++) again |= stepped[index] == optimizer;
     if (again) {
         stepped_count = 0;
+        occasions_on_progress();
         schedule_on_update();
         counters->updates++;
     }

@@ -23,6 +23,19 @@ int link_introduce(void);
 int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
 double seconds_now(void);
 
+/* occasions.c. record/census.py has the same bits. */
+enum occasion { AT_RESET = 1, AT_RENDER = 2, AT_EVALUATION = 4 };
+extern struct occasion_counts {
+    int64_t resets, renders, evaluations;
+} occasion_counts;
+void occasions_restart(void);
+enum occasion occasion_of(PyThreadState *);
+int occasion_begin(enum occasion); /* true if it is the outermost, and then occasion_end must follow */
+void occasion_end(void);
+int names_evaluation(const char *function, int user);
+void occasions_on_reset(void);
+void occasions_on_progress(void);
+
 /* stacks.c: stacks and names, interned by content so that no code object is kept alive. */
 enum { STACK_FRAMELESS, STACK_IMPORT, STACK_FIRST };
 #define STACK_DEPTH 4
@@ -33,6 +46,7 @@ struct place {
 };
 struct stack {
     struct place places[STACK_DEPTH]; /* the innermost frame, then the user's innermost frames; file 0 ends them */
+    uint32_t occasions;
 };
 int stacks_configure(PyObject *library_prefixes);
 uint32_t stack_of_this_thread(void);                         /* under the sampler's lock */
@@ -43,6 +57,38 @@ int name_is_user_file(uint32_t name);
 int is_user_file(PyObject *filename); /* takes the lock */
 size_t escape_text(PyObject *text, char *into, size_t room);
 
+/* events.c */
+void event_begin(const char *kind, uint32_t stack);
+__attribute__((format(printf, 1, 2))) void event_put(const char *format, ...);
+void event_put_stack(uint32_t id);
+void event_send(void);
+uint32_t current_stack(void); /* takes the lock */
+PyObject *event_from_python(PyObject *module, PyObject *arguments);
+
+/* peaks.c */
+void peaks_restart(void);
+double peaks_live_bytes(void);
+void peaks_on_allocation(const struct sample *, double live);
+void peaks_before_free(const struct sample *, double live);
+void peaks_on_refusal(size_t size, uint32_t stack);
+
+/* cleanup.c */
+void cleanup_restart(void);
+void cleanup_flush(void);
+PyObject *cleanup_watch(PyObject *module, PyObject *gc);
+
+/* handles.c */
+void handles_restart(void);
+void handles_on_open(int fd, const char *new_segment);
+void handles_on_thread(int id, uint32_t stack);
+
+/* closed.c */
+void closed_add(PyObject *);
+void closed_remove(PyObject *);
+
+/* pages.c */
+int64_t resident_in_status(const char *text); /* of /proc/self/status */
+
 /* pyalloc.c: samples of Python's small objects. */
 void pyalloc_hook(void);
 int pyalloc_is_hooked(void);
@@ -51,6 +97,8 @@ int64_t pyalloc_arena_growth(void);
 /* schedule.c: when a census is taken. */
 void schedule_start(void);
 void schedule_stop(void);
+int schedule_is_running(void);
+void schedule_aside(const char *trigger); /* a whole census now, which no trend will use */
 void schedule_on_step(void);
 void schedule_on_update(void);
 void schedule_on_sample(uint32_t stack);
@@ -63,6 +111,7 @@ PyObject *clock_update(PyObject *module, PyObject *optimizer);
 
 /* module.c: the tables that probe/libraries declares. */
 PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */
+PyObject *declared_table(const char *table);            /* likewise */
 
 /* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none. A partial census leaves out the
  * libraries and the garbage, and is possible only while those are unchanged. *scope becomes what was written. */

@@ -13,7 +13,7 @@ struct tally {
     int64_t bytes;
     double large_blocks;
 };
-static struct vector output, tallies;
+static struct vector output, tallies, named_stacks;
 static struct map tally_numbers, stacks_written, alias_counts;
 
 __attribute__((format(printf, 1, 2))) static void put(const char *format, ...) {
@@ -30,9 +30,17 @@ static void close_list(const char *then) {
     put("%s", then);
 }
 
+static uint32_t named(uint32_t stack) {
+    if (stack >= STACK_FIRST && !(*map_at(&stacks_written, stack))++) *ADD(named_stacks, uint32_t) = stack;
+    return stack;
+}
+
+/* Extension objects and handles own more than the census can size. */
+static int64_t unsized(const struct node *node) { return 256 * node->opaque + 1024 * (node->handles + node->envs); }
+
 static int is_notable(const struct node *node, int64_t scale) {
     if (node->keep || (!node->parent && !node->module_of_library)) return 1;
-    return node->total + 256 * node->opaque >= scale * (node->module_of_library ? NOTABLE_IN_LIBRARY : NOTABLE);
+    return node->total + unsized(node) >= scale * (node->module_of_library ? NOTABLE_IN_LIBRARY : NOTABLE);
 }
 
 /* Children come after their parents, so one pass backwards sums every subtree. */
@@ -41,7 +49,7 @@ static void prune(void) {
     for (size_t index = nodes.count - 1; index > 0; index--) {
         struct node *node = NODE(index), *parent = NODE(node->parent);
         node->total += node->bytes + node->reserved;
-        parent->total += node->total + 256 * node->opaque;
+        parent->total += node->total + unsized(node);
         parent->keep |= node->keep;
     }
     int64_t scale = 1;
@@ -60,7 +68,7 @@ static void prune(void) {
         struct node *node = NODE(index), *parent = NODE(node->parent);
         if (node->keep) continue;
         parent->bytes += node->bytes, parent->reserved += node->reserved, parent->pinned += node->pinned;
-        parent->graphs += node->graphs;
+        parent->graphs += node->graphs, parent->envs += node->envs, parent->handles += node->handles;
         if (node->opaque > parent->opaque) parent->opaque_type = node->opaque_type;
         parent->opaque += node->opaque;
     }
@@ -74,8 +82,13 @@ static void put_nodes(void) {
         put("[%u,\"%c\",\"%s\",\"%s\",\"%s\",\"%s\",%d,%d,%" PRIuPTR, NODE(node->parent)->emitted_as, node->edge,
             TEXT(node->name), TEXT(node->type), TEXT(node->detail), TEXT(node->opaque_type), node->library,
             node->carrier, node->address);
-        int64_t figures[] = {node->bytes,    node->reserved, node->pinned, node->objects,     node->items,
-                             node->occupied, node->capacity, node->graphs, node->graph_nodes, node->opaque};
+        int64_t figures[] = {node->bytes,       node->reserved,
+                             node->pinned,      node->objects,
+                             node->items,       node->occupied,
+                             node->capacity,    node->graphs,
+                             node->graph_nodes, node->opaque,
+                             node->envs,        node->handles,
+                             node->closed,      named((uint32_t)node->closed_by)};
         for (size_t figure = 0; figure < Py_ARRAY_LENGTH(figures); figure++) put(",%" PRId64, figures[figure]);
         put("],");
     }
@@ -121,13 +134,21 @@ static void put_samples(int whole) {
     put("\"samples\":[");
     for (size_t index = 0; index < tallies.count; index++) {
         struct tally *tally = AT(tallies, struct tally, index);
-        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, tally->stack, tally->role, tally->bytes,
+        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, named(tally->stack), tally->role, tally->bytes,
             (int64_t)(tally->large_blocks + 0.5));
     }
-    close_list("],\"stacks\":{");
-    for (size_t index = 0; index < tallies.count; index++) {
-        uint32_t id = AT(tallies, struct tally, index)->stack;
-        if (id < STACK_FIRST || (*map_at(&stacks_written, id))++) continue;
+    close_list("],");
+}
+
+static void put_stacks(void) {
+    put("\"stack_occasions\":{");
+    for (size_t index = 0; index < named_stacks.count; index++) {
+        uint32_t id = *AT(named_stacks, uint32_t, index);
+        if (stack_at(id)->occasions) put("\"%u\":%u,", id, stack_at(id)->occasions);
+    }
+    close_list("},\"stacks\":{");
+    for (size_t index = 0; index < named_stacks.count; index++) {
+        uint32_t id = *AT(named_stacks, uint32_t, index);
         put("\"%u\":[", id);
         for (const struct place *place = stack_at(id)->places, *end = place + STACK_DEPTH; place < end && place->file;
              place++)
@@ -135,7 +156,7 @@ static void put_samples(int whole) {
                 name_is_user_file(place->file));
         close_list("],");
     }
-    close_list("}}");
+    close_list("}");
 }
 
 /* For each pair of holders, about how many of the second's objects the first refers to as well. */
@@ -156,12 +177,51 @@ static void put_aliases(void) {
     close_list("],");
 }
 
+static void put_openings(void) {
+    put("\"openings\":[");
+    for (size_t index = 0; index < openings.count; index++) {
+        struct opening *opening = AT(openings, struct opening, index);
+        put("[\"%c\",%u,%" PRId64 ",%" PRId64 "],", opening->what, named(opening->stack), opening->count,
+            opening->bytes);
+    }
+    close_list("],");
+}
+
+/* What the supervisor reasons from, and does not store. */
+static void put_clues(void) {
+    put("\"running\":[");
+    for (size_t index = 0; index < running_frames.count; index++) {
+        struct running *running = AT(running_frames, struct running, index);
+        put("[\"%s\",%d,\"%s\",1],", TEXT(running->file), running->line, TEXT(running->function));
+    }
+    close_list("],\"files\":[");
+    for (size_t index = 0; index < user_files.count; index++) put("\"%s\",", TEXT(*AT(user_files, uint32_t, index)));
+    close_list("],\"shared\":[");
+    for (size_t index = 1; index < nodes.count; index++)
+        if (NODE(index)->keep && 10 * NODE(index)->shared > NODE(index)->objects) put("%u,", NODE(index)->emitted_as);
+    close_list("],\"rows\":[");
+    for (size_t index = 0; index < rows.count; index++) {
+        struct row *row = AT(rows, struct row, index);
+        if (!NODE(row->node)->keep) continue;
+        put("[%u,%" PRIuPTR ",%" PRId64 ",%" PRId64 ",%d,%d,[", NODE(row->node)->emitted_as, row->column, row->index,
+            row->elements, row->item_size, row->byte_scales);
+        for (int64_t plane = 0; plane < row->planes; plane++)
+            put("%" PRIu64 ",", *AT(plane_hashes, uint64_t, row->first_hash + (size_t)plane));
+        close_list("]],");
+    }
+    close_list("],");
+}
+
 int emit_census(int fd, const char *header, int whole) {
     prune();
     put("{%s,", header);
     put_nodes();
     put_aliases();
     put_samples(whole);
+    put_openings();
+    put_clues();
+    put_stacks();
+    put("}");
     for (size_t done = 0; done < output.count;) {
         ssize_t size = write(fd, output.items + done, output.count - done);
         if (size < 0 && errno != EINTR) return -1;

@@ -6,9 +6,14 @@
 const struct sampler *sampler;
 static PyObject *tables;
 
-PyObject *declared(const char *table, const char *key) {
+PyObject *declared_table(const char *table) {
     PyObject *entries = PyDict_GetItemString(tables, table);
-    return entries && PyDict_Check(entries) ? PyDict_GetItemString(entries, key) : NULL;
+    return entries && PyDict_Check(entries) ? entries : NULL;
+}
+
+PyObject *declared(const char *table, const char *key) {
+    PyObject *entries = declared_table(table);
+    return entries ? PyDict_GetItemString(entries, key) : NULL;
 }
 
 static uint32_t on_sample(void) {
@@ -16,6 +21,10 @@ static uint32_t on_sample(void) {
     schedule_on_sample(stack);
     return stack;
 }
+
+static const struct observer observer = {
+    on_sample, peaks_on_allocation, peaks_before_free, peaks_on_refusal, handles_on_open, handles_on_thread,
+};
 
 static PyObject *start(PyObject *module, PyObject *arguments) {
     const char *address;
@@ -30,26 +39,30 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
     }
     Py_DECREF(library);
     if (sampler) return PyErr_Format(PyExc_RuntimeError, "the probe has been started already");
-    if (!found) return PyErr_Format(PyExc_OSError, "cannot load the sampler: %s", dlerror());
+    if (!found || found->abi != SAMPLER_ABI) return PyErr_Format(PyExc_OSError, "cannot load the sampler");
     if (stacks_configure(prefixes)) return NULL;
     if (link_open(address) || link_introduce()) return PyErr_SetFromErrno(PyExc_OSError);
     sampler = found;
     schedule_start();
-    sampler->arm(on_sample, (const void *)PyType_Type.tp_call);
+    peaks_restart();
+    sampler->arm(&observer, (const void *)PyType_Type.tp_call);
     pyalloc_hook();
     Py_RETURN_NONE;
 }
 
 static PyObject *stop(PyObject *module, PyObject *unused) {
+    if (schedule_is_running()) cleanup_flush();
     schedule_stop();
     if (sampler) sampler->disarm();
     Py_RETURN_NONE;
 }
 
 static PyObject *restart_in_child(PyObject *module, PyObject *unused) {
-    clock_restart();
+    clock_restart(), occasions_restart(), peaks_restart(), cleanup_restart(), handles_restart();
     if (!sampler || link_introduce()) return stop(module, NULL);
     schedule_start();
+    event_begin("forked", current_stack());
+    event_send();
     Py_RETURN_NONE;
 }
 
@@ -60,6 +73,25 @@ static PyObject *tell(PyObject *module, PyObject *message) {
     Py_RETURN_NONE;
 }
 
+static PyObject *last_census(PyObject *module, PyObject *unused) {
+    schedule_aside("end");
+    Py_RETURN_NONE;
+}
+
+/* frame.f_locals would leave a snapshot of all the locals on the frame, and keep them alive. */
+static PyObject *locals_of(PyObject *module, PyObject *function) {
+    frame *found = frame_innermost(PyThreadState_Get());
+    while (found && PyUnicode_Compare(frame_code(found)->co_name, function) && !PyErr_Occurred())
+        found = frame_caller(found);
+    PyObject *locals = PyErr_Occurred() ? NULL : PyDict_New();
+    for (int slot = 0; locals && found && slot < code_slot_count(frame_code(found)); slot++) {
+        PyObject *value = frame_slot(found, slot);
+        if (value && PyCell_Check(value)) value = PyCell_GET(value);
+        if (value && PyDict_SetItem(locals, code_slot_name(frame_code(found), slot), value)) Py_CLEAR(locals);
+    }
+    return locals;
+}
+
 static PyObject *near_limit(PyObject *module, PyObject *unused) { return PyBool_FromLong(counters->near_limit != 0); }
 
 static PyMethodDef functions[] = {
@@ -67,6 +99,10 @@ static PyMethodDef functions[] = {
     {"stop", stop, METH_NOARGS, NULL},
     {"restart_in_child", restart_in_child, METH_NOARGS, NULL},
     {"tell", tell, METH_O, NULL},
+    {"event", event_from_python, METH_VARARGS, NULL},
+    {"last_census", last_census, METH_NOARGS, NULL},
+    {"locals_of", locals_of, METH_O, NULL},
+    {"watch_collections", cleanup_watch, METH_O, NULL},
     {"near_limit", near_limit, METH_NOARGS, NULL},
     {"step", clock_step, METH_O, NULL},
     {"update", clock_update, METH_O, NULL},

@@ -101,8 +101,9 @@ int is_mapped_file(const void *address) {
     return 0;
 }
 
-int64_t process_bytes(void) {
-    const char *status = read_whole("/proc/self/status");
+int64_t process_bytes(void) { return resident_in_status(read_whole("/proc/self/status")); }
+
+int64_t resident_in_status(const char *status) {
     static const char *const fields[] = {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:"};
     int64_t total = 0;
     for (size_t index = 0; index < Py_ARRAY_LENGTH(fields); index++) {

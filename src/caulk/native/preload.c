@@ -55,7 +55,8 @@ static inline int ready(void) { return !UNLIKELY(!__atomic_load_n(&resolved, __A
 
 static inline void *allocated(void *block, size_t size) {
     int large = size >= LARGE_BLOCK;
-    if (block && UNLIKELY((countdown[large] -= (int64_t)size) < 0))
+    if (UNLIKELY(!block)) samples_refused(size);
+    else if (UNLIKELY((countdown[large] -= (int64_t)size) < 0))
         countdown[large] = samples_record(block, size, large ? STREAM_LARGE : STREAM_SMALL);
     return block;
 }
@@ -114,7 +115,7 @@ EXPORT void *valloc(size_t size) { return ready() ? allocated(next.valloc(size),
 
 EXPORT int posix_memalign(void **block, size_t alignment, size_t size) {
     int error = ready() ? next.posix_memalign(block, alignment, size) : ENOMEM;
-    if (!error) allocated(*block, size);
+    if (!error || error == ENOMEM) allocated(error ? NULL : *block, size);
     return error;
 }
 
@@ -177,13 +178,13 @@ EXPORT void *mremap(void *start, size_t old_size, size_t size, int flags, ...) {
     return moved;
 }
 
-static void arm(uint32_t (*read_stack)(void), const void *interpreter) {
+static void arm(const struct observer *observer, const void *interpreter) {
     ready();
     wholesalers[0].start = (uintptr_t)interpreter;
     wholesalers[1].start = (uintptr_t)next.malloc;
     for (int index = 0; index < 2; index++) dl_iterate_phdr(find_segment, &wholesalers[index]);
     countdown[0] = countdown[1] = 0;
-    samples_arm(read_stack);
+    samples_arm(observer);
 }
 
 /* False if this library was loaded late, or behind another allocator. */
@@ -201,6 +202,6 @@ static int sees_malloc(void) {
 static int allocator_is_glibc(void) { return within(&wholesalers[1], dlsym(RTLD_DEFAULT, "gnu_get_libc_version")); }
 
 EXPORT const struct sampler caulk_sampler = {
-    SAMPLER_ABI,      samples_filter, arm,          samples_disarm, samples_record, samples_forget,
-    samples_snapshot, samples_pause,  samples_lock, samples_unlock, sees_malloc,    allocator_is_glibc,
+    SAMPLER_ABI,  samples_filter, arm,          samples_disarm, samples_record, samples_forget,     samples_snapshot,
+    samples_each, samples_pause,  samples_lock, samples_unlock, sees_malloc,    allocator_is_glibc,
 };

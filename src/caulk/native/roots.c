@@ -2,10 +2,13 @@
  * user's modules, the user's running functions from the outermost in, then the libraries' functions and modules. */
 #include "census.h"
 
+#define MOST_RUNNING 256
+
 struct module {
     PyObject *name, *globals;
     int user;
 };
+struct vector running_frames, user_files;
 static struct vector modules, frames;
 static struct map user_module_names; /* by hash */
 static int in_program;
@@ -22,8 +25,10 @@ static void add_module(PyObject *name, PyObject *globals) {
     int main =
         !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
     *ADD(modules, struct module) = (struct module){name, globals, main ? 2 : file && is_user_file(file)};
-    if (AT(modules, struct module, modules.count - 1)->user)
-        map_at(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(name) | 1);
+    if (!AT(modules, struct module, modules.count - 1)->user) return;
+    map_at(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(name) | 1);
+    uint32_t path = file ? copy_name(file) : 0;
+    if (path) *ADD(user_files, uint32_t) = path;
 }
 
 /* What a library's class holds, such as a registry, is named through its module, not through some instance's method. */
@@ -70,7 +75,12 @@ static void walk_frames(int user) {
     for (size_t index = frames.count; index-- > 0;) {
         frame *current = *AT(frames, frame *, index);
         PyCodeObject *code = frame_code(current);
-        if (!code_slot_count(code) || is_user_file(code->co_filename) != user) continue;
+        if (is_user_file(code->co_filename) != user) continue;
+        if (user && running_frames.count < MOST_RUNNING) {
+            struct running running = {copy_name(code->co_filename), copy_name(code->co_name), frame_line(current)};
+            *ADD(running_frames, struct running) = running;
+        }
+        if (!code_slot_count(code)) continue;
         size_t known = nodes.count;
         uint32_t node = path_child(0, (struct label){FRAME, code->co_name}, 0);
         if (nodes.count > known) NODE(node)->library = !user;
@@ -81,14 +91,33 @@ static void walk_frames(int user) {
     }
 }
 
+/* After an uncaught exception, the functions that were running live on in its traceback. */
+static void walk_last_traceback(void) {
+    PyObject *last = PySys_GetObject("last_traceback");
+    PyTracebackObject *first = last && PyTraceBack_Check(last) ? (PyTracebackObject *)last : NULL;
+    for (PyTracebackObject *link = first; link; link = link->tb_next) visit_once(link->tb_frame);
+    for (PyTracebackObject *link = first; link; link = link->tb_next) {
+        PyCodeObject *code = frame_code(frame_owned_by((PyObject *)link->tb_frame));
+        if (!code_slot_count(code)) continue;
+        uint32_t node = path_child(0, (struct label){FRAME, code->co_name}, 0);
+        NODE(node)->library = !is_user_file(code->co_filename);
+        NODE(node)->objects = 1;
+        reach_frame((PyObject *)link->tb_frame, node);
+        walk_queue();
+    }
+}
+
 void walk_program(void) {
     walk_queue(); /* forgets the state of a walk that ran out of scratch */
     find_roots();
     in_program = 1;
+    postpone_closed();
     walk_modules(2);
     walk_modules(1);
     walk_frames(1);
     walk_frames(0);
+    walk_last_traceback();
+    walk_closed();
     in_program = 0;
 }
 

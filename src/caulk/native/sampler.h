@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 1
+#define SAMPLER_ABI 2
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
@@ -21,19 +21,30 @@ struct sample {
     uint64_t size;
     float weight; /* the bytes that this block stands for */
     uint32_t stack : 30, stream : 2;
+    double born; /* on the monotonic clock */
+};
+
+/* These run on the thread that allocates or opens, all but thread_began under the lock, and must not allocate. */
+struct observer {
+    uint32_t (*read_stack)(void);
+    void (*allocated)(const struct sample *, double live); /* live: what all the samples stand for, afterwards */
+    void (*freeing)(const struct sample *, double live);
+    void (*refused)(size_t size, uint32_t stack);
+    void (*opened)(int fd, const char *new_segment);
+    void (*thread_began)(int id, uint32_t stack);
 };
 
 struct sampler {
     int abi;
     const uint64_t *filter; /* for may_be_sampled */
-    /* read_stack runs under the lock, on the allocating thread, and must not allocate. */
-    void (*arm)(uint32_t (*read_stack)(void), const void *interpreter);
+    void (*arm)(const struct observer *, const void *interpreter);
     void (*disarm)(void);
     /* Returns the number of bytes until the stream's next sample. */
     int64_t (*record)(void *block, size_t size, enum stream stream);
     void (*forget)(void *block);
     /* `into` has room for SAMPLER_CAPACITY + MAPPING_CAPACITY samples. */
     size_t (*snapshot)(struct sample *into);
+    void (*each)(void (*visit)(const struct sample *)); /* the blocks, under the caller's lock */
     /* Stops and restarts sampling on the calling thread. Frees are still seen. */
     void (*pause)(int paused);
     void (*lock)(void);

@@ -20,7 +20,8 @@ static uint8_t filter_counts[FILTER_SLOTS]; /* a count that reaches its maximum 
 
 static struct sample table[SLOTS], mappings[MAPPING_CAPACITY];
 static size_t count, mapping_count;
-static uint32_t (*volatile read_stack)(void);
+static const struct observer *volatile observer;
+static double live;
 static uint64_t random_state = 0x2545F4914F6CDD1Dull;
 static double lightest; /* rises each time that the table fills */
 
@@ -50,7 +51,7 @@ static void unlock_in_child(void) {
 
 void samples_pause(int value) { paused = value; }
 
-void samples_arm(uint32_t (*reader)(void)) {
+void samples_arm(const struct observer *watcher) {
     static int registered;
     if (!registered++) {
         pthread_atfork(samples_lock, samples_unlock, unlock_in_child);
@@ -58,13 +59,34 @@ void samples_arm(uint32_t (*reader)(void)) {
         memset(table, 0, sizeof table);
         memset(filter_counts, 0, sizeof filter_counts);
     }
-    read_stack = reader;
+    observer = watcher;
 }
 
 void samples_disarm(void) {
     samples_lock();
-    read_stack = NULL;
+    observer = NULL;
     samples_unlock();
+}
+
+const struct observer *samples_enter(void) {
+    if (!observer || held || paused) return NULL;
+    samples_lock();
+    const struct observer *found = observer;
+    if (!found) samples_unlock();
+    return found;
+}
+
+void samples_refused(size_t size) {
+    const struct observer *found = size ? samples_enter() : NULL;
+    if (!found) return;
+    found->refused(size, found->read_stack());
+    samples_unlock();
+}
+
+static double seconds_now(void) {
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    return (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
 }
 
 /* In (0, 1]. */
@@ -111,20 +133,26 @@ static int survives(struct sample *sample) {
     return 1;
 }
 
+void samples_each(void (*visit)(const struct sample *)) {
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        if (table[slot].address) visit(&table[slot]);
+}
+
+static void add_to_live(const struct sample *sample) { live += sample->weight; }
+
 static void thin(void) {
     while (count > SAMPLER_CAPACITY * 3 / 4) {
         lightest = lightest ? 2 * lightest : 16384;
         for (size_t slot = 0; slot < SLOTS; slot++)
             while (table[slot].address && !survives(&table[slot])) remove_slot(slot);
     }
+    live = 0;
+    samples_each(add_to_live);
 }
 
 /* Samples as finely as the budget of samples a second allows. */
-static void adapt(struct pace *pace) {
+static void adapt(struct pace *pace, double now) {
     if (++pace->taken < SAMPLES_A_ROUND) return;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
     double excess = SAMPLES_A_ROUND / (now - pace->round_began + 1e-9) / SAMPLES_A_SECOND;
     pace->interval = fmin(fmax(pace->interval * fmin(fmax(excess, 0.25), 2), pace->floor), MAX_INTERVAL);
     pace->round_began = now;
@@ -134,21 +162,23 @@ static void adapt(struct pace *pace) {
 int64_t samples_record(void *block, size_t size, enum stream stream) {
     /* The interval that this thread's last gap was drawn with, which is what the weight must undo. */
     static THREAD_LOCAL float drawn[STREAM_MAPPING];
-    if (!read_stack || held) return DORMANT_INTERVAL;
+    if (!observer || held) return DORMANT_INTERVAL;
     int saved_errno = errno;
     samples_lock();
     struct pace *pace = &paces[stream];
-    if (read_stack && block && size && !paused && (drawn[stream] || size >= DORMANT_INTERVAL)) {
+    if (observer && block && size && !paused && (drawn[stream] || size >= DORMANT_INTERVAL)) {
         double chance = drawn[stream] ? -expm1(-(double)size / drawn[stream]) : 1;
-        struct sample sample = {(uintptr_t)block, size, (float)((double)size / chance), read_stack(), stream};
+        struct sample sample = {(uintptr_t)block, size, (float)((double)size / chance), observer->read_stack(), stream};
+        sample.born = seconds_now();
         if (count >= SAMPLER_CAPACITY) thin();
         samples_forget(block);
         if (survives(&sample)) {
             count_in_filter(sample.address, 1);
             table[find(sample.address)] = sample;
             count++;
+            observer->allocated(&sample, live += sample.weight);
         }
-        adapt(pace);
+        adapt(pace, sample.born);
     }
     drawn[stream] = (float)pace->interval;
     int64_t gap = (int64_t)(-log(uniform()) * pace->interval);
@@ -161,7 +191,11 @@ void samples_forget(void *block) {
     if (!block) return;
     samples_lock();
     size_t slot = find((uintptr_t)block);
-    if (table[slot].address) remove_slot(slot);
+    if (table[slot].address) {
+        live -= table[slot].weight;
+        if (observer && held == 1) observer->freeing(&table[slot], live);
+        remove_slot(slot);
+    }
     samples_unlock();
 }
 
@@ -173,9 +207,9 @@ static void add_mapping(uintptr_t start, uintptr_t end, uint32_t stack) {
 static uintptr_t page_end(void *start, size_t size) { return ((uintptr_t)start + size + 4095) & ~(uintptr_t)4095; }
 
 void samples_map(void *start, size_t size) {
-    if (!read_stack || held || paused || size < SMALLEST_MAPPING) return;
+    if (!observer || held || paused || size < SMALLEST_MAPPING) return;
     samples_lock();
-    if (read_stack) add_mapping((uintptr_t)start, page_end(start, size), read_stack());
+    if (observer) add_mapping((uintptr_t)start, page_end(start, size), observer->read_stack());
     samples_unlock();
 }
 

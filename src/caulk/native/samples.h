@@ -9,13 +9,16 @@
 
 extern uint64_t samples_filter[FILTER_SLOTS / 64];
 
-void samples_arm(uint32_t (*read_stack)(void));
+void samples_arm(const struct observer *);
 void samples_disarm(void);
 int64_t samples_record(void *block, size_t size, enum stream stream);
 void samples_forget(void *block);
 void samples_map(void *start, size_t size);
 int samples_unmap(void *start, size_t size); /* true if a known mapping was hit */
 size_t samples_snapshot(struct sample *into);
+void samples_each(void (*visit)(const struct sample *));
+void samples_refused(size_t size);
+const struct observer *samples_enter(void); /* takes the lock, unless it returns NULL: dormant, paused or re-entered */
 void samples_pause(int paused);
 void samples_lock(void);
 void samples_unlock(void);

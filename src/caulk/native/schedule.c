@@ -46,6 +46,7 @@ void schedule_start(void) {
 }
 
 void schedule_stop(void) { running = 0; }
+int schedule_is_running(void) { return running; }
 
 static enum scope give_up(const char *problem) {
     char message[256];
@@ -55,13 +56,13 @@ static enum scope give_up(const char *problem) {
     return WHOLE; /* so that the next attempt waits as it would after one */
 }
 
-static enum scope take(enum pulse pulse, enum scope scope) {
+static enum scope take(const char *trigger, enum scope scope) {
     int64_t headroom = counters->headroom;
     if (headroom && headroom < 2 * (int64_t)census_last_scratch())
         return give_up("A census was left out because memory was nearly full.");
     int fd = memfd_create("caulk-census", MFD_CLOEXEC);
     if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
-    const char *problem = census_write(fd, pulse_names[pulse], &scope);
+    const char *problem = census_write(fd, trigger, &scope);
     if (problem) {
         scope = give_up(problem);
     } else if (scope != NOTHING) {
@@ -125,12 +126,21 @@ static void tick(enum pulse pulse, double now) {
     enum scope scope = !state.whole_is_known || now >= state.whole_due ? WHOLE
                        : asked || now >= plan->whole_allowed           ? EITHER
                                                                        : PARTIAL;
-    scope = take(pulse, scope);
+    scope = take(pulse_names[pulse], scope);
     plan_next(pulse, scope, seconds_worked() - before, steps);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
     counters->censuses++;
     state.busy = 0;
     errno = saved_errno;
+}
+
+void schedule_aside(const char *trigger) {
+    if (!running || state.busy) return;
+    double began = seconds_now();
+    state.busy = 1;
+    take(trigger, WHOLE);
+    state.busy = 0;
+    counters->census_nanoseconds += (int64_t)(1e9 * (seconds_now() - began));
 }
 
 /* A pause between steps is a stall only if it is long for this run: PPO does not step while it learns. */

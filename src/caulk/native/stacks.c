@@ -12,7 +12,8 @@ enum origin { LIBRARY, USER, IMPORTER };
 
 static struct name {
     uint64_t hash;
-    uint32_t text, origin;
+    uint32_t text;
+    uint8_t origin, evaluation[2]; /* as a library's function, and as the user's */
 } names[NAME_CAPACITY];
 static uint32_t name_slots[2 * NAME_CAPACITY], name_count = 1;
 static char texts[TEXT_CAPACITY];
@@ -84,7 +85,8 @@ static uint32_t intern_name(PyObject *text) {
     if (name_count == NAME_CAPACITY || text_used + LONGEST_NAME > TEXT_CAPACITY) return 0;
     char *copy = texts + text_used;
     size_t length = escape_text(text, copy, LONGEST_NAME);
-    names[name_count] = (struct name){hash, (uint32_t)text_used, classify(copy)};
+    names[name_count] = (struct name){
+        hash, (uint32_t)text_used, classify(copy), {names_evaluation(copy, 0), names_evaluation(copy, 1)}};
     text_used += length + 1;
     return name_slots[slot] = name_count++;
 }
@@ -115,6 +117,9 @@ static struct place *offer(struct builder *builder, PyCodeObject *code) {
     enum origin origin = names[builder->last_file].origin;
     builder->importing |= origin == IMPORTER && !builder->saw_user;
     builder->saw_user |= origin == USER;
+    /* A cheap test first: this runs for every frame of every sample. */
+    if (origin == USER || PyUnicode_GET_LENGTH(code->co_name) == sizeof "evaluate_policy" - 1)
+        builder->stack.occasions |= names[intern_name(code->co_name)].evaluation[origin == USER] ? AT_EVALUATION : 0;
     if (builder->depth && origin != USER) return NULL;
     struct place *place = &builder->stack.places[builder->depth++];
     *place = (struct place){builder->last_file, intern_name(code->co_name), 0};
@@ -123,7 +128,7 @@ static struct place *offer(struct builder *builder, PyCodeObject *code) {
 
 uint32_t stack_of_this_thread(void) {
     PyThreadState *thread = PyGILState_GetThisThreadState();
-    struct builder builder = {0};
+    struct builder builder = {.stack.occasions = thread ? occasion_of(thread) : 0};
     frame *current = thread ? frame_innermost(thread) : NULL;
     for (int walked = 0; current && builder.depth < STACK_DEPTH && walked < DEEPEST_WALK; walked++) {
         struct place *place = offer(&builder, frame_code(current));

@@ -9,7 +9,7 @@ static size_t held;
 static PyObject *function_guard;
 static struct {
     PyObject *is_cpu, *is_leaf, *requires_grad, *grad, *impl, *bytes, *storage_impl, *storage, *storage_bytes;
-    PyObject *data, *offset, *element_size, *shape, *dtype;
+    PyObject *data, *offset, *element_size, *shape, *dtype, *strides, *is_float;
 } torch;
 
 PyObject *ask(PyObject *accessor, PyObject *object) {
@@ -71,22 +71,37 @@ int find_storage(PyObject *tensor, struct storage *storage) {
     return 1;
 }
 
+static int read_lengths(PyObject *accessor, PyObject *tensor, Py_ssize_t unit, Py_ssize_t *into) {
+    PyObject *tuple = ask(accessor, tensor);
+    int rank = tuple && PyTuple_Check(tuple) && Py_SIZE(tuple) <= MOST_AXES ? (int)Py_SIZE(tuple) : 0;
+    for (int axis = 0; axis < rank; axis++)
+        into[axis] =
+            PyLong_Check(PyTuple_GET_ITEM(tuple, axis)) ? unit * PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, axis)) : -1;
+    Py_XDECREF(tuple);
+    PyErr_Clear();
+    return rank;
+}
+
 static void describe_tensor(PyObject *tensor, uint32_t node, size_t size) {
-    PyObject *shape = ask(torch.shape, tensor), *dtype = ask(torch.dtype, tensor);
-    PyObject *name = dtype ? PyObject_Repr(dtype) : NULL;
+    PyObject *dtype = ask(torch.dtype, tensor), *name = dtype ? PyObject_Repr(dtype) : NULL;
     char text[64] = "";
-    Py_ssize_t lengths[8];
-    int rank = 0;
+    Py_ssize_t lengths[MOST_AXES];
     if (name) escape_text(name, text, sizeof text);
-    for (; shape && PyTuple_Check(shape) && rank < Py_MIN(Py_SIZE(shape), 8) &&
-           PyLong_Check(PyTuple_GET_ITEM(shape, rank));
-         rank++)
-        lengths[rank] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, rank));
-    Py_XDECREF(shape);
     Py_XDECREF(dtype);
     Py_XDECREF(name);
     PyErr_Clear();
-    describe_array(node, size, text, lengths, rank);
+    describe_array(node, size, text, lengths, read_lengths(torch.shape, tensor, 1, lengths));
+}
+
+static void read_rows(PyObject *tensor, uint32_t node, struct storage storage) {
+    int64_t item_size = ask_integer(torch.element_size, tensor), offset = ask_integer(torch.offset, tensor);
+    PyObject *dtype = ask(torch.dtype, tensor);
+    struct table table = {storage.data + offset * item_size,       0, (int)item_size,
+                          ask_integer(torch.is_float, dtype) == 1, 1, storage.size};
+    Py_XDECREF(dtype);
+    table.rank = read_lengths(torch.shape, tensor, 1, table.shape);
+    if (offset >= 0 && read_lengths(torch.strides, tensor, item_size, table.strides) == table.rank)
+        rows_read(node, table);
 }
 
 static void size_storage(PyObject *tensor, uint32_t node, int passive) {
@@ -96,7 +111,9 @@ static void size_storage(PyObject *tensor, uint32_t node, int passive) {
     if (!find_storage(tensor, &storage)) return;
     if (visit_once(storage.impl)) charge(node, storage.impl, STORAGE_WORDS * sizeof(void *), OWN);
     int64_t used = passive ? 0 : ask_integer(torch.bytes, tensor);
-    use_buffer(node, storage.data, storage.size, used < 0 ? storage.size : (size_t)used, 1, NULL);
+    int is_new = use_buffer(node, storage.data, storage.size, used < 0 ? storage.size : (size_t)used, 1, NULL);
+    if (used > 0 && rows_wanted(node, (size_t)used, (size_t)used == storage.size) && is_new)
+        read_rows(tensor, node, storage);
     if (wants_detail(node, storage.size)) describe_tensor(tensor, node, storage.size);
 }
 
@@ -146,7 +163,7 @@ static int enter_guard(void) {
 #define ACCESSOR(name) torch.name = declared("torch", #name)
     ACCESSOR(is_cpu), ACCESSOR(is_leaf), ACCESSOR(requires_grad), ACCESSOR(grad), ACCESSOR(impl), ACCESSOR(bytes);
     ACCESSOR(storage_impl), ACCESSOR(storage), ACCESSOR(storage_bytes), ACCESSOR(data), ACCESSOR(offset);
-    ACCESSOR(element_size), ACCESSOR(shape), ACCESSOR(dtype);
+    ACCESSOR(element_size), ACCESSOR(shape), ACCESSOR(dtype), ACCESSOR(strides), ACCESSOR(is_float);
     PyObject *guard_type = declared("torch", "guard");
     function_guard = guard_type ? PyObject_CallNoArgs(guard_type) : NULL;
     PyObject *entered = function_guard ? PyObject_CallMethod(function_guard, "__enter__", NULL) : NULL;

@@ -10,6 +10,13 @@ static int derives_from(PyTypeObject *type, const char *table) {
     return base && PyType_Check(base) && PyType_IsSubtype(type, (PyTypeObject *)base);
 }
 
+static int derives_from_any(PyTypeObject *type, const char *table) {
+    PyObject *classes = declared_table(table), *key, *base;
+    for (Py_ssize_t position = 0; classes && PyDict_Next(classes, &position, &key, &base);)
+        if (PyType_Check(base) && PyType_IsSubtype(type, (PyTypeObject *)base)) return 1;
+    return 0;
+}
+
 /* Standard extension types are static or immutable, so a class of the program's cannot pass for one by its name. */
 static PyTypeObject *base_named(PyTypeObject *type, const char *name) {
     for (; type; type = type->tp_base)
@@ -89,6 +96,8 @@ struct type type_of(PyObject *object) {
                         (PY_MINOR_VERSION >= 14 && type == &PyLong_Type),
             .is_code = (uint8_t)is_code(type),
             .builtin = (uint8_t)builtin,
+            .is_env = kind == PLAIN && derives_from_any(type, "envs") && !derives_from_any(type, "wrappers"),
+            .is_handle = kind <= PLAIN && derives_from_any(type, "handles"),
         };
         *ADD(types, struct type) = info;
         *index = types.count;

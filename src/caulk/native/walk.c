@@ -21,8 +21,8 @@ struct visit {
     uint8_t flat;  /* whatever it leads to is charged to this same node */
     uint8_t owner; /* the node stands for this object, and not for one that led to it */
 };
-static struct vector levels[2];
-static int next_level;
+static struct vector levels[2], postponed;
+static int next_level, postponing;
 
 /* The state of the expansion in progress. */
 static struct {
@@ -77,12 +77,23 @@ void reach(PyObject *object, uint32_t from, struct label label) {
         if (label.edge == INSIDE) label.text = Py_TYPE(object)->tp_name;
         visit.node = path_child(from, label, type.name);
         visit.owner = 1;
+        NODE(visit.node)->shared += Py_REFCNT(object) > 1;
         if (NODE(visit.node)->objects++ == 0) NODE(visit.node)->address = (uintptr_t)object;
     }
     if (type.opaque && !flat && NODE(visit.node)->opaque++ == 0) NODE(visit.node)->opaque_type = type.name;
     charge(visit.node, object, size, type.recycled ? RECYCLED : OWN);
     if (type.in_c && !flat) follow_pointers(visit.node, object);
+    const uint64_t *closer = type.kind == PLAIN ? closed_by(object) : NULL;
+    NODE(visit.node)->handles += type.is_handle;
+    NODE(visit.node)->envs += type.is_env && !closer;
     if (type.kind == ATOM) return;
+    if (UNLIKELY(closer) && visit.owner) {
+        NODE(visit.node)->closed++, NODE(visit.node)->closed_by = (int64_t)*closer;
+        if (postponing) {
+            *ADD(postponed, struct visit) = visit;
+            return;
+        }
+    }
     /* An item with one reference has no shorter path, so it need not wait in the queue. */
     if ((type.kind == NDARRAY || (now.eager && Py_REFCNT(object) == 1)) && now.depth < DEEPEST_RECURSION)
         return expand(visit, type);
@@ -113,6 +124,10 @@ static void reach_referents(PyObject *object, uint32_t node, enum edge edge, fra
     PyTypeObject *type = Py_TYPE(object);
     if (PyObject_IS_GC(object) && type->tp_traverse)
         type->tp_traverse(object, on_referent, &(struct traversal){node, {edge}, (PyObject *)type, frame});
+}
+
+void reach_frame(PyObject *frame_object, uint32_t node) {
+    reach_referents(frame_object, node, INSIDE, frame_owned_by(frame_object));
 }
 
 static void charge_dict_table(PyObject *dict, uint32_t node) {
@@ -308,6 +323,15 @@ static void expand(struct visit visit, struct type type) {
         reach_referents(object, node, INSIDE, type.kind == SUSPENDED ? frame_owned_by(object) : NULL);
     }
     now = outer;
+}
+
+void postpone_closed(void) { postponing = 1; }
+
+void walk_closed(void) {
+    postponing = 0;
+    for (size_t index = 0; index < postponed.count; index++)
+        *ADD(levels[next_level], struct visit) = *AT(postponed, struct visit, index);
+    walk_queue();
 }
 
 void walk_queue(void) {

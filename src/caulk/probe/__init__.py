@@ -23,6 +23,14 @@ def start(address: str) -> None:
 
 
 def _stop() -> None:
-    _core.stop()
-    if isinstance(getattr(sys, "last_value", None), MemoryError):
+    if _is_about_memory(getattr(sys, "last_value", None)):
         _core.tell("out-of-memory")
+        _core.last_census()
+    _core.stop()
+
+
+def _is_about_memory(error: BaseException | None) -> bool:
+    """torch and XLA raise errors of their own when malloc fails."""
+    words = error.args[0] if isinstance(error, RuntimeError) and error.args else None
+    signs = ("can't allocate memory", "Out of memory allocating", "std::bad_alloc")
+    return isinstance(error, MemoryError) or (type(words) is str and any(sign in words for sign in signs))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     # (env, what step returned, episodes known to have ended) -> (steps, episodes, resets that the next step holds)
     Reader = Callable[[Any, Any, int], tuple[int, int, int]]
 
-RESET, STEP, VECTOR_STEP, READ_STEP = range(4)  # as in native/clock.c
+RESET, STEP, VECTOR_STEP, READ_STEP, RENDER, CLOSE, NOTIFY = range(7)  # as in native/clock.c
 
 # What a reader catches. Anything else comes from a signal handler of the program's, and must reach it.
 READING_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RuntimeError)
@@ -26,6 +26,16 @@ def accessors(library: str, **table: Any) -> None:
 def bounded(container: str, capacity: str) -> None:
     """An attribute named `container` never has more items than the attribute `capacity` beside it says."""
     _core.tell(f"bounded {container} {capacity}")
+
+
+def classes(table: str, *members: type) -> None:
+    """Has the census count instances: of "envs" that are no "wrappers", and of "handles" to what the kernel limits."""
+    _core.tables.setdefault(table, {}).update({f"{cls.__module__}.{cls.__name__}": cls for cls in members})
+
+
+def after_each_call(cls: type, method: str, notify: Callable[[Any], None]) -> None:
+    """Calls `notify` with the instance, each time that the method returns."""
+    setattr(cls, method, _core.Counter(vars(cls)[method], NOTIFY, notify))
 
 
 def workers(file: str, *functions: str) -> None:

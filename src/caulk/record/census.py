@@ -1,6 +1,6 @@
 """One census of one process, as native/emit.c writes it and the record stores it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 # Edges: how a node hangs from its parent.
@@ -17,6 +17,15 @@ UNHELD_PYTHON, UNHELD_NATIVE = "p", "n"
 
 # Stacks that have no places.
 FRAMELESS, IMPORTING = 0, 1
+
+# What a stack may have run in, as bits; Census.occasions counts them in this order.
+OCCASIONS = {"reset": 1, "render": 2, "evaluation": 4}
+
+# Triggers of censuses taken for a question of their own, which no trend uses.
+BEFORE_COLLECT, AT_END = "collect", "end"
+ASIDES = (BEFORE_COLLECT, AT_END)
+
+DESCRIPTOR, THREAD, SEGMENT = "d", "t", "s"
 
 
 class Node(NamedTuple):
@@ -41,6 +50,10 @@ class Node(NamedTuple):
     graphs: int  # tensors with a grad_fn
     graph_nodes: int
     opaque: int  # extension objects whose memory the census cannot size
+    envs: int = 0  # that are not closed
+    handles: int = 0  # files, sockets, threads, processes and segments, open or not
+    closed: int = 0  # envs and collectors
+    closed_by: int = 0  # a stack
 
 
 class Blocks(NamedTuple):
@@ -77,10 +90,41 @@ class Closer(NamedTuple):
     times: int
 
 
+class Opening(NamedTuple):
+    """The descriptors, threads or /dev/shm segments from one stack that are still there."""
+
+    what: str
+    stack: int
+    number: int
+    bytes: int
+
+
+class Repeats(NamedTuple):
+    """What a few rows of one array, or of the arrays at one node, showed. A plane is about one frame."""
+
+    node: int
+    row_bytes: int
+    planes: int  # in a row
+    needed: int  # the planes that repeat neither each other nor an earlier array's
+    item_size: int
+    holds_bytes: bool  # its floats are byte values
+    original: int  # the node of another array that it repeats, or 0
+
+
+class Spent(NamedTuple):
+    """A variable that fed statistics, and that no code can read again."""
+
+    node: int
+    bytes: int  # that nothing else refers to
+    file: str
+    line: int
+    function: str
+
+
 @dataclass(frozen=True)
 class Census:
     time: float  # seconds since the run began
-    trigger: str  # "step", "update" or "time"
+    trigger: str  # "step", "update", "time", or one of ASIDES
     steps: int  # of the whole run, as are the episodes
     episodes: int
     updates: int
@@ -94,6 +138,13 @@ class Census:
     aliases: list[Alias]
     closers: list[Closer]
     stacks: dict[int, list[Place]]  # the innermost frame, then the user's innermost frames
+    # Since format 2.
+    occasions: list[int] = field(default_factory=lambda: [0] * len(OCCASIONS))  # of this process
+    stack_occasions: dict[int, int] = field(default_factory=dict)
+    openings: list[Opening] = field(default_factory=list)
+    repeats: list[Repeats] = field(default_factory=list)  # rows are read only in some censuses
+    spent: list[Spent] = field(default_factory=list)
+    in_use: list[int] = field(default_factory=list)  # nodes of closed objects that the running loop still reads
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -108,4 +159,10 @@ class Census:
             aliases=[Alias(*row) for row in data["aliases"]],
             closers=[Closer(*row) for row in data["closers"]],
             stacks={int(key): [Place(*row) for row in rows] for key, rows in data["stacks"].items()},
+            occasions=data.get("occasions", [0] * len(OCCASIONS)),
+            stack_occasions={int(key): bits for key, bits in data.get("stack_occasions", {}).items()},
+            openings=[Opening(*row) for row in data.get("openings", ())],
+            repeats=[Repeats(*row) for row in data.get("repeats", ())],
+            spent=[Spent(*row) for row in data.get("spent", ())],
+            in_use=data.get("in_use", []),
         )

@@ -1,8 +1,12 @@
 """A run: what was started, what the kernel saw, and how it ended."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from caulk.record.census import Census
+from caulk.record.census import Census, Place
+
+# Parts of a process's address space, as seen from outside.
+MALLOC_HEAP, JAVA_HEAP, OTHER_MAPPINGS, SHARED_MEMORY = "malloc heap", "Java heap", "native mappings", "shared memory"
 
 
 @dataclass
@@ -19,6 +23,12 @@ class Header:
     status: int | None = None  # the exit status, or minus the signal
     interrupted: bool = False  # by --for or --steps
     problems: list[str] = field(default_factory=list)
+    # Since format 2.
+    watched: bool = False  # by `caulk watch`; `interrupted` then means that the watch ended first
+    memory_error: int | None = None  # the pid that ended in one
+    kills: int | None = None  # by the kernel, for memory, during the run
+    kill_counter: str = ""  # "cgroup" or "machine"
+    task_limit: int | None = None  # of processes and threads together
 
 
 @dataclass
@@ -35,6 +45,13 @@ class Process:
     resets: int = 0
     updates: int = 0
     census_seconds: float = 0.0
+    # Since format 2.
+    forked: bool = False  # and has not replaced itself with exec
+    origin: list[Place] = field(default_factory=list)  # the stack that started it
+    descriptor_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        self.origin = [Place(*place) for place in self.origin]
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,28 @@ class Sample:
     resets: int
     updates: int
     by_process: dict[str, int]  # for each process number, its own bytes, shared pages counted in full
+    # Since format 2. The dicts are by process number too.
+    handles: dict[str, list[int]] = field(default_factory=dict)  # descriptors and threads
+    inherited: dict[str, int] = field(default_factory=dict)  # bytes that a forked process still shares
+    mappings: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # without a probe: resident and writable
+    zombies: int = 0
+    shm: list[int] = field(default_factory=list)  # the size of /dev/shm, and its free bytes
+
+
+@dataclass
+class Event:
+    """Something that a probe told of as it happened. docs/record.md lists the kinds and their facts."""
+
+    process: int
+    kind: str
+    time: float
+    steps: int  # of the whole run, as are the updates
+    updates: int
+    stack: list[Place]
+    facts: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.stack = [Place(*place) for place in self.stack]
 
 
 @dataclass(frozen=True)
@@ -58,3 +97,4 @@ class Record:
     samples: list[Sample]
     censuses: dict[int, list[Census]]  # by process number
     source_lines: dict[tuple[str, int], str]
+    events: list[Event] = field(default_factory=list)  # in order of time

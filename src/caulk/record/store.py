@@ -12,18 +12,21 @@ import shutil
 import sqlite3
 import tempfile
 import zlib
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
 from caulk.errors import UsageError
-from caulk.record.census import Census
-from caulk.record.run import Header, Process, Record, Sample
+from caulk.record.census import ASIDES, Census
+from caulk.record.run import Event, Header, Process, Record, Sample
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"calk", "big")
 PATTERN = "record-*.sqlite"
 MOST_CENSUSES = 64  # of each process
 MOST_SAMPLES = 4000
+MOST_EVENTS = 48  # of each series
+MOST_SERIES = 1000
 
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -32,6 +35,7 @@ CREATE TABLE header (id INTEGER PRIMARY KEY CHECK (id = 1), json TEXT NOT NULL);
 CREATE TABLE processes (number INTEGER PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE samples (time REAL PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE censuses (process INTEGER, time REAL, zlib_json BLOB NOT NULL, PRIMARY KEY (process, time));
+CREATE TABLE events (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE source_lines (place TEXT PRIMARY KEY, json TEXT NOT NULL);
 """
 
@@ -46,6 +50,7 @@ class Writer:
         os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
         self._census_times: dict[int, list[float]] = {}
         self._sample_times: list[float] = []
+        self._series: dict[Hashable, list[tuple[Event, int | None]]] = {}
         try:
             self._db = sqlite3.connect(self.path, timeout=0.2)
             self._db.execute("PRAGMA synchronous = NORMAL")
@@ -65,14 +70,27 @@ class Writer:
         packed = zlib.compress(_json(census).encode())
         self._db.execute("INSERT OR REPLACE INTO censuses VALUES (?, ?, ?)", (process, census["time"], packed))
         times = self._census_times.setdefault(process, [])
+        if census["trigger"] in ASIDES:  # a probe takes only a few
+            return
         times.append(census["time"])
         if len(times) > MOST_CENSUSES:
             self._db.execute(
                 "DELETE FROM censuses WHERE process = ? AND time = ?", (process, _pop_most_crowded(times, 8))
             )
 
+    def add_event(self, event: Event, series: Hashable) -> None:
+        """A series is thinned like the samples, but keeps its largest. Its counts are cumulative, so none is lost."""
+        if series not in self._series and len(self._series) >= MOST_SERIES:
+            return
+        kept = self._series.setdefault(series, [])
+        kept.append((event, self._db.execute("INSERT INTO events VALUES (NULL, ?)", (_json(event),)).lastrowid))
+        if len(kept) > MOST_EVENTS:
+            largest = max(range(len(kept)), key=lambda index: kept[index][0].facts.get("bytes", 0))
+            index = _most_crowded([known.time for known, _ in kept], 4, spared=largest)
+            self._db.execute("DELETE FROM events WHERE id = ?", (kept.pop(index)[1],))
+
     def drop_censuses(self, process: int) -> None:
-        if self._census_times.pop(process, None):
+        if self._census_times.pop(process, None) is not None:
             self._db.execute("DELETE FROM censuses WHERE process = ?", (process,))
 
     def add_source_line(self, file: str, line: int, text: str) -> None:
@@ -94,9 +112,14 @@ class Writer:
         self._db.close()
 
 
-def _pop_most_crowded(times: list[float], recent: int) -> float:
+def _most_crowded(times: list[float], recent: int, spared: int = 0) -> int:
     """Thins the past evenly. The first entry stays, and so do the most recent, for a post-mortem."""
-    return times.pop(min(range(1, len(times) - recent), key=lambda index: times[index + 1] - times[index - 1]))
+    candidates = (index for index in range(1, len(times) - recent) if index != spared)
+    return min(candidates, key=lambda index: times[index + 1] - times[index - 1])
+
+
+def _pop_most_crowded(times: list[float], recent: int) -> float:
+    return times.pop(_most_crowded(times, recent))
 
 
 def find(run: Path) -> Path:
@@ -138,6 +161,7 @@ def _read(path: Path, mode: str = "ro") -> Record:
             db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
             for table in ("header", "processes", "samples", "censuses", "source_lines")
         ]
+        events = db.execute("SELECT json FROM events").fetchall() if version >= 2 else []
     by_process: dict[int, list[Census]] = {}
     for process, _, packed in censuses:
         by_process.setdefault(process, []).append(Census.from_json(json.loads(zlib.decompress(packed))))
@@ -147,4 +171,5 @@ def _read(path: Path, mode: str = "ro") -> Record:
         [Sample(**json.loads(text)) for _, text in samples],
         by_process,
         {tuple(json.loads(place)): json.loads(text) for place, text in lines},
+        sorted((Event(**json.loads(text)) for (text,) in events), key=lambda event: event.time),
     )

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from caulk.diagnosis.verdict import Finding, Verdict
+from caulk.diagnosis.verdict import Finding, PostMortem, Site, Verdict
 
 SCHEMA = 1
 
@@ -28,13 +28,24 @@ def render(verdict: Verdict) -> str:
             "reason": verdict.reason,
             "seconds_needed": verdict.seconds_needed,
             "blind_spots": verdict.blind_spots,
+            "cleanups": [{**vars(cleanup), "site": _site(cleanup.site)} for cleanup in verdict.cleanups],
+            "post_mortem": verdict.post_mortem and _post_mortem(verdict.post_mortem),
         },
         indent=2,
     )
 
 
+def _site(site: Site | None) -> dict[str, Any] | None:
+    if site is None:
+        return None
+    return {"file": site.file, "line": site.line, "function": site.function, "source": site.source or None}
+
+
+def _post_mortem(post_mortem: PostMortem) -> dict[str, Any]:
+    return {**vars(post_mortem), "held": [{**vars(part), "site": _site(part.site)} for part in post_mortem.held]}
+
+
 def _finding(finding: Finding) -> dict[str, Any]:
-    site = finding.site
     return {
         "kind": finding.kind,
         "severity": finding.severity,
@@ -46,8 +57,10 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "bytes_per_update": finding.bytes_per_update,
         "bytes_per_second": finding.bytes_per_second,
         "bytes_to_come": finding.bytes_to_come,
-        "site": site
-        and {"file": site.file, "line": site.line, "function": site.function, "source": site.source or None},
+        "grows_at": finding.grows_at,
+        "bytes_each": finding.bytes_each,
+        "handles": [dataclasses.asdict(handles) for handles in finding.handles],
+        "site": _site(finding.site),
         "holder": finding.holder,
         "evidence": finding.evidence,
         "fix": finding.fix,

@@ -5,12 +5,19 @@ import signal
 import textwrap
 
 from caulk import units
-from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Verdict
+from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding, PostMortem, Site, Verdict
 
 _WIDTH = 100
 _LABEL = 17
 _MOST_ALARMS = 4
 _MOST_NOTES = 2
+_LEAST_HOURLY = 1e6
+_WITHOUT_GROWTH = {
+    "cycle": "Memory piles up between garbage collections.",
+    "recompile": "Code is compiled again and again.",
+    "handles": "Handles are opened and never closed.",
+    "copy-on-write": "Forked workers have copied memory that they could share.",
+}
 
 
 def printable(text: str) -> str:
@@ -24,6 +31,8 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
     shown = alarms + [finding for finding in verdict.findings if finding.severity == NOTE][:_MOST_NOTES]
     corner = "└" if (encoding or "").lower().startswith("utf") else "\\"
     lines = [*_wrapped(_ending(verdict)), *_wrapped(headline(verdict)), ""]
+    if verdict.post_mortem:
+        lines += [*_post_mortem(verdict.post_mortem), ""]
     for number, finding in enumerate(shown, 1):
         lines += [*_finding(number, finding, verdict, corner), ""]
     if hidden := len(verdict.findings) - len(shown):
@@ -43,6 +52,9 @@ def _wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
 
 def _ending(verdict: Verdict) -> str:
     after = f"after {units.duration(verdict.seconds)}"
+    if verdict.watched and verdict.ended != "lost":
+        endings = {"running": "it is still running", "exited": "it ended", "out-of-memory": "it ran out of memory"}
+        return f"The process was watched for {units.duration(verdict.seconds)}, and {endings[verdict.ended]}."
     if verdict.ended == "running":
         return f"The run is still going, {after}."
     if verdict.ended == "lost":
@@ -57,7 +69,42 @@ def _ending(verdict: Verdict) -> str:
     return f"The program exited with status {verdict.status} {after}." if verdict.status else ""
 
 
+def _post_mortem(post_mortem: PostMortem) -> list[str]:
+    lines = _wrapped(" ".join(post_mortem.evidence), "The end", _LABEL)
+    for index, part in enumerate(post_mortem.held):
+        what = part.holder or ("no Python object" if part.site else "the whole process")
+        where = f", from {_where(part.site)}" if part.site else ""
+        text = f"{units.size(part.bytes)} in {part.process} (pid {part.pid}): {what}{where}"
+        lines += _wrapped(text, "" if index else "Held then", _LABEL)
+    return lines
+
+
+def _where(site: Site) -> str:
+    return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
+
+
 def headline(verdict: Verdict) -> str:
+    return " ".join(filter(None, (_about_memory(verdict).strip(), _about_handles(verdict), _about_waste(verdict))))
+
+
+def _about_handles(verdict: Verdict) -> str:
+    """Their own limit, if it comes before the memory's."""
+    piles = [pile for finding in verdict.findings if finding.severity == LEAK for pile in finding.handles]
+    first = min((pile for pile in piles if pile.limit), key=lambda pile: pile.seconds_left or 0, default=None)
+    memory = verdict.forecast.seconds_left
+    if first is None or first.seconds_left is None or (memory is not None and memory < first.seconds_left):
+        return ""
+    return f"The limit on {first.what} ({first.limit_source}) is reached in about {units.duration(first.seconds_left)}."
+
+
+def _about_waste(verdict: Verdict) -> str:
+    kinds = {finding.kind for finding in verdict.findings if finding.severity == WASTE} - {"filling"}
+    if not kinds or verdict.verdict == "growing":
+        return ""
+    return "But time is wasted." if kinds == {"wasted-cleanup"} else "But the run takes more memory than it needs."
+
+
+def _about_memory(verdict: Verdict) -> str:
     plateau = verdict.forecast.plateau_bytes
     if verdict.verdict == "inconclusive":
         more = verdict.seconds_needed
@@ -72,18 +119,24 @@ def headline(verdict: Verdict) -> str:
     rate = sum(
         finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
     )
-    if not rate:
-        return f"Memory piles up between garbage collections. {_outlook(verdict)}"
+    if 3600 * rate < _LEAST_HOURLY:
+        first = verdict.findings[0].kind
+        return f"{_WITHOUT_GROWTH.get(first, 'Memory is growing slowly.')} {_outlook(verdict)}"
     end = f" It levels off at {units.size(plateau)}." if plateau else ""
     return f"Memory is growing: {units.size(3600 * rate)} an hour.{end} {_outlook(verdict)}"
 
 
+def limit_of(verdict: Verdict) -> str:
+    return f"{units.size(verdict.forecast.limit_bytes or 0)} limit ({verdict.forecast.limit_source})"
+
+
 def _outlook(verdict: Verdict) -> str:
-    forecast = verdict.forecast
-    limit = f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source})"
+    forecast, limit = verdict.forecast, limit_of(verdict)
     if verdict.ended == "out-of-memory":
         return f"It had a {limit}." if 2 * (verdict.peak_bytes or 0) > (forecast.limit_bytes or 0) else ""
     if forecast.seconds_left is None:
+        if any(finding.kind == "filling" and finding.severity == WASTE for finding in verdict.findings):
+            return f"That will not fit the {limit}."
         return f"That fits the {limit}." if forecast.plateau_bytes else ""
     if forecast.seconds_left == 0:
         return f"The {limit} has been reached."
@@ -96,6 +149,13 @@ def _outlook(verdict: Verdict) -> str:
 
 
 def rate(finding: Finding) -> str:
+    each = f", +{units.size(finding.bytes_each)} each {finding.grows_at}" if finding.bytes_each else ""
+    if finding.summary and not (finding.accumulates and finding.bytes_per_second):
+        return finding.summary
+    return (f"{finding.summary}, " if finding.summary else "") + _plain_rate(finding) + each
+
+
+def _plain_rate(finding: Finding) -> str:
     if finding.bytes_per_step is not None:
         return f"+{units.size(finding.bytes_per_step)} a step"
     if finding.bytes_per_update is not None:
@@ -105,7 +165,8 @@ def rate(finding: Finding) -> str:
 
 def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> list[str]:
     label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
-    title = f"{number}. {label}  {finding.kind}  {rate(finding)}, {units.size(finding.bytes)} so far"
+    title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
+    title += "" if finding.summary else f", {units.size(finding.bytes)} so far"
     if finding.kind == "filling" and finding.bytes_to_come and finding.bytes_per_step and verdict.steps:
         end = verdict.steps + finding.bytes_to_come / finding.bytes_per_step
         title = f"{number}. {label}  filling  {rate(finding)} until about step {units.count(float(f'{end:.2g}'))}"
@@ -113,7 +174,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> li
         others = len(finding.pids) - 1
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
     site = finding.site
-    where = f"{site.file.rpartition('-packages/')[2]}:{site.line}" if site else ""
+    where = _where(site) if site else ""
     if finding.severity == NOTE:
         culprit = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
         holder = "".join(link.text for link in finding.path[:culprit])
@@ -121,10 +182,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> li
         return [title, *_wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
     lines = [title]
     if site:
-        lines.append(
-            f"   {'Stored at' if site.stored_here else 'Allocated at'}".ljust(_LABEL)
-            + f"{where}   {site.source}".rstrip()
-        )
+        lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{where}   {site.source}".rstrip())
     for depth, link in enumerate(finding.path):
         start = "   Held by".ljust(_LABEL) if depth == 0 else " " * (_LABEL + 2 * depth - 2) + f"{corner} "
         marker = "   <- this one" if link.culprit and len(finding.path) > 1 else ""

@@ -19,7 +19,7 @@ def identity(pid: int) -> str | None:
 
 
 def is_lost(header: Header) -> bool:
-    if header.ended != "running":
+    if header.ended != "running" or (header.watched and header.interrupted):
         return False
     if header.host == socket.gethostname() and header.supervisor:
         return identity(int(header.supervisor.split()[0])) != header.supervisor

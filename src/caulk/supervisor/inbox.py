@@ -43,7 +43,7 @@ class Inbox:
                     continue
                 connection.settimeout(1)
                 try:
-                    data, fds, _, _ = socket.recv_fds(connection, 4096, 1)
+                    data, fds, _, _ = socket.recv_fds(connection, 65536, 1)
                 except OSError:
                     continue
                 for fd in fds:

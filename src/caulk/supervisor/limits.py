@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,15 +41,19 @@ def _fields(path: Path) -> dict[str, int]:
 
 
 class Limits:
-    def __init__(self, stated: int | None, root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> None:
-        self._stated, self._root = stated, root
+    def __init__(
+        self, stated: int | None, root: Path = Path("/"), environment: Mapping[str, str] = os.environ, pid: str = "self"
+    ) -> None:
+        self._stated, self._root, self._pid = stated, root, pid
         self._slurm = _slurm_limit(environment)
         self._version, self._cgroups = self._find_cgroups()
 
     def _find_cgroups(self) -> tuple[int, list[Path]]:
-        """Our memory cgroup and its ancestors. On a hybrid system both versions are mounted, and v1 has memory."""
+        """The memory cgroup and its ancestors. On a hybrid system both versions are mounted, and v1 has memory."""
         paths = {}
-        for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(self._root / "proc/self/cgroup"), re.M):
+        for controllers, path in re.findall(
+            r"^\d+:([^:]*):(.*)$", _text(self._root / f"proc/{self._pid}/cgroup"), re.M
+        ):
             if not controllers or "memory" in controllers.split(","):
                 paths[1 if controllers else 2] = Path(path)
         version = min(paths, default=2)
@@ -90,11 +95,25 @@ class Limits:
         yield Limit(total, "machine RAM", available)
 
     def kills(self) -> int:
-        """How many processes the kernel has killed for memory: in our cgroup if it counts them, else anywhere."""
-        for folder in self._cgroups:
-            if "oom_kill" in (events := _fields(folder / _FILES[self._version][2])):
-                return events["oom_kill"]
-        return _fields(self._root / "proc/vmstat").get("oom_kill", 0)
+        """How many processes the kernel has killed for memory: in the cgroup if it counts them, else anywhere."""
+        return _fields(self._kill_file).get("oom_kill", 0)
+
+    @property
+    def kill_counter(self) -> str:
+        return "machine" if self._kill_file.name == "vmstat" else "cgroup"
+
+    @cached_property
+    def _kill_file(self) -> Path:
+        files = (folder / _FILES[self._version][2] for folder in self._cgroups)
+        return next((file for file in files if "oom_kill" in _fields(file)), self._root / "proc/vmstat")
+
+    def shm(self) -> list[int]:
+        """The size of /dev/shm and its free bytes; empty if there is none."""
+        try:
+            status = os.statvfs(self._root / "dev/shm")
+        except OSError:
+            return []
+        return [status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize]
 
 
 def _slurm_limit(environment: Mapping[str, str]) -> int | None:

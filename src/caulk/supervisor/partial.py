@@ -24,6 +24,7 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
     census["nodes"] += [node._replace(parent=moved(node.parent)) for node in nodes[first:]]
     for field in ("samples", "closers"):
         census[field] += [[moved(number), *rest] for number, *rest in last_whole[field] if not 0 < number <= first]
-    census["stacks"] = last_whole["stacks"] | census["stacks"]
+    for field in ("stacks", "stack_occasions"):
+        census[field] = last_whole[field] | census[field]
     census["minor_bytes"] = last_whole["minor_bytes"] + drift
     return last_whole

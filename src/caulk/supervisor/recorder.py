@@ -4,37 +4,54 @@ import json
 import os
 import sqlite3
 import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from caulk.record.census import STORAGE, Node
-from caulk.record.run import Header, Sample
+from caulk.record.census import STORAGE, Node, Place
+from caulk.record.run import Event, Header, Sample
 from caulk.record.store import Writer
+from caulk.supervisor import proc
 from caulk.supervisor.capacities import with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.limits import Limits
 from caulk.supervisor.partial import complete
+from caulk.supervisor.repeats import find_repeats
 from caulk.supervisor.sources import Sources
+from caulk.supervisor.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
 _MOST_PROBLEMS = 20
+_FEWEST_COMPILES = 3  # of one function from one line; set-up makes hundreds of single ones
 _BRIEF_SHARE = 0.05  # of the run so far: the censuses of a process that lived for less are never judged
+_NEAR_CENSUS_GAP = 30.0  # seconds
 
 
 class Recorder:
     def __init__(self, writer: Writer, header: Header, tree: Tree, limits: Limits, began: float) -> None:
         self.header, self.tree = header, tree
         self.near_limit_at: float | None = None
-        self.saw_memory_error = False
+        self.refused_at: float | None = None  # when an allocation last failed
         self.failure: str | None = None  # why the record stops early
         self._writer, self._limits, self._began = writer, limits, began
         self._sources = Sources()
+        header.kill_counter, header.task_limit = (
+            limits.kill_counter,
+            proc.soft_limit(tree.root.process.pid, "processes"),
+        )
         self._stored_lines: set[tuple[str, int]] = set()
         self._declared: set[tuple[str, str]] = set()
+        self._compiles: Counter[object] = Counter()
+        self._compile_seconds: Counter[object] = Counter()
         self._stored_at = self._committed_at = -1.0
 
     def now(self) -> float:
         return time.monotonic() - self._began
+
+    def promised(self) -> int:
+        """About how many bytes the buffers are yet to take."""
+        return sum(member.promised for member in self.tree.living.values())
 
     def problem(self, text: str) -> None:
         if text not in self.header.problems and len(self.header.problems) < _MOST_PROBLEMS:
@@ -46,28 +63,63 @@ class Recorder:
         elif message.kind == "census" and message.fd is not None and message.pid in self.tree.living:
             census = json.loads(os.pread(message.fd, os.fstat(message.fd).st_size, 0).decode(errors="replace"))
             self._store_census(self.tree.living[message.pid], census)
+        elif message.kind == "event" and message.pid in self.tree.living:
+            self._store_event(self.tree.living[message.pid], json.loads(message.text))
         elif message.kind == "bounded":
             container, capacity = message.text.split()
             self._declared.add((container, capacity))
         elif message.kind == "problem":
             self.problem(message.text)
         elif message.kind == "out-of-memory":
-            self.saw_memory_error = True
+            self.header.memory_error = message.pid
+
+    def _store_event(self, member: Member, told: dict[str, Any]) -> None:
+        totals, time = self.tree.totals(), told["microseconds"] / 1e6 - self._began
+        event = Event(member.process.number, told["kind"], time, totals.steps, totals.updates, told["stack"], {})
+        event.facts = told.get("facts", {})
+        self._store_lines([event.stack, *(line[-1] for line in event.facts.get("lines", ()))])
+        series: tuple[object, ...] = (event.process, event.kind)
+        if event.kind == "started":
+            return self.tree.note_origin(event.facts["pid"], event.stack)
+        if event.kind == "forked":
+            member.process.forked, member.process.origin = True, member.process.origin or event.stack
+            return None
+        if event.kind == "refused":
+            self.refused_at = time
+        elif event.kind == "collect":
+            series += tuple(event.stack)
+        elif event.kind == "compile":
+            series += (event.facts["function"], next((place for place in event.stack if place.user), None))
+            self._compiles[series] += 1
+            self._compile_seconds[series] += event.facts.pop("seconds")
+            event.facts.update(count=self._compiles[series], seconds=self._compile_seconds[series])
+            if self._compiles[series] < _FEWEST_COMPILES:
+                return None
+        return self._write("add_event", event, series)
+
+    def _store_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
+        places = {(file, line) for stack in stacks for file, line, _, user in stack if user}
+        for file, line in places - self._stored_lines:
+            self._write("add_source_line", file, line, self._sources.line(file, line))
+        self._stored_lines |= places
 
     def _store_census(self, member: Member, census: dict[str, Any]) -> None:
         totals = self.tree.totals()
         since = member.counters.own_steps - census["steps"] if self.tree.is_counted(member) else 0
         census.update(time=census.pop("microseconds") / 1e6 - self._began, steps=totals.steps - since)
         census["episodes"] = totals.episodes
-        places = {(file, line) for stack in census["stacks"].values() for file, line, _, user in stack if user}
-        for file, line in places - self._stored_lines:
-            self._write("add_source_line", file, line, self._sources.line(file, line))
-        self._stored_lines |= places
+        self._store_lines(census["stacks"].values())
         for _, stack, role, *_ in census["samples"]:  # the code that grows a container may be a library's ring
             if role == STORAGE and str(stack) in census["stacks"]:
                 self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
+        running = [Place(*row) for row in census.pop("running")]
+        census["repeats"] = find_repeats(census.pop("rows"))
+        census["spent"] = find_spent(nodes, set(census.pop("shared")), running, census.pop("files"), self._sources)
+        census["in_use"] = find_in_use(nodes, running, self._sources)
+        self._store_lines([[(*spent[2:], 1) for spent in census["spent"]]])
+        member.promised = _promised(nodes)
         member.last_whole = complete(census, member.last_whole)
         self._write("add_census", member.process.number, census)
 
@@ -76,14 +128,28 @@ class Recorder:
         now = self.now()
         size = self.tree.measure(now)
         limit = self._limits.read(size)
+        arrived = limit.near and (self.near_limit_at is None or now - self.near_limit_at > _NEAR_CENSUS_GAP)
         if limit.near:
             self.near_limit_at = now
         for member in self.tree.living.values():
             member.counters.near_limit = limit.near
+            if arrived and member.bytes >= size / 4:  # a post-mortem needs a recent census
+                member.counters.census_wanted = 1
             # A stated limit is not enforced, so a census cannot run into it.
             member.counters.headroom = 0 if limit.source == "--limit" else max(limit.headroom, 1)
-        by_process = {str(member.process.number): member.bytes for member in self.tree.living.values()}
-        sample = Sample(now, size, *limit, *self.tree.totals(), by_process)
+        members = {str(member.process.number): member for member in self.tree.living.values()}
+        sample = Sample(
+            now,
+            size,
+            *limit,
+            *self.tree.totals(),
+            by_process={number: member.bytes for number, member in members.items()},
+            handles={number: member.handles for number, member in members.items() if member.handles},
+            inherited={number: member.inherited for number, member in members.items() if member.inherited is not None},
+            mappings={number: member.mappings for number, member in members.items() if member.mappings},
+            zombies=self.tree.zombies,
+            shm=self._limits.shm(),
+        )
         if last or limit.near or now - self._stored_at >= min(now / 200, 5):
             self._stored_at = now
             self._write("add_sample", sample)
@@ -98,7 +164,7 @@ class Recorder:
         for member in self.tree.take_departed():
             process = member.process
             changed.append(process)
-            if process.last_seen - process.began < _BRIEF_SHARE * now:
+            if process.last_seen - process.began < _BRIEF_SHARE * now and process.pid != self.header.memory_error:
                 self._write("drop_censuses", process.number)
         self._write("commit", self.header, changed, patience)
 
@@ -109,3 +175,13 @@ class Recorder:
                 getattr(self._writer, method)(*arguments)
             except (sqlite3.Error, OSError) as error:
                 self.failure = str(error)
+
+
+def _promised(nodes: list[Node]) -> int:
+    totals = [0, *(node.bytes for node in nodes)]
+    for number in range(len(nodes), 0, -1):
+        totals[nodes[number - 1].parent] += totals[number]
+    return sum(
+        node.reserved + (total * max(node.capacity - node.items, 0) // node.items if node.items else 0)
+        for node, total in zip(nodes, totals[1:], strict=True)
+    )

@@ -15,6 +15,7 @@ _LONGEST_STRING = 24
 class Sources:
     def __init__(self) -> None:
         self.rings: list[Ring] = []
+        self.trees: dict[str, ast.Module] = {}
         self._lines: dict[str, list[str]] = {}
 
     def read(self, file: str) -> list[str]:
@@ -33,6 +34,7 @@ class Sources:
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
         self.rings += find_rings(tree)
+        self.trees[file] = tree
         self._lines[file] = _without_secrets(text, tree)
 
     def line(self, file: str, number: int) -> str:

@@ -1,17 +1,21 @@
 """The run's processes: who they are, what memory they use together, and how many steps they have taken."""
 
 import contextlib
-import re
+import os
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import psutil
 
+from caulk.record.census import Place
 from caulk.record.run import Process
+from caulk.supervisor import proc
 from caulk.supervisor.counters import Counters
 
 _COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
+_LEAST_WORTH_MAPPING = 8e6
+_MOST_ORIGINS = 256
 
 
 class Totals(NamedTuple):
@@ -28,17 +32,12 @@ class Member:
     counters: Counters = field(default_factory=Counters)
     bytes: int = 0
     shared: int = 0  # the part of `bytes` that other processes account for
+    inherited: int | None = None  # if it was forked: the bytes that it still shares
+    handles: list[int] = field(default_factory=list)  # descriptors and threads
+    mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
+    promised: int = 0  # bytes that its buffers are yet to take
     driven: bool = False
     last_whole: dict[str, Any] | None = None  # census
-
-
-def _kilobytes(pid: int, file: str, names: str) -> int | None:
-    try:
-        with open(f"/proc/{pid}/{file}", "rb") as stream:
-            values = re.findall(rf"^(?:{names}):\s+(\d+)".encode(), stream.read(), re.MULTILINE)
-    except OSError:
-        return None
-    return 1024 * sum(map(int, values)) if len(values) > 1 else None
 
 
 class Tree:
@@ -47,18 +46,30 @@ class Tree:
         self._numbers = 0
         self._departed: list[Member] = []  # since take_departed() was last called
         self._past = Totals()
-        self._search_due = self._sharing_due = 0.0
+        self._search_due = self._sharing_due = self._mappings_due = 0.0
+        self._origins: dict[int, list[Place]] = {}
+        self.zombies = 0
         self.root = self.member(root_pid, 0.0)
 
     def member(self, pid: int, now: float) -> Member:
         if pid not in self.living:
             self._numbers += 1
             member = self.living[pid] = Member(Process(self._numbers, pid, 0, "", now, now), None)
+            member.process.origin = self._origins.pop(pid, [])
             with contextlib.suppress(psutil.Error):
                 member.handle = psutil.Process(pid)
                 member.process.parent_pid, member.process.name = member.handle.ppid(), member.handle.name()
             self._sharing_due = 0.0
         return self.living[pid]
+
+    def note_origin(self, pid: int, stack: list[Place]) -> None:
+        """The parent tells of a child, which the tree may not have met yet."""
+        if pid in self.living:
+            self.living[pid].process.origin = stack
+        else:
+            self._origins[pid] = stack
+            if len(self._origins) > _MOST_ORIGINS:
+                del self._origins[next(iter(self._origins))]
 
     def adopt(self, pid: int, now: float, python: str, counters: Counters) -> None:
         """A probe has started. If the process had one before, it has since replaced itself with exec."""
@@ -66,7 +77,7 @@ class Tree:
         if old and old.process.python:
             self._retire(old)
         member = self.member(pid, now)
-        member.process.python, member.counters = python, counters
+        member.process.python, member.counters, member.mappings = python, counters, {}
         if old is self.root:
             self.root = member
 
@@ -85,21 +96,25 @@ class Tree:
         """Anonymous, shared and swapped bytes. File pages are left out: the kernel can drop them."""
         self._search(now)
         for member in list(self.living.values()):
-            size = self._size(member)
+            size = self._look_at(member)
             if size is None:
                 self._retire(member)
             else:
                 member.bytes, member.process.last_seen = size, now
                 self._note_counts(member)
         self._measure_sharing(now)
+        self._measure_mappings(now)
         self._find_driven()
         return sum(max(member.bytes - member.shared, 0) for member in self.living.values())
 
     @staticmethod
-    def _size(member: Member) -> int | None:
+    def _look_at(member: Member) -> int | None:
+        """Counts its handles, and returns its size; None once it has ended."""
         with contextlib.suppress(psutil.Error):
             if member.handle and member.handle.is_running() and member.handle.status() != psutil.STATUS_ZOMBIE:
-                size = _kilobytes(member.process.pid, "status", "RssAnon|RssShmem|VmSwap")
+                status = proc.fields(member.process.pid, "status")
+                member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
+                size = proc.total(status, "RssAnon", "RssShmem", "VmSwap")
                 return member.handle.memory_info().rss if size is None else size
         return None
 
@@ -108,8 +123,18 @@ class Tree:
             return
         began = time.thread_time()
         with contextlib.suppress(psutil.Error):
-            for child in self.root.handle.children(recursive=True):
-                self.member(child.pid, now)
+            children = self.root.handle.children(recursive=True)
+            self.zombies = 0
+            for child in children:
+                with contextlib.suppress(psutil.Error):
+                    if child.pid not in self.living and child.status() == psutil.STATUS_ZOMBIE:
+                        self.zombies += 1
+                    elif child.pid != os.getpid():  # `caulk watch` of its own shell
+                        self.member(child.pid, now)
+        for member in self.living.values():  # a program may raise its own limit, or become another
+            member.process.descriptor_limit = proc.soft_limit(member.process.pid, "open files")
+            with contextlib.suppress(psutil.Error):
+                member.process.name = member.handle.name() if member.handle else ""
         self._search_due = now + max(0.5, min(now / 10, 5), _COST_SHARE * (time.thread_time() - began))
 
     def _measure_sharing(self, now: float) -> None:
@@ -118,10 +143,22 @@ class Tree:
             return
         began = time.thread_time()
         for pid, member in self.living.items():
-            alone = len(self.living) == 1
-            share = None if alone else _kilobytes(pid, "smaps_rollup", "Pss_Anon|Pss_Shmem|SwapPss")
+            rollup = proc.fields(pid, "smaps_rollup") if len(self.living) > 1 else {}
+            share = proc.total(rollup, "Pss_Anon", "Pss_Shmem", "SwapPss")
             member.shared = 0 if share is None else max(member.bytes - share, 0)
+            if member.process.forked and share is not None:
+                segments = max(member.bytes - 1024 * rollup.get("Anonymous", 0), 0)
+                member.inherited = max(1024 * rollup.get("Shared_Dirty", 0) - segments, 0)
         self._sharing_due = now + max(0.5, _COST_SHARE / 4 * (time.thread_time() - began))
+
+    def _measure_mappings(self, now: float) -> None:
+        if now < self._mappings_due:
+            return
+        began = time.thread_time()
+        for pid, member in self.living.items():
+            if not member.process.python and member.bytes >= _LEAST_WORTH_MAPPING:
+                member.mappings = proc.mappings(pid)
+        self._mappings_due = now + _COST_SHARE / 4 * (time.thread_time() - began)
 
     @staticmethod
     def _note_counts(member: Member) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -81,11 +82,7 @@ def watch(
             _receive(inbox, recorder)
             now = recorder.now()
             if now >= sample_due:
-                began = time.thread_time()
-                sample = recorder.sample()
-                on_sample(sample)
-                relaxed = now > _YOUNG and sample.headroom > sample.limit / 4
-                sample_due = now + min(max((time.thread_time() - began) * (400 if relaxed else 50), _SAMPLE_GAP), 1)
+                sample_due = now + _take_sample(recorder, on_sample)
             if interruption:
                 interruption.advance()
             elif (budget.seconds and now >= budget.seconds) or (
@@ -96,9 +93,41 @@ def watch(
     recorder.header.status = child.status
     with _survive(recorder):
         _receive(inbox, recorder)
-    recorder.header.ended = _ending(child.status, recorder, limits.kills() > kills_before)
+    recorder.header.kills = limits.kills() - kills_before
+    recorder.header.ended = _ending(child.status, recorder)
     with _survive(recorder):
         recorder.sample(last=True)
+
+
+def watch_from_outside(
+    recorder: Recorder,
+    limits: Limits,
+    seconds: float | None,
+    stop: threading.Event,
+    on_sample: Callable[[Sample], None],
+) -> None:
+    """For a process that we did not start. It is sent no signal, and its exit status is its parent's to know."""
+    header, tree, kills_before = recorder.header, recorder.tree, limits.kills()
+    while tree.root.process.pid in tree.living and not header.interrupted:
+        gap = _SAMPLE_GAP
+        with _survive(recorder):
+            gap = _take_sample(recorder, on_sample)
+        header.interrupted = stop.wait(gap) or bool(seconds and recorder.now() >= seconds)
+    header.kills = limits.kills() - kills_before
+    header.interrupted &= tree.root.process.pid in tree.living
+    if not header.interrupted:
+        header.ended = "out-of-memory" if header.kills and _was_lately(recorder.near_limit_at, recorder) else "exited"
+    with _survive(recorder):
+        recorder.sample(last=True)
+
+
+def _take_sample(recorder: Recorder, on_sample: Callable[[Sample], None]) -> float:
+    """Returns the seconds until the next, by what this one cost."""
+    began = time.thread_time()
+    sample = recorder.sample()
+    on_sample(sample)
+    relaxed = sample.time > _YOUNG and sample.headroom > sample.limit / 4
+    return min(max((time.thread_time() - began) * (400 if relaxed else 50), _SAMPLE_GAP), 1)
 
 
 @contextlib.contextmanager
@@ -115,11 +144,18 @@ def _receive(inbox: Inbox, recorder: Recorder) -> None:
         recorder.receive(message)
 
 
-def _ending(status: int, recorder: Recorder, kernel_killed: bool) -> str:
+def _was_lately(moment: float | None, recorder: Recorder) -> bool:
+    return moment is not None and recorder.now() - moment < _TIME_TO_DIE
+
+
+def _ending(status: int, recorder: Recorder) -> str:
+    header = recorder.header
     killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
-    # Some schedulers poll and kill, which leaves no count in the kernel.
-    full = recorder.near_limit_at is not None and recorder.now() - recorder.near_limit_at < _TIME_TO_DIE
-    if status and not recorder.header.interrupted:
-        if recorder.saw_memory_error or (killed and (kernel_killed or full)) or (kernel_killed and full):
+    full = _was_lately(
+        recorder.near_limit_at, recorder
+    )  # some schedulers poll and kill, which the kernel does not count
+    refused = header.memory_error or _was_lately(recorder.refused_at, recorder)  # a worker's error reaches no atexit
+    if status and not header.interrupted:
+        if refused or (killed and (header.kills or full)) or (header.kills and full):
             return "out-of-memory"
     return "signalled" if status < 0 else "exited"

@@ -55,7 +55,7 @@ def run(command: list[str], name: str, out: Path | None, limit: int | None, budg
                     writer.path.parent.rmdir()
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
         recorder = Recorder(writer, header, Tree(child.pid), limits, began)
-        warner = Warner(lambda: judge(writer.path, ignored), _say, report_command)
+        warner = Warner(lambda: judge(writer.path, ignored), recorder.promised, _say, report_command)
         with contextlib.closing(child), contextlib.closing(warner):
             watch(child, inbox, recorder, limits, budget, warner.tick)
     verdict = None

@@ -1,10 +1,10 @@
-"""The one warning that a long run gets while it is still going."""
+"""The warnings that a run gets while it is still going: one for a leak, and one for a buffer that will not fit."""
 
 import contextlib
 import threading
 from collections.abc import Callable
 
-from caulk.diagnosis.verdict import NOTE, Verdict
+from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.errors import UsageError
 from caulk.record.run import Sample
 from caulk.report import terminal
@@ -13,39 +13,53 @@ _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
 _LEAST_GROWTH = 1e6
+_LEAST_NEW_HANDLES = 8
 
 
 class Warner:
     """Judges the run now and then, on a thread, so that the supervisor's loop never waits for it."""
 
-    def __init__(self, judge: Callable[[], Verdict], say: Callable[[str], None], command: str) -> None:
-        self._judge, self._say, self._command = judge, say, command
+    def __init__(
+        self, judge: Callable[[], Verdict], promised: Callable[[], int], say: Callable[[str], None], command: str
+    ) -> None:
+        """`promised` gives the bytes that buffers are yet to take."""
+        self._judge, self._promised, self._say, self._command = judge, promised, say, command
         self._due = 1.0
         self._previous: Sample | None = None
-        self._judged_at_bytes = 0
+        self._judged: Sample | None = None
+        self._promise_judged = 0
         self._thread: threading.Thread | None = None
         self._suspects: set[str] = set()
-        self._done = False
+        self._unsaid = {LEAK, WASTE}
 
     def tick(self, sample: Sample) -> None:
         now = sample.time
-        if not self._done and now >= self._due and not (self._thread and self._thread.is_alive()):
+        if self._unsaid and now >= self._due and not (self._thread and self._thread.is_alive()):
             self._due = now + min(max(now / 4, 1.5), 300)
-            if self._suspects or self._could_warn(sample):
-                self._judged_at_bytes = sample.bytes
+            if self._suspects or self._may_overflow(sample) or (LEAK in self._unsaid and self._may_leak(sample)):
+                self._judged, self._promise_judged = sample, self._promised()
                 self._thread = threading.Thread(target=self._look, daemon=True)
                 self._thread.start()
             self._previous = sample
 
-    def _could_warn(self, sample: Sample) -> bool:
-        """A judgement takes a tenth of a second or more, so the outside view says when one is worth making."""
-        if self._previous is None or sample.bytes - self._judged_at_bytes < _LEAST_GROWTH:
+    # A judgement takes a tenth of a second or more, so the outside view says when one is worth making.
+
+    def _may_overflow(self, sample: Sample) -> bool:
+        return WASTE in self._unsaid and self._promise_judged != self._promised() > sample.headroom
+
+    def _may_leak(self, sample: Sample) -> bool:
+        if self._previous is None:
             return False
-        rate = (sample.bytes - self._previous.bytes) / (sample.time - self._previous.time)
-        return sample.time >= 0.75 * _PATIENCE or sample.headroom < 2 * _URGENT * rate
+        seconds, patient = sample.time - self._previous.time, sample.time >= 0.75 * _PATIENCE
+        if _handles(sample) - _handles(self._judged) >= _LEAST_NEW_HANDLES:
+            if patient or _handles(sample) - _handles(self._previous) >= _LEAST_NEW_HANDLES:
+                return True
+        if sample.bytes - (self._judged.bytes if self._judged else 0) < _LEAST_GROWTH:
+            return False
+        return patient or sample.headroom < 2 * _URGENT * (sample.bytes - self._previous.bytes) / seconds
 
     def close(self) -> None:
-        self._done = True
+        self._unsaid = set()
         if self._thread:
             self._thread.join()
 
@@ -54,18 +68,33 @@ class Warner:
             self._consider(self._judge())
 
     def _consider(self, verdict: Verdict) -> None:
-        alarms = [finding for finding in verdict.findings if finding.severity != NOTE]
+        alarms = [finding for finding in verdict.findings if finding.severity in self._unsaid and _is_alarm(finding)]
         confirmed = [finding for finding in alarms if finding.fingerprint in self._suspects]  # twice running
         self._suspects = {finding.fingerprint for finding in alarms}
-        left = verdict.forecast.seconds_left
-        if self._done or not confirmed:
-            return
-        first = confirmed[0]
-        in_training = first.bytes_per_step is not None or first.bytes_per_update is not None
-        if verdict.seconds < (_PATIENCE if in_training else _PATIENCE_IN_SET_UP) and (left is None or left > _URGENT):
-            return
-        self._done = True
-        site = f" at {first.site.file}:{first.site.line}" if first.site else ""
-        holder = f", held by {first.holder}" if first.holder else ""
-        cause = f"Cause: {first.kind}, {terminal.rate(first)}{site}{holder}."
-        self._say(terminal.printable(f"caulk: {terminal.headline(verdict)} {cause} More: {self._command}") + "\n")
+        for finding in confirmed:
+            if finding.severity in self._unsaid and (finding.severity == WASTE or _is_time_to_tell(finding, verdict)):
+                self._unsaid = self._unsaid - {finding.severity}
+                self._say(terminal.printable(f"caulk: {_warning(finding, verdict)} More: {self._command}") + "\n")
+
+
+def _handles(sample: Sample | None) -> int:
+    return sum(map(sum, sample.handles.values())) if sample else 0
+
+
+def _is_alarm(finding: Finding) -> bool:
+    return finding.severity == LEAK or finding.kind == "filling"
+
+
+def _is_time_to_tell(finding: Finding, verdict: Verdict) -> bool:
+    in_training = finding.bytes_per_step is not None or finding.bytes_per_update is not None
+    times_left = (verdict.forecast.seconds_left, *(handles.seconds_left for handles in finding.handles))
+    urgent = any(left is not None and left <= _URGENT for left in times_left)
+    return urgent or verdict.seconds >= (_PATIENCE if in_training else _PATIENCE_IN_SET_UP)
+
+
+def _warning(finding: Finding, verdict: Verdict) -> str:
+    site = f" at {finding.site.file}:{finding.site.line}" if finding.site else ""
+    if finding.severity == WASTE:
+        return f"A buffer{site} will not fit the {terminal.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
+    holder = f", held by {finding.holder}" if finding.holder else ""
+    return f"{terminal.headline(verdict)} Cause: {finding.kind}, {terminal.rate(finding)}{site}{holder}."

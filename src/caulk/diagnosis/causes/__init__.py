@@ -1,5 +1,24 @@
-"""One file a kind. Each has `examine(case)`, which claims the growth that it explains, in this order."""
+"""One file a kind, each with `examine`. Each takes the growth that it explains, so the order matters."""
 
-from caulk.diagnosis.causes import autograd, cycle, filling, fragmentation, native, retained, view
+from caulk.diagnosis.causes import (
+    autograd,
+    copy_on_write,
+    cycle,
+    filling,
+    fragmentation,
+    handles,
+    native,
+    outside,
+    overflow,
+    recompile,
+    redundant,
+    retained,
+    spike,
+    unreleased,
+    view,
+    wasted_cleanup,
+)
 
-IN_ORDER = (autograd, view, filling, retained, cycle, native, fragmentation)
+FIRST = (recompile, handles)  # these take an Inquiry
+IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, fragmentation)  # these a Case
+LAST = (copy_on_write, outside, overflow, redundant, unreleased, spike, wasted_cleanup)  # and these an Inquiry

@@ -18,7 +18,7 @@ def examine(case: Case) -> None:
     window = case.window
     if case.garbage is None:
         return
-    garbage, series = case.garbage.holder, case.garbage.series(case.lines)
+    series = case.garbage.series(case.lines)
     judged = series[window.start :]
     gains = [
         (high - low, right - left)
@@ -29,17 +29,12 @@ def examine(case: Case) -> None:
     piles = sum(size >= _LEAST_PILE for size in judged) >= 2 and sum(gain for gain, _ in gains) >= _LEAST_PILE
     if not trend and not (piles and len(gains) >= 2):
         return
-    start = max(garbage.children.values(), key=lambda child: max(child.total("bytes")), default=garbage)
+    start = heaviest_garbage(case.garbage.holder)
+    if not trend and any(max(member.own("closed")) for member in start.subtree()):
+        return  # a few closed collectors are `unreleased`
     members = list(start.subtree())
-    evidence = [f"Up to {units.size(max(series))} was unreachable, and waiting for the garbage collector."]
-    fix = "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref."
-    if closing := _closing_reference(case, start):
-        loop, reference = closing
-        evidence.append(f"The cycle: {loop} is the {naming.short_type(start.latest)} itself.")
-        fix = (
-            f"{reference} closes the cycle. Keep only what is needed in its place, make it a weakref, or set it to "
-            "None when the object is done with."
-        )
+    loop, fix = describe_cycle(case, start)
+    evidence = [f"Up to {units.size(max(series))} was unreachable, and waiting for the garbage collector.", *loop]
     case.claims.append(
         Claim(
             "cycle",
@@ -51,6 +46,25 @@ def examine(case: Case) -> None:
             path=naming.path_of(start, naming.heaviest_below(window, start, members)),
             accumulates=trend is not None,
         )
+    )
+
+
+def heaviest_garbage(root: Holder) -> Holder:
+    return max(root.children.values(), key=lambda child: max(child.total("bytes")), default=root)
+
+
+def describe_cycle(case: Case, start: Holder) -> tuple[list[str], str]:
+    """Evidence, and a fix."""
+    closing = _closing_reference(case, start)
+    if closing is None:
+        return (
+            [],
+            "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref.",
+        )
+    loop, reference = closing
+    return [f"The cycle: {loop} is the {naming.short_type(start.latest)} itself."], (
+        f"{reference} closes the cycle. Keep only what is needed in its place, make it a weakref, or set it to None "
+        "when the object is done with."
     )
 
 

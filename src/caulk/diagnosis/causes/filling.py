@@ -14,7 +14,7 @@ def examine(case: Case) -> None:
     buffers: dict[Holder, list[tuple[Grower, Bound]]] = {}
     for grower in case.growers:
         if bound := bound_of(case.window, grower, grower.series(case.lines)):
-            buffers.setdefault(_buffer_of(grower.holder), []).append((grower, bound))
+            buffers.setdefault(buffer_of(grower.holder), []).append((grower, bound))
     for buffer, parts in buffers.items():
         growers = [grower for grower, _ in parts]
         whole = Grower(
@@ -32,7 +32,7 @@ def examine(case: Case) -> None:
         claim.severity, claim.bytes_to_come, claim.slowing = NOTE, to_come, False
 
 
-def _buffer_of(holder: Holder) -> Holder:
+def buffer_of(holder: Holder) -> Holder:
     """The object whose fields fill together. Variables of one module or function are not one object."""
     while holder.latest.edge in (KEY, INDEX, ITEMS) and holder.parent:
         holder = holder.parent

@@ -23,7 +23,7 @@ def free_bytes(case: Case) -> list[float]:
 def examine(case: Case) -> None:
     window = case.window
     trend = window.rise(case.remainder, _LEAST_WORTH_ADDING)
-    if not trend or window.growth(free_bytes(case)) < 0.5 * window.growth(case.remainder):
+    if not trend or case.slack_is_claimed or window.growth(free_bytes(case)) < 0.5 * window.growth(case.remainder):
         return
     if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
         return  # live memory is shrinking, and the process is not

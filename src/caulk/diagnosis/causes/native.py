@@ -24,13 +24,13 @@ def examine(case: Case) -> None:
         line = group[0]
         evidence = [f"{units.size(series[-1])} allocated here is still live, and no Python object holds it."]
         evidence += [
-            f"{units.size(lines.unheld[other][-1])} of that is from {case.where(other)}."
+            f"{units.size(lines.unheld[other][-1])} of that is from {case.scene.where(other)}."
             for other in group[1:3]
             if window.growth(lines.unheld[other]) > 0.05 * trend.growth
         ]
         callee = lines.callees[line].most_common(1)[0][0]
         if callee != line:
-            evidence.append(f"The call that allocates is in {case.where(callee)}, {callee.function}().")
+            evidence.append(f"The call that allocates is in {case.scene.where(callee)}, {callee.function}().")
         if line == NO_FRAMES:
             evidence = [f"{units.size(series[-1])} is live from threads that run no Python, so it has no line."]
             fix = "A library's own threads allocate this. Try another version of the libraries that start threads."

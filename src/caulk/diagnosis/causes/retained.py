@@ -28,6 +28,8 @@ def examine(case: Case) -> None:
             and (opaque := max(grower.members, key=lambda member: member.latest.opaque).latest).opaque
         ):
             evidence.append(f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory.")
+        if case.window.change(grower.figure("closed")) > 0:
+            evidence.append("Its envs or collectors have been closed, but closing does not free their memory.")
         case.claim_grower(grower, "retained", _fix(grower, [holder.latest for holder in case.below(grower)]), evidence)
 
 
@@ -49,6 +51,11 @@ def _fix(grower: Grower, below: list[Node]) -> str:
     holder = grower.holder
     node, name = holder.latest, naming.variable(holder)
     kind = naming.short_type(node)
+    if any(link.latest.name == "Gcf" for link in holder.lineage):  # pyplot's registry
+        return (
+            "pyplot keeps every figure until plt.close(figure). Even then it waits in a reference cycle, so it is best "
+            "to make one figure and reuse it, with axes.clear()."
+        )
     if holder.lineage[0].latest.edge == MODULE and node.library:
         return (
             f"A library keeps this, in {holder.lineage[0].latest.name}. Look for its way to close, clear or bound what "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from caulk.probe import library
-from caulk.probe.library import RESET, STEP, VECTOR_STEP
+from caulk.probe.library import CLOSE, RENDER, RESET, STEP, VECTOR_STEP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,13 +26,17 @@ _resets_at_once: list[type] = []
 
 
 def _envs(core: Any) -> None:
-    library.count_calls(core.Env, step=STEP, reset=RESET)
+    library.count_calls(core.Env, step=STEP, reset=RESET, render=RENDER, close=CLOSE)
+    library.classes("envs", core.Env)
+    library.classes("wrappers", core.Wrapper)
 
 
 def _vector_envs(vector: Any) -> None:
     if hasattr(vector.VectorEnv, "step_wait"):
         _resets_at_once.append(vector.VectorEnv)
-    library.count_calls(vector.VectorEnv, _read_vector, step=VECTOR_STEP, step_wait=VECTOR_STEP, reset=RESET)
+    library.count_calls(
+        vector.VectorEnv, _read_vector, step=VECTOR_STEP, step_wait=VECTOR_STEP, reset=RESET, close=CLOSE
+    )
     library.workers("vector/async_vector_env.py", "_async_worker", "_worker_shared_memory")
 
 

@@ -1,10 +1,11 @@
-"""JAX arrays in host memory. None of these accessors starts a backend or waits for a result."""
+"""JAX: arrays in host memory, and compiles. Nothing here starts a backend or waits for a result."""
 
 from __future__ import annotations
 
 import sys
 
-from caulk.probe import library
+from caulk.native import _core
+from caulk.probe import compiles, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,4 +31,38 @@ def _written_in_c(accessor: Any) -> Any:
     return None if type(accessor) is type(_written_in_c) else accessor
 
 
-HOOKS = {"jax._src.array": _arrays}
+def _on_duration(event: str, seconds: float, **facts: Any) -> None:
+    if event != "/jax/core/compile/backend_compile_duration":
+        return
+    name = str(facts.get("fun_name", "a function"))
+    name = name.partition("(")[2].removesuffix(")") or name  # jit(update)
+    try:
+        change, argument = _compare_with_last_call(name, _core.locals_of("cache_miss"))
+    except library.READING_ERRORS:
+        change, argument = "", ""
+    compiles.tell("jax", name, seconds, change, argument)
+
+
+def _compare_with_last_call(name: str, call: dict[str, Any]) -> tuple[str, str]:
+    """`call` has the variables of the function that jit runs when its cache has no entry."""
+    jit = call["jit_info"]
+    parameters = jit.fun_signature.parameters.values() if jit.fun_signature else ()
+    names = [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
+    arguments, static = dict(call["kwargs"]), set(jit.static_argnames)
+    for index, value in enumerate(call["args"]):
+        label = names[index] if index < len(names) else f"argument {index + 1}"
+        arguments[label] = value
+        if index in jit.static_argnums:
+            static.add(label)
+    array_types = (sys.modules["numpy"].ndarray, sys.modules["jax._src.array"].ArrayImpl)
+    if "/jax/_src/" not in jit.fun_sourceinfo:
+        return compiles.compare(f"{name} {jit.fun_sourceinfo}", call["fun"], arguments, static, array_types)
+    # One of JAX's own operations, outside jit. What is not in its arguments is in its parameters: a body, or a size.
+    change, _ = compiles.compare(name, None, arguments, static, array_types)
+    return change or (compiles.CLOSURE if name in ("scan", "while", "cond") else compiles.SHAPE), ""
+
+
+HOOKS = {
+    "jax._src.array": _arrays,
+    "jax._src.monitoring": lambda module: module.register_event_duration_secs_listener(_on_duration),
+}

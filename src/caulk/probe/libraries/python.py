@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from caulk.native import _core
 from caulk.probe import library
 
 TYPE_CHECKING = False
@@ -15,8 +16,31 @@ def _interpreter(sys: Any) -> None:
     library.accessors("python", transparent_packages=transparent, plain_class=type("Plain", (), {}))
 
 
+def _tell_pid(pid: Any) -> None:
+    if type(pid) is int:
+        _core.event("started", f'{{"pid":{pid}}}')
+
+
+def _subprocess(module: Any) -> None:
+    library.classes("handles", module.Popen)
+    library.after_each_call(module.Popen, "_execute_child", lambda child: _tell_pid(child.pid))
+
+
+def _multiprocessing(module: Any) -> None:
+    library.classes("handles", module.BaseProcess)
+    library.after_each_call(module.BaseProcess, "start", lambda child: _tell_pid(getattr(child._popen, "pid", None)))
+
+
 HOOKS = {
     "sys": _interpreter,
+    "gc": _core.watch_collections,
+    "subprocess": _subprocess,
+    "multiprocessing.process": _multiprocessing,
+    "io": lambda module: library.classes("handles", module.FileIO),
+    "socket": lambda module: library.classes("handles", module.socket),
+    "threading": lambda module: library.classes("handles", module.Thread),
+    "multiprocessing.connection": lambda module: library.classes("handles", module.Connection),
+    "multiprocessing.shared_memory": lambda module: library.classes("handles", module.SharedMemory),
     "queue": lambda module: library.bounded("queue", "maxsize"),
     "asyncio.queues": lambda module: library.bounded("_queue", "_maxsize"),
     "multiprocessing.queues": lambda module: library.bounded("_buffer", "_maxsize"),

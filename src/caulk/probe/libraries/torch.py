@@ -1,11 +1,12 @@
-"""PyTorch: tensors, autograd graphs and optimizer updates."""
+"""PyTorch: tensors, autograd graphs, optimizer updates and torch.compile."""
 
 from __future__ import annotations
 
 import sys
+import time
 
 from caulk.native import _core
-from caulk.probe import library
+from caulk.probe import compiles, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def _tensors(torch: Any) -> None:
         data=tensor.get("const_data_ptr") or tensor["data_ptr"],  # data_ptr would copy a copy-on-write tensor
         offset=tensor["storage_offset"],
         element_size=tensor["element_size"],
+        strides=tensor["stride"],
+        is_float=vars(torch.dtype)["is_floating_point"],  # the tensor's method would let the GIL go
         saved_data=saved_data and saved_data.fget,
     )
 
@@ -52,4 +55,33 @@ def _torch(torch: Any) -> None:
     _tensors(torch)
 
 
-HOOKS = {"torch": _torch}
+def _dynamo(convert_frame: Any) -> None:
+    def on_compile(code: Any, new_code: Any) -> None:
+        try:
+            context = convert_frame.get_metrics_context()
+            seconds = (time.time_ns() - context._start_time_ns) / 1e9
+            change, argument = _read_failed_guard(context._metrics.get("recompile_reason") or "")
+        except library.READING_ERRORS:
+            seconds, change, argument = 0, "", ""
+        compiles.tell("torch", code.co_name, seconds, change, argument)
+
+    convert_frame.register_bytecode_hook(on_compile)
+
+
+def _read_failed_guard(reason: str) -> tuple[str, str]:
+    """What changed, and in which name. The guard's own text quotes the program's values."""
+    import re
+
+    guard = reason.partition(": ")[2].partition("#")[0]
+    name = re.search(r"\b[LG]\['(\w+)'\]((?:\.\w+)*)|(?:tensor '|\(|^)((?!___)[A-Za-z_][\w.]*)(?=[\s',)\[])", guard)
+    argument = (name[3] or name[1] + name[2]) if name else ""
+    if re.search(r"(size|stride|rank) mismatch|\.size\(\)|^len\(", guard):
+        return compiles.SHAPE, argument
+    if "dtype mismatch" in guard:
+        return compiles.DTYPE, argument
+    if not guard or "_id(" in guard or "deallocated" in guard:  # with no guard, it is code that dynamo has not met
+        return compiles.CLOSURE, argument
+    return compiles.VALUE if "==" in guard else "", argument
+
+
+HOOKS = {"torch": _torch, "torch._dynamo.convert_frame": _dynamo}

@@ -1,9 +1,9 @@
-"""TorchRL: envs, batched or not, and replay storages."""
+"""TorchRL: envs, batched or not, collectors and replay storages."""
 
 from __future__ import annotations
 
 from caulk.probe import library
-from caulk.probe.library import READ_STEP, RESET
+from caulk.probe.library import CLOSE, READ_STEP, RESET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
 
 
 def _envs(common: Any) -> None:
-    library.count_calls(common.EnvBase, _read, step=READ_STEP, step_and_maybe_reset=READ_STEP, reset=RESET)
+    library.count_calls(common.EnvBase, _read, step=READ_STEP, step_and_maybe_reset=READ_STEP, reset=RESET, close=CLOSE)
     library.workers("envs/batched_envs.py", "_run_worker_pipe_shared_mem", "_run_worker_pipe_direct")
 
 
@@ -32,4 +32,12 @@ def _storages(module: Any) -> None:
     library.bounded("_storage", "max_size")
 
 
-HOOKS = {"torchrl.envs.common": _envs, "torchrl.data.replay_buffers.storages": _storages}
+def _collectors(package: Any) -> None:
+    library.count_calls(getattr(package, "BaseCollector", None) or package.DataCollectorBase, shutdown=CLOSE)
+
+
+HOOKS = {
+    "torchrl.collectors": _collectors,
+    "torchrl.envs.common": _envs,
+    "torchrl.data.replay_buffers.storages": _storages,
+}

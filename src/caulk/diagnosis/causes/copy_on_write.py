@@ -1,0 +1,95 @@
+"""Forked workers turn shared pages into private ones: reading a Python object writes to its reference count."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from caulk import units
+from caulk.diagnosis import naming
+from caulk.diagnosis.holders import Holder
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.largest import largest_holders, locate
+from caulk.diagnosis.verdict import LEAK
+from caulk.record.run import Process, Record, Sample
+
+_LEAST_COPIED = 24e6  # by one worker; less is what any interpreter touches
+_LEAST_STRUCTURE = 32e6
+_TOUCHED_EACH = 1024  # the most bytes an object that reading it can copy, on average, where objects are many
+_LATE_SHARE = 0.3
+
+
+def examine(inquiry: Inquiry) -> None:
+    record = inquiry.record
+    if inquiry.explains_others:
+        return
+    families: dict[int, dict[int, list[tuple[Sample, int]]]] = {}
+    for worker in record.processes:
+        if worker.forked and (copied := list(_copied(record, worker))) and copied[-1][1] >= _LEAST_COPIED:
+            families.setdefault(worker.parent_pid, {})[worker.number] = copied
+    for parent in record.processes:
+        if parent.pid in families and parent.python:
+            _examine_family(inquiry, parent, families[parent.pid])
+
+
+def _copied(record: Record, worker: Process) -> Iterator[tuple[Sample, int]]:
+    """Pages also stop being shared when the parent frees them, but then the tree does not grow."""
+    number, most, lowest = str(worker.number), 0, None
+    series = [(sample, sample.inherited[number]) for sample in record.samples if number in sample.inherited]
+    for sample, inherited in series[: max(range(len(series)), key=lambda index: series[index][0].bytes, default=0) + 1]:
+        most, lowest = max(most, inherited), min(lowest or sample.bytes, sample.bytes)
+        yield sample, min(most - inherited, 2 * (sample.bytes - lowest))
+
+
+def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tuple[Sample, int]]]) -> None:
+    # Workers may be forked anew for each epoch: take the latest set that lived its whole life together.
+    end = max((series[-1][0].time, series[-1][1]) for series in copied.values())[0]
+    together = {
+        number: series for number, series in copied.items() if series[0][0].time <= end <= series[-1][0].time + 1
+    }
+    census = next(reversed(inquiry.censuses(parent, end) or inquiry.censuses(parent)[:1]), None)
+    if census is None:
+        return
+    case, size = inquiry.snapshot(parent, census), _object_bytes
+    holder = next((found for found in largest_holders(case, _LEAST_STRUCTURE, size) if found.parent), None)
+    each = max(series[-1][1] for series in together.values())
+    if holder is None or holder.latest.library or size(holder) < each / 3:
+        return
+    workers = [inquiry.scene.processes[number] for number in together]
+    total, name = sum(series[-1][1] for series in together.values()), naming.variable(holder)
+    site, path = locate(case, holder)
+    evidence = [
+        f"{len(workers)} forked worker{'s' * (len(workers) > 1)} copied {units.size(total)} of the parent's pages, "
+        "which no object of their own accounts for.",
+        f"They inherit {name}: {units.count(holder.total('objects')[0])} Python objects, {units.size(size(holder))}. "
+        "Reading one writes to its reference count, and that copies its page.",
+    ]
+    if workers[0].origin and workers[0].origin[-1].user:
+        evidence.append(f"Forked at {inquiry.scene.where(next(place for place in workers[0].origin if place.user))}.")
+    fix = (
+        f"Store {name} as a few NumPy arrays or tensors, which have no reference count for each item, before the "
+        "workers start. gc.freeze() does not prevent this."
+    )
+    finding = inquiry.scene.finding("copy-on-write", LEAK, workers[0], evidence, fix, site, path, total)
+    rates = [sum(filter(None, parts)) or None for parts in zip(*map(_late_rates, together.values()), strict=True)]
+    finding = dataclasses.replace(
+        finding,
+        pids=tuple(worker.pid for worker in workers),
+        bytes_per_step=rates[0],
+        bytes_per_update=rates[1],
+        bytes_per_second=rates[2] or 0.0,
+        bytes_to_come=max(round(size(holder) * len(workers) - total), 0),
+        summary=f"{units.size(total)} copied",
+    )
+    inquiry.findings.append(finding)
+    inquiry.explains_others = "copy-on-write"
+
+
+def _late_rates(series: list[tuple[Sample, int]]) -> list[float | None]:
+    """By step, update and second. Copying slows as fewer pages are left."""
+    (then, before), (now, after) = series[int((1 - _LATE_SHARE) * (len(series) - 1))], series[-1]
+    spans = (now.steps - then.steps, now.updates - then.updates, now.time - then.time)
+    return [max(after - before, 0) / span if span > 0 else None for span in spans]
+
+
+def _object_bytes(holder: Holder) -> float:
+    node = holder.latest
+    return min(node.bytes, _TOUCHED_EACH * node.objects) + sum(map(_object_bytes, holder.children.values()))

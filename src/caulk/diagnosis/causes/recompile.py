@@ -1,0 +1,174 @@
+"""JAX or torch.compile compiles again and again."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+
+from caulk import units
+from caulk.diagnosis import severity
+from caulk.diagnosis.case import Case, Claim
+from caulk.diagnosis.growers import Grower
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.lines import NO_FRAMES
+from caulk.diagnosis.scene import line_of
+from caulk.diagnosis.timeline import Timeline
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding
+from caulk.record.census import ITEMS, Place
+from caulk.record.run import Event
+
+_FEWEST = 6  # compiles of one function from one line
+_FEWEST_MOMENTS = 4  # after warm-up, with steps or updates between them
+_FEWEST_BY_TIME = 12  # with no steps to go by, building a model may look like a loop
+_LATE_SHARE = 0.35  # of the run, in which there must be a compile
+_SLOWED = 0.25
+_LEAST_GROWTH = 4e6
+_LEAST_TIME_SHARE = 0.1
+
+_CHANGES = {  # as in probe/compiles.py
+    "closure": "it is a new function object (a new closure, lambda or partial) each time",
+    "shape": "the shape of {} changes",
+    "dtype": "the dtype of {} changes",
+    "value": "the value of the static argument {} changes",
+}
+_FIXES = {
+    (
+        "jax",
+        "closure",
+    ): "Define the function and apply jax.jit once, outside the loop, and pass what changes as arguments.",
+    ("jax", "shape"): "Pad {} to one fixed length, or to a few bucket sizes, and mask the padding; or use NumPy here.",
+    ("jax", "dtype"): "Cast {} to one fixed dtype before the call.",
+    ("jax", "value"): "Take {} out of static_argnums or static_argnames, and pass it as an ordinary, traced argument.",
+    ("torch", "closure"): "Call torch.compile once, outside the loop, and pass what changes as tensors.",
+    ("torch", "shape"): "Pad {} to one fixed length and mask the padding, or compile with dynamic=True.",
+    ("torch", "dtype"): "Cast {} to one fixed dtype before the call.",
+    (
+        "torch",
+        "value",
+    ): "Keep {} in a tensor or buffer, not in a Python value, which torch.compile takes for a constant.",
+    ("jax", ""): "Keep its shapes and static arguments fixed. JAX_EXPLAIN_CACHE_MISSES=1 prints what differs.",
+    ("torch", ""): "Keep its shapes and Python values fixed. TORCH_LOGS=recompiles prints what differs.",
+}
+_PACKAGES = {"jax": ("jax", "jaxlib"), "torch": ("torch", "sympy", "functorch")}
+_COMPILER_FOLDERS = {
+    "jax": ("/jax/", "/jaxlib/"),
+    "torch": ("/torch/_", "/torch/fx/", "/torch/utils/", "/sympy/"),
+}
+
+
+@dataclass
+class _Series:
+    """The compiles of one function from one line. Each event's count and seconds include those before it."""
+
+    events: list[Event]
+    line: Place | None
+
+    @property
+    def facts(self) -> dict[str, object]:
+        return self.events[-1].facts
+
+    def count_at(self, timeline: Timeline, x: float) -> int:
+        return max((int(event.facts["count"]) for event in self.events if timeline.x(event) <= x), default=0)
+
+    @property
+    def count(self) -> int:
+        return int(self.events[-1].facts["count"])
+
+    @property
+    def seconds(self) -> float:
+        return float(self.events[-1].facts["seconds"])
+
+    @property
+    def change(self) -> tuple[str, str]:
+        return Counter((event.facts["change"], event.facts["argument"]) for event in self.events).most_common(1)[0][0]
+
+
+def examine(inquiry: Inquiry) -> None:
+    timeline = inquiry.timeline
+    if timeline is None:
+        return
+    by_key: dict[tuple[int, str, Place | None], list[Event]] = {}
+    for event in inquiry.events("compile"):
+        by_key.setdefault((event.process, event.facts["function"], line_of(event.stack)), []).append(event)
+    # One changing length makes every operation that it passes through compile: that is one cause.
+    causes: dict[tuple[object, ...], list[_Series]] = {}
+    for (process, _, line), events in by_key.items():
+        series = _Series(events, line)
+        if _recurs(series, timeline):
+            change = series.change[0]
+            key = (process, series.facts["framework"], _goes_on(series, timeline), change, change == "shape" or line)
+            causes.setdefault(key, []).append(series)
+    for group in sorted(causes.values(), key=lambda group: -sum(series.seconds for series in group)):
+        group.sort(key=lambda series: -series.seconds)
+        inquiry.findings.append(_finding(inquiry, timeline, group))
+
+
+def _recurs(series: _Series, timeline: Timeline) -> bool:
+    if timeline.axis == "time":
+        return series.count >= _FEWEST_BY_TIME and series.events[-1].time - series.events[0].time > timeline.span() / 2
+    return series.count >= _FEWEST and len({timeline.x(event) for event in series.events}) >= _FEWEST_MOMENTS
+
+
+def _goes_on(series: _Series, timeline: Timeline) -> bool:
+    start, span = timeline.x(timeline.samples[0]), timeline.span()
+    before, middle = (series.count_at(timeline, start + share * span) for share in (0, 0.5))
+    moments = {timeline.x(event) for event in series.events if timeline.x(event) >= start}
+    late = max(moments, default=start) >= start + (1 - _LATE_SHARE) * span
+    return late and len(moments) >= _FEWEST_MOMENTS and series.count - middle >= _SLOWED * (middle - before)
+
+
+def _finding(inquiry: Inquiry, timeline: Timeline, group: list[_Series]) -> Finding:
+    main, scene = group[0], inquiry.scene
+    process, framework = scene.processes[main.events[0].process], str(main.facts["framework"])
+    change, argument = main.change
+    argument = argument or "its input"
+    count, seconds = sum(series.count for series in group), sum(series.seconds for series in group)
+    reason = _CHANGES[change].format(argument) if change else "what changes was not found"
+    if framework == "torch":
+        reason = reason.replace("the static argument ", "")
+    evidence = [f"{main.facts['function']}() was compiled {main.count} times: {reason}."]
+    if others := sorted({str(series.facts["function"]) for series in group[1:]}):
+        evidence.append(f"So were {len(group) - 1} other calls, such as {', '.join(others[:3])}.")
+    evidence.append(f"Compiling took {units.duration(seconds)}.")
+    fix = _FIXES[framework, change].format(argument)
+    site, summary = scene.site(main.line, "Called"), f"{units.count(count)} compiles"
+    finding = scene.finding("recompile", LEAK, process, evidence, fix, site, summary=summary)
+    if not _goes_on(main, timeline):
+        return dataclasses.replace(
+            finding, severity=NOTE, evidence=(f"{evidence[0]} It has since stopped.", *evidence[1:])
+        )
+    if case := inquiry.case_of(process):
+        finding = case.with_rates(finding, _absorb(case, framework, group))
+    else:
+        curve = timeline.curve(lambda sample: sample.by_process.get(str(process.number)))
+        if trend := curve.rise(0):
+            finding = timeline.with_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
+    shares_memory = any(other.kind == "recompile" and other.severity == LEAK for other in inquiry.findings)
+    if finding.bytes < _LEAST_GROWTH and seconds < _LEAST_TIME_SHARE * timeline.span("time") and not shares_memory:
+        return severity.as_note(finding, f"{evidence[0]} This costs little memory or time so far.")
+    return finding
+
+
+def _absorb(case: Case, framework: str, group: list[_Series]) -> Claim:
+    """The compiler's caches, its executables and the heap that they break up."""
+    calls = {series.line for series in group}
+
+    def is_the_compilers(line: Place) -> bool:
+        callee = max(case.lines.callees[line], key=case.lines.callees[line].__getitem__, default=line)
+        return line == NO_FRAMES or line in calls or any(part in callee.file for part in _COMPILER_FOLDERS[framework])
+
+    def is_a_cache(grower: Grower) -> bool:
+        holder = grower.holder
+        if holder.lineage[0].latest.name.partition(".")[0] in _PACKAGES[framework]:
+            return True
+        if any("PjitFunction" in link.latest.type for link in holder.lineage):
+            return True
+        if not holder.latest.library and (ITEMS, "") in holder.children:
+            return False  # the user's own container, whatever is in it
+        line = case.lines.blame(grower.members, grower.native_lines)
+        return is_the_compilers(line[0]) if line else bool(holder.latest.library)
+
+    growers = [grower for grower in case.growers if is_a_cache(grower)]
+    if case.garbage and (line := case.lines.blame(case.garbage.members, [])) and is_the_compilers(line[0]):
+        growers.append(case.garbage)
+        case.garbage = None
+    return case.absorb("recompile", growers, [line for line in case.loose_lines if is_the_compilers(line)], True)

@@ -1,0 +1,114 @@
+"""A buffer stores repeats, or floats that hold byte values."""
+
+from caulk import units
+from caulk.diagnosis import naming
+from caulk.diagnosis.case import Case
+from caulk.diagnosis.causes.filling import buffer_of
+from caulk.diagnosis.holders import Holder
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.largest import locate
+from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding
+from caulk.record.census import ITEMS, Repeats
+
+_LEAST_SAVING = 32e6  # once it is full
+_LEAST_WASTE = 200e6
+_FRAME_BYTES = 1000  # a smaller observation is stored twice by nearly everyone, at little cost
+_LIMIT_SHARE = 0.05
+_LASTING_SHARE = 0.6  # of the censuses; a batch is no buffer
+
+
+def examine(inquiry: Inquiry) -> None:
+    for case in inquiry.cases:
+        leaking = {m for claim in case.claims if claim.severity == LEAK and claim.grower for m in claim.grower.members}
+        buffers: dict[Holder, dict[Holder, tuple[Repeats, Holder | None]]] = {}
+        for census, holders in zip(case.window.censuses, case.forest.by_number, strict=True):
+            for repeats in census.repeats:
+                holder, original = (
+                    holders[repeats.node - 1],
+                    holders[repeats.original - 1] if repeats.original else None,
+                )
+                columns = buffers.setdefault(_owner(original or holder), {})
+                known = columns.get(holder)  # a still scene hides repeats, so the best sighting counts
+                if holder not in leaking and _lasts(case, holder) and (not known or repeats.needed <= known[0].needed):
+                    columns[holder] = repeats, original
+        for buffer, columns in buffers.items():
+            if not _is_done_with(case, buffer) and (finding := _finding(case, buffer, columns)):
+                inquiry.findings.append(finding)
+
+
+def _owner(holder: Holder) -> Holder:
+    """A list of transitions, or the object that has the arrays."""
+    container = next(
+        (link.parent for link in holder.lineage if link.latest.edge == ITEMS and link.latest.objects > 16), None
+    )
+    return container or buffer_of(holder)
+
+
+def _is_done_with(case: Case, buffer: Holder) -> bool:
+    """Then it is `unreleased`, and should go altogether."""
+    spent = {case.forest.by_number[-1][spent.node - 1] for spent in case.window.censuses[-1].spent}
+    return any(link.latest.closed or link in spent for link in (*buffer.lineage, *buffer.children.values()))
+
+
+def _lasts(case: Case, holder: Holder) -> bool:
+    judged = holder.nodes[case.window.start :]
+    return bool(judged[-1]) and sum(map(bool, judged)) >= _LASTING_SHARE * len(judged)
+
+
+def _end_size(case: Case, holder: Holder) -> float:
+    node = holder.latest
+    for claim in case.claims:
+        if claim.kind == "filling" and claim.grower and holder in claim.grower.members and not node.reserved:
+            return (
+                node.bytes * (1 + (claim.bytes_to_come or 0) / max(claim.series[-1], 1))
+                if node.objects > 1
+                else node.bytes
+            )
+    return node.bytes + node.reserved
+
+
+def _needed_share(repeats: Repeats) -> float:
+    return repeats.needed / repeats.planes / (repeats.item_size if repeats.holds_bytes else 1)
+
+
+def _finding(case: Case, buffer: Holder, columns: dict[Holder, tuple[Repeats, Holder | None]]) -> Finding | None:
+    columns = {
+        holder: entry
+        for holder, entry in columns.items()
+        if _needed_share(entry[0]) < 1 or any(holder is other for _, other in columns.values())
+    }
+    end = sum(_end_size(case, holder) for holder in columns)
+    needed = sum(_end_size(case, holder) * _needed_share(repeats) for holder, (repeats, _) in columns.items())
+    if end - needed < _LEAST_SAVING:
+        return None
+    evidence, fixes = [], []
+    for holder, (repeats, original) in sorted(columns.items(), key=lambda column: -_end_size(case, column[0])):
+        name = naming.variable(holder)
+        if original and not repeats.needed:
+            evidence.append(f"{name} repeats {naming.variable(original)}, so each observation is stored twice.")
+            fixes.append("read the next observation from the next row")
+        elif repeats.needed < repeats.planes:
+            evidence.append(f"Of the {repeats.planes} planes in each row of {name}, {repeats.needed} would do.")
+            fixes.append("store each frame once and stack frames when sampling")
+        if repeats.holds_bytes and repeats.needed:
+            evidence.append(f"{name} holds byte values as {8 * repeats.item_size}-bit floats.")
+            fixes.insert(0, "store frames as uint8 and convert each sampled batch")
+    evidence.insert(
+        0, f"{naming.variable(buffer)} could be {units.size(needed)} when full, in place of {units.size(end)}."
+    )
+    fix = "; ".join(dict.fromkeys(fixes)).capitalize() + "."
+    if buffer.latest.type == "ReplayBuffer" and any(holder.latest.name == "next_observations" for holder in columns):
+        fix += (
+            " In Stable-Baselines3, optimize_memory_usage=True with "
+            "replay_buffer_kwargs=dict(handle_timeout_termination=False) drops the second copy."
+        )
+    are_frames = max(repeats.row_bytes for repeats, _ in columns.values()) >= _FRAME_BYTES
+    matters = end - needed >= _LIMIT_SHARE * case.scene.record.samples[-1].limit or (
+        are_frames and end - needed >= _LEAST_WASTE
+    )
+    so_far = sum(holder.latest.bytes * (1 - _needed_share(repeats)) for holder, (repeats, _) in columns.items())
+    site, path = locate(case, buffer, list(columns))
+    summary = f"{units.size(end)} could be {units.size(needed)}"
+    return case.scene.finding(
+        "redundant", WASTE if matters else NOTE, case.window.process, evidence, fix, site, path, so_far, summary
+    )

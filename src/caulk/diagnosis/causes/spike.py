@@ -1,0 +1,108 @@
+"""A short peak far above the baseline. The probe tells of each as it ends (native/peaks.c)."""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from caulk import units
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.scene import line_of
+from caulk.diagnosis.verdict import LEAK, NOTE, WASTE
+from caulk.record.census import Place
+from caulk.record.run import Event, Sample
+
+_LEAST_HEIGHT = 64e6
+_LEAST_SHARE = 0.2  # of the baseline
+_NEAR_SHARE = 0.75  # of the limit
+_SHORT_SHARE, _SHORTEST = 0.1, 2.0  # of the run, and in seconds: how long a peak may last and still be short
+_LINE_SHARE = 0.3  # of the height
+
+
+class _Spike(NamedTuple):
+    height: float
+    base: Sample  # the tree with this process at its baseline
+    event: Event
+
+
+def peak_totals(inquiry: Inquiry) -> Iterator[int]:
+    """The tree's size at each peak, which the samples may have missed."""
+    for event in inquiry.events("peak"):
+        if near := _around(inquiry, event, -1, 1):
+            sample = min(near, key=lambda sample: abs(sample.time - event.time))
+            yield sample.bytes + max(event.facts["bytes"] - sample.by_process[str(event.process)], 0)
+
+
+def examine(inquiry: Inquiry) -> None:
+    by_line: dict[Place | None, list[_Spike]] = {}
+    for event in inquiry.events("peak"):
+        if spike := _spike(inquiry, event):
+            by_line.setdefault(_line(spike), []).append(spike)
+    leaks = {claim.line[0] for case in inquiry.cases for claim in case.claims if claim.line and claim.severity == LEAK}
+    for line, spikes in by_line.items():
+        height, base, event = max(spikes, key=lambda spike: spike.height - spike.base.headroom)
+        used = base.limit - base.headroom + height
+        near = used >= _NEAR_SHARE * base.limit
+        if line in leaks or (line is None and not near):
+            continue
+        when = (
+            f"near step {units.count(event.steps)}"
+            if event.steps
+            else "at set-up"
+            if inquiry.timeline and inquiry.timeline.axis != "time" and not event.updates
+            else f"after {units.duration(event.time)}"
+        )
+        evidence = [
+            f"Memory rose from {units.size(base.bytes)} to {units.size(base.bytes + height)} for a moment, {when}, "
+            f"leaving {units.size(max(base.headroom - height, 0))} of the {units.size(base.limit)} limit."
+        ]
+        fix = (
+            "Avoid the whole second copy: work in chunks or in place, stream to the file or the encoder, shuffle "
+            "indices and not data, or allocate storage once in its final dtype and place."
+        )
+        process, site = inquiry.scene.processes[event.process], inquiry.scene.site(line)
+        summary = f"+{units.size(height)} at the peak"
+        inquiry.findings.append(
+            inquiry.scene.finding("spike", WASTE if near else NOTE, process, evidence, fix, site, (), height, summary)
+        )
+
+
+def _around(inquiry: Inquiry, event: Event, start: float, end: float) -> list[Sample]:
+    samples = inquiry.record.samples
+    low, high = (bisect.bisect(samples, event.time + offset, key=lambda sample: sample.time) for offset in (start, end))
+    return [sample for sample in samples[max(low - 1, 0) : high + 1] if sample.by_process.get(str(event.process))]
+
+
+def _spike(inquiry: Inquiry, event: Event) -> _Spike | None:
+    """The baseline is the higher of the levels before and after, so neither a new buffer nor a freed one passes."""
+    number, process = str(event.process), inquiry.scene.processes[event.process]
+    short = max(_SHORT_SHARE * (process.last_seen - process.began), _SHORTEST)
+
+    def size(sample: Sample) -> int:
+        return sample.by_process[number]
+
+    before = [sample for sample in _around(inquiry, event, -short, 0) if sample.time < event.time]
+    after = [sample for sample in _around(inquiry, event, 0, short) if sample.time > event.time][
+        :-1
+    ]  # it may be exiting
+    if not before and not after:
+        return None
+    base = max((min(side, key=size) for side in (before, after) if side), key=size)
+    height = event.facts["bytes"] - size(base)
+    if process.last_seen - event.time < short:  # a ramp that the program's end cuts off is no spike
+        earlier = min(map(size, _around(inquiry, event, -2 * short, -short)), default=size(base))
+        if size(base) - earlier > height / 3 or not before:
+            return None
+    return _Spike(height, base, event) if height >= max(_LEAST_HEIGHT, _LEAST_SHARE * size(base)) else None
+
+
+def _line(spike: _Spike) -> Place | None:
+    """Of the lines with enough live at the peak, the one whose blocks are the newest."""
+    sizes: Counter[Place] = Counter()
+    ages: Counter[Place] = Counter()
+    for size, age, stack in spike.event.facts["lines"]:
+        if line := line_of([Place(*place) for place in stack]):
+            sizes[line] += size
+            ages[line] += size * age
+    large = [line for line in sizes if sizes[line] >= _LINE_SHARE * spike.height]
+    return min(large, key=lambda line: ages[line] / sizes[line], default=None)

@@ -1,0 +1,113 @@
+"""Calls of gc.collect() that cost time and gain little; or, if they gain much, the cycle that makes them necessary."""
+
+import dataclasses
+
+from caulk import units
+from caulk.diagnosis.causes.cycle import describe_cycle, heaviest_garbage
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.largest import locate
+from caulk.diagnosis.scene import line_of
+from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Cleanup, Finding
+from caulk.record.census import BEFORE_COLLECT, Place
+from caulk.record.run import Event, Process
+
+_FEWEST_CALLS = 5
+_COSTLY_SHARE = 0.05  # of the run
+_NOTABLE_SHARE = 0.005
+_USEFUL_EACH = 128e3  # bytes freed by a call, as in native/cleanup.c
+_USEFUL_IN_ALL = 4e6
+
+
+@dataclasses.dataclass
+class _Site:
+    line: Place | None
+    processes: list[Process] = dataclasses.field(default_factory=list)
+    calls: int = 0
+    seconds: float = 0
+    freed: int = 0
+    freed_later: int = 0  # the first call frees what the imports left
+    steps: int = 0  # from its first call to its last
+
+    @property
+    def share(self) -> float:
+        lives = sum(process.last_seen - process.began for process in self.processes)
+        return min(self.seconds / lives, 1) if lives else 0
+
+
+def _sites(inquiry: Inquiry) -> list[_Site]:
+    by_stack: dict[tuple[object, ...], list[Event]] = {}
+    for event in inquiry.events("collect"):
+        by_stack.setdefault((event.process, *event.stack), []).append(event)
+    sites: dict[Place | None, _Site] = {}
+    for events in by_stack.values():
+        first, last, line = events[0], events[-1], line_of(events[0].stack)
+        site, process = sites.setdefault(line, _Site(line)), inquiry.scene.processes[last.process]
+        site.processes += [process] * (process not in site.processes)
+        site.calls += last.facts["calls"]
+        site.seconds += last.facts["microseconds"] / 1e6
+        site.freed += last.facts["bytes"]
+        site.freed_later += last.facts["bytes"] - first.facts["bytes"]
+        site.steps = max(site.steps, last.steps - first.steps)
+    return sorted(sites.values(), key=lambda site: -site.seconds)
+
+
+def cleanups_of(inquiry: Inquiry) -> tuple[Cleanup, ...]:
+    return tuple(
+        Cleanup(inquiry.scene.site(site.line, "Called"), site.calls, site.seconds, site.share, site.freed)
+        for site in _sites(inquiry)
+    )
+
+
+def examine(inquiry: Inquiry) -> None:
+    for site in _sites(inquiry):
+        if site.calls < _FEWEST_CALLS or site.share < _NOTABLE_SHARE:
+            continue
+        where = f" at {inquiry.scene.where(site.line)}" if site.line else ""
+        account = (
+            f"gc.collect(){where} was called {units.count(site.calls)} times, took {units.duration(site.seconds)} "
+            f"({site.share:.1%} of the run) and freed {units.size(site.freed)}."
+        )
+        if site.freed_later >= max(_USEFUL_EACH * site.calls, _USEFUL_IN_ALL):
+            inquiry.findings.append(_cycle(inquiry, site, account))
+            continue
+        finding = inquiry.scene.finding(
+            "wasted-cleanup",
+            WASTE if site.share >= _COSTLY_SHARE else NOTE,
+            site.processes[0],
+            [account, "Reference counts free nearly everything here, and the collector runs by itself for the rest."],
+            "Remove this gc.collect() call.",
+            inquiry.scene.site(site.line, "Called"),
+            size=site.freed,
+            summary=f"{site.share:.1%} of the run",
+        )
+        inquiry.findings.append(dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes)))
+
+
+def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
+    """A cheap call, as once a trial in a sweep, is a fair way to live with a cycle."""
+    process, scene = site.processes[0], inquiry.scene
+    evidence = [f"Reference cycles make these calls necessary: {account}"]
+    fix, place, path = "Break the reference cycles among these objects.", scene.site(site.line, "Called"), None
+    censuses = [
+        census for census in inquiry.record.censuses.get(process.number, []) if census.trigger == BEFORE_COLLECT
+    ]
+    case = inquiry.snapshot(process, censuses[-1]) if censuses else None
+    if case and case.garbage and case.garbage.holder.children:
+        start = heaviest_garbage(case.garbage.holder)
+        loop, fix = describe_cycle(case, start)
+        made, path = locate(case, start)
+        evidence, place = evidence + loop, made or place
+    each = site.freed_later / (site.calls - 1)
+    finding = scene.finding(
+        "cycle",
+        LEAK if site.share >= _COSTLY_SHARE else NOTE,
+        process,
+        evidence,
+        f"{fix} Then remove the gc.collect() call.",
+        place,
+        path or (),
+        each,
+        f"{units.size(each)} of garbage at each gc.collect()",
+    )
+    rate = site.freed_later / site.steps if site.steps else None
+    return dataclasses.replace(finding, bytes_per_step=rate, accumulates=False)

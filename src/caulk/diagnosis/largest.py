@@ -1,0 +1,32 @@
+"""What holds most of a process's memory at one moment."""
+
+from collections.abc import Callable, Iterator
+
+from caulk.diagnosis import naming
+from caulk.diagnosis.case import Case
+from caulk.diagnosis.holders import Holder
+from caulk.diagnosis.verdict import Link, Site
+from caulk.record.census import ITEMS, KEYS, OTHERS
+
+
+def largest_holders(case: Case, least: float, size: Callable[[Holder], float]) -> list[Holder]:
+    """The deepest single objects that have `least` or more, largest first. `size` includes what is below."""
+
+    def deepest(holder: Holder) -> Iterator[Holder]:
+        single = (child for child in holder.children.values() if child.latest.objects == 1)
+        parts = [child for child in single if child.latest.edge not in (ITEMS, KEYS, OTHERS) and size(child) >= least]
+        if sum(map(size, parts)) < size(holder) / 2:
+            yield holder
+        else:
+            yield from (found for part in parts for found in deepest(part))
+
+    found = (holder for root in case.forest.roots if size(root) >= least for holder in deepest(root))
+    return sorted(found, key=size, reverse=True)
+
+
+def locate(case: Case, holder: Holder, members: list[Holder] | None = None) -> tuple[Site | None, tuple[Link, ...]]:
+    """The line that allocated most of what a holder has, and the path to it."""
+    members = members or list(holder.subtree())
+    line, stored_here = case.lines.blame(members, []) or (None, False)
+    path = naming.path_of(holder, naming.heaviest_below(case.window, holder, members))
+    return case.scene.site(line, "Stored" if stored_here else "Allocated"), path

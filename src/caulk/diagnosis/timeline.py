@@ -1,0 +1,87 @@
+"""The run as the supervisor saw it: the samples after warm-up, and the axis to judge them along."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from caulk.diagnosis import trend
+from caulk.diagnosis.verdict import Finding
+from caulk.diagnosis.window import FINAL_STALL_SHARE, LONGEST_WARM_UP, WARM_UP_SHARE
+from caulk.record.run import Event, Record, Sample
+
+_POINTS = 32
+_COOL_DOWN_SHARE = 0.05  # with no steps to go by: a program gives things back as it ends
+
+
+@dataclass(frozen=True)
+class Curve:
+    xs: list[float]
+    ys: list[float]
+
+    def rise(self, least: float) -> trend.Trend | None:
+        return trend.rise(self.xs, self.ys, least)
+
+    @property
+    def is_slowing(self) -> bool:
+        return trend.slowdown(self.xs, self.ys) < 0.5
+
+
+@dataclass(frozen=True)
+class Timeline:
+    samples: list[Sample]
+    axis: str  # "steps", "updates" or "time"
+
+    def x(self, moment: Sample | Event) -> float:
+        return float(getattr(moment, self.axis))
+
+    def span(self, axis: str | None = None) -> float:
+        return float(getattr(self.samples[-1], axis or self.axis) - getattr(self.samples[0], axis or self.axis))
+
+    def curve(self, figure: Callable[[Sample], float | None]) -> Curve:
+        """The lowest value in each stretch, so that what comes and goes is left out."""
+        lowest: dict[int, tuple[float, float]] = {}
+        for sample in self.samples:
+            if (value := figure(sample)) is not None:
+                stretch = int(_POINTS * (self.x(sample) - self.x(self.samples[0])) / self.span())
+                lowest[stretch] = min(lowest.get(stretch, (value, self.x(sample))), (value, self.x(sample)))
+        return Curve([x for _, x in lowest.values()], [value for value, _ in lowest.values()])
+
+    def per(self, axis: str, slope: float) -> float | None:
+        """A slope along our own axis, as one along another."""
+        usable = self.span(axis) > 0 and (axis != "steps" or self.axis == "steps")
+        return slope * self.span() / self.span(axis) if usable else None
+
+    def with_rates(self, finding: Finding, slope: float) -> Finding:
+        """Adds to the rates that it has."""
+        step, update, second = (self.per(axis, slope) for axis in ("steps", "updates", "time"))
+        return dataclasses.replace(
+            finding,
+            bytes_per_step=None if step is None else step + (finding.bytes_per_step or 0),
+            bytes_per_update=None if update is None else update + (finding.bytes_per_update or 0),
+            bytes_per_second=(second or 0) + finding.bytes_per_second,
+        )
+
+
+def timeline_of(record: Record) -> Timeline | None:
+    samples = [sample for sample in record.samples if sample.bytes]
+    if len(samples) <= 2 * trend.FEWEST_POINTS:
+        return None
+    for axis in ("steps", "updates"):
+        values = [getattr(sample, axis) for sample in samples]
+        if len(set(values)) > trend.FEWEST_POINTS:
+            first, last = next(index for index, value in enumerate(values) if value), values.index(values[-1])
+            if samples[-1].time - samples[last].time <= FINAL_STALL_SHARE * (samples[-1].time - samples[first].time):
+                return _after_warm_up(samples[first : max(last, first + 2)], axis)
+            samples = samples[last:]  # the work goes on by another measure
+    end = samples[-1].time - (record.header.ended != "running") * _COOL_DOWN_SHARE * min(samples[-1].time, 200)
+    return _after_warm_up([sample for sample in samples if sample.time <= end], "time")
+
+
+def _after_warm_up(samples: list[Sample], axis: str) -> Timeline | None:
+    if not samples:
+        return None
+    first, last = getattr(samples[0], axis), getattr(samples[-1], axis)
+    warm = first + WARM_UP_SHARE * (last - first)
+    judged = [s for s in samples if getattr(s, axis) >= warm or s.time - samples[0].time >= LONGEST_WARM_UP]
+    timeline = Timeline(judged, axis)
+    return timeline if len(judged) > trend.FEWEST_POINTS and timeline.span() > 0 else None

@@ -1,0 +1,73 @@
+"""Tells the supervisor of each compile, and of what differs from the function's last one. No value leaves here."""
+
+from __future__ import annotations
+
+import sys
+
+from caulk.native import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+    from typing import Any
+
+CLOSURE, SHAPE, DTYPE, VALUE = "closure", "shape", "dtype", "value"  # as in diagnosis/causes/recompile.py
+
+_MOST_FUNCTIONS = 2048
+_MOST_LEAVES = 512
+_DEEPEST = 8
+_last_calls: dict[str, tuple[Any, dict[str, tuple[int, int, int]]]] = {}
+
+
+def tell(framework: str, function: str, seconds: float, change: str, argument: str) -> None:
+    import json  # the framework has loaded it
+
+    facts = {"framework": framework, "function": function[:200], "change": change, "argument": argument[:200]}
+    _core.event("compile", json.dumps({**facts, "seconds": seconds}))
+
+
+def compare(
+    key: str, function: Any, arguments: dict[str, Any], static: Collection[str], array_types: tuple[type, ...]
+) -> tuple[str, str]:
+    """What changed since the last compile under this key, and in which argument. `function` may be None."""
+    import weakref
+
+    digests = {name: _digest(value, name in static, array_types) for name, value in arguments.items()}
+    last = _last_calls.pop(key, None)
+    _last_calls[key] = None if function is None else weakref.ref(function), digests
+    if len(_last_calls) > _MOST_FUNCTIONS:
+        del _last_calls[next(iter(_last_calls))]
+    if last is None:
+        return "", ""
+    if function is not None and last[0] is not None and last[0]() is not function:
+        return CLOSURE, ""
+    for part, change in enumerate((VALUE, SHAPE, DTYPE)):
+        if names := [name for name in digests if name in last[1] and digests[name][part] != last[1][name][part]]:
+            return change, ", ".join(names[:3])
+    return "", ""
+
+
+def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> tuple[int, int, int]:
+    """Hashes of the values, shapes and dtypes in it. It runs no method of the program's, such as a __hash__."""
+    values: list[Any] = []
+    shapes: list[Any] = []
+    dtypes: list[Any] = []
+    waiting = [(argument, 0)]
+    while waiting and len(values) + len(shapes) < _MOST_LEAVES:
+        value, depth = waiting.pop()
+        kind = type(value)
+        container = next((base for base in (dict, tuple, list) if issubclass(kind, base)), None)
+        if kind in array_types:
+            shapes.append(value.shape)
+            dtypes.append(value.dtype.str)
+        elif kind in (int, float, bool, str, type(None)) or issubclass(kind, sys.modules["numpy"].number):
+            (values if static else dtypes).append(value if static else kind.__name__)
+        elif container and depth < _DEEPEST:
+            shapes.append(container.__len__(value))
+            items = dict.values(value) if container is dict else container.__iter__(value)
+            waiting += [(item, depth + 1) for item, _ in zip(items, range(_MOST_LEAVES), strict=False)]
+        elif static:
+            values.append(id(value))
+        elif kind.__dictoffset__ and depth < _DEEPEST:  # a dataclass that is a tree of arrays
+            waiting.append((object.__getattribute__(value, "__dict__"), depth + 1))
+    return hash(tuple(values)), hash(tuple(shapes)), hash(tuple(dtypes))

@@ -1,0 +1,95 @@
+"""What /proc says of one process. One that has ended, or that we may not read, gives empty answers."""
+
+import os
+import re
+from typing import Any
+
+from caulk.record.run import JAVA_HEAP, MALLOC_HEAP, OTHER_MAPPINGS, SHARED_MEMORY
+
+_ARENA = 64 << 20  # glibc gives each thread's heap this much address space, on a boundary of the same size
+_COMPRESSED_POINTERS = 32 << 30  # the JVM puts its heap below this address if it fits
+_MAPPING = re.compile(
+    r"^(\w+)-(\w+) (\S+) \S+ \S+ \d+ *(.*)\n"
+    r"(?:.*\n)*?Rss: +(\d+).*\n(?:.*\n)*?Anonymous: +(\d+).*\n(?:.*\n)*?Swap: +(\d+)",
+    re.MULTILINE,
+)
+
+
+def _text(pid: int, file: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as stream:
+            return stream.read().decode("latin-1")
+    except OSError:
+        return ""
+
+
+def fields(pid: int, file: str) -> dict[str, int]:
+    return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
+
+
+def total(kilobytes: dict[str, int], *names: str) -> int | None:
+    """In bytes; None if this kernel lacks the first field."""
+    return 1024 * sum(kilobytes.get(name, 0) for name in names) if names[0] in kilobytes else None
+
+
+def descriptors(pid: int) -> int:
+    try:
+        return os.stat(f"/proc/{pid}/fd").st_size or len(
+            os.listdir(f"/proc/{pid}/fd")
+        )  # the size is the count since 6.2
+    except OSError:
+        return 0
+
+
+def soft_limit(pid: int, what: str) -> int | None:
+    match = re.search(rf"^Max {what} +(\d+)", _text(pid, "limits"), re.MULTILINE)
+    return int(match[1]) if match else None
+
+
+def mappings(pid: int) -> dict[str, list[int]]:
+    """For each part of the address space, its resident bytes and its writable size."""
+    return split_mappings(_text(pid, "smaps"))
+
+
+def split_mappings(smaps: str) -> dict[str, list[int]]:
+    rows: list[tuple[Any, ...]] = [
+        (int(start, 16), int(end, 16), *rest) for start, end, *rest in _MAPPING.findall(smaps)
+    ]
+    anonymous = [(start, end) for start, end, _, name, *_ in rows if not name]
+    arenas = _arenas(anonymous)
+    java_heap = _java_heap([span for span in anonymous if span[0] not in arenas]) if "/libjvm.so" in smaps else range(0)
+    parts: dict[str, list[int]] = {}
+    for start, end, permissions, name, resident, private, swapped in rows:
+        if name.startswith("/memfd:java_heap") or start in java_heap:  # the first is ZGC's
+            part = JAVA_HEAP
+        elif name.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero")):
+            part = SHARED_MEMORY
+        else:
+            part = MALLOC_HEAP if name == "[heap]" or start in arenas else OTHER_MAPPINGS
+        in_memory_file = permissions.endswith("s") and part != OTHER_MAPPINGS
+        sizes = parts.setdefault(part, [0, 0])
+        sizes[0] += 1024 * (int(resident if in_memory_file else private) + int(swapped))
+        sizes[1] += (end - start) * (permissions[1] == "w" and (in_memory_file or not name.startswith("/")))
+    return parts
+
+
+def _arenas(anonymous: list[tuple[int, int]]) -> set[int]:
+    """The starts of their mappings: a writable part, and then the rest of the reservation unless it is full."""
+    ends = dict(anonymous)
+    starts = set()
+    for start, end in anonymous:
+        if start % _ARENA == 0 and start > _COMPRESSED_POINTERS:
+            if end % _ARENA == 0:
+                starts.add(start)
+            elif ends.get(end, 1) % _ARENA == 0 and ends[end] - end < _ARENA:
+                starts |= {start, end}
+    return starts
+
+
+def _java_heap(anonymous: list[tuple[int, int]]) -> range:
+    """What lies at low addresses, or failing that the largest reservation."""
+    runs: list[range] = []
+    for start, end in anonymous:
+        runs.append(range(runs.pop().start if runs and runs[-1].stop == start else start, end))
+    low = [range(run.start, min(run.stop, _COMPRESSED_POINTERS)) for run in runs if run.start < _COMPRESSED_POINTERS]
+    return range(low[0].start, low[-1].stop) if low else max(runs, key=len, default=range(0))
