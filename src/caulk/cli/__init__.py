@@ -1,14 +1,16 @@
 """The `caulk` command. One file a subcommand, each with `add_parser` and `execute`."""
 
 import argparse
+import importlib
 import os
 import sys
 from typing import NoReturn
 
 import caulk
-from caulk.cli import report, run
 from caulk.errors import UsageError
 from caulk.report.terminal import printable
+
+_COMMANDS = ("run", "report", "check")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,10 +22,15 @@ def main(arguments: list[str] | None = None) -> int:
     parser = _Parser(prog="caulk", description="Find out why a reinforcement-learning run's memory grows.")
     parser.add_argument("--version", action="version", version=f"caulk {caulk.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (run, report):
+    words = sys.argv[1:] if arguments is None else arguments
+    # Only the command that is named is loaded: `run` starts sooner, and `check` works where `run` cannot be imported.
+    for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
+        command = importlib.import_module(f"caulk.cli.{name}")
         command.add_parser(commands).set_defaults(execute=command.execute)
+        if name == "run":
+            words = command.mark_program(words)
     try:
-        options = parser.parse_args(run.mark_program(sys.argv[1:] if arguments is None else arguments))
+        options = parser.parse_args(words)
         return int(options.execute(options))
     except UsageError as error:
         print(f"caulk: {printable(str(error))}", file=sys.stderr)

@@ -1,0 +1,245 @@
+"""Which expressions carry an autograd graph, and where a value that carries one goes."""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from caulk.check import syntax
+from caulk.check.module import Module, Scope
+from caulk.check.names import Names
+
+BACKWARD, UNKNOWN = "backward", "unknown"
+
+# Methods and torch functions whose result has a graph if an operand has one.
+_KEEPS = re.compile(
+    r"mean|sum|abs|pow|square|sqrt|exp|log|neg|add|sub|mul|div|norm|std|var|clamp|clip|tanh|sigmoid|relu|(log_)?softmax"
+    r"|a(max|min)|(max|min)imum|gather|stack|cat|(un)?squeeze|view|reshape|flatten|clone|cpu|cuda|float|double|to"
+    r"|log_prob|entropy|rsample|\w+_loss|\w*cross_entropy\w*|kl_div(ergence)?"
+)
+_TAKES_TENSORS = re.compile(r"torch\.nn\.\w+Loss\(\)|torch\.distributions\.(\w+\.)?[A-Z]\w+")
+# Calls and attributes behind which no graph goes on.
+_ENDS = re.compile(
+    r"item|detach|tolist|numpy|data|shape|size|float|int|len|str|print|format|round|clear|append(left)?|extend"
+    r"|add_scalars?|record|info|debug|plot|save"
+)
+_NO_GRAD = re.compile(r"torch\.(autograd\.)?(no_grad|inference_mode|set_grad_enabled)(\(\))?")
+
+
+@dataclass(frozen=True)
+class Graph:
+    module: Module
+    proof: ast.Call  # its backward(), or the forward pass of a model that is being trained
+    is_spent: bool  # backward() has been called, so nothing needs the graph any more
+    is_boxed: bool = False  # in a tuple, a list or a dict
+
+
+class Graphs:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._known: dict[ast.AST, Graph | None] = {}
+        self._trained: dict[Module, set[str]] = {}
+
+    def of(self, module: Module, node: ast.AST | None) -> Graph | None:
+        if node and node not in self._known:
+            self._known[node] = None
+            self._known[node] = self._find(module, node)
+        return self._known[node] if node else None
+
+    def is_off(self, module: Module, node: ast.AST) -> bool:
+        """Whether `node` is under `no_grad` in its own function."""
+        items = [item for _, parent in module.around(node) if isinstance(parent, ast.With) for item in parent.items]
+        contexts = [self._names.dotted(module, part) for item in items for part in ast.walk(item.context_expr)]
+        return any(map(_NO_GRAD.fullmatch, (*contexts, *self._names.decorators(module.scope(node)))))
+
+    def surely_records(self, scope: Scope, seen: tuple[Scope, ...] = ()) -> bool:
+        """Whether the file shows a way to this code with gradients on."""
+        module = scope.module
+        switches = module.calls.get("set_grad_enabled", ())
+        if any(isinstance(module.parent(call), ast.Expr) for call in switches) or scope in seen:
+            return False
+        if not scope.parent or any(syntax.last_name(call.func) == "backward" for call in scope.calls):
+            return True
+        if getattr(scope.node, "decorator_list", None) and scope.name != "main":
+            return False  # any decorator may switch them off
+        calls = module.calls.get(getattr(scope.node, "name", "<lambda>"), ())
+        return any(
+            not self.is_off(module, call) and self.surely_records(module.scope(call), (*seen, scope))
+            for call in calls
+            if len(seen) < 4
+        )
+
+    def _find(self, module: Module, node: ast.AST) -> Graph | None:
+        match node:
+            case ast.Name():
+                return self._variable(module, node)
+            case ast.BinOp():
+                return self._tensor(module, (node.left, node.right))
+            case ast.UnaryOp(op=ast.USub()):
+                return self._tensor(module, [node.operand])
+            case ast.Subscript():
+                return self._tensor(module, [node.value])
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Dict(values=items):
+                found = _best(self.of(module, item) for item in items)
+                return found and dataclasses.replace(found, is_boxed=True)
+            case ast.Call() if not self.is_off(module, node):
+                return self._result(module, node)
+        return None
+
+    def _tensor(self, module: Module, operands: Iterable[ast.expr]) -> Graph | None:
+        return _best(graph for operand in operands if (graph := self.of(module, operand)) and not graph.is_boxed)
+
+    def _variable(self, module: Module, use: ast.Name) -> Graph | None:
+        binding = _reaching(module, use)
+        for call in module.scope(use).calls if binding else ():
+            if syntax.last_name(call.func) in ("backward", "detach_"):
+                for root in _differentiated(call):
+                    if root.id == use.id and _reaching(module, root) is binding:
+                        return Graph(module, call, is_spent=True) if syntax.last_name(call.func) == "backward" else None
+        if not isinstance(binding, ast.Name) or self.is_off(module, binding):
+            return None
+        parent = module.parent(binding)
+        if isinstance(parent, ast.AugAssign):
+            return self._tensor(module, [parent.value])
+        if isinstance(parent, ast.Tuple) and isinstance(whole := module.assigned(parent), ast.Call):
+            callee, index = self._names.callee(module, whole), parent.elts.index(binding)
+            if not callee or self.is_off(module, whole):
+                return None
+            rows = [row.elts for row in callee.returns if isinstance(row, ast.Tuple)]
+            return _best(self.of(callee.module, row[index]) for row in rows if len(row) == len(parent.elts))
+        return self.of(module, module.assigned(binding))
+
+    def _result(self, module: Module, call: ast.Call) -> Graph | None:
+        name, dotted = syntax.last_name(call.func), self._names.dotted(module, call.func)
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        callee = self._names.callee(module, call)
+        if name in self._trained_models(module):
+            if not callee or all(self._may_carry(callee, value) for value in callee.returns):
+                return Graph(module, call, is_spent=False)
+        if callee:
+            return _best(self.of(callee.module, value) for value in callee.returns)
+        if _TAKES_TENSORS.fullmatch(dotted):
+            return self._tensor(module, arguments)
+        if name == "dict":
+            found = self._tensor(module, arguments)
+            return found and dataclasses.replace(found, is_boxed=True)
+        if _KEEPS.fullmatch(name):
+            if isinstance(call.func, ast.Attribute) and (found := self._tensor(module, [call.func.value])):
+                return found
+            if re.fullmatch(r"torch\.[\w.]+", dotted):
+                return self._tensor(module, arguments[:2])
+        return None
+
+    def _may_carry(self, forward: Scope, value: ast.expr) -> bool:
+        """Whether a model's own `forward` plainly returns one tensor, graph and all."""
+        cuts = {"detach", "item", "numpy", "sample", "argmax"}
+        return (
+            not isinstance(value, ast.Tuple | ast.Dict)
+            and not self.is_off(forward.module, value)
+            and not any(syntax.last_name(call.func) in cuts for call in forward.calls)
+        )
+
+    def _trained_models(self, module: Module) -> set[str]:
+        """The last names of the objects whose parameters go to an optimizer."""
+        if module not in self._trained:
+            self._trained[module] = {
+                syntax.last_name(call.func.value)
+                for call in module.calls.get("parameters", ())
+                for _, outer in module.around(call)
+                if isinstance(call.func, ast.Attribute) and isinstance(outer, ast.Call)
+                if self._names.dotted(module, outer.func).startswith("torch.optim.")
+            } - {""}
+        return self._trained[module]
+
+    def fates(self, module: Module, target: ast.AST, seen: set[ast.AST]) -> Iterator[str]:
+        """Where the graphs in a variable or an attribute may go: to BACKWARD, or to code that is UNKNOWN."""
+        for use in same_variable(module, target):
+            if isinstance(use.ctx, ast.Load) and use not in seen:
+                seen.add(use)
+                yield from self._fate(module, use, seen)
+
+    def _fate(self, module: Module, use: ast.AST, seen: set[ast.AST]) -> Iterator[str]:
+        for child, parent in module.around(use):
+            match parent:
+                case ast.Attribute(attr="backward") | ast.Call(func=ast.Attribute(attr="backward" | "grad")):
+                    yield BACKWARD
+                case ast.Attribute() if _ENDS.fullmatch(parent.attr) and parent.attr != "float":
+                    return
+                case ast.Call(func=ast.Attribute(attr="append" | "extend", value=holder)) if child is not parent.func:
+                    yield from self._moved(module, [holder], seen)
+                    return
+                case ast.Call() if child is not parent.func:
+                    name = syntax.last_name(parent.func)
+                    if _ENDS.fullmatch(name) or self._names.dotted(module, parent.func).startswith(
+                        ("numpy.", "wandb.")
+                    ):
+                        return
+                    if not _KEEPS.fullmatch(name) and name not in ("zip", "enumerate", "reversed", "list"):
+                        yield UNKNOWN
+                case ast.FormattedValue() | ast.Compare() | ast.If() | ast.While() | ast.Expr() | ast.Delete():
+                    return
+                case ast.Return() | ast.Yield() | ast.Lambda() | ast.NamedExpr():
+                    yield UNKNOWN
+                case ast.Assign():
+                    yield from self._moved(module, parent.targets, seen)
+                    return
+                case ast.AugAssign() | ast.AnnAssign() | ast.For() | ast.comprehension():
+                    yield from self._moved(module, [parent.target], seen)
+                    return
+
+    def _moved(self, module: Module, targets: Iterable[ast.expr], seen: set[ast.AST]) -> Iterator[str]:
+        for target in map(holder_of, targets):
+            if isinstance(target, ast.Tuple | ast.List):
+                yield from self._moved(module, target.elts, seen)
+            else:
+                yield from () if isinstance(target, ast.Name) else [UNKNOWN]
+                yield from self.fates(module, target, seen)
+
+
+def holder_of(target: ast.expr) -> ast.expr:
+    """`self.logs` of `self.logs["loss"]` and of `self.logs.setdefault("loss", [])`."""
+    match target:
+        case ast.Subscript(value=inner) | ast.Call(func=ast.Attribute(value=inner, attr="setdefault")):
+            return holder_of(inner)
+    return target
+
+
+def same_variable(module: Module, node: ast.AST) -> list[ast.Name | ast.Attribute]:
+    """Its other mentions. Attributes go by their name alone."""
+    uses = [use for use in module.uses.get(syntax.last_name(node), ()) if type(use) is type(node)]
+    if not isinstance(node, ast.Name):
+        return uses
+    owner = module.scope(node).owner_of(node.id)
+    return [use for use in uses if module.scope(use).owner_of(node.id) is owner]
+
+
+def _reaching(module: Module, use: ast.Name) -> ast.AST | None:
+    """The last binding above a use, in its own scope."""
+    earlier = [
+        node
+        for node in module.scope(use).bindings.get(use.id, ())
+        if syntax.end(node if hasattr(at := module.statement(node), "body") else at) <= syntax.start(use)
+    ]
+    return earlier[-1] if earlier else None
+
+
+def _differentiated(call: ast.Call) -> list[ast.Name]:
+    """`x` of `x.backward()`, `(x / n).mean().backward()`, `scaler.scale(x).backward()` and `fabric.backward(x)`."""
+    node = call.args[0] if call.args else getattr(call.func, "value", None)
+    while True:
+        match node:
+            case ast.Name():
+                return [node]
+            case ast.BinOp(op=ast.Div(), left=inner) | ast.BinOp(left=inner, right=ast.Constant()):
+                node = inner
+            case ast.UnaryOp(operand=inner) | ast.Call(ast.Attribute(attr="scale"), [inner]):
+                node = inner
+            case ast.Call(func=ast.Attribute(value=inner, attr="mean" | "sum"), args=[]):
+                node = inner
+            case _:
+                return []
+
+
+def _best(graphs: Iterable[Graph | None]) -> Graph | None:
+    return max(filter(None, graphs), key=lambda graph: graph.is_spent, default=None)

@@ -1,0 +1,43 @@
+"""caulk check"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from caulk.errors import UsageError
+from caulk.report.terminal import printable
+from caulk.workflows.judge import ignored_fingerprints
+
+
+def add_parser(commands: Any) -> argparse.ArgumentParser:
+    summary = "find known memory traps in scripts and notebooks, without running them"
+    silence = "To silence a finding, end its line with `# caulk: ignore[KIND]`."
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "check", help=summary, description=summary, epilog=silence, allow_abbrev=False
+    )
+    parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help="a script, a notebook or a folder")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    return parser
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise UsageError("a path is empty: name a script, a notebook or a folder, such as `caulk check .`")
+    return Path(text)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from caulk.check import output  # here, so that `caulk --help` does not wait for it
+    from caulk.check.checker import check
+
+    result = check(options.paths, ignored_fingerprints(Path.cwd()))
+    text = output.as_json(result) + "\n" if options.json else _joined(output.findings(result))
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.flush()
+    sys.stderr.write(_joined(output.remarks(result)))
+    return 1 if result.alarms else 0
+
+
+def _joined(lines: list[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
