@@ -140,7 +140,7 @@ def test_a_notebook(project):
         ],
         "%%writefile other.py\nfor step in range(9): gc.collect()",
         'text = """\n%env MALLOC_ARENA_MAX=2\n"""\nrest = (7\n% step)\nawait ready()\n%time key = jax.random.key(0)',
-        "this is not Python",
+        "a cell of prose",
         "if key:\n    %env XLA_PYTHON_CLIENT_PREALLOCATE=false",
         "%%time\r\nfor step in range(9):\r\n    !echo it's $step\r\n    gc.collect()",
         [],

@@ -199,6 +199,19 @@ device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 os.environ["CUDA_VISIBLE_DEVICES"] = "1"  # <- late-setting
 net = torch.nn.Linear(1, 1).to(device)
 os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"  # <- late-setting
+=== an SB3 model
+from stable_baselines3 import PPO
+PPO("MlpPolicy", "CartPole-v1", device="cpu")
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"  # <- late-setting note
+PPO("MlpPolicy", "CartPole-v1")
+os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"  # <- late-setting
+=== for a subclass of Process
+import multiprocessing
+class Actor(multiprocessing.Process):
+    def __init__(self):
+        super().__init__()
+os.environ["MALLOC_ARENA_MAX"] = "2"
+Actor().start()
 === read at import
 import gymnasium
 os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"  # <- late-setting
@@ -375,7 +388,8 @@ for i in range(1000):
 === at the end of an episode, on the way out
 for episode in range(1000):
     for t in range(200):
-        if env.step(0)[2]:
+        _, _, done, _ = env.step(0)
+        if done:
             gc.collect()  # <- wasted-cleanup
             break
 === through helpers
@@ -432,6 +446,11 @@ for seed in range(5):
     while not env.step(0)[2]:
         pass
     torch.cuda.empty_cache()
+=== once a rollout
+while steps < 10**6:
+    for t in range(2048):
+        env.step(0)
+    gc.collect()
 === once an epoch, or in no training loop
 for epoch in range(10):
     for batch in loader:
@@ -503,6 +522,13 @@ class Agent:
 agent = Agent()
 while True:
     env.step(agent.act(0))
+=== a flax module's apply, now and then
+import flax.linen as nn
+class Net(nn.Module): ...
+net = Net()
+for step in range(10**6):
+    if step % args.eval_every == 0:
+        jax.jit(net.apply)(params, obs)  # <- recompile
 === through a factory
 def make_update(rate):
     @jax.jit  # <- recompile
@@ -664,6 +690,24 @@ for step in range(1000):
     rewards.append(loss + frozen(obs))
     actions.append(net(obs).argmax())
     actions.append(torch.distributions.Categorical(logits=net(obs)).sample())
+=== a hand-written backward pass
+total = 0
+for batch in loader:
+    error = predict(batch) - batch.target
+    layers.backward(error)
+    total += error
+=== a library's buffer, and a frozen model
+buffer, values, outputs = make_buffer(), [], []
+critic = torch.nn.Linear(4, 1)
+torch.optim.SGD(critic.parameters())
+for parameter in critic.parameters():
+    parameter.requires_grad = False
+for batch in loader:
+    buffer.append(net(batch))
+    values.append(net(batch))
+    outputs.append(critic(batch))
+buffer.extend(values)
+buffer.learn()
 === a logger that may detach
 class Meter:
     def append(self, value):
@@ -681,6 +725,9 @@ def test_autograd(verify, script):
 @scripts("""
 === comments
 for step in range(100):
+    # caulk: ignore[wasted-cleanup]
+    gc.collect()
+    gc.collect()  # <- wasted-cleanup
     gc.collect()  # caulk: ignore
     gc.collect()  # noqa  # caulk: ignore[autograd, wasted-cleanup] the simulator needs it
     gc.collect(

@@ -17,13 +17,13 @@ from caulk.errors import UsageError
 
 def check(paths: Sequence[Path], ignored: Collection[str] = ()) -> Result:
     unreadable: list[tuple[str, str]] = []
-    found = files.find(paths, lambda error: unreadable.append((files.shown(Path(error.filename)), explain(error))))
+    found = files.find(paths, lambda error: unreadable.append((str(error.filename), explain(error))))
     if not found and not unreadable:
         raise UsageError(f"there is no .py or .ipynb file in {str(paths[0])!r}: name a folder that has your scripts")
     names = Names(Project())
     rules = [rule(names) for rule in RULES]
     traps: dict[tuple[ast.AST, str, str], Trap] = {}  # a shared module is reached from several scripts
-    for module in [names.project.read(path) for path in found]:
+    for module in [names.project.read(path, str(path)) for path in found]:
         problems = list(module.source.problems)
         for rule in rules:
             try:

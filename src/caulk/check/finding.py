@@ -23,10 +23,12 @@ class Trap:
 
     @property
     def is_silenced(self) -> bool:
-        """By a comment on any line of the statement, since a formatter moves it to the last."""
+        """By a comment on any line of the statement, or on a line of its own above: a magic can take none."""
         statement = self.module.statement(self.node)
         span = self.node if hasattr(statement, "body") else statement
-        for line in self.module.source.lines[span.lineno - 1 : span.end_lineno]:
+        lines = self.module.source.lines
+        above = [line for line in lines[: span.lineno - 1][-1:] if line.lstrip().startswith("#")]
+        for line in (*above, *lines[span.lineno - 1 : span.end_lineno]):
             for comment in _SILENCE.finditer(line):
                 if comment[1] is None or self.kind in re.split(r"[\s,]+", comment[1].lower()):
                     return True

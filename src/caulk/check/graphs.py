@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from caulk.check import syntax
 from caulk.check.module import Module, Scope
-from caulk.check.names import Names
+from caulk.check.names import Instance, Names
 
 BACKWARD, UNKNOWN = "backward", "unknown"
 
@@ -22,7 +22,7 @@ _TAKES_TENSORS = re.compile(r"torch\.nn\.\w+Loss\(\)|torch\.distributions\.(\w+\
 # Calls and attributes behind which no graph goes on.
 _ENDS = re.compile(
     r"item|detach|tolist|numpy|data|shape|size|float|int|len|str|print|format|round|clear|append(left)?|extend"
-    r"|add_scalars?|record|info|debug|plot|save"
+    r"|add_scalars?|info|debug|plot"
 )
 _NO_GRAD = re.compile(r"torch\.(autograd\.)?(no_grad|inference_mode|set_grad_enabled)(\(\))?")
 
@@ -92,11 +92,12 @@ class Graphs:
 
     def _variable(self, module: Module, use: ast.Name) -> Graph | None:
         binding = _reaching(module, use)
-        for call in module.scope(use).calls if binding else ():
-            if syntax.last_name(call.func) in ("backward", "detach_"):
-                for root in _differentiated(call):
-                    if root.id == use.id and _reaching(module, root) is binding:
-                        return Graph(module, call, is_spent=True) if syntax.last_name(call.func) == "backward" else None
+        for call in reversed(module.scope(use).calls) if binding else ():
+            method = syntax.last_name(call.func)
+            root = _differentiated(call) if method in ("backward", "detach_") else None
+            if root and root.id == use.id and _reaching(module, root) is binding:
+                is_tensor = method == "backward" and not isinstance(self._names.value(module, use), Instance)
+                return Graph(module, call, is_spent=True) if is_tensor else None
         if not isinstance(binding, ast.Name) or self.is_off(module, binding):
             return None
         parent = module.parent(binding)
@@ -149,12 +150,12 @@ class Graphs:
                 for _, outer in module.around(call)
                 if isinstance(call.func, ast.Attribute) and isinstance(outer, ast.Call)
                 if self._names.dotted(module, outer.func).startswith("torch.optim.")
-            } - {""}
+            } - {"", *_frozen(module)}
         return self._trained[module]
 
     def fates(self, module: Module, target: ast.AST, seen: set[ast.AST]) -> Iterator[str]:
         """Where the graphs in a variable or an attribute may go: to BACKWARD, or to code that is UNKNOWN."""
-        for use in same_variable(module, target):
+        for use in module.same_variable(target):
             if isinstance(use.ctx, ast.Load) and use not in seen:
                 seen.add(use)
                 yield from self._fate(module, use, seen)
@@ -167,6 +168,7 @@ class Graphs:
                 case ast.Attribute() if _ENDS.fullmatch(parent.attr) and parent.attr != "float":
                     return
                 case ast.Call(func=ast.Attribute(attr="append" | "extend", value=holder)) if child is not parent.func:
+                    yield from () if self._names.is_container(module, holder_of(holder)) else [UNKNOWN]
                     yield from self._moved(module, [holder], seen)
                     return
                 case ast.Call() if child is not parent.func:
@@ -205,13 +207,11 @@ def holder_of(target: ast.expr) -> ast.expr:
     return target
 
 
-def same_variable(module: Module, node: ast.AST) -> list[ast.Name | ast.Attribute]:
-    """Its other mentions. Attributes go by their name alone."""
-    uses = [use for use in module.uses.get(syntax.last_name(node), ()) if type(use) is type(node)]
-    if not isinstance(node, ast.Name):
-        return uses
-    owner = module.scope(node).owner_of(node.id)
-    return [use for use in uses if module.scope(use).owner_of(node.id) is owner]
+def _frozen(module: Module) -> Iterator[str]:
+    """Names in the statements that switch `requires_grad`, and in the loops around them."""
+    for use in (*module.uses.get("requires_grad", ()), *module.uses.get("requires_grad_", ())):
+        loops = [parent.iter for _, parent in module.around(use) if isinstance(parent, ast.For)]
+        yield from (syntax.last_name(part) for node in (use, *loops) for part in ast.walk(node))
 
 
 def _reaching(module: Module, use: ast.Name) -> ast.AST | None:
@@ -224,13 +224,13 @@ def _reaching(module: Module, use: ast.Name) -> ast.AST | None:
     return earlier[-1] if earlier else None
 
 
-def _differentiated(call: ast.Call) -> list[ast.Name]:
+def _differentiated(call: ast.Call) -> ast.Name | None:
     """`x` of `x.backward()`, `(x / n).mean().backward()`, `scaler.scale(x).backward()` and `fabric.backward(x)`."""
-    node = call.args[0] if call.args else getattr(call.func, "value", None)
+    node = getattr(call.func, "value", None)
+    if call.args:  # or else it is a hand-written layer's method, which takes a gradient
+        node = call.args[0] if syntax.words(call.func) & {"accelerator", "fabric", "autograd", "engine"} else None
     while True:
         match node:
-            case ast.Name():
-                return [node]
             case ast.BinOp(op=ast.Div(), left=inner) | ast.BinOp(left=inner, right=ast.Constant()):
                 node = inner
             case ast.UnaryOp(operand=inner) | ast.Call(ast.Attribute(attr="scale"), [inner]):
@@ -238,7 +238,7 @@ def _differentiated(call: ast.Call) -> list[ast.Name]:
             case ast.Call(func=ast.Attribute(value=inner, attr="mean" | "sum"), args=[]):
                 node = inner
             case _:
-                return []
+                return node if isinstance(node, ast.Name) else None
 
 
 def _best(graphs: Iterable[Graph | None]) -> Graph | None:

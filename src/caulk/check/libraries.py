@@ -51,7 +51,12 @@ LAUNCHES = _any(
     r"os\.(exec\w+|spawn\w+|posix_spawnp?|system|popen)",
     r"(torch\.)?multiprocessing\.(.*\.)?(Process|Pool|spawn|start_processes)",
     r"concurrent\.futures\.(process\.)?ProcessPoolExecutor",
-    r"asyncio\.create_subprocess_\w+|ray\.init|joblib\.Parallel|submitit\..*Executor",
+    r"asyncio\.create_subprocess_\w+|ray\.(init|tune\..*)|joblib\.Parallel|submitit\..*Executor",
+)
+# Commands that scripts call on the side, and for which no memory setting is meant.
+TOOLS = re.compile(
+    r"\s*(git|nvidia-smi|nvcc|ffmpeg|pip3?|conda|apt(-get)?|wget|curl|tar|(un)?zip|echo|cat|ls|mkdir|rm|cp|mv|pwd|which"
+    r"|clear|hostname|free|df|du|tensorboard)(\s|$)"
 )
 WORKERS = re.compile(
     r"SubprocVecEnv|AsyncVectorEnv|ParallelEnv|(Multi\w*|Async\w*)Collector|num_workers|vectorization_mode"

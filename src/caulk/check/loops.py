@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from caulk.check import libraries, syntax
 from caulk.check.module import Module, Scope
-from caulk.check.names import Literal, Names
+from caulk.check.names import Names
 from caulk.check.syntax import Comprehension, Loop
 
 STEP, EPISODE, SWEEP, OTHER = "step", "episode", "sweep", "other"
@@ -54,8 +54,9 @@ class Region:
 
 
 class Loops:
-    def __init__(self, names: Names) -> None:
-        self._names = names
+    def __init__(self, names: Names, any_period: bool = False) -> None:
+        """With `any_period`, what runs every nth pass counts as usual, however large n is."""
+        self._names, self._any_period = names, any_period
 
     def of(self, module: Module) -> Iterator[Region]:
         """Inner loops come before outer ones, and the methods that a library calls last."""
@@ -97,16 +98,16 @@ class Loops:
         if not isinstance(node, ast.While):
             if header & _TRIALS and not counter & (_STEPS | _EPISODES):
                 return SWEEP
-            if isinstance(self._names.value(module, node.iter), Literal):
+            if self._names.is_listed(module, node.iter):
                 return SWEEP
             if any(libraries.COLLECTOR.fullmatch(self._names.dotted(module, part)) for part in ast.walk(node.iter)):
                 return STEP
         if counter & _EPISODES or {("reset", 0), ("step", 1)} <= deeds and ("step", 0) not in deeds:
             return EPISODE
-        if ("step", 0) in deeds or counter & _STEPS:
+        gathers = ("step", 1) in deeds  # a whole rollout on each pass
+        if ("step", 0) in deeds or counter & _STEPS and not (gathers and isinstance(node, ast.While)):
             return STEP
-        # An update a pass makes a step loop, unless each pass also gathers a whole rollout.
-        return STEP if ("update", 0) in deeds and ("step", 1) not in deeds else OTHER
+        return STEP if ("update", 0) in deeds and not gathers else OTHER
 
     def counts(self, loop: Region) -> bool:
         """Whether it is a `while`, or a `for` over numbers."""
@@ -172,14 +173,13 @@ class Loops:
                 return (all if needs_all else any)(self._is_often(module, part, outcome) for part in test.values)
             case ast.Compare(left=ast.BinOp(op=ast.Mod(), right=right)) | ast.BinOp(op=ast.Mod(), right=right):
                 period = self._names.constant(module, right)
-                return isinstance(period, int) and period < _RARE
+                return self._any_period or isinstance(period, int) and period < _RARE
             case ast.Compare(ops=[ast.Gt() | ast.GtE() | ast.Lt() | ast.LtE() as order], comparators=[limit]):
                 is_past = isinstance(order, ast.Gt | ast.GtE) == outcome
                 return is_past and bool(syntax.words(test) & _WARM_UP) and self._is_warm_up(test, limit)
         found = syntax.words(test)
-        return bool(
-            found & _ENDINGS or outcome and found & _DEVICES and not found & {"memory", "mem", "clear", "empty"}
-        )
+        is_ending = found & _ENDINGS and not isinstance(test, ast.Compare)  # not `steps_done == limit`
+        return bool(is_ending or outcome and found & _DEVICES and not found & {"memory", "mem", "clear", "empty"})
 
     def _is_warm_up(self, test: ast.expr, limit: ast.expr) -> bool:
         """`step > learning_starts` or `len(replay) >= batch_size`, but not `len(frames) > most`."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from caulk.check import files, syntax
+from caulk.check import syntax
 from caulk.check.source import Source
 from caulk.check.syntax import Function
 
@@ -45,8 +45,8 @@ class Scope:
 
 
 class Module:
-    def __init__(self, path: Path, source: Source) -> None:
-        self.path, self.source, self.file = path, source, files.shown(path)
+    def __init__(self, path: Path, file: str, source: Source) -> None:
+        self.path, self.source, self.file = path, source, file
         self.top = Scope(self, source.tree)
         self.bodies: dict[ast.AST, Scope] = {}  # of definitions
         self.calls: dict[str, list[ast.Call]] = defaultdict(list)  # by the last name of what is called
@@ -88,6 +88,14 @@ class Module:
         if isinstance(parent, ast.Tuple) and isinstance(whole := self.assigned(parent), ast.Tuple):
             return dict(zip(parent.elts, whole.elts, strict=False)).get(target)  # type: ignore[call-overload,no-any-return]
         return None
+
+    def same_variable(self, node: ast.AST) -> list[ast.Name | ast.Attribute]:
+        """All its mentions. Attributes go by their name alone."""
+        uses = [use for use in self.uses.get(syntax.last_name(node), ()) if type(use) is type(node)]
+        if not isinstance(node, ast.Name):
+            return uses
+        owner = self.scope(node).owner_of(node.id)
+        return [use for use in uses if self.scope(use).owner_of(node.id) is owner]
 
     def where(self, node: ast.AST, seen_from: Module) -> str:
         cell, line = self.source.place(syntax.start(node)[0])

@@ -47,6 +47,19 @@ class Names:
         value = self.value(module, node)
         return value.node.value if isinstance(value, Literal) and isinstance(value.node, ast.Constant) else None
 
+    def is_listed(self, module: Module, node: ast.AST) -> bool:
+        """Whether it is a list, tuple or set whose items are written out."""
+        return isinstance(value := self.value(module, node), Literal) and bool(getattr(value.node, "elts", None))
+
+    def is_container(self, module: Module, node: ast.AST) -> bool:
+        """Whether a variable or an attribute starts as a plain container or number, which does nothing of its own."""
+        values = [module.assigned(use) for use in module.same_variable(node) if isinstance(use.ctx, ast.Store)]
+        return any(
+            isinstance(value, ast.Constant | ast.List | ast.Dict | ast.ListComp | ast.DictComp)
+            or syntax.last_name(getattr(value, "func", None)) in ("list", "deque", "defaultdict", "zeros", "tensor")
+            for value in values
+        )
+
     def callee(self, module: Module, call: ast.Call) -> Scope | None:
         """The project's function whose body the call runs."""
         value = self.value(module, call.func)

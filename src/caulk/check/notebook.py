@@ -12,7 +12,7 @@ _SHELLS = ("bash", "sh", "script", "system", "sx")
 _MAGIC = re.compile(
     r"""(?P<indent>\s*) (?:
         (?:[\w.,\s]+=\s*)? (?: !(?!=)(?P<shell>.*) | %{1,2}(?P<name>[a-zA-Z]\w*)\s*(?P<rest>.*) )
-        | (?P<bare>pip|conda|cd|ls|pwd|env|run|matplotlib|load_ext)\s+(?P<words>.*)
+        | (?P<bare>pip|conda|cd|ls|pwd|env|run|matplotlib|load_ext)\s+(?P<words>[^=(\s].*)
         | \?.* | [\w.*]+\?{1,2}\s*
     )""",
     re.VERBOSE,

@@ -1,10 +1,11 @@
 """Finds and reads the project's own modules. Installed libraries are never opened."""
 
+import ast
 import os
 import sys
 from pathlib import Path
 
-from caulk.check.files import INSTALLED
+from caulk.check.files import INSTALLED, shown
 from caulk.check.libraries import LOADS
 from caulk.check.module import Module
 from caulk.check.notebook import read_notebook
@@ -21,11 +22,12 @@ class Project:
         self._located: dict[Path, Module | None] = {}
         self._found: dict[tuple[Path, str], Path | None] = {}
 
-    def read(self, path: Path) -> Module:
+    def read(self, path: Path, name: str | None = None) -> Module:
+        """`name` is how the user wrote it."""
         real = os.path.realpath(path)
         if real not in self._modules:
             source = read_notebook(path) if path.suffix.lower() == ".ipynb" else read_script(path)
-            self._modules[real] = Module(Path(os.path.abspath(path)), source)
+            self._modules[real] = Module(Path(os.path.abspath(path)), name or shown(path), source)
         return self._modules[real]
 
     def at(self, location: Path) -> Module | None:
@@ -37,6 +39,16 @@ class Project:
 
     def exists(self, location: Path) -> bool:
         return bool(self.at(location)) or os.path.isdir(location)
+
+    def may_be_imported(self, module: Module) -> bool:
+        """Whether it is in a package, or a file beside it imports it."""
+        folder, name = module.path.parent, module.path.stem
+        beside = (self.read(file) for file in sorted(folder.glob("*.py")) if os.path.isfile(file))
+        return os.path.isfile(folder / "__init__.py") or any(
+            name in (getattr(node, "module", None), getattr(node, "name", None))
+            for other in beside
+            for node in other.nodes(ast.alias, ast.ImportFrom)
+        )
 
     def locate(self, importer: Module, dotted: str, level: int = 0) -> list[Path]:
         """The locations that an import runs, outermost first. Empty if it is not the project's."""

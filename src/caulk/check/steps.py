@@ -8,11 +8,10 @@ from pathlib import Path
 from caulk.check import libraries, syntax
 from caulk.check.environ import Write, writes
 from caulk.check.module import Module, Scope
-from caulk.check.names import Literal, Names
+from caulk.check.names import Names
 from caulk.settings import CUDA, JAX, TORCH
 
 IMPORTED, STARTED = "imported", "started"
-_TOOLS = ("git", "nvidia-smi", "ffmpeg", "pip", "apt", "apt-get", "ls", "mkdir", "rm", "cp", "hostname", "wget", "free")
 
 
 @dataclass(frozen=True)
@@ -53,12 +52,35 @@ class Steps:
     def __init__(self, names: Names) -> None:
         self._names = names
         self._known: dict[Scope, list[Step]] = {}
+        self._without_writes: set[Scope] = set()
 
     def of(self, scope: Scope) -> list[Step]:
         if scope not in self._known:
             body = getattr(scope.node, "body", [])
             self._known[scope] = self._all(scope.module, body if isinstance(body, list) else [body])
         return self._known[scope]
+
+    def leads_to_a_write(self, start: Scope) -> bool:
+        """Few files do, and to follow each through all its imports would take quadratic time in a large package."""
+        pending: list[Step] = [start]
+        seen: set[Scope] = set()
+        while pending:
+            match step := pending.pop():
+                case Write():
+                    return True
+                case Module():
+                    pending.append(step.top)
+                case Scope() if step not in seen and step not in self._without_writes:
+                    seen.add(step)
+                    pending += self.of(step)
+                case Choice():
+                    pending += [inner for branch in step.branches for inner in branch]
+                case Repeat():
+                    pending += step.body
+                case IfMain():
+                    pending += [*step.script, *step.imported]
+        self._without_writes |= seen
+        return False
 
     def _all(self, module: Module, nodes: Sequence[ast.AST | None]) -> list[Step]:
         return [step for node in nodes if node for step in self._one(module, node)]
@@ -115,8 +137,7 @@ class Steps:
         match iterable:
             case ast.Call(ast.Name("range"), [count]):
                 return isinstance(number := self._names.constant(module, count), int) and number > 0
-        value = self._names.value(module, iterable)
-        return isinstance(value, Literal) and bool(getattr(value.node, "elts", None))
+        return self._names.is_listed(module, iterable)
 
     def _imports(self, module: Module, node: ast.Import | ast.ImportFrom) -> Iterator[Step]:
         project = self._names.project
@@ -145,7 +166,7 @@ class Steps:
         readers += [TORCH] if not callee and self._uses_cuda(module, call, name) else []
         if readers:
             yield Event(STARTED, (*readers, CUDA), module, call)
-        if libraries.LAUNCHES.fullmatch(name) and not self._runs_a_tool(module, call):
+        if any(map(libraries.LAUNCHES.fullmatch, aliases)) and not self._runs_a_tool(module, call):
             yield Launch(workers=False)
         spoken = (call.func, *call.args, *(keyword.value for keyword in call.keywords))
         if any(
@@ -167,6 +188,8 @@ class Steps:
         devices = [
             keyword.value for keyword in call.keywords if keyword.arg == "device" and (allocates or method == "to")
         ]
+        if libraries.SB3_MODEL.fullmatch(name) and all(self._names.constant(module, at) == "auto" for at in devices):
+            return all(keyword.arg for keyword in call.keywords)  # it takes the GPU, unless **options say otherwise
         devices += call.args[:1] if method == "to" else []
         return method == "cuda" or any(self._is_cuda(module, device) for device in devices)
 
@@ -184,4 +207,4 @@ class Steps:
         command = call.args[0] if call.args else None
         if isinstance(command, ast.List | ast.Tuple) and command.elts:
             command = command.elts[0]
-        return str(self._names.constant(module, command)).strip().partition(" ")[0] in _TOOLS
+        return bool(libraries.TOOLS.match(str(self._names.constant(module, command))))

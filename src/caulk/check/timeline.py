@@ -20,6 +20,7 @@ class Moment:
     write: Write
     past: Past
     is_repeat: bool  # on the second pass of a loop
+    script: Module  # the one that was started
     launches: set[Launch] = field(default_factory=set)  # those that may follow
 
 
@@ -35,7 +36,8 @@ class Trace:
         self._returns: list[Past] = []
         self._breaks: list[Past] = []
         self._is_repeat = False
-        self._run(start, {})
+        if steps.leads_to_a_write(start):
+            self._run(start, {})
 
     def _run(self, scope: Scope, past: Past) -> Past | None:
         """None if it never returns."""
@@ -64,7 +66,7 @@ class Trace:
             case Event():
                 return {(step.what, reader): step for reader in step.readers} | past
             case Write():
-                self.moments.append(Moment(step, past, self._is_repeat))
+                self.moments.append(Moment(step, past, self._is_repeat, self._start.module))
             case Launch():
                 for moment in self.moments:
                     moment.launches.add(step)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from caulk.check import syntax
 from caulk.check.finding import Trap
-from caulk.check.graphs import BACKWARD, Graph, Graphs, holder_of, same_variable
+from caulk.check.graphs import BACKWARD, Graph, Graphs, holder_of
 from caulk.check.module import Module
 from caulk.check.names import Instance, Names
 from caulk.check.syntax import Loop
@@ -55,18 +55,15 @@ class Autograd:
                 terms = list(_terms(node.value))
                 others = [term for term in terms if ast.unparse(term) != ast.unparse(target)]
                 yield from ((node, target, term) for term in others if len(others) < len(terms))
-            if isinstance(target, ast.Subscript) and (loop := _loop_around(module, node)):  # losses[step] = loss
-                if syntax.last_name(target.slice) and syntax.last_name(target.slice) == syntax.last_name(
-                    getattr(loop, "target", None)
-                ):
-                    yield node, target.value, node.value
+            if isinstance(target, ast.Subscript) and _is_counter(target.slice, _loop_around(module, node)):
+                yield node, target.value, node.value  # losses[step] = loss
 
     def _accumulates(self, module: Module, node: ast.AST, holder: ast.expr) -> bool:
         """Whether the holder outlives the pass, or the call, that adds to it."""
         scope, loop = module.scope(node), _loop_around(module, node)
         if not loop and not scope.parent:
             return False
-        for use in same_variable(module, holder):
+        for use in module.same_variable(holder):
             parent = module.parent(use)
             is_reset = isinstance(use.ctx, ast.Store) or isinstance(parent, ast.Attribute) and parent.attr == "clear"
             statement = module.statement(use)
@@ -81,7 +78,7 @@ class Autograd:
         fates = set(self._graphs.fates(module, holder, set()))
         if graph.is_spent:
             return BACKWARD not in fates
-        if fates or not self._graphs.surely_records(module.scope(node)):
+        if fates or not self._names.is_container(module, holder) or not self._graphs.surely_records(module.scope(node)):
             return False
         # An unspent graph is useless only if all that reads the holder is in sight.
         if isinstance(holder, ast.Name):
@@ -96,6 +93,13 @@ class Autograd:
 
 def _loop_around(module: Module, node: ast.AST) -> Loop | None:
     return next((parent for _, parent in module.around(node) if isinstance(parent, Loop)), None)
+
+
+def _is_counter(index: ast.expr, loop: Loop | None) -> bool:
+    match loop:
+        case ast.For(ast.Name(name) | ast.Tuple([ast.Name(name), _]), ast.Call(ast.Name("range" | "enumerate"))):
+            return syntax.last_name(index) == name
+    return False
 
 
 def _terms(node: ast.expr) -> Iterator[ast.expr]:

@@ -8,7 +8,7 @@ from caulk.check.environ import Write, writes
 from caulk.check.finding import Trap
 from caulk.check.module import Module
 from caulk.check.names import Names
-from caulk.check.steps import IMPORTED, STARTED, Event, Launch, Steps
+from caulk.check.steps import IMPORTED, STARTED, Event, IfMain, Launch, Steps
 from caulk.check.timeline import Moment, Trace
 from caulk.diagnosis.verdict import NOTE, WASTE
 from caulk.settings import CUDA, IMPORT, PROCESS_START
@@ -22,7 +22,7 @@ class LateSetting:
 
     def find(self, module: Module) -> Iterator[Trap]:
         moments = Trace(self._steps, module.top).moments
-        yield from _late(moments, self._is_script(module))
+        yield from _late(moments, bool(moments) and self._is_script(module))
         reached = {moment.write.node for moment in moments}
         for write in self._writes(module):
             yield from _misspelled(write)
@@ -31,10 +31,9 @@ class LateSetting:
                 yield from _late(Trace(self._steps, function).moments, is_script=False)
 
     def _is_script(self, module: Module) -> bool:
-        """A file that only assigns settings is there to be imported, perhaps by one that starts processes."""
-        calls = [self._names.dotted(module, call.func) for call in module.top.calls]
-        imports = any(isinstance(step, Event) for step in self._steps.of(module.top))
-        return imports or bool(module.source.cells) or any(not name.startswith("os.") for name in calls)
+        """Otherwise it is there to be imported, perhaps by a script that goes on to start processes."""
+        has_main = any(isinstance(step, IfMain) for step in self._steps.of(module.top))
+        return has_main or bool(module.source.cells) or not self._names.project.may_be_imported(module)
 
     def _writes(self, module: Module) -> Iterator[Write]:
         if module.uses.get("environ") or module.uses.get("putenv") or _imports_from_os(module):
@@ -80,6 +79,8 @@ def _judge(moment: Moment) -> Iterator[Trap]:
         message = f"{name} is set after {_told(imported, write)}, and works only if nothing has started {reader} yet."
     else:
         return
+    if moment.script is not write.module:
+        message = f"When {moment.script.file} runs, {message}"
     if moment.launches and severity == WASTE:
         severity, message = NOTE, f"{message} It reaches only the workers that start later."
     yield Trap("late-setting", severity, write.module, write.node, name, message, fix)

@@ -26,7 +26,7 @@ _FIX = "Jit it once, outside the loop, and pass what changes as an argument."
 
 class Recompile:
     def __init__(self, names: Names) -> None:
-        self._names, self._loops = names, Loops(names)
+        self._names, self._loops = names, Loops(names, any_period=True)
 
     def find(self, module: Module) -> Iterator[Trap]:
         for loop in self._loops.of(module):
@@ -73,6 +73,8 @@ class Recompile:
                 return "A lambda"
             case ast.FunctionDef():
                 return f"The nested function {node.name}()"
+            case ast.Attribute(value=owner, attr="apply") if self._is_flax(module, owner):
+                return f"The bound method {syntax.brief(node)}"
             case ast.Attribute(value=owner) if isinstance(self._names.value(module, owner), Instance):
                 method = self._names.value(module, node)
                 if isinstance(method, Scope) and method.parent and method.parent.is_class:
@@ -89,6 +91,12 @@ class Recompile:
                 if earlier and region.holds(last := earlier[-1]) and self._loops.is_usual(region, last):
                     return self._new_function(region, module.assigned(last) if isinstance(last, ast.Name) else last)
         return None
+
+    def _is_flax(self, module: Module, node: ast.expr) -> bool:
+        value = self._names.value(module, node)
+        classes = self._names.lineage(value.of) if isinstance(value, Instance) else [value]
+        rebound = any(isinstance(use.ctx, ast.Store) for use in module.uses["apply"])  # net.apply = jit(net.apply)
+        return not rebound and any(isinstance(cls, str) and cls.startswith("flax.linen.") for cls in classes)
 
     def _makes_closure(self, factory: Scope | None, module: Module, call: ast.Call) -> bool:
         result = self._names.value(module, call)
