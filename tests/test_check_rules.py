@@ -212,6 +212,11 @@ class Actor(multiprocessing.Process):
         super().__init__()
 os.environ["MALLOC_ARENA_MAX"] = "2"
 Actor().start()
+=== JAX kept off the GPU
+os.environ["JAX_PLATFORMS"] = "cpu"
+import jax
+jax.devices()
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"  # <- late-setting note
 === read at import
 import gymnasium
 os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"  # <- late-setting
@@ -446,6 +451,27 @@ for seed in range(5):
     while not env.step(0)[2]:
         pass
     torch.cuda.empty_cache()
+=== at an end with no telling name
+for i in range(10**6):
+    o, r, a, b, info = env.step(0)
+    if a or b:
+        gc.collect()  # <- wasted-cleanup
+    if r:
+        gc.collect()
+=== once a trial that sets nothing up
+def evaluate():
+    env.reset()
+    while not env.step(0)[2]:
+        pass
+for path in checkpoints:
+    evaluate()
+    gc.collect()
+for run in range(30):
+    evaluate()
+    gc.collect()
+for attempt in range(3):
+    loss.backward()
+    gc.collect()
 === once a rollout
 while steps < 10**6:
     for t in range(2048):
@@ -543,6 +569,9 @@ def play():
         env.step(act(0))
 for episode in range(500):
     play()
+=== over anything
+for x in xs:
+    jax.jit(lambda y: y * x)(x)  # <- recompile
 === the same function again
 double = lambda x: 2 * x
 for step in range(1000):
@@ -553,6 +582,7 @@ for size in range(8):
     table[size] = jax.jit(partial(loss, rate=size))
     row.append(jax.jit(lambda x: x))
     made = jax.jit(lambda x: x)
+    made(0)
     table[-size] = made
 others = {size: jax.jit(partial(loss, rate=size)) for size in range(8)}
 === cached
@@ -683,6 +713,9 @@ for batch in loader:
     loss = anything(batch)
     loss.backward()
     parts.append(loss)
+    with torch.autocast('cuda'):
+        total = 0
+        total += loss
 === no graph in sight
 rewards, actions = [], []
 for step in range(1000):
@@ -690,6 +723,29 @@ for step in range(1000):
     rewards.append(loss + frozen(obs))
     actions.append(net(obs).argmax())
     actions.append(torch.distributions.Categorical(logits=net(obs)).sample())
+=== a term of the loss
+log = []
+for batch in loader:
+    value_loss = torch.nn.functional.mse_loss(critic(batch), target)
+    other_loss, loss_weight = 0.0, schedule.mean()
+    loss = loss_weight * value_loss + other_loss
+    loss.backward()
+    log.append((loss_weight, other_loss))
+    log.append(value_loss)  # <- autograd
+=== a model with no optimizer
+other, losses = torch.nn.Linear(4, 1), []
+for x, y in loader:
+    losses.append(torch.nn.functional.mse_loss(other(x), y))  # <- autograd
+=== kept or spent, by an option
+def losses(keep):
+    kept = []
+    for batch in loader:
+        loss = anything(batch)
+        if keep:
+            kept.append(loss)
+        else:
+            loss.backward()
+    return kept
 === a hand-written backward pass
 total = 0
 for batch in loader:

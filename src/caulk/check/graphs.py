@@ -19,6 +19,7 @@ _KEEPS = re.compile(
     r"|log_prob|entropy|rsample|\w+_loss|\w*cross_entropy\w*|kl_div(ergence)?"
 )
 _TAKES_TENSORS = re.compile(r"torch\.nn\.\w+Loss\(\)|torch\.distributions\.(\w+\.)?[A-Z]\w+")
+_LAYERS = re.compile(r"torch\.nn\.(Linear|Conv\dd|Sequential)\(\)(\.(to|cuda)\(\))?")
 # Calls and attributes behind which no graph goes on.
 _ENDS = re.compile(
     r"item|detach|tolist|numpy|data|shape|size|float|int|len|str|print|format|round|clear|append(left)?|extend"
@@ -95,9 +96,11 @@ class Graphs:
         for call in reversed(module.scope(use).calls) if binding else ():
             method = syntax.last_name(call.func)
             root = _differentiated(call) if method in ("backward", "detach_") else None
-            if root and root.id == use.id and _reaching(module, root) is binding:
-                is_tensor = method == "backward" and not isinstance(self._names.value(module, use), Instance)
-                return Graph(module, call, is_spent=True) if is_tensor else None
+            if root and not _exclude_each_other(module, call, use):
+                terms = self._terms(module, root) if method == "backward" else ()
+                if any(name.id == use.id and _reaching(module, name) is binding for name in (root, *terms)):
+                    is_tensor = method == "backward" and not isinstance(self._names.value(module, use), Instance)
+                    return Graph(module, call, is_spent=True) if is_tensor else None
         if not isinstance(binding, ast.Name) or self.is_off(module, binding):
             return None
         parent = module.parent(binding)
@@ -111,11 +114,27 @@ class Graphs:
             return _best(self.of(callee.module, row[index]) for row in rows if len(row) == len(parent.elts))
         return self.of(module, module.assigned(binding))
 
+    def _terms(self, module: Module, total: ast.Name) -> Iterator[ast.Name]:
+        """The losses that a loss is the sum of, but not its weights or a term that was detached."""
+        binding = _reaching(module, total)
+        for term in syntax.terms(module.assigned(binding)) if isinstance(binding, ast.Name) else ():
+            if isinstance(term, ast.Name) and term.id.lower().rpartition("_")[2] == "loss":
+                source = _reaching(module, term)
+                value = module.assigned(source) if isinstance(source, ast.Name) else None
+                calls = [part for part in syntax.terms(value) if isinstance(part, ast.Call)]
+                if any(
+                    _KEEPS.fullmatch(syntax.last_name(call.func))
+                    and isinstance(call.func, ast.Attribute)
+                    and not self.is_off(module, call)
+                    for call in calls
+                ):
+                    yield term
+
     def _result(self, module: Module, call: ast.Call) -> Graph | None:
         name, dotted = syntax.last_name(call.func), self._names.dotted(module, call.func)
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
         callee = self._names.callee(module, call)
-        if name in self._trained_models(module):
+        if name in self._trained_models(module) or _LAYERS.fullmatch(dotted) and not any(_frozen(module)):
             if not callee or all(self._may_carry(callee, value) for value in callee.returns):
                 return Graph(module, call, is_spent=False)
         if callee:
@@ -205,6 +224,15 @@ def holder_of(target: ast.expr) -> ast.expr:
         case ast.Subscript(value=inner) | ast.Call(func=ast.Attribute(value=inner, attr="setdefault")):
             return holder_of(inner)
     return target
+
+
+def _exclude_each_other(module: Module, one: ast.AST, other: ast.AST) -> bool:
+    """Whether they are in the two branches of an `if`."""
+    sides = {parent: child in parent.body for child, parent in module.around(one) if isinstance(parent, ast.If)}
+    return any(
+        isinstance(parent, ast.If) and parent in sides and sides[parent] != (child in parent.body)
+        for child, parent in module.around(other)
+    )
 
 
 def _frozen(module: Module) -> Iterator[str]:

@@ -16,6 +16,7 @@ _RARE = 10  # passes: `if step % n == 0` is deliberate rationing from here on
 _COUNTERS = {"range", "trange", "count"}
 _STEPS, _EPISODES = {"step", "steps", "timestep", "timesteps"}, {"episode", "episodes", "ep"}
 _TRIALS = {"seed", "seeds", "trial", "trials", "fold", "folds", "experiment", "experiments", "runs", "configs"}
+_TRIAL = {"run", "repeat", "attempt", "retry"}  # only as the whole name of the variable
 _ENDINGS = {"done", "dones", "terminated", "truncated", "terminations", "truncations", "terminal"}
 _DEVICES = {"cuda", "gpu", "mps", "xpu"}
 _WARM_UP = {"len", "warmup", "warm", "starts"}
@@ -91,23 +92,46 @@ class Loops:
         if not isinstance(node, Loop):
             return STEP
         deeds = set(self._deeds(loop, 0, set()))
-        header = syntax.words(node.test) if isinstance(node, ast.While) else syntax.words(node.target, node.iter)
-        counter = header if isinstance(node, ast.While) else syntax.words(node.target) if self.counts(loop) else set()
-        if ("set-up", 0) in deeds and not counter & (_STEPS | _EPISODES) or any(deed == "learn" for deed, _ in deeds):
+        named = syntax.words(node.test if isinstance(node, ast.While) else node.target)
+        gathers = ("step", 1) in deeds  # a whole episode or rollout on each pass
+        counter = named if self.counts(loop) or gathers else set()
+        if (
+            any(deed == "learn" for deed, _ in deeds)
+            or self._is_sweep(loop, deeds)
+            and not counter & (_STEPS | _EPISODES)
+        ):
             return SWEEP
-        if not isinstance(node, ast.While):
-            if header & _TRIALS and not counter & (_STEPS | _EPISODES):
-                return SWEEP
-            if self._names.is_listed(module, node.iter):
-                return SWEEP
-            if any(libraries.COLLECTOR.fullmatch(self._names.dotted(module, part)) for part in ast.walk(node.iter)):
-                return STEP
-        if counter & _EPISODES or {("reset", 0), ("step", 1)} <= deeds and ("step", 0) not in deeds:
+        if (
+            counter & _EPISODES
+            or gathers
+            and ("reset", 0) in deeds
+            and ("step", 0) not in deeds
+            and self._is_long(loop)
+        ):
             return EPISODE
-        gathers = ("step", 1) in deeds  # a whole rollout on each pass
         if ("step", 0) in deeds or counter & _STEPS and not (gathers and isinstance(node, ast.While)):
             return STEP
-        return STEP if ("update", 0) in deeds and not gathers else OTHER
+        sources = ast.walk(node.iter) if isinstance(node, ast.For) else ()
+        collects = any(libraries.COLLECTOR.fullmatch(self._names.dotted(module, part)) for part in sources)
+        return STEP if collects or ("update", 0) in deeds and not gathers else OTHER
+
+    def _is_sweep(self, loop: Region, deeds: set[tuple[str, int]]) -> bool:
+        node = loop.node
+        return (
+            ("set-up", 0) in deeds
+            or isinstance(node, ast.For)
+            and bool(
+                syntax.words(node.target, node.iter) & _TRIALS
+                or syntax.last_name(node.target) in _TRIAL
+                or self._names.is_listed(loop.scope.module, node.iter)
+            )
+        )
+
+    def _is_long(self, loop: Region) -> bool:
+        match loop.node:
+            case ast.For(iter=ast.Call(ast.Name("range"), [ast.Constant(int(count))])):
+                return count >= _RARE
+        return self.counts(loop)
 
     def counts(self, loop: Region) -> bool:
         """Whether it is a `while`, or a `for` over numbers."""
@@ -171,6 +195,8 @@ class Loops:
             case ast.BoolOp():
                 needs_all = isinstance(test.op, ast.And) == outcome
                 return (all if needs_all else any)(self._is_often(module, part, outcome) for part in test.values)
+            case ast.Name() if any(_is_end_flag(module, use) for use in module.same_variable(test)):
+                return True
             case ast.Compare(left=ast.BinOp(op=ast.Mod(), right=right)) | ast.BinOp(op=ast.Mod(), right=right):
                 period = self._names.constant(module, right)
                 return self._any_period or isinstance(period, int) and period < _RARE
@@ -184,3 +210,11 @@ class Loops:
     def _is_warm_up(self, test: ast.expr, limit: ast.expr) -> bool:
         """`step > learning_starts` or `len(replay) >= batch_size`, but not `len(frames) > most`."""
         return "len" not in syntax.words(test) or bool(syntax.words(limit) & {"batch", "warmup", "starts", "min"})
+
+
+def _is_end_flag(module: Module, name: ast.expr) -> bool:
+    """`c` or `d` of `a, b, c, d, e = env.step(...)`."""
+    row = module.parent(name)
+    if not isinstance(row, ast.Tuple) or name not in row.elts[2:-1]:
+        return False
+    return syntax.last_name(getattr(module.assigned(row), "func", None)) == "step"

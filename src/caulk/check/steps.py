@@ -165,7 +165,9 @@ class Steps:
         readers += [JAX] if name == "flax.nnx.Rngs" and (call.args or call.keywords) else []
         readers += [TORCH] if not callee and self._uses_cuda(module, call, name) else []
         if readers:
-            yield Event(STARTED, (*readers, CUDA), module, call)
+            # JAX starts every platform that it has, unless it is told which.
+            may_spare_cuda = readers == [JAX] and any("jax_platforms" in line.lower() for line in module.source.lines)
+            yield Event(STARTED, (JAX,) if may_spare_cuda else (*readers, CUDA), module, call)
         if any(map(libraries.LAUNCHES.fullmatch, aliases)) and not self._runs_a_tool(module, call):
             yield Launch(workers=False)
         spoken = (call.func, *call.args, *(keyword.value for keyword in call.keywords))

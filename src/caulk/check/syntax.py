@@ -44,6 +44,17 @@ def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
             yield block
 
 
+def terms(node: ast.expr | None) -> Iterator[ast.expr]:
+    """The operands of an arithmetic expression."""
+    if isinstance(node, ast.BinOp):
+        yield from terms(node.left)
+        yield from terms(node.right)
+    elif isinstance(node, ast.UnaryOp):
+        yield from terms(node.operand)
+    elif node:
+        yield node
+
+
 def brief(node: ast.AST) -> str:
     """An expression for a message. A call loses its arguments."""
     text = f"{ast.unparse(node.func)}()" if isinstance(node, ast.Call) else ast.unparse(node)

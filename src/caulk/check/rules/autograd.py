@@ -52,7 +52,7 @@ class Autograd:
         for node in module.nodes(ast.Assign):
             target = node.targets[0]
             if isinstance(node.value, ast.BinOp):  # total = total + loss, or a running mean
-                terms = list(_terms(node.value))
+                terms = list(syntax.terms(node.value))
                 others = [term for term in terms if ast.unparse(term) != ast.unparse(target)]
                 yield from ((node, target, term) for term in others if len(others) < len(terms))
             if isinstance(target, ast.Subscript) and _is_counter(target.slice, _loop_around(module, node)):
@@ -69,7 +69,8 @@ class Autograd:
             statement = module.statement(use)
             if is_reset and statement is not node and not isinstance(statement, ast.AugAssign):
                 # A reset behind a condition, as at each line of a log, lets graphs pile up in between.
-                if module.scope(use) is scope and module.parent(statement) is (loop or scope.node):
+                in_the_pass = not loop or syntax.contains(loop, statement)
+                if in_the_pass and any(child in module.block(statement) for child, _ in module.around(node)):
                     return False
         is_local = isinstance(holder, ast.Name) and scope.owner_of(holder.id) is scope
         return bool(loop) or not is_local
@@ -100,11 +101,3 @@ def _is_counter(index: ast.expr, loop: Loop | None) -> bool:
         case ast.For(ast.Name(name) | ast.Tuple([ast.Name(name), _]), ast.Call(ast.Name("range" | "enumerate"))):
             return syntax.last_name(index) == name
     return False
-
-
-def _terms(node: ast.expr) -> Iterator[ast.expr]:
-    if isinstance(node, ast.BinOp):
-        yield from _terms(node.left)
-        yield from _terms(node.right)
-    else:
-        yield node

@@ -36,20 +36,21 @@ class Recompile:
                     if not depths or not self._loops.is_usual(region, site):
                         continue
                     kind = self._loops.kind(loop)
-                    # Outside a training loop, a function that is built once and then looped over belongs to a trial.
-                    is_trial = kind == OTHER and (not self._is_long(loop) or region.through and min(depths) > 0)
-                    if kind != SWEEP and not is_trial:
+                    if kind != SWEEP and (kind != OTHER or self._is_repetitive(loop, region, min(depths))):
                         home = region.scope.module
                         where = self._loops.describe(loop, kind, home)
                         message = f"{what} is jitted anew {where}, so JAX compiles it again each time."
                         yield Trap("recompile", LEAK, home, site, what, message, _FIX)
 
-    def _is_long(self, loop: Region) -> bool:
-        return (
+    def _is_repetitive(self, loop: Region, region: Region, depth: int) -> bool:
+        """For a loop with no sign of training, whose passes may each be a trial that needs a function of its own."""
+        is_long = (
             self._loops.counts(loop)
             or isinstance(loop.node, ast.For)
             and bool(syntax.words(loop.node.target, loop.node.iter) & _DATA)
         )
+        is_used_once = depth == 0
+        return is_long and is_used_once if region.through else is_long or is_used_once
 
     def _jits(self, region: Region) -> Iterator[tuple[ast.expr, ast.AST, str]]:
         """Where a new function is jitted, the node that gives the result, and the function in words."""
@@ -110,10 +111,14 @@ class Recompile:
         parent = module.parent(made)
         if isinstance(made, Function) or isinstance(parent, ast.Assign | ast.AnnAssign):
             target = parent.targets[0] if isinstance(parent, ast.Assign) else getattr(parent, "target", None)
-            for use in module.uses.get(made.name if isinstance(made, Function) else syntax.last_name(target), ()):
-                if isinstance(use.ctx, ast.Load) and module.scope(use) is region.scope and region.holds(use):
-                    if syntax.start(use) > syntax.end(made):
-                        yield from self._calls_of(region, use)
+            uses = [
+                use
+                for use in module.uses.get(made.name if isinstance(made, Function) else syntax.last_name(target), ())
+                if module.scope(use) is region.scope and region.holds(use) and syntax.start(use) > syntax.end(made)
+                if isinstance(use.ctx, ast.Load)
+            ]
+            if not any(_is_put_in_a_table(module.parent(use)) for use in uses):
+                yield from (depth for use in uses for depth in self._calls_of(region, use))
         elif isinstance(parent, ast.Call) and (parent.func is made or self._hands_over(module, parent, made)):
             yield region.depth(made) + (parent.func is not made)
         elif isinstance(parent, ast.Return) and region.through:
@@ -127,3 +132,10 @@ class Recompile:
         parameters = [known.arg for known in callee.node.args.args if known.arg != "self"]
         name = next((name for name, given in zip(parameters, call.args, strict=False) if given is argument), None)
         return any(isinstance(inner.func, ast.Name) and inner.func.id == name for inner in callee.calls)
+
+
+def _is_put_in_a_table(parent: ast.AST) -> bool:
+    match parent:
+        case ast.Assign([ast.Subscript()]) | ast.Call(ast.Attribute(attr="append")):
+            return True
+    return False
