@@ -1,4 +1,4 @@
-"""The scripts in cases/ get their known answers, and each one's fix flattens its curve."""
+"""The scripts in cases/ get their known answers, and each one's fix makes a twin that is silent."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,8 @@ import pytest
 
 CASES = Path(__file__).parent / "cases"
 TRUTHS = json.loads((CASES / "truth.json").read_text())
-FRAMEWORKS = ("torch", "jax", "mujoco", "stable_baselines3", "ale_py")
+FRAMEWORKS = ("torch", "jax", "mujoco", "stable_baselines3", "ale_py", "matplotlib")
+WASTES = ("redundant", "unreleased", "spike", "wasted-cleanup")
 
 
 def cases():
@@ -21,10 +22,10 @@ def cases():
         yield pytest.param(name, truth, id=name, marks=marks)
 
 
-def judge(project, name, source):
+def judge(project, name, source, options):
     """On a fast machine a script ends too soon, and then we do as the verdict says."""
     for scale in (1, 3):
-        done = project.caulk("run", project.write(source, name), str(scale))
+        done = project.caulk("run", *options, project.write(source, name), str(scale))
         assert done.returncode == 0, done.stderr
         report = project.report()
         if not report["seconds_needed"]:
@@ -33,31 +34,40 @@ def judge(project, name, source):
     return report, scale
 
 
+def alarms_in(report):
+    return [finding for finding in report["findings"] if finding["severity"] != "note"]
+
+
 @pytest.mark.parametrize("name, truth", list(cases()))
 def test_case(project, name, truth):
-    source = (CASES / name).read_text()
-    report, scale = judge(project, name, source)
-    alarms = [finding for finding in report["findings"] if finding["severity"] != "note"]
+    source, options = (CASES / name).read_text(), truth.get("options", [])
+    report, scale = judge(project, name, source, options)
     assert abs(report["ledger"]["unexplained_bytes"]) < max(16e6, report["ledger"]["growth_bytes"] / 10)
     if scale == 1 and truth["steps"]:
         assert report["steps"] == pytest.approx(truth["steps"], rel=0.02)
     if "fix" not in truth:
-        assert report["verdict"] in (["bounded"] if truth["kinds"] else ["steady", "bounded"]) and not alarms
+        assert report["verdict"] in (["bounded"] if truth["kinds"] else ["steady", "bounded"]) and not alarms_in(report)
     if not truth["kinds"]:
         return
     finding = report["findings"][0]
-    assert {finding["kind"], *(alarm["kind"] for alarm in alarms)} <= set(truth["kinds"])
+    assert {finding["kind"], *(alarm["kind"] for alarm in alarms_in(report))} <= set(truth["kinds"])
     assert not truth["lines"] or (finding["site"]["file"] == name and finding["site"]["line"] in truth["lines"])
     assert (truth["holder"] or "") in (finding["holder"] or "")
-    if truth["bytes_per_step"]:
-        assert 0.5 < finding["bytes_per_step"] / truth["bytes_per_step"] < 2
+    assert all(words.lower() in " ".join(finding["evidence"]).lower() for words in truth.get("says", []))
+    assert finding["grows_at"] == truth.get("grows_at", finding["grows_at"])
+    for rate in ("bytes_per_step", "bytes_each"):
+        assert not truth.get(rate) or 0.5 < finding[rate] / truth[rate] < 2
     if "fix" not in truth:
         return
 
-    assert report["verdict"] == "growing" and any(word in finding["fix"] for word in truth["fix_words"])
+    is_waste = finding["kind"] in WASTES
+    assert len(alarms_in(report)) == 1 or not is_waste
+    assert finding["severity"] == ("waste" if is_waste else "leak") and (report["verdict"] == "growing") != is_waste
+    assert any(word.lower() in finding["fix"].lower() for word in truth["fix_words"])
     for old, new in truth["fix"]:
         source = source.replace(old, new)
-    mended, _ = judge(project, name, source)
-    assert mended["verdict"] in ("steady", "bounded")
+    mended, _ = judge(project, name, source, options)
+    assert mended["verdict"] in ("steady", "bounded") and not alarms_in(mended)
+    assert finding["kind"] not in {other["kind"] for other in mended["findings"]} - {"retained"}
     ledger = mended["ledger"]
-    assert ledger["growth_bytes"] - ledger["parts"].get("filling", 0) < max(8e6, finding["bytes"] / 4)
+    assert is_waste or ledger["growth_bytes"] - ledger["parts"].get("filling", 0) < max(8e6, finding["bytes"] / 4)

@@ -10,7 +10,7 @@ import caulk
 from caulk.errors import UsageError
 from caulk.report.terminal import printable
 
-_COMMANDS = ("run", "report", "check")
+_COMMANDS = ("run", "report", "watch", "check")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from caulk.diagnosis.verdict import Verdict
 from caulk.record import store
 from caulk.report import as_json, terminal
 from caulk.workflows.judge import ignored_fingerprints, judge, newest_run
@@ -24,12 +25,11 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 def execute(options: argparse.Namespace) -> int:
     file = store.find(options.run) if options.run else newest_run()
     verdict = judge(file, ignored_fingerprints(Path.cwd()))
-    if options.json:
-        text = as_json.render(verdict) + "\n"
-    else:
-        text = terminal.render(
-            verdict, f"caulk report {shlex.quote(str(options.run or file.parent))}", sys.stdout.encoding
-        )
+    show(verdict, options.json, f"caulk report {shlex.quote(str(options.run or file.parent))}")
+    return 0
+
+
+def show(verdict: Verdict, in_json: bool, command: str) -> None:
+    text = as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command, sys.stdout.encoding)
     sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
     sys.stdout.flush()
-    return 0

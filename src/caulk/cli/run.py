@@ -7,15 +7,14 @@ import os
 import shutil
 import signal
 import sys
-from pathlib import Path
 from typing import Any
 
 from caulk import units
+from caulk.cli.options import add_shared, gate
 from caulk.errors import UsageError
 from caulk.supervisor.watch import Budget
-from caulk.workflows.run import Outcome, run
+from caulk.workflows.run import run
 
-_LEAK, _INCONCLUSIVE = 3, 125
 _WITH_VALUES = ("--out", "--limit", "--for", "--steps")
 _USAGE = """caulk run [OPTIONS] SCRIPT.py [ARGS...]
        caulk run [OPTIONS] -m MODULE [ARGS...]
@@ -28,23 +27,13 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "run", help=summary, description=summary, usage=_USAGE, allow_abbrev=False
     )
     add = parser.add_argument
-    add("--out", type=_folder, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
-    add(
-        "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
-    )
+    add_shared(parser)
     add(
         "--for", type=units.parse_duration, dest="seconds", metavar="TIME", help="interrupt after this long, such as 5m"
     )
     add("--steps", type=units.parse_count, metavar="N", help="interrupt after this many env steps")
-    add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
     add("--program-word", action="append", default=[], dest="program", help=argparse.SUPPRESS)
     return parser
-
-
-def _folder(text: str) -> Path:
-    if not text:
-        raise UsageError("--out is empty: name a folder, or leave it out for a new one in .caulk/")
-    return Path(text)
 
 
 def mark_program(arguments: list[str]) -> list[str]:
@@ -62,7 +51,7 @@ def mark_program(arguments: list[str]) -> list[str]:
 def execute(options: argparse.Namespace) -> int:
     command, name = _command([word[1:] for word in options.program])
     outcome = run(command, name, options.out, options.limit, Budget(options.seconds, options.steps))
-    status = _gate(outcome) if options.fail_on_leak else outcome.status
+    status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status
     if status < 0:
         _die_by(-status)
     return status if status >= 0 else 128 - status
@@ -94,13 +83,6 @@ def _command(words: list[str]) -> tuple[list[str], str]:
 
 def _is_installed(package: str) -> bool:
     return package in sys.modules or importlib.util.find_spec(package) is not None
-
-
-def _gate(outcome: Outcome) -> int:
-    verdict = outcome.verdict
-    if verdict and (verdict.verdict == "growing" or verdict.ended == "out-of-memory"):
-        return _LEAK
-    return outcome.status or (0 if verdict and verdict.verdict != "inconclusive" else _INCONCLUSIVE)
 
 
 def _die_by(number: int) -> None:

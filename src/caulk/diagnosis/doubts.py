@@ -113,10 +113,10 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
 
 
 def _way_in(record: Record, names: str) -> str:
-    if "python" not in names and ".py" not in names:
-        return "There is one for Python only."
     if record.header.watched:
-        return "For that, start the program with `caulk run`."
+        return "A Python program gets one if it is started with `caulk run`."
+    if "python" not in names:
+        return "There is one for Python only."
     return (
         "It needs the Python version that caulk was installed with, run without -I, -E or -S and with PYTHONPATH kept."
     )

@@ -129,8 +129,15 @@ void follow_pointer(uint32_t node, uintptr_t word) {
         block->node = node;
 }
 
+/* A ctypes object starts with the address of its data, and whether it owns that. It never owns what it points to. */
+static int is_ctypes(PyTypeObject *type) {
+    while (type && strcmp(type->tp_name, "_ctypes._CData")) type = type->tp_base;
+    return type != NULL;
+}
+
 void follow_pointers(uint32_t node, PyObject *object) {
     size_t words = Py_MIN((size_t)Py_TYPE(object)->tp_basicsize / sizeof(uintptr_t), 64);
+    if (words > 3 && is_ctypes(Py_TYPE(object))) words = (int)((uintptr_t *)object)[3] ? 3 : 0;
     for (size_t index = 2; index < words; index++) follow_pointer(node, ((uintptr_t *)object)[index]);
 }
 

@@ -8,8 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from types import FrameType
 
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# By name, so that `caulk --help` works on a system that lacks some.
+_FORWARDED = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")]
+_IGNORED_BY_PYTHON = [number for number in signal.Signals if number.name in ("SIGPIPE", "SIGXFSZ")]
 _WITNESS_DELAY = 0.05  # a scheduler signals a job's processes one after another
 
 

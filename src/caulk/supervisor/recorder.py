@@ -22,6 +22,7 @@ from caulk.supervisor.sources import Sources
 from caulk.supervisor.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
+_PROBE_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "probe", "")
 _MOST_PROBLEMS = 20
 _FEWEST_COMPILES = 3  # of one function from one line; set-up makes hundreds of single ones
 _BRIEF_SHARE = 0.05  # of the run so far: the censuses of a process that lived for less are never judged
@@ -77,6 +78,7 @@ class Recorder:
         totals, time = self.tree.totals(), told["microseconds"] / 1e6 - self._began
         event = Event(member.process.number, told["kind"], time, totals.steps, totals.updates, told["stack"], {})
         event.facts = told.get("facts", {})
+        event.stack = [place for place in event.stack if not place.file.startswith(_PROBE_FOLDER)]
         self._store_lines([event.stack, *(line[-1] for line in event.facts.get("lines", ()))])
         series: tuple[object, ...] = (event.process, event.kind)
         if event.kind == "started":

@@ -132,9 +132,10 @@ class Tree:
                     elif child.pid != os.getpid():  # `caulk watch` of its own shell
                         self.member(child.pid, now)
         for member in self.living.values():  # a program may raise its own limit, or become another
-            member.process.descriptor_limit = proc.soft_limit(member.process.pid, "open files")
+            process = member.process
+            process.descriptor_limit = proc.soft_limit(process.pid, "open files") or process.descriptor_limit
             with contextlib.suppress(psutil.Error):
-                member.process.name = member.handle.name() if member.handle else ""
+                process.name = member.handle.name() if member.handle else ""
         self._search_due = now + max(0.5, min(now / 10, 5), _COST_SHARE * (time.thread_time() - began))
 
     def _measure_sharing(self, now: float) -> None:

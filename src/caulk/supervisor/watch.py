@@ -20,7 +20,7 @@ _SAMPLE_GAP = 0.1
 _YOUNG = 5.0
 _TIME_TO_DIE = 10.0  # a large process takes seconds to give its memory back
 _LAST_CENSUS_WAIT = 2.0
-_ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, signal.SIGKILL))
+_ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, getattr(signal, "SIGKILL", signal.SIGTERM)))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from caulk.diagnosis import naming
 from caulk.diagnosis.holders import Holder
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.largest import largest_holders, locate
+from caulk.diagnosis.scene import line_of
 from caulk.diagnosis.verdict import LEAK
 from caulk.record.run import Process, Record, Sample
 
@@ -45,7 +46,11 @@ def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tu
     together = {
         number: series for number, series in copied.items() if series[0][0].time <= end <= series[-1][0].time + 1
     }
-    census = next(reversed(inquiry.censuses(parent, end) or inquiry.censuses(parent)[:1]), None)
+    workers = [inquiry.scene.processes[number] for number in together]
+    # A parent that only waits takes no census, but a worker's first one shows what it inherited.
+    known = inquiry.censuses(parent, end)
+    since_fork = [census for census in known if census.time >= workers[0].began]
+    census = next(iter(since_fork[-1:] or inquiry.censuses(workers[0])[:1] or known[-1:]), None)
     if census is None:
         return
     case, size = inquiry.snapshot(parent, census), _object_bytes
@@ -53,7 +58,6 @@ def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tu
     each = max(series[-1][1] for series in together.values())
     if holder is None or holder.latest.library or size(holder) < each / 3:
         return
-    workers = [inquiry.scene.processes[number] for number in together]
     total, name = sum(series[-1][1] for series in together.values()), naming.variable(holder)
     site, path = locate(case, holder)
     evidence = [
@@ -62,8 +66,8 @@ def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tu
         f"They inherit {name}: {units.count(holder.total('objects')[0])} Python objects, {units.size(size(holder))}. "
         "Reading one writes to its reference count, and that copies its page.",
     ]
-    if workers[0].origin and workers[0].origin[-1].user:
-        evidence.append(f"Forked at {inquiry.scene.where(next(place for place in workers[0].origin if place.user))}.")
+    if origin := line_of(workers[0].origin):
+        evidence.append(f"Forked at {inquiry.scene.where(origin)}.")
     fix = (
         f"Store {name} as a few NumPy arrays or tensors, which have no reference count for each item, before the "
         "workers start. gc.freeze() does not prevent this."

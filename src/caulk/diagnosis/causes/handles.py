@@ -58,11 +58,13 @@ def _finding(inquiry: Inquiry, group: list[Pile]) -> Finding:
     main, scene = group[0], inquiry.scene
     case = inquiry.case_of(main.process)
     keepers = _keepers(case, group) if case else []
-    named = [keeper for keeper in keepers if _is_the_users(keeper)]
+    named = [keeper for keeper in keepers if case and _is_the_users(keeper) and not _is_a_threads_own(case, keeper)]
     keeper = max(named, key=lambda keeper: keeper.figure("handles")[-1] + keeper.figure("envs")[-1], default=None)
     path = naming.path_of(keeper.holder, _way_to_handles(keeper.holder)) if keeper else ()
     what = main.handles.what
-    fix = _FIXES[what] + (f" Keep only results in {naming.variable(keeper.holder)}." if keeper else "")
+    fix = _FIXES[what]
+    if keeper and keeper.holder.latest.type in ("list", "collections.deque"):
+        fix += f" Keep only results in {naming.variable(keeper.holder)}."
     finding = scene.finding(
         "handles",
         LEAK,
@@ -95,10 +97,7 @@ def _keepers(case: Case, group: list[Pile]) -> list[Grower]:
     kinds, lines = {pile.handles.what for pile in group}, {pile.line for pile in group}
 
     def keeps(grower: Grower) -> bool:
-        root = grower.holder.lineage[0]
-        if THREADS in kinds and (
-            root.latest.name == "threading" or (grower.holder is root and root.latest.edge == FRAME)
-        ):
+        if THREADS in kinds and _is_a_threads_own(case, grower):
             return True
         if ENVS in kinds and case.window.rise(grower.figure("envs"), FEWEST[ENVS]):
             return True
@@ -106,7 +105,11 @@ def _keepers(case: Case, group: list[Pile]) -> list[Grower]:
 
     found = [grower for grower in case.growers if keeps(grower)]
     sure = [grower for grower in found if lines & set(case.lines.joined(grower.members, OWN, RECYCLED, STORAGE))]
-    return sure + [grower for grower in found if grower not in sure and (not sure or not _is_the_users(grower))]
+    return sure + [
+        grower
+        for grower in found
+        if grower not in sure and (not sure or not _is_the_users(grower) or _is_a_threads_own(case, grower))
+    ]
 
 
 def _way_to_handles(holder: Holder) -> list[Holder]:
@@ -120,6 +123,14 @@ def _way_to_handles(holder: Holder) -> list[Holder]:
             break
         way.append(holder := child)
     return way
+
+
+def _is_a_threads_own(case: Case, grower: Grower) -> bool:
+    """A function's variable that there are more and more of belongs to more and more threads."""
+    root, *rest = grower.holder.lineage
+    if root.latest.edge != FRAME:
+        return root.latest.name == "threading"
+    return not rest or case.window.change(rest[0].own("objects")) >= 2
 
 
 def _is_the_users(grower: Grower) -> bool:

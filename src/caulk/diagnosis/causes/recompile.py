@@ -142,8 +142,11 @@ def _finding(inquiry: Inquiry, timeline: Timeline, group: list[_Series]) -> Find
         curve = timeline.curve(lambda sample: sample.by_process.get(str(process.number)))
         if trend := curve.rise(0):
             finding = timeline.with_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
+    if finding.bytes >= _LEAST_GROWTH:
+        return finding
+    finding = dataclasses.replace(finding, accumulates=False)
     shares_memory = any(other.kind == "recompile" and other.severity == LEAK for other in inquiry.findings)
-    if finding.bytes < _LEAST_GROWTH and seconds < _LEAST_TIME_SHARE * timeline.span("time") and not shares_memory:
+    if seconds < _LEAST_TIME_SHARE * timeline.span("time") and not shares_memory:
         return severity.as_note(finding, f"{evidence[0]} This costs little memory or time so far.")
     return finding
 

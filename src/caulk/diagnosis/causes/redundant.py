@@ -91,7 +91,7 @@ def _finding(case: Case, buffer: Holder, columns: dict[Holder, tuple[Repeats, Ho
             evidence.append(f"Of the {repeats.planes} planes in each row of {name}, {repeats.needed} would do.")
             fixes.append("store each frame once and stack frames when sampling")
         if repeats.holds_bytes and repeats.needed:
-            evidence.append(f"{name} holds byte values as {8 * repeats.item_size}-bit floats.")
+            evidence.append(f"{name} holds byte values as float{8 * repeats.item_size}.")
             fixes.insert(0, "store frames as uint8 and convert each sampled batch")
     evidence.insert(
         0, f"{naming.variable(buffer)} could be {units.size(needed)} when full, in place of {units.size(end)}."

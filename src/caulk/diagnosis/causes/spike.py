@@ -1,6 +1,7 @@
 """A short peak far above the baseline. The probe tells of each as it ends (native/peaks.c)."""
 
 import bisect
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +18,20 @@ _LEAST_SHARE = 0.2  # of the baseline
 _NEAR_SHARE = 0.75  # of the limit
 _SHORT_SHARE, _SHORTEST = 0.1, 2.0  # of the run, and in seconds: how long a peak may last and still be short
 _LINE_SHARE = 0.3  # of the height
+
+_FIXES = {  # by the words of the line, and of its function's name
+    r"pickle|dump|save|checkpoint": (
+        "Saving copies the data first. Write each array with np.save, in chunks, or with pickle's protocol=5."
+    ),
+    r"shuffle|perm|order": "Shuffle the indices and gather one batch at a time, or shuffle in place.",
+    r"(stack|concatenate|cat)\(": (
+        "The parts and their join are alive together. Write into one preallocated array, or pass on chunks."
+    ),
+    r"(astype|\.to|clone|copy|float)\(": (
+        "The original and its copy are alive together. Allocate it directly in its final dtype and place."
+    ),
+    "": "Work on it in chunks or in place, so that less is alive at once, or write it out as it is made.",
+}
 
 
 class _Spike(NamedTuple):
@@ -41,30 +56,28 @@ def examine(inquiry: Inquiry) -> None:
     leaks = {claim.line[0] for case in inquiry.cases for claim in case.claims if claim.line and claim.severity == LEAK}
     for line, spikes in by_line.items():
         height, base, event = max(spikes, key=lambda spike: spike.height - spike.base.headroom)
-        used = base.limit - base.headroom + height
-        near = used >= _NEAR_SHARE * base.limit
+        near = base.limit - base.headroom + height >= _NEAR_SHARE * base.limit
         if line in leaks or (line is None and not near):
             continue
-        when = (
-            f"near step {units.count(event.steps)}"
-            if event.steps
-            else "at set-up"
-            if inquiry.timeline and inquiry.timeline.axis != "time" and not event.updates
-            else f"after {units.duration(event.time)}"
-        )
-        evidence = [
-            f"Memory rose from {units.size(base.bytes)} to {units.size(base.bytes + height)} for a moment, {when}, "
-            f"leaving {units.size(max(base.headroom - height, 0))} of the {units.size(base.limit)} limit."
-        ]
-        fix = (
-            "Avoid the whole second copy: work in chunks or in place, stream to the file or the encoder, shuffle "
-            "indices and not data, or allocate storage once in its final dtype and place."
+        evidence = (
+            f"Memory rose from {units.size(base.bytes)} to {units.size(base.bytes + height)} for a moment, "
+            f"{_when(inquiry, event)}, leaving {units.size(max(base.headroom - height, 0))} of the "
+            f"{units.size(base.limit)} limit."
         )
         process, site = inquiry.scene.processes[event.process], inquiry.scene.site(line)
-        summary = f"+{units.size(height)} at the peak"
+        words = f"{site.source} {site.function}" if site else ""
+        fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, words))
+        severity, summary = WASTE if near else NOTE, f"+{units.size(height)} at the peak"
         inquiry.findings.append(
-            inquiry.scene.finding("spike", WASTE if near else NOTE, process, evidence, fix, site, (), height, summary)
+            inquiry.scene.finding("spike", severity, process, [evidence], fix, site, (), height, summary)
         )
+
+
+def _when(inquiry: Inquiry, event: Event) -> str:
+    if event.steps:
+        return f"near step {units.count(event.steps)}"
+    trains_later = inquiry.timeline and inquiry.timeline.axis != "time" and not event.updates
+    return "at set-up" if trains_later else f"after {units.duration(event.time)}"
 
 
 def _around(inquiry: Inquiry, event: Event, start: float, end: float) -> list[Sample]:

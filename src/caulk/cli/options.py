@@ -1,0 +1,32 @@
+"""The options that `run` and `watch` share."""
+
+import argparse
+from pathlib import Path
+
+from caulk import units
+from caulk.diagnosis.verdict import Verdict
+from caulk.errors import UsageError
+
+_LEAK, _INCONCLUSIVE = 3, 125
+
+
+def add_shared(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=_folder, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
+    add(
+        "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
+    )
+    add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
+
+
+def _folder(text: str) -> Path:
+    if not text:
+        raise UsageError("--out is empty: name a folder, or leave it out for a new one in .caulk/")
+    return Path(text)
+
+
+def gate(verdict: Verdict | None, status: int) -> int:
+    """The exit status under --fail-on-leak. `status` is the program's."""
+    if verdict and (verdict.verdict == "growing" or verdict.ended == "out-of-memory"):
+        return _LEAK
+    return status or (0 if verdict and verdict.verdict != "inconclusive" else _INCONCLUSIVE)

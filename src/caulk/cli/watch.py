@@ -1,0 +1,39 @@
+"""caulk watch"""
+
+import argparse
+from typing import Any
+
+from caulk import units
+from caulk.cli.options import add_shared, gate
+from caulk.cli.report import show
+from caulk.errors import UsageError
+from caulk.workflows.watch import watch
+
+_LARGEST_PID = 2**22
+
+
+def add_parser(commands: Any) -> argparse.ArgumentParser:
+    summary = "watch a running process and its children from outside, until it ends or Ctrl-C, and print the verdict"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "watch", help=summary, description=summary, allow_abbrev=False
+    )
+    parser.add_argument("pid", type=_pid, metavar="PID")
+    add_shared(parser)
+    parser.add_argument(
+        "--for", type=units.parse_duration, dest="seconds", metavar="TIME", help="stop watching after this long"
+    )
+    parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
+    return parser
+
+
+def _pid(text: str) -> int:
+    word = text.strip()
+    if not (word.isascii() and word.isdecimal() and len(word) < 10 and 0 < int(word) <= _LARGEST_PID):
+        raise UsageError(f"{text!r} is not a process id: find the number with `pgrep -f train.py` or `ps`")
+    return int(word)
+
+
+def execute(options: argparse.Namespace) -> int:
+    verdict, command = watch(options.pid, options.out, options.limit, options.seconds)
+    show(verdict, options.json, command)
+    return gate(verdict, 0) if options.fail_on_leak else 0

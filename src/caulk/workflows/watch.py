@@ -1,0 +1,68 @@
+"""Records a process that is already running, from outside, and judges it."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from caulk.diagnosis.verdict import Verdict
+from caulk.errors import UsageError
+from caulk.report.terminal import printable
+from caulk.supervisor import proc
+from caulk.supervisor.limits import Limits
+from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.tree import Tree
+from caulk.supervisor.watch import watch_from_outside
+from caulk.workflows.judge import ignored_fingerprints, judge
+from caulk.workflows.recording import new_header, open_record, report_command, say
+from caulk.workflows.warn import Warner
+
+
+def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) -> tuple[Verdict, str]:
+    """Returns the verdict, and the command that shows it again."""
+    if sys.platform != "linux":
+        raise UsageError("`caulk watch` needs Linux; `caulk report` can read its records anywhere")
+    name, environment = _identify(pid)
+    ignored = ignored_fingerprints(Path.cwd())
+    header = new_header(name)
+    header.watched = True
+    limits, stop = Limits(limit, environment=environment, pid=str(pid)), threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: stop.set())
+    with contextlib.closing(open_record(out, header)) as writer:
+        command = report_command(writer)
+        say(printable(f"caulk: watching {name} (pid {pid}). Ctrl-C ends the watch, and not the process.") + "\n")
+        recorder = Recorder(writer, header, Tree(pid), limits, time.monotonic())
+        with contextlib.closing(Warner(lambda: judge(writer.path, ignored), recorder.promised, say, command)) as warner:
+            watch_from_outside(recorder, limits, seconds, stop, warner.tick)
+    if recorder.failure:
+        say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
+    return judge(writer.path, ignored), command
+
+
+def _identify(pid: int) -> tuple[str, dict[str, str]]:
+    """Its name, and its environment, which may give a scheduler's limit."""
+    owner = "another user"
+    try:
+        process, status = psutil.Process(pid), proc.fields(pid, "status")
+        if status.get("Tgid", pid) != pid:
+            raise UsageError(f"{pid} is a thread: watch its process, with `caulk watch {status['Tgid']}`")
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise psutil.NoSuchProcess(pid)
+        if "VmRSS" not in status:
+            raise UsageError(f"process {pid} is part of the kernel, and has no memory of its own: name another")
+        owner = process.username()
+        os.close(os.open(f"/proc/{pid}/smaps", os.O_RDONLY))
+        return process.name(), process.environ()
+    except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        raise UsageError(f"there is no running process {pid}: check the number with `ps`, on the same host") from None
+    except (psutil.AccessDenied, PermissionError):
+        raise UsageError(
+            f"process {pid} is not ours to read: it belongs to {owner}, so run caulk as that user"
+        ) from None
