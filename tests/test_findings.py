@@ -272,4 +272,4 @@ for step in paced(4000, 5):
 def test_c_memory_of_a_few_kept_envs_is_theirs(project):
     source = f"{HEADER}import gymnasium as gym; envs = []\nfor step in paced(50, 5): envs.append(gym.make('Hopper-v5'))"
     leak = project.only_leak(source)
-    assert (leak["kind"], leak["site"]["line"]) == ("retained", 5) and leak["holder"].startswith("envs[*]")
+    assert (leak["kind"], leak["site"]["line"]) == ("handles", 5) and leak["holder"].startswith("envs[*]")

@@ -100,7 +100,7 @@ def test_growth_in_a_process_without_a_probe_is_not_called_steady(project):
         with subprocess.Popen([sys.executable, "-I", "child.py"]):
             list(paced())
     """)
-    assert report["verdict"] == "inconclusive" and "outside" in report["reason"]
+    assert (report["verdict"], report["findings"][0]["kind"]) == ("growing", "unattributed")
     assert "from outside only" in report["blind_spots"][0]
 
 

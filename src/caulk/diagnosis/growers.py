@@ -10,6 +10,7 @@ from caulk.record.census import GARBAGE, ITEMS, KEYS, OTHERS, Place
 
 LEAST_BYTES = 16_000
 LEAST_OBJECTS = 4
+_COUNTS = ("opaque", "graphs", "handles", "envs")  # of objects that cost more than the census can size
 
 
 @dataclass(eq=False)
@@ -52,13 +53,13 @@ def _lasting_below(window: Window, holder: Holder, among_many: bool = False) -> 
 
 def _search(window: Window, holder: Holder) -> list[Grower]:
     total = holder.total("bytes")
-    if max(total[window.start :]) < LEAST_BYTES and not max(holder.total("opaque")) + max(holder.total("graphs")):
+    if max(total[window.start :]) < LEAST_BYTES and not any(max(holder.total(count)) for count in _COUNTS):
         return []
     found = [grower for child in _lasting_below(window, holder) for grower in _search(window, child)]
     taken = {member for grower in found for member in grower.members}
     rest = Grower(holder, [member for member in holder.subtree() if member not in taken])
     if window.rise(rest.figure("bytes"), LEAST_BYTES) or any(
-        window.rise(rest.figure(count), LEAST_OBJECTS) for count in ("opaque", "graphs")
+        window.rise(rest.figure(count), LEAST_OBJECTS) for count in _COUNTS
     ):
         found.append(rest)
     return found

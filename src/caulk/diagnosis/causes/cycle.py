@@ -12,6 +12,8 @@ from caulk.record.census import ATTRIBUTE, Closer
 
 _LEAST_PILE = 32e6  # less is the ordinary wait for a young collection
 _LEAST_GROWTH = 8e6  # if it is never collected
+_ONE_OFF = 2
+_LARGE_OBJECT = 8e6
 
 
 def examine(case: Case) -> None:
@@ -30,10 +32,12 @@ def examine(case: Case) -> None:
     if not trend and not (piles and len(gains) >= 2):
         return
     start = heaviest_garbage(case.garbage.holder)
-    if not trend and any(max(member.own("closed")) for member in start.subtree()):
-        return  # a few closed collectors are `unreleased`
+    if not trend and len(gains) <= _ONE_OFF and any(max(member.own("closed")) for member in start.subtree()):
+        return  # one or two closed collectors are `unreleased`
     members = list(start.subtree())
     loop, fix = describe_cycle(case, start)
+    if max(start.total("bytes")) >= _LARGE_OBJECT * max(start.own("objects")) and max(start.total("closed")):
+        fix = f"Call gc.collect() once after each {naming.short_type(start.latest)} is dropped, as at a trial's end."
     evidence = [f"Up to {units.size(max(series))} was unreachable, and waiting for the garbage collector.", *loop]
     case.claims.append(
         Claim(

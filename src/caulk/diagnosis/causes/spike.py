@@ -98,13 +98,13 @@ def _spike(inquiry: Inquiry, event: Event) -> _Spike | None:
     after = [sample for sample in _around(inquiry, event, 0, short) if sample.time > event.time][
         :-1
     ]  # it may be exiting
-    if not before and not after:
+    if not before:
         return None
     base = max((min(side, key=size) for side in (before, after) if side), key=size)
     height = event.facts["bytes"] - size(base)
-    if process.last_seen - event.time < short:  # a ramp that the program's end cuts off is no spike
+    if not after or size(base) - min(map(size, after)) > height / 3:  # a long ramp that is freed at last is no spike
         earlier = min(map(size, _around(inquiry, event, -2 * short, -short)), default=size(base))
-        if size(base) - earlier > height / 3 or not before:
+        if size(base) - earlier > height / 3:
             return None
     return _Spike(height, base, event) if height >= max(_LEAST_HEIGHT, _LEAST_SHARE * size(base)) else None
 

@@ -21,7 +21,7 @@ _LEAST_SHARE = 0.25  # of the judged part of the run
 def examine(inquiry: Inquiry) -> None:
     for case in inquiry.cases:
         claimed = {member for claim in case.claims if claim.grower for member in claim.grower.members}
-        inquiry.findings += [*_closed(case, claimed), *_dropped(case), *_spent(case)]
+        inquiry.findings += [*_closed(case, claimed), *_dropped(case), *_spent(case), *_in_tracebacks(case, claimed)]
 
 
 def _lasting(case: Case, holds: Callable[[int], bool]) -> int | None:
@@ -35,8 +35,8 @@ def _lasting(case: Case, holds: Callable[[int], bool]) -> int | None:
 
 
 def _closing_line(case: Case, holder: Holder, index: int) -> Place | None:
-    nodes = (node for member in holder.subtree() if (node := member.nodes[index]) and node.closed)
-    return next((line_of(case.window.censuses[index].stacks.get(node.closed_by, ())) for node in nodes), None)
+    node = holder.nodes[index]
+    return line_of(case.window.censuses[index].stacks.get(node.closed_by, ())) if node and node.closed else None
 
 
 def _finding(case: Case, holder: Holder, size: float, evidence: list[str], fix: str) -> Finding:
@@ -50,7 +50,7 @@ def _closed(case: Case, claimed: set[Holder]) -> Iterator[Finding]:
         closed, lineage = holder.own("closed"), holder.lineage
         if not any(closed) or holder in claimed or lineage[0].latest.edge == GARBAGE:
             continue
-        if any(any(link.own("closed")) for link in lineage[:-1]):
+        if any(any(link.own("closed")) or link.latest.type == "traceback" for link in lineage[:-1]):
             continue
         sizes = holder.total("bytes")
         in_use = [
@@ -82,10 +82,11 @@ def _dropped(case: Case) -> Iterator[Finding]:
         return
     start = heaviest_garbage(case.garbage.holder)
     line = _closing_line(case, start, index)
+    case.absorb("unreleased", [case.garbage], [], False)
     what = f"closed at {case.scene.where(line)} and dropped" if line else "dropped"
     loop, breaking = describe_cycle(case, start)
     evidence = [
-        f"This {naming.short_type(start.latest)} was {what}, but it is in a reference cycle, so its "
+        f"This {naming.short_type(start.latest)} was {what}, but a reference cycle keeps it, so its "
         f"{units.size(sizes[index])} waits for a full garbage collection, which may be hours away.",
         *loop,
     ]
@@ -116,3 +117,22 @@ def _spent(case: Case) -> Iterator[Finding]:
             f"Drop {name} once the statistics are computed: del it, or make it a local of a function that returns them."
         )
         yield _finding(case, holder, spent.bytes, evidence, fix)
+
+
+def _in_tracebacks(case: Case, claimed: set[Holder]) -> Iterator[Finding]:
+    """A stored exception keeps every function that was running, with the locals that it had when it returned."""
+    for traceback in case.forest.everything():
+        error = traceback.parent
+        if traceback.latest.type != "traceback" or not error or error.latest.type in ("traceback", "frame"):
+            continue
+        states = [size >= _LEAST_BYTES for size in traceback.total("bytes")]
+        index = _lasting(case, states.__getitem__)
+        if index is None or traceback in claimed or error.lineage[0].latest.edge == GARBAGE:
+            continue
+        size, kind = traceback.total("bytes")[index], naming.short_type(error.latest)
+        evidence = [f"A stored {kind} keeps its traceback, and so {units.size(size)} in functions that have returned."]
+        if error.latest.library:
+            fix = "A library stores this error. `del` the large variables before the function that made them returns."
+        else:
+            fix = f"Keep str(error) in {naming.variable(error)}, not the exception, or drop it."
+        yield _finding(case, error, size, evidence, fix)

@@ -84,7 +84,7 @@ def examine(inquiry: Inquiry) -> None:
 
 
 def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
-    """A cheap call, as once a trial in a sweep, is a fair way to live with a cycle."""
+    """A call that is cheap, or that follows each trial of a sweep, is a fair way to live with a cycle."""
     process, scene = site.processes[0], inquiry.scene
     evidence = [f"Reference cycles make these calls necessary: {account}"]
     fix, place, path = "Break the reference cycles among these objects.", scene.site(site.line, "Called"), None
@@ -92,6 +92,7 @@ def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
         census for census in inquiry.record.censuses.get(process.number, []) if census.trigger == BEFORE_COLLECT
     ]
     case = inquiry.snapshot(process, censuses[-1]) if censuses else None
+    ends_trials = bool(case and case.garbage and case.garbage.holder.total("closed")[0])
     if case and case.garbage and case.garbage.holder.children:
         start = heaviest_garbage(case.garbage.holder)
         loop, fix = describe_cycle(case, start)
@@ -100,7 +101,7 @@ def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
     each = site.freed_later / (site.calls - 1)
     finding = scene.finding(
         "cycle",
-        LEAK if site.share >= _COSTLY_SHARE else NOTE,
+        LEAK if site.share >= 2 * _COSTLY_SHARE and not ends_trials else NOTE,
         process,
         evidence,
         f"{fix} Then remove the gc.collect() call.",

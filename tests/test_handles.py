@@ -1,0 +1,91 @@
+"""Handles, each against its own limit, and busy programs that close theirs."""
+
+import os
+
+import pytest
+
+LOOP = """
+    import ctypes, os, resource, socket, subprocess, threading, time
+    from concurrent.futures import ThreadPoolExecutor
+    from pace import paced
+    resource.setrlimit(resource.RLIMIT_NOFILE, (500, 500))
+    kept, pool = [], ThreadPoolExecutor(12)
+    for step in paced(400, 7):
+        if step % 10 == 0:
+            {}
+"""
+
+
+@pytest.mark.parametrize(
+    "statement, what, each, holder",
+    [
+        ("kept.append(socket.socket(socket.AF_UNIX))", "descriptors", 1, "kept[*]"),
+        ("os.pipe()", "descriptors", 2, None),
+        ("ctypes.CDLL(None).fopen(b'/dev/null', b'r')", "descriptors", 1, None),
+        ("threading.Thread(target=time.sleep, args=[99], daemon=True).start()", "threads", 1, None),
+        ("kept.append(subprocess.Popen(['cat'], stdin=subprocess.PIPE))", "processes", 1, "kept[*]"),
+        ("os.fork() or os._exit(0)", "processes", 1, None),
+    ],
+    ids=["socket", "bare pipe", "from C", "thread", "subprocess", "zombie"],
+)
+def test_handle_has_its_line_and_rate(project, statement, what, each, holder):
+    finding = project.only_leak(LOOP.format(statement))
+    handles = finding["handles"][0]
+    assert (finding["kind"], finding["site"]["line"], finding["holder"], handles["what"]) == (
+        "handles",
+        8,
+        holder,
+        what,
+    )
+    assert handles["per_step"] == pytest.approx(each / 10, rel=0.25)
+    if what == "descriptors":
+        assert handles["limit"] == 500 and "limit on descriptors (ulimit -n)" in " ".join(project.done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "with open('/dev/null') as file: kept.append(file)",
+        "pool.submit(time.sleep, 0.5)",
+        "subprocess.run(['true'])",
+        "kept[:] = [*kept[-5:], socket.socket(socket.AF_UNIX)]",
+    ],
+)
+def test_handles_that_are_closed_or_bounded_are_steady(project, statement):
+    report = project.judge(LOOP.format(statement))
+    assert report["verdict"] == "steady" and "handles" not in [finding["kind"] for finding in report["findings"]]
+
+
+def test_segments_are_forecast_against_dev_shm(project):
+    finding = project.only_leak("""
+        from multiprocessing.shared_memory import SharedMemory
+        from pace import paced
+        names = []
+        for step in paced(600):
+            if step % 10 == 0:
+                segment = SharedMemory(create=True, size=100_000)
+                segment.buf[:] = b"x" * 100_000
+                names.append(segment.name), segment.close()
+        for name in names: SharedMemory(name).unlink()
+    """)
+    [handles], shm = finding["handles"], os.statvfs("/dev/shm")
+    assert (finding["site"]["line"], handles["what"], handles["limit"]) == (6, "segments", shm.f_blocks * shm.f_frsize)
+    assert finding["bytes_per_step"] == pytest.approx(10_000, rel=0.15)
+
+
+def test_opening_is_unchanged(project):
+    project.write("""
+        import os, socket, tempfile, threading
+        os.umask(0)
+        for flags in (os.O_CREAT | os.O_WRONLY, os.O_TMPFILE | os.O_WRONLY):
+            fd = os.open("made" if flags & os.O_CREAT else ".", flags, 0o641, dir_fd=os.open(".", os.O_RDONLY))
+            print(fd, oct(os.fstat(fd).st_mode))
+        os.unlink("made")
+        try: os.open("missing", os.O_RDONLY)
+        except OSError as error: print(error.errno)
+        results = []
+        threads = [threading.Thread(target=results.append, args=[n]) for n in range(600)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(sorted(results) == list(range(600)), os.pipe(), socket.socketpair()[1].fileno())
+    """)
+    assert project.caulk("run", "train.py").stdout == project.python("train.py").stdout != ""
