@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-pythons lint bench
+.PHONY: demo test test-cases test-gpu wheels test-pythons lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -14,6 +14,19 @@ test: .venv/installed
 test-cases: .venv/installed
 	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
 
+# With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
+GPU_NEEDS = nvidia-ml-py psutil pytest setuptools tomli
+GPU_PYTHON = PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.gpu-needs $(PYTHON)
+test-gpu:
+	$(GPU_PYTHON) -c 'import psutil, pynvml, pytest, setuptools' 2>/dev/null || \
+		$(PYTHON) $(PIP_INSTALL) --upgrade --target .gpu-needs $(if $(wildcard .wheels/*),--no-index --find-links .wheels) $(GPU_NEEDS)
+	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
+	$(GPU_PYTHON) -m pytest -m gpu -rPs tests/test_gpu.py
+	$(GPU_PYTHON) benchmarks/gpu.py
+
+wheels:
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest .wheels $(GPU_NEEDS)
+
 # The tests that need no framework, on each interpreter named: make test-pythons PYTHONS="python3.10 python3.14"
 PYTHONS ?= python3.10 python3.11 python3.12 python3.13 python3.14
 test-pythons:
@@ -21,7 +34,7 @@ test-pythons:
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \
 		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium pytest pytest-xdist; \
-		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks'; \
+		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks and not gpu'; \
 	done
 
 lint: .venv/installed

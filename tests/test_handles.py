@@ -5,11 +5,11 @@ import os
 import pytest
 
 LOOP = """
-    import ctypes, os, resource, socket, subprocess, threading, time
+    import collections, ctypes, os, resource, socket, subprocess, threading, time
     from concurrent.futures import ThreadPoolExecutor
     from pace import paced
     resource.setrlimit(resource.RLIMIT_NOFILE, (500, 500))
-    kept, pool = [], ThreadPoolExecutor(12)
+    kept, ring, pool = [], collections.deque(maxlen=100), ThreadPoolExecutor(16)
     for step in paced(400, 7):
         if step % 10 == 0:
             {}
@@ -49,11 +49,25 @@ def test_handle_has_its_line_and_rate(project, statement, what, each, holder):
         "pool.submit(time.sleep, 0.5)",
         "subprocess.run(['true'])",
         "kept[:] = [*kept[-5:], socket.socket(socket.AF_UNIX)]",
+        "ring.append(socket.socket(socket.AF_UNIX))",
+        "[pool.submit(time.sleep, 0.05) for _ in range(step // 30)]",
     ],
 )
 def test_handles_that_are_closed_or_bounded_are_steady(project, statement):
     report = project.judge(LOOP.format(statement))
     assert report["verdict"] == "steady" and "handles" not in [finding["kind"] for finding in report["findings"]]
+
+
+def test_run_that_uses_up_its_descriptors_says_so(project):
+    done = project.caulk("run", project.write(LOOP.format("kept += [os.dup(0) for _ in range(14)]")))
+    assert project.report()["ran_out_of"] == "descriptors"
+    assert "The run ran out of descriptors" in done.stderr and "(ulimit -n) has been reached" in done.stderr
+
+
+def test_closed_vector_envs_that_are_kept_are_to_be_dropped(project):
+    make = "import gymnasium as gym; kept.append(gym.make_vec('CartPole-v1', 1, 'async')); kept[-1].close()"
+    finding = project.only_leak(LOOP.format(make))
+    assert (finding["kind"], finding["holder"]) == ("handles", "kept[*]") and "until it is dropped" in finding["fix"]
 
 
 def test_segments_are_forecast_against_dev_shm(project):

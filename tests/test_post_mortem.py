@@ -41,6 +41,18 @@ def test_torchs_own_error_is_one_for_memory(project):
     assert project.report()["ended"] == "out-of-memory"
 
 
+def test_leak_is_forecast_against_the_address_space_limit(project):
+    source = """
+        import resource
+        from pace import paced
+        resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+        kept = [b"x" * (50_000 + step % 2) for step in paced()]
+    """
+    forecast = project.judge(source)["forecast"]
+    assert (forecast["limit_source"], forecast["limit_bytes"]) == ("ulimit -v", 10**9)
+    assert forecast["steps_left"] == pytest.approx(850e6 / 50_000, rel=0.15)
+
+
 def test_memory_error_that_is_caught_is_no_ending(project):
     report = project.judge("try: bytearray(2**50)\nexcept MemoryError: pass")
     assert (report["ended"], report["post_mortem"]) == ("exited", None)

@@ -195,6 +195,32 @@ def test_each_call_site_of_collect_is_accounted_for(project):
 
 
 @pytest.mark.frameworks
+@pytest.mark.parametrize("length, severity", [("step + 3", "leak"), ("32 * (step + 1)", "note")])
+def test_new_shapes_are_a_leak_unless_they_are_buckets(project, length, severity):
+    [finding] = project.judge(f"""
+        import jax, numpy as np
+        from pace import paced
+        discount = jax.jit(lambda rewards: jax.numpy.cumsum(rewards[::-1]) / (1 + rewards.std()))
+        for step in paced(20, 6):
+            discount(np.ones({length}, np.float32))
+    """)["findings"]
+    assert (finding["kind"], finding["severity"], finding["site"]["line"]) == ("recompile", severity, 5)
+    assert "compiled 20 times: the shape of rewards changes" in finding["evidence"][0]
+
+
+def test_collect_in_short_lived_workers_is_no_alarm(project):
+    report = project.judge("""
+        import gc, multiprocessing
+        from pace import paced
+        for step in paced(12, 4):
+            worker = multiprocessing.get_context("fork").Process(target=gc.collect)
+            worker.start(), worker.join()
+    """)
+    [cleanup] = report["cleanups"]
+    assert report["findings"] == [] and cleanup["calls"] == 12 and cleanup["share"] < 0.5
+
+
+@pytest.mark.frameworks
 def test_sweep_of_sb3_models_is_a_cycle_until_each_trial_collects(project):
     source = """
         import gc

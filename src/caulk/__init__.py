@@ -1,14 +1,31 @@
 """caulk finds out why a reinforcement-learning run's memory grows.
 
-Most programs need no import: run them with `caulk run`. Both functions here do nothing outside such a run.
+Most programs need no import: run them with `caulk run`. `step` and `near_limit` do nothing outside such a run.
 """
 
 import sys
 
-__all__ = ["near_limit", "step"]
+__all__ = ["configure", "near_limit", "step"]
 __version__ = "0.1.0"
 
 _CORE = "caulk.native._core"  # in sys.modules once the probe has started
+
+
+def configure(
+    *,
+    jax_preallocate: bool | None = None,
+    jax_memory_fraction: float | None = None,
+    torch_expandable_segments: bool | None = None,
+    malloc_arenas: int | None = None,
+) -> None:
+    """Make memory settings, for this process and its children. Call it at the top of the script.
+
+    It imports no framework, and leaves alone what is None. If a framework has already read a setting that would
+    change, it raises RuntimeError and changes nothing.
+    """
+    from caulk.remedy.configure import configure
+
+    configure(jax_preallocate, jax_memory_fraction, torch_expandable_segments, malloc_arenas)
 
 
 def step(n: int = 1) -> None:

@@ -39,3 +39,47 @@ SETTINGS = {
         Setting("PYTHONMALLOC", PYTHON, PROCESS_START),
     )
 }
+
+PREALLOCATE, ALLOCATOR = "XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_PYTHON_CLIENT_ALLOCATOR"
+FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")  # every release of JAX reads the first
+TORCH_CONFIGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")  # every release of torch reads the first
+_MEANS_OFF = ("false", "no", "off", "n", "f", "none", "0")
+_ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm")
+
+
+class Fault(NamedTuple):
+    name: str
+    problem: str
+    fix: str
+
+
+def faults(reader: str, values: dict[str, str]) -> list[Fault]:
+    """Values that this reader ignores or refuses, alone or as a pair."""
+    values = {name: value for name, value in values.items() if value and name in SETTINGS}
+    found = [fault for name, value in values.items() if (fault := _fault_in_value(SETTINGS[name], value))]
+    if all(name in values for name in FRACTIONS):
+        problem = f"{' and '.join(FRACTIONS)} are both set, and JAX refuses to start a GPU with both."
+        found.append(Fault(FRACTIONS[0], problem, "Keep one of them."))
+    if values.get(ALLOCATOR, "").lower() == "platform":
+        problem = f"has no effect with {ALLOCATOR}=platform, which keeps no pool."
+        found += [Fault(name, f"{name} {problem}", "Keep one of them.") for name in FRACTIONS if name in values]
+    if len({values[name] for name in TORCH_CONFIGS if name in values}) > 1:
+        problem = f"{TORCH_CONFIGS[1]} has no effect: {TORCH_CONFIGS[0]} is set too, and torch reads only that."
+        found.append(Fault(TORCH_CONFIGS[1], problem, "Put all the options in one of them, with commas between."))
+    return [fault for fault in found if SETTINGS[fault.name].reader == reader]
+
+
+def _fault_in_value(setting: Setting, value: str) -> Fault | None:
+    name, word = setting.name, value.strip(" '\"").lower()
+    if setting.off and value not in setting.off and word in _MEANS_OFF:
+        problem = f"{name}={value} leaves it on: {setting.reader} takes only {', '.join(setting.off)} for off."
+        return Fault(name, problem, f"Write {setting.off[0]}.")
+    if setting.reader == TENSORFLOW and value not in ("true", "false"):
+        return Fault(name, f"{name}={value} is ignored: TensorFlow takes only true or false.", "Write true or false.")
+    if name == ALLOCATOR and value.lower() not in _ALLOCATORS:
+        return Fault(name, f"{name}={value} is refused by JAX.", f"Write one of {', '.join(_ALLOCATORS)}.")
+    if name in FRACTIONS and not value.strip().replace(".", "", 1).isdecimal():
+        return Fault(name, f"{name}={value} is not a fraction.", "Write it like 0.15.")
+    if name in TORCH_CONFIGS and "expandable_segments:true" in value.replace(" ", ""):
+        return Fault(name, f"{name} is refused by torch, which takes only True or False.", "Write True.")
+    return None

@@ -32,6 +32,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "--for", type=units.parse_duration, dest="seconds", metavar="TIME", help="interrupt after this long, such as 5m"
     )
     add("--steps", type=units.parse_count, metavar="N", help="interrupt after this many env steps")
+    add("--fix", action="store_true", help="make at launch the allocator settings that the script makes too late")
     add("--program-word", action="append", default=[], dest="program", help=argparse.SUPPRESS)
     return parser
 
@@ -50,7 +51,7 @@ def mark_program(arguments: list[str]) -> list[str]:
 
 def execute(options: argparse.Namespace) -> int:
     command, name = _command([word[1:] for word in options.program])
-    outcome = run(command, name, options.out, options.limit, Budget(options.seconds, options.steps))
+    outcome = run(command, name, options.out, options.limit, Budget(options.seconds, options.steps), options.fix)
     status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status
     if status < 0:
         _die_by(-status)

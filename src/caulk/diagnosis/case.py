@@ -10,8 +10,8 @@ from caulk.diagnosis.lines import Lines, add
 from caulk.diagnosis.occasions import with_occasion
 from caulk.diagnosis.scene import Scene
 from caulk.diagnosis.sharing import move_shared
-from caulk.diagnosis.unheld import attach_unheld, garbage_of, remainder
-from caulk.diagnosis.verdict import LEAK, Finding, Link
+from caulk.diagnosis.unheld import attach_to_any_graph, attach_unheld, garbage_of, remainder
+from caulk.diagnosis.verdict import HOST, LEAK, Finding, Link, Memory
 from caulk.diagnosis.window import Window
 from caulk.record.census import Place
 
@@ -35,8 +35,8 @@ class Claim:
 
 
 class Case:
-    def __init__(self, window: Window, scene: Scene) -> None:
-        self.window, self.scene = window, scene
+    def __init__(self, window: Window, scene: Scene, memory: Memory = HOST) -> None:
+        self.window, self.scene, self.memory = window, scene, memory
         self.forest = grow_forest(window.censuses)
         self.lines = Lines(window, self.forest)
         self.growers = find_growers(window, self.forest)  # each cause removes those that it explains
@@ -44,6 +44,8 @@ class Case:
         taken = self.garbage.native_lines if self.garbage else []
         sources = scene.record.source_lines
         self.loose_lines = attach_unheld(window, self.forest, self.lines, self.growers, taken, sources)
+        if memory is not HOST:
+            attach_to_any_graph(window, self.forest, self.lines, self.growers, self.loose_lines)
         move_shared(window, self.forest, self.lines, self.growers)
         self.remainder = remainder(window, self.forest, self.lines)
         self.claims: list[Claim] = []
@@ -106,6 +108,7 @@ class Case:
             claim.fix,
             self.scene.site(line, "Stored" if stored_here else "Allocated"),
             claim.path,
+            memory=self.memory,
         )
         to_come = None if claim.bytes_to_come is None else round(claim.bytes_to_come)
         finding = dataclasses.replace(finding, bytes_to_come=to_come, accumulates=claim.accumulates)

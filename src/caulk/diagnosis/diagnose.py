@@ -5,12 +5,13 @@ from collections.abc import Collection
 from caulk.diagnosis import causes, severity
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.causes.wasted_cleanup import cleanups_of
+from caulk.diagnosis.devices import device_of, memories_of, room_on
 from caulk.diagnosis.doubts import blind_spots, doubt_of
-from caulk.diagnosis.forecast import forecast_of
+from caulk.diagnosis.forecast import against_address_space, forecast_of, most_pressing
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.ledger import ledger_from_outside, ledger_of, sample_at
 from caulk.diagnosis.post_mortem import post_mortem_of
-from caulk.diagnosis.verdict import LEAK, Finding, Forecast, Verdict
+from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
 from caulk.record.run import Record
 
 
@@ -18,14 +19,24 @@ def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
     header, inquiry = record.header, Inquiry(record)
     cases, last = inquiry.cases, record.samples[-1] if record.samples else None
     findings: list[Finding] = []
+    devices: list[Device] = []
     forecast = Forecast()
     if last:
         _examine(inquiry)
         end = _end_of_evidence(inquiry)
         then = sample_at(record, end)
-        found = [*inquiry.findings, *(finding for case in cases for finding in _findings(case))]
-        findings = severity.grade(severity.merge_workers(found), then, ignored)
-        forecast = forecast_of(findings, then, header.seconds - end, _steps_a_second(inquiry))
+        found = [*inquiry.findings, *(finding for case in inquiry.all_cases for finding in _findings(case))]
+        found, pace = severity.merge_workers(found), _steps_a_second(inquiry)
+        findings = severity.grade([finding for finding in found if finding.memory is HOST], then, ignored)
+        forecast = forecast_of(findings, then, header.seconds - end, pace)
+        forecast = against_address_space(forecast, findings, then, header.seconds - end, pace)
+        for memory in memories_of(inquiry):
+            own = [finding for finding in found if finding.memory.card == memory.card]
+            own = severity.grade(own, room_on(inquiry, memory, end) or then, ignored)
+            devices.append(device_of(inquiry, memory, own, end, pace))
+            findings += own
+        findings = severity.in_order(findings)
+        forecast = most_pressing(forecast, [device.forecast for device in devices])
     leaks = any(finding.severity == LEAK for finding in findings)
     doubt = None if leaks else doubt_of(inquiry)
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
@@ -53,15 +64,18 @@ def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
         seconds_needed=doubt and doubt.seconds_needed,
         blind_spots=blind_spots(record, cases),
         watched=header.watched,
+        ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(inquiry),
         post_mortem=post_mortem_of(inquiry),
+        devices=tuple(devices),
+        applied=tuple(header.applied.items()),
     )
 
 
 def _examine(inquiry: Inquiry) -> None:
     for cause in causes.FIRST:
         cause.examine(inquiry)
-    for case in inquiry.cases:
+    for case in inquiry.all_cases:
         for cause in causes.IN_EACH_PROCESS:
             cause.examine(case)
         case.claims[:] = [claim for claim in case.claims if severity.is_worth_stating(case, claim)]

@@ -1,5 +1,6 @@
 """Where the growth leads: a plateau, or the limit."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from caulk.diagnosis.verdict import LEAK, Finding, Forecast
@@ -42,3 +43,23 @@ def forecast_of(findings: Sequence[Finding], then: Sample, since: float, steps_a
         steps_left=round(seconds * steps_a_second) if seconds is not None and steps_a_second else None,
         plateau_bytes=then.bytes + sum(filter(None, ends)) if any(ends) and None not in ends else None,
     )
+
+
+def against_address_space(
+    forecast: Forecast, findings: Sequence[Finding], then: Sample, since: float, steps_a_second: float | None
+) -> Forecast:
+    """Only leaks count towards `ulimit -v`, since a preallocated buffer has its addresses already."""
+    if not then.address_space or then.limit_source == "--limit":
+        return forecast
+    room = dataclasses.replace(
+        then, limit=then.address_space[0], limit_source="ulimit -v", headroom=then.address_space[1]
+    )
+    other = forecast_of([finding for finding in findings if finding.severity == LEAK], room, since, steps_a_second)
+    return forecast if other.seconds_left is None else most_pressing(forecast, [other])
+
+
+def most_pressing(host: Forecast, devices: Sequence[Forecast]) -> Forecast:
+    """The limit that is reached first; if none is, the host's, unless only a GPU has something that fills."""
+    reached = [forecast for forecast in (host, *devices) if forecast.seconds_left is not None]
+    filling = (forecast for forecast in (host, *devices) if forecast.plateau_bytes)
+    return min(reached, key=lambda forecast: forecast.seconds_left or 0, default=next(filling, host))

@@ -1,6 +1,7 @@
 """All that is known of a run, for the causes that look beyond one process's censuses."""
 
 from caulk.diagnosis.case import Case
+from caulk.diagnosis.pools import find_pools
 from caulk.diagnosis.scene import Scene
 from caulk.diagnosis.timeline import timeline_of
 from caulk.diagnosis.verdict import Finding
@@ -17,6 +18,8 @@ class Inquiry:
         probed = self.lasting([process for process in record.processes if process.python]) if record.samples else []
         windows = (window_of(process, record.censuses.get(process.number, [])) for process in probed)
         self.cases = [Case(window, self.scene) for window in windows if window]
+        self.pools = list(find_pools(self.scene)) if record.samples else []
+        self.all_cases = self.cases + [pool.case for pool in self.pools if pool.case and pool.process in probed]
         self.findings: list[Finding] = []  # besides the cases' claims
         self.doubts: list[str] = []
         self.explains_others: str | None = None  # the kind behind the growth outside the judged processes

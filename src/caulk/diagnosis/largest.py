@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from caulk.diagnosis import naming
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.holders import Holder
-from caulk.diagnosis.verdict import Link, Site
+from caulk.diagnosis.lines import NO_FRAMES
+from caulk.diagnosis.verdict import Holding, Link, Site
 from caulk.record.census import ITEMS, KEYS, OTHERS
 
 
@@ -30,3 +31,17 @@ def locate(case: Case, holder: Holder, members: list[Holder] | None = None) -> t
     line, stored_here = case.lines.blame(members, []) or (None, False)
     path = naming.path_of(holder, naming.heaviest_below(case.window, holder, members))
     return case.scene.site(line, "Stored" if stored_here else "Allocated"), path
+
+
+def holdings_of(moment: Case, least: float) -> list[Holding]:
+    """The holders, and the lines with no holder, that have `least` or more, largest first."""
+    process, found = moment.window.process, []
+    for holder in largest_holders(moment, max(least, 1), lambda holder: holder.total("bytes")[0]):
+        site, path = locate(moment, holder)
+        found.append((holder.total("bytes")[0], "".join(link.text for link in path) or None, site))
+    unheld = [(series[0], line) for line, series in moment.lines.unheld.items() if line != NO_FRAMES]
+    found += [(size, None, moment.scene.site(line)) for size, line in unheld if size >= max(least, 1)]
+    holdings = [
+        Holding(process.pid, process.name, round(size), name, site, moment.memory.name) for size, name, site in found
+    ]
+    return sorted(holdings, key=lambda holding: -holding.bytes)

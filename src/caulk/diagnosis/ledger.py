@@ -20,7 +20,7 @@ def ledger_of(record: Record, cases: list[Case], others_kind: str | None) -> Led
     growth = 0
     for case in _concurrent(cases):
         growth += case.window.judged[-1].resident - case.window.judged[0].resident
-        parts.update({name: round(size) for name, size in _parts(case).items()})
+        parts.update({name: round(size) for name, size in parts_of(case).items()})
     others = elsewhere(record, cases)
     if len(others) > 1:
         ends = max(len(others) // 10, 1)
@@ -38,14 +38,15 @@ def ledger_from_outside(inquiry: Inquiry) -> Ledger:
         return Ledger()
     first, last = inquiry.timeline.samples[0], inquiry.timeline.samples[-1]
     parts: Counter[str] = Counter()
+    rest = 0  # the mappings are read at moments of their own, so the growth is their sum too
     for sample, sign in ((first, -1), (last, 1)):
         for mappings in sample.mappings.values():
             parts.update({part: sign * resident for part, (resident, _) in mappings.items()})
-    growth = last.bytes - first.bytes
-    return Ledger(growth, growth - sum(parts.values()), tuple(part for part in parts.most_common() if part[1]))
+        rest += sign * sum(size for number, size in sample.by_process.items() if number not in sample.mappings)
+    return Ledger(sum(parts.values()) + rest, rest, tuple(part for part in parts.most_common() if part[1]))
 
 
-def _parts(case: Case) -> dict[str, float]:
+def parts_of(case: Case) -> dict[str, float]:
     window = case.window
     parts: dict[str, float] = {}
     for claim in case.claims + case.absorbed:

@@ -86,7 +86,7 @@ def path_of(holder: Holder, below: list[Holder]) -> tuple[Link, ...]:
     """Links for display: the way to the holder, the holder, and what it holds."""
     lineage = holder.lineage
     way = "".join(map(_text, lineage[:-1]))
-    links = [Link(way + _text(holder), describe(holder.latest), culprit=True)]
+    links = [Link(way + _text(holder) or "the script's globals" * (not below), describe(holder.latest), culprit=True)]
     if len(lineage) > 2:
         links = [Link(way, short_type(lineage[-2].latest)), Link(_text(holder), links[0].remark, culprit=True)]
     if below:

@@ -20,8 +20,8 @@ def with_occasion(finding: Finding, window: Window, lines: Lines, line: Place | 
     counts = {name: [census.occasions[index] for census in window.judged] for index, name in enumerate(OCCASIONS)}
     frequent = [name for name in _WORDS if counts[name][-1] - counts[name][0] >= _FEWEST]  # the most telling first
     during = (name for name in frequent if line and lines.share_at(line, name) >= _LEAST_SHARE)
-    alongside = (name for name in frequent if grower and _gains_one_each_time(window, grower, counts[name]))
-    occasion = next(during, None) or next(alongside, None)
+    alongside = [name for name in frequent if grower and _gains_one_each_time(window, grower, counts[name])]
+    occasion = "evaluation" if "evaluation" in alongside else next(during, next(iter(alongside), None))
     if occasion is None:
         return finding
     times = counts[occasion][-1] - counts[occasion][0]

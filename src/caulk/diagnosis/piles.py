@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from caulk.diagnosis import trend
 from caulk.diagnosis.inquiry import Inquiry
@@ -10,7 +11,7 @@ from caulk.diagnosis.scene import line_of
 from caulk.diagnosis.timeline import Curve, Timeline
 from caulk.diagnosis.verdict import Handles
 from caulk.record.census import DESCRIPTOR, SEGMENT, THREAD, Census, Place
-from caulk.record.run import Process
+from caulk.record.run import Process, Sample
 
 ENVS, PROCESSES, THREADS, DESCRIPTORS, SEGMENTS = "envs", "processes", "threads", "descriptors", "segments"
 FEWEST = {ENVS: 4, PROCESSES: 4, THREADS: 5, DESCRIPTORS: 8, SEGMENTS: 4}  # more, after warm-up
@@ -38,7 +39,7 @@ def find_piles(inquiry: Inquiry) -> Iterator[Pile]:
 
 def _handles(timeline: Timeline, what: str, curve: Curve, limit: int | None, source: str) -> Handles | None:
     rising = curve.rise(FEWEST[what])
-    if not rising or curve.is_slowing:
+    if not rising or curve.is_slowing or curve.has_stopped:
         return None
     count, per_second = round(curve.ys[-1]), timeline.per("time", rising.slope) or 0.0
     left = max(limit - count, 0) / per_second if limit and per_second else None
@@ -66,15 +67,18 @@ def _processes(inquiry: Inquiry, timeline: Timeline) -> Iterator[Pile]:
 
 
 def _in_process(inquiry: Inquiry, timeline: Timeline, process: Process) -> Iterator[Pile]:
-    number = str(process.number)
     for column, what, letter, limit, source in (
         (0, DESCRIPTORS, DESCRIPTOR, process.descriptor_limit, "ulimit -n"),
         (1, THREADS, THREAD, inquiry.record.header.task_limit, "ulimit -u"),
     ):
-        curve = timeline.curve(lambda sample, column=column: sample.handles.get(number, [None, None])[column])  # type: ignore[misc]
+        curve = timeline.curve(partial(_count, str(process.number), column))
         if handles := _handles(timeline, what, curve, limit, source):
             line = _opening_line(inquiry.censuses(process, timeline.samples[-1].time), letter)
             yield Pile(process, handles, round(curve.ys[0]), line)
+
+
+def _count(number: str, column: int, sample: Sample) -> int | None:
+    return sample.handles[number][column] if number in sample.handles else None
 
 
 def _segments(inquiry: Inquiry, timeline: Timeline, process: Process) -> Iterator[Pile]:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis.inquiry import Inquiry
-from caulk.diagnosis.largest import largest_holders, locate
-from caulk.diagnosis.lines import NO_FRAMES
+from caulk.diagnosis.largest import holdings_of
 from caulk.diagnosis.scene import line_of
 from caulk.diagnosis.verdict import Holding, PostMortem
-from caulk.record.run import Process, Sample
+from caulk.record.run import Sample
 
 _LAST_MOMENTS = 10.0  # seconds: a large process takes that long to give its memory back
 _LEAST_SHARE = 0.1
@@ -22,6 +21,8 @@ def post_mortem_of(inquiry: Inquiry) -> PostMortem | None:
     killed = header.status in _KILLED and not header.interrupted
     if not samples or not (killed or header.ended in ("out-of-memory", "lost")):
         return None
+    if header.ended == "out-of-memory" and header.on_device:
+        return _on_device(inquiry)
     last = max((s for s in samples if s.time >= samples[-1].time - _LAST_MOMENTS), key=lambda sample: sample.bytes)
     near = last.headroom < _NEAR_SHARE * last.limit
     for_memory = True if header.ended == "out-of-memory" else None if near or header.kills is None else False
@@ -48,6 +49,8 @@ def _evidence(inquiry: Inquiry, last: Sample, for_memory: bool | None) -> Iterat
         request = requests[-1]
         line, pid = line_of(request.stack), inquiry.scene.processes[request.process].pid
         who = f"{inquiry.scene.where(line)} (pid {pid})" if line else f"Pid {pid}"
+        if limit := request.facts.get("address_limit"):
+            yield f"Its address space was limited to {units.size(limit)} (ulimit -v), reservations included."
         outcome = "was refused" if request.kind == "refused" else "was the last to allocate a large block,"
         yield f"{who} {outcome} {units.size(request.facts['bytes'])}."
 
@@ -57,20 +60,31 @@ def _holdings(inquiry: Inquiry, last: Sample) -> Iterator[Holding]:
     for number in sorted(sizes, key=lambda number: -sizes[number])[:_MOST_PROCESSES]:
         process = inquiry.scene.processes[number]
         if sizes[number] >= _LEAST_SHARE * max(sizes.values()):
-            parts = sorted(_parts(inquiry, process), key=lambda part: -part.bytes)[:_MOST_HOLDERS]
-            yield from parts or [Holding(process.pid, process.name, sizes[number], None, None)]
+            censuses = inquiry.record.censuses.get(number)
+            moment = inquiry.snapshot(process, censuses[-1]) if censuses else None
+            parts = holdings_of(moment, _LEAST_SHARE * moment.window.judged[0].resident) if moment else []
+            yield from parts[:_MOST_HOLDERS] or [Holding(process.pid, process.name, sizes[number], None, None)]
 
 
-def _parts(inquiry: Inquiry, process: Process) -> Iterator[Holding]:
-    censuses = inquiry.record.censuses.get(process.number)
-    if not censuses:
-        return
-    case = inquiry.snapshot(process, censuses[-1])
-    least = _LEAST_SHARE * censuses[-1].resident
-    for holder in largest_holders(case, least, lambda holder: holder.total("bytes")[0]):
-        site, path = locate(case, holder)
-        name = "".join(link.text for link in path)
-        yield Holding(process.pid, process.name, round(holder.total("bytes")[0]), name, site)
-    for line, series in case.lines.unheld.items():
-        if series[0] >= least and line != NO_FRAMES:
-            yield Holding(process.pid, process.name, round(series[0]), None, inquiry.scene.site(line))
+def _on_device(inquiry: Inquiry) -> PostMortem:
+    pid = inquiry.record.header.memory_error
+    evidence, held = [f"An allocation on the GPU failed in pid {pid}, and the error was not caught."], []
+    cards = {pool.memory.card for pool in inquiry.pools if pool.process.pid == pid}
+    for pool in (pool for pool in inquiry.pools if pool.memory.card in cards):
+        last = pool.seen[-1][1]
+        sizes = {"in use": last.in_use, "at its peak": last.peak, "in its pool": last.pool}
+        figures = ", ".join(f"{units.size(size)} {name}" for name, size in sizes.items() if size is not None)
+        limit = f", of {units.size(last.limit or last.total or 0)}" if last.limit or last.total else ""
+        evidence.append(f"On {pool.memory.name}, {last.framework} in pid {pool.process.pid} had {figures}{limit}.")
+        held += holdings_of(pool.snapshot(inquiry.scene), _LEAST_SHARE * last.in_use)[:_MOST_HOLDERS]
+    for uuid in cards:
+        card = next(
+            (s.gpus[uuid] for s in reversed(inquiry.record.samples) if s.gpus.get(uuid, {}).get("by_process")), None
+        )
+        if (
+            card
+            and (others := card["total"] - card["free"] - sum(card["by_process"].values()))
+            > _LEAST_SHARE * card["total"]
+        ):
+            evidence.append(f"Other programs had {units.size(others)} of GPU {card['index']}.")
+    return PostMortem(True, tuple(evidence), tuple(sorted(held, key=lambda part: -part.bytes)))

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from caulk.diagnosis.verdict import Finding, Link, Site
+from caulk.diagnosis.verdict import HOST, Finding, Link, Memory, Site
 from caulk.record.census import Place
 from caulk.record.run import Process, Record
 
@@ -12,6 +12,10 @@ from caulk.record.run import Process, Record
 def line_of(stack: Sequence[Place]) -> Place | None:
     """The innermost frame in the user's own code, or the library's where the user has none."""
     return next((place for place in stack if place.user), stack[0] if stack else None)
+
+
+def fingerprint(kind: str, identity: str) -> str:
+    return hashlib.sha256(f"{kind} {identity}".encode(errors="replace")).hexdigest()[:12]
 
 
 class Scene:
@@ -43,6 +47,7 @@ class Scene:
         path: tuple[Link, ...] = (),
         size: float = 0,
         summary: str = "",
+        memory: Memory = HOST,
     ) -> Finding:
         """One with no rate."""
         # No line number, and a line only where there is no holder, so that edits elsewhere leave it the same.
@@ -62,7 +67,8 @@ class Scene:
             path=path,
             evidence=tuple(evidence),
             fix=fix,
-            fingerprint=hashlib.sha256(f"{kind} {identity}".encode(errors="replace")).hexdigest()[:12],
+            fingerprint=fingerprint(kind, identity if memory is HOST else f"{identity} on a GPU"),
             in_workers=process.parent_pid in self._probed_pids,
             summary=summary,
+            memory=memory,
         )

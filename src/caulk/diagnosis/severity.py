@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from caulk import units
 from caulk.diagnosis.case import Case, Claim
-from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding
+from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Finding
 from caulk.record.run import Sample
 
 LEAST_RATE = 100  # bytes a step
@@ -24,9 +24,10 @@ def is_worth_stating(case: Case, claim: Claim) -> bool:
 
 def merge_workers(findings: Iterable[Finding]) -> list[Finding]:
     """The same leak in eight workers is one cause. Rates are by the whole run's steps, so they add up."""
-    merged: dict[str, Finding] = {}
+    merged: dict[tuple[str, str], Finding] = {}
     for finding in sorted(findings, key=lambda finding: -finding.bytes):
-        first = merged.setdefault(finding.fingerprint, finding)
+        key = finding.fingerprint, finding.memory.card
+        first = merged.setdefault(key, finding)
         if first is not finding:
             sums = {
                 name: None if None in (pair := (getattr(first, name), getattr(finding, name))) else sum(pair)
@@ -34,12 +35,12 @@ def merge_workers(findings: Iterable[Finding]) -> list[Finding]:
             }
             pids = tuple(dict.fromkeys(first.pids + finding.pids))
             severity = min(first.severity, finding.severity, key=_ORDER.index)
-            merged[finding.fingerprint] = dataclasses.replace(first, pids=pids, severity=severity, **sums)  # type: ignore[arg-type]
+            merged[key] = dataclasses.replace(first, pids=pids, severity=severity, **sums)  # type: ignore[arg-type]
     return list(merged.values())
 
 
 def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> list[Finding]:
-    """Sets each severity, and sorts by that and then by cost."""
+    """Sets the severity of the findings in one memory."""
     to_fill = sum(finding.bytes_to_come or 0 for finding in findings if finding.kind == "filling")
     graded = []
     for finding in findings:
@@ -54,9 +55,22 @@ def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> li
         if finding.fingerprint in ignored and finding.severity != NOTE:
             finding = dataclasses.replace(as_note(finding, "Accepted by `ignore` under [tool.caulk]."), accepted=True)
         graded.append(finding)
-    return sorted(
-        graded, key=lambda finding: (_ORDER.index(finding.severity), -finding.bytes_per_second, -finding.bytes)
-    )
+    return graded
+
+
+def in_order(findings: list[Finding]) -> list[Finding]:
+    """By severity, and then by cost. A leak of GPU tensors is one cause, though their host halves grow too."""
+
+    def cause(finding: Finding) -> tuple[object, ...]:
+        return (
+            finding.pids[0],
+            next((link.text for link in finding.path if link.culprit), None),
+            finding.path and finding.path[0].text,
+        )
+
+    on_devices = {cause(f): f.bytes for f in findings if f.memory is not HOST and f.path and f.severity == LEAK}
+    kept = [f for f in findings if f.memory is not HOST or f.bytes > on_devices.get(cause(f), -1)]
+    return sorted(kept, key=lambda finding: (_ORDER.index(finding.severity), -finding.bytes_per_second, -finding.bytes))
 
 
 def as_note(finding: Finding, why: str) -> Finding:

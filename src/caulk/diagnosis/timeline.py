@@ -22,6 +22,12 @@ class Curve:
         return trend.rise(self.xs, self.ys, least)
 
     @property
+    def has_stopped(self) -> bool:
+        """For a count, which is exact: it is no higher than it was a quarter of the way back."""
+        then = self.xs[-1] - (self.xs[-1] - self.xs[0]) / 4
+        return self.ys[-1] <= next(y for x, y in zip(reversed(self.xs), reversed(self.ys), strict=True) if x <= then)
+
+    @property
     def is_slowing(self) -> bool:
         return trend.slowdown(self.xs, self.ys) < 0.5
 

@@ -90,6 +90,21 @@ def _attach_graphs(window: Window, forest: Forest, lines: Lines, growers: list[G
                 free.remove(line)
 
 
+def attach_to_any_graph(window: Window, forest: Forest, lines: Lines, growers: list[Grower], free: list[Place]) -> None:
+    """For a GPU, where the census cannot follow a graph to what it has saved, and little else has no holder."""
+    if not free or not window.rise(add(*(lines.unheld[line] for line in free)), LEAST_BYTES):
+        return
+    keepers = [
+        grower for grower in growers if grower.graph_lines or window.rise(grower.figure("graphs"), LEAST_OBJECTS)
+    ]
+    if not keepers:
+        keepers = find_carriers(window, forest)[:1]
+        growers += keepers
+    if keepers:
+        max(keepers, key=lambda keeper: keeper.figure("graphs")[-1]).graph_lines += free
+        free.clear()
+
+
 def _owners(
     window: Window, lines: Lines, growers: list[Grower], line: Place, source: str
 ) -> Iterator[tuple[float, Grower]]:

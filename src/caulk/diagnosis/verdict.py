@@ -6,6 +6,22 @@ LEAK, WASTE, NOTE = "leak", "waste", "note"
 
 
 @dataclass(frozen=True)
+class Memory:
+    """The host's, or one GPU's."""
+
+    name: str  # "host", or "cuda:0" as the process numbers it
+    uuid: str | None = None
+
+    @property
+    def card(self) -> str:
+        """The same for all processes on one GPU."""
+        return self.uuid or self.name
+
+
+HOST = Memory("host")
+
+
+@dataclass(frozen=True)
 class Site:
     file: str
     line: int
@@ -58,6 +74,7 @@ class Finding:
     grows_at: str | None = None  # "reset", "render" or "evaluation"
     bytes_each: float | None = None  # of those
     handles: tuple[Handles, ...] = ()
+    memory: Memory = HOST
 
     @property
     def holder(self) -> str | None:
@@ -84,13 +101,15 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Cleanup:
-    """One call site of gc.collect(), in all processes."""
+    """One call site of gc.collect() or empty_cache(), in all processes."""
 
+    call: str
     site: Site | None
     calls: int
     seconds: float
     share: float  # of the time that its processes ran
     bytes_freed: int
+    seconds_until_taken_back: float | None = None  # on average, by the GPU's pool
 
 
 @dataclass(frozen=True)
@@ -102,6 +121,33 @@ class Holding:
     bytes: int
     holder: str | None
     site: Site | None
+    memory: str = HOST.name
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    """What one framework in one process has on a GPU. What is not known is None."""
+
+    pid: int
+    driver_bytes: int | None  # the whole process's, with its context
+    framework: str | None = None
+    pool_bytes: int | None = None
+    in_use_bytes: int | None = None
+    peak_bytes: int | None = None
+    held_bytes: int | None = None  # the part in use whose holders the census found
+    holders: tuple[Holding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Device:
+    memory: str
+    uuid: str | None
+    index: int | None  # as nvidia-smi numbers it
+    name: str | None
+    total_bytes: int | None
+    processes: tuple[DeviceUse, ...]
+    ledger: Ledger
+    forecast: Forecast
 
 
 @dataclass(frozen=True)
@@ -131,5 +177,8 @@ class Verdict:
     seconds_needed: float | None  # how much longer to run, if that would help
     blind_spots: tuple[str, ...]
     watched: bool
+    ran_out_of: str | None  # "descriptors" or "threads"
     cleanups: tuple[Cleanup, ...]
     post_mortem: PostMortem | None
+    devices: tuple[Device, ...]
+    applied: tuple[tuple[str, str], ...]  # the settings that --fix made at launch

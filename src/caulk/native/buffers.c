@@ -99,7 +99,7 @@ void size_ndarray(PyObject *object, uint32_t node) {
     int owned = root->flags & NDARRAY_OWNS_DATA;
     int in_bytes = !owned && root->base && PyBytes_Check(root->base);
     int is_new = !in_bytes && use_buffer(node, root->data, size, used, !owned, NULL);
-    if (rows_wanted(node, used, used == size) && is_new) read_rows(array, node, size, !owned);
+    if (rows_wanted(node, used) && !in_bytes && (is_new || 2 * used <= size)) read_rows(array, node, size, !owned);
     if (root->base && type_of(root->base).kind == TENSOR) {
         if (visit_once(root->base)) {
             charge(node, root->base, object_size(root->base), OWN);

@@ -10,7 +10,7 @@
 #define ROWS_EVERY 3 /* censuses */
 
 static size_t last_scratch, written;
-static int64_t unheld_when_whole;
+static int64_t unheld_when_whole, on_devices_when_whole;
 
 size_t census_last_scratch(void) { return last_scratch; }
 
@@ -35,7 +35,7 @@ static int64_t sampled_python_bytes(void) {
     return (int64_t)total;
 }
 
-static const char *take(int fd, const char *trigger, enum scope *scope) {
+static const char *take(int fd, const char *trigger, struct device_report devices, enum scope *scope) {
     static int sees_malloc = -1;
     if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
     int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
@@ -49,12 +49,15 @@ static const char *take(int fd, const char *trigger, enum scope *scope) {
     size_deferred();
     buffers_finish();
     int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
-    int changed = llabs(drift) > TOLERATED_DRIFT, whole = *scope == WHOLE || (*scope == EITHER && changed);
+    int64_t unheld_on_devices = devices.in_use - device_bytes_held();
+    int changed =
+        llabs(drift) > TOLERATED_DRIFT || llabs(unheld_on_devices - on_devices_when_whole) > 4 * TOLERATED_DRIFT;
+    int whole = *scope == WHOLE || (*scope == EITHER && changed);
     *scope = whole ? WHOLE : changed ? NOTHING : PARTIAL;
     if (*scope == NOTHING) return NULL;
     if (whole) {
         if (tracked_begin()) return "A census was left out because memory was full.";
-        unheld_when_whole = unheld, drift = 0;
+        unheld_when_whole = unheld, on_devices_when_whole = unheld_on_devices, drift = 0;
         walk_libraries();
         walk_unreached();
         size_deferred();
@@ -62,6 +65,7 @@ static const char *take(int fd, const char *trigger, enum scope *scope) {
         walk_graphs();
     }
     blocks_finish();
+    devices_finish(devices.wants_addresses);
     count_openings();
     written++;
     char header[512];
@@ -73,15 +77,15 @@ static const char *take(int fd, const char *trigger, enum scope *scope) {
              trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps,
              counters->updates, resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc,
              whole, drift, occasion_counts.resets, occasion_counts.renders, occasion_counts.evaluations);
-    return emit_census(fd, header, whole) ? "A census could not be handed to the supervisor." : NULL;
+    return emit_census(fd, header, devices.json, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 
-const char *census_write(int fd, const char *trigger, enum scope *scope) {
+const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope) {
     const char *volatile problem = "A census was given up because there was no memory for it.";
     int collecting = PyGC_Disable();
     sampler->pause(1);
     garbage_start = NULL;
-    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, scope);
+    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, devices, scope);
     release_deferred();
     pages_end();
     last_scratch = scratch_release();

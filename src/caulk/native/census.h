@@ -59,10 +59,10 @@ struct node {
     uint32_t parent, name, type, detail, opaque_type; /* all but parent are offsets of texts */
     uint32_t children, emitted_as, heads_walked;
     uint8_t edge, depth, library, module_of_library, carrier, keep;
-    uintptr_t address;
+    uintptr_t address, last_row;
     int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
     int64_t envs, handles, closed, closed_by; /* closed_by: a stack */
-    int64_t total, detail_size, arrays;
+    int64_t total, detail_size, arrays, on_devices;
     int64_t shared; /* objects and buffers that something else refers to as well */
 };
 extern struct vector nodes, texts;
@@ -205,6 +205,20 @@ int find_storage(PyObject *tensor, struct storage *);
 int peek(const void *address, void *into, size_t size);
 void walk_graphs(void);
 
+/* devices.c: arrays on a GPU. They are charged to the same holders as host memory, in a separate account. */
+enum framework { TORCH = 't', JAX = 'j' };
+struct device_buffer {
+    uintptr_t address; /* 0: the sum of many */
+    uint32_t node, stack;
+    int64_t bytes, used, most_used, pinned;
+    int ordinal; /* -1: spread over several */
+    char framework;
+};
+extern struct vector device_buffers;
+void use_device_buffer(struct device_buffer, int64_t used);
+int64_t device_bytes_held(void);
+void devices_finish(int keep_addresses);
+
 /* closed.c */
 void closed_begin(void);
 const uint64_t *closed_by(PyObject *); /* its stack, or NULL if it is open */
@@ -235,10 +249,10 @@ struct row {
 };
 extern struct vector rows, plane_hashes;
 void rows_begin(int wanted);
-int rows_wanted(uint32_t node, size_t size, int whole_buffer); /* once for each array */
+int rows_wanted(uint32_t node, size_t size); /* once for each array */
 void rows_read(uint32_t node, struct table);
 
 /* emit.c */
-int emit_census(int fd, const char *header, int whole);
+int emit_census(int fd, const char *header, const char *devices, int whole);
 
 #endif

@@ -45,7 +45,7 @@ static PyObject *collect(PyObject *module, PyObject *const *arguments, Py_ssize_
     /* Only just before a call can the garbage that it frees be seen. */
     if (site->last_freed >= WORTH_A_CENSUS && site->calls >= site->census_after && censuses < MOST_CENSUSES) {
         site->census_after = 16 * site->calls, censuses++;
-        schedule_aside("collect");
+        if (schedule_aside("collect")) return NULL;
     }
     double began = seconds_now(), before = peaks_live_bytes();
     PyObject *result = PyObject_Vectorcall(original, arguments, (size_t)count, keywords);

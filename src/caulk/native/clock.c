@@ -121,7 +121,7 @@ static PyObject *call_counted(Counter *self, PyObject *const *arguments, size_t 
     self->role == RESET ? occasions_on_reset() : occasions_on_progress();
     if (self->role != RESET && !counters->manual_steps) {
         if (UNLIKELY(!checked_driver)) check_driver();
-        schedule_on_step();
+        if (schedule_on_step()) return inside = 0, NULL;
     }
     PyObject *result = PyObject_Vectorcall(self->function, arguments, flags, keywords);
     if (result && count(self, arguments[0], result)) Py_CLEAR(result);
@@ -131,7 +131,8 @@ static PyObject *call_counted(Counter *self, PyObject *const *arguments, size_t 
 
 static PyObject *counter_call(PyObject *callable, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     Counter *self = (Counter *)callable;
-    if (PyVectorcall_NARGS(flags) < 1) return PyObject_Vectorcall(self->function, arguments, flags, keywords);
+    if (PyVectorcall_NARGS(flags) < 1 && self->role != NOTIFY)
+        return PyObject_Vectorcall(self->function, arguments, flags, keywords);
     if (self->role >= STEP && self->role <= READ_STEP) return call_counted(self, arguments, flags, keywords);
     int began =
         (self->role == RESET || self->role == RENDER) && occasion_begin(self->role == RESET ? AT_RESET : AT_RENDER);
@@ -141,7 +142,7 @@ static PyObject *counter_call(PyObject *callable, PyObject *const *arguments, si
     if (began) occasion_end();
     if (result && self->role == CLOSE) closed_add(arguments[0]);
     if (result && self->role == NOTIFY) {
-        PyObject *answer = PyObject_CallOneArg(self->reader, arguments[0]);
+        PyObject *answer = PyObject_Vectorcall(self->reader, arguments, (size_t)PyVectorcall_NARGS(flags), NULL);
         if (!answer) Py_CLEAR(result);
         Py_XDECREF(answer);
     }
@@ -217,7 +218,7 @@ PyTypeObject CounterType = {
 PyObject *clock_step(PyObject *module, PyObject *number) {
     long long steps = PyLong_AsLongLong(number);
     if (steps == -1 && PyErr_Occurred()) return NULL;
-    schedule_on_step();
+    if (schedule_on_step()) return NULL;
     counters->manual_steps += steps;
     Py_RETURN_NONE;
 }
@@ -233,7 +234,7 @@ PyObject *clock_update(PyObject *module, PyObject *optimizer) {
     if (again) {
         stepped_count = 0;
         occasions_on_progress();
-        schedule_on_update();
+        if (schedule_on_update()) return NULL;
         counters->updates++;
     }
     if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = optimizer;

@@ -14,6 +14,7 @@ struct counters {
     int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
     int64_t driven; /* another process counts these steps too */
     int64_t censuses, census_nanoseconds;
+    int64_t out_of_descriptors; /* which leaves none for a message */
     /* Written by the supervisor. */
     int64_t census_wanted, near_limit, headroom;
 };
@@ -49,7 +50,8 @@ struct stack {
     uint32_t occasions;
 };
 int stacks_configure(PyObject *library_prefixes);
-uint32_t stack_of_this_thread(void);                         /* under the sampler's lock */
+uint32_t stack_of_this_thread(void); /* under the sampler's lock */
+uint32_t current_stack(void);        /* takes the lock; it goes on through an import, to the line that asked for it */
 uint32_t stack_of_codes(PyObject *codes, PyObject *offsets); /* takes the lock */
 const struct stack *stack_at(uint32_t id);
 const char *name_text(uint32_t name); /* escaped for JSON */
@@ -62,7 +64,6 @@ void event_begin(const char *kind, uint32_t stack);
 __attribute__((format(printf, 1, 2))) void event_put(const char *format, ...);
 void event_put_stack(uint32_t id);
 void event_send(void);
-uint32_t current_stack(void); /* takes the lock */
 PyObject *event_from_python(PyObject *module, PyObject *arguments);
 
 /* peaks.c */
@@ -97,11 +98,13 @@ int64_t pyalloc_arena_growth(void);
 /* schedule.c: when a census is taken. */
 void schedule_start(void);
 void schedule_stop(void);
-int schedule_is_running(void);
-void schedule_aside(const char *trigger); /* a whole census now, which no trend will use */
-void schedule_on_step(void);
-void schedule_on_update(void);
 void schedule_on_sample(uint32_t stack);
+int schedule_is_running(void);
+/* The rest return -1 if a signal handler raised in the probe's Python, which the program must then see. */
+int schedule_aside(const char *trigger); /* a whole census now, which no trend will use */
+int schedule_on_step(void);
+int schedule_on_update(void);
+PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
 
 /* clock.c: steps, episodes, resets and updates. */
 extern PyTypeObject CounterType;
@@ -116,7 +119,12 @@ PyObject *declared_table(const char *table);            /* likewise */
 /* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none. A partial census leaves out the
  * libraries and the garbage, and is possible only while those are unchanged. *scope becomes what was written. */
 enum scope { NOTHING, PARTIAL, WHOLE, EITHER };
-const char *census_write(int fd, const char *trigger, enum scope *scope);
+struct device_report { /* from probe/devices.py */
+    const char *json;
+    long long in_use;
+    int wants_addresses;
+};
+const char *census_write(int fd, const char *trigger, struct device_report, enum scope *scope);
 size_t census_last_scratch(void);
 
 #endif

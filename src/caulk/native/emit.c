@@ -48,7 +48,7 @@ static void prune(void) {
     for (size_t index = 0; index < closers.count; index++) NODE(AT(closers, struct closer, index)->node)->keep = 1;
     for (size_t index = nodes.count - 1; index > 0; index--) {
         struct node *node = NODE(index), *parent = NODE(node->parent);
-        node->total += node->bytes + node->reserved;
+        node->total += node->bytes + node->reserved + node->on_devices;
         parent->total += node->total + unsized(node);
         parent->keep |= node->keep;
     }
@@ -212,7 +212,21 @@ static void put_clues(void) {
     close_list("],");
 }
 
-int emit_census(int fd, const char *header, int whole) {
+static void put_devices(const char *json) {
+    put("\"devices\":");
+    memcpy(vector_add(&output, strlen(json), 1), json, strlen(json));
+    put(",\"on_devices\":[");
+    for (size_t index = 0; index < device_buffers.count; index++) {
+        struct device_buffer *buffer = AT(device_buffers, struct device_buffer, index);
+        if (NODE(buffer->node)->emitted_as)
+            put("[%u,\"%s\",%d,%" PRIuPTR ",%" PRId64 ",%" PRId64 ",%u],", NODE(buffer->node)->emitted_as,
+                buffer->framework == JAX ? "jax" : "torch", buffer->ordinal, buffer->address, buffer->bytes,
+                buffer->pinned, named(buffer->stack));
+    }
+    close_list("],");
+}
+
+int emit_census(int fd, const char *header, const char *devices, int whole) {
     prune();
     put("{%s,", header);
     put_nodes();
@@ -220,6 +234,7 @@ int emit_census(int fd, const char *header, int whole) {
     put_samples(whole);
     put_openings();
     put_clues();
+    put_devices(devices);
     put_stacks();
     put("}");
     for (size_t done = 0; done < output.count;) {

@@ -42,18 +42,12 @@ void event_send(void) {
     errno = saved_errno;
 }
 
-uint32_t current_stack(void) {
-    sampler->lock();
-    uint32_t stack = stack_of_this_thread();
-    sampler->unlock();
-    return stack;
-}
-
 PyObject *event_from_python(PyObject *module, PyObject *arguments) {
     const char *kind, *facts;
-    if (!PyArg_ParseTuple(arguments, "ss", &kind, &facts)) return NULL;
-    if (schedule_is_running()) {
-        event_begin(kind, current_stack());
+    unsigned stack;
+    if (!PyArg_ParseTuple(arguments, "sIs", &kind, &stack, &facts)) return NULL;
+    if (schedule_is_running() && stack < STACK_CAPACITY) {
+        event_begin(kind, stack);
         event_put(",\"facts\":%s", facts);
         event_send();
     }

@@ -74,8 +74,20 @@ static PyObject *tell(PyObject *module, PyObject *message) {
 }
 
 static PyObject *last_census(PyObject *module, PyObject *unused) {
-    schedule_aside("end");
+    return schedule_aside("end") ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *stack_number(PyObject *module, PyObject *unused) {
+    return PyLong_FromLong(sampler ? (long)current_stack() : STACK_FRAMELESS);
+}
+
+static PyObject *out_of_descriptors(PyObject *module, PyObject *unused) {
+    counters->out_of_descriptors = 1;
     Py_RETURN_NONE;
+}
+
+static PyObject *is_users(PyObject *module, PyObject *file) {
+    return PyBool_FromLong(sampler && PyUnicode_Check(file) && is_user_file(file));
 }
 
 /* frame.f_locals would leave a snapshot of all the locals on the frame, and keep them alive. */
@@ -101,6 +113,10 @@ static PyMethodDef functions[] = {
     {"tell", tell, METH_O, NULL},
     {"event", event_from_python, METH_VARARGS, NULL},
     {"last_census", last_census, METH_NOARGS, NULL},
+    {"call_later", schedule_call_later, METH_VARARGS, NULL},
+    {"is_user_file", is_users, METH_O, NULL},
+    {"stack_number", stack_number, METH_NOARGS, NULL},
+    {"out_of_descriptors", out_of_descriptors, METH_NOARGS, NULL},
     {"locals_of", locals_of, METH_O, NULL},
     {"watch_collections", cleanup_watch, METH_O, NULL},
     {"near_limit", near_limit, METH_NOARGS, NULL},

@@ -26,10 +26,10 @@ static int in_a_run(int64_t index) {
     return index >= start && index < start + RUN && start < 1 << 16;
 }
 
-int rows_wanted(uint32_t node, size_t size, int whole_buffer) {
+int rows_wanted(uint32_t node, size_t size) {
     if (budget <= 0 || NODE(node)->library || size < LEAST_ITEM) return 0;
     int64_t index = NODE(node)->arrays++;
-    return size >= LEAST_TABLE ? index < 4 : whole_buffer && in_a_run(index);
+    return size >= LEAST_TABLE ? index < 4 : in_a_run(index);
 }
 
 /* The usual ways to turn a byte into a float, undone: as it is, from 0 to 1, and centred in two ways. */
@@ -150,6 +150,10 @@ void rows_read(uint32_t node, struct table table) {
         size *= (size_t)table.shape[axis];
     }
     if (size > table.buffer_size) return; /* overlapping windows repeat, but cost nothing */
-    if (size >= LEAST_TABLE) read_table(node, table);
-    else if (!table.foreign || is_resident(&table)) read_row(node, NULL, NODE(node)->arrays - 1, table);
+    if (size >= LEAST_TABLE) return read_table(node, table);
+    /* Items may be views of one array. If they overlap, their repeats cost nothing either. */
+    uintptr_t start = (uintptr_t)table.data, last = NODE(node)->last_row;
+    NODE(node)->last_row = start;
+    if ((start > last ? start - last : last - start) < size) return;
+    if (!table.foreign || is_resident(&table)) read_row(node, NULL, NODE(node)->arrays - 1, table);
 }

@@ -21,6 +21,7 @@ enum pulse { BY_TIME, BY_UPDATE, BY_STEP };
 static const char *const pulse_names[] = {"time", "update", "step"};
 
 static volatile int running;
+static PyObject *later;
 static struct {
     volatile double last_step, last_update, last_import, last_census;
     volatile int pending;
@@ -29,6 +30,7 @@ static struct {
     double began; /* the first census of the best pulse */
     double whole_due;
     int64_t steps_due;
+    long long pulses_left; /* until `later` is called */
     /* One for each pulse, so that censuses during a long compile do not use up those of the steps after it. */
     struct plan {
         volatile double due;
@@ -56,13 +58,13 @@ static enum scope give_up(const char *problem) {
     return WHOLE; /* so that the next attempt waits as it would after one */
 }
 
-static enum scope take(const char *trigger, enum scope scope) {
+static enum scope write_and_send(const char *trigger, struct device_report devices, enum scope scope) {
     int64_t headroom = counters->headroom;
     if (headroom && headroom < 2 * (int64_t)census_last_scratch())
         return give_up("A census was left out because memory was nearly full.");
     int fd = memfd_create("caulk-census", MFD_CLOEXEC);
     if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
-    const char *problem = census_write(fd, trigger, &scope);
+    const char *problem = census_write(fd, trigger, devices, &scope);
     if (problem) {
         scope = give_up(problem);
     } else if (scope != NOTHING) {
@@ -71,6 +73,16 @@ static enum scope take(const char *trigger, enum scope scope) {
         if (!sent && errno == ECONNREFUSED) running = 0, sampler->disarm();
     }
     close(fd);
+    return scope;
+}
+
+/* The frameworks' own figures for their GPUs take Python to read, so they are read just before the census. */
+static enum scope take(const char *trigger, enum scope scope) {
+    struct device_report devices = {"[]"};
+    PyObject *reader = declared("devices", "read"), *answer = reader ? PyObject_CallNoArgs(reader) : NULL;
+    if (answer) PyArg_ParseTuple(answer, "sLp", &devices.json, &devices.in_use, &devices.wants_addresses);
+    scope = PyErr_Occurred() ? NOTHING : write_and_send(trigger, devices, scope);
+    Py_XDECREF(answer);
     return scope;
 }
 
@@ -107,7 +119,7 @@ static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t s
     }
 }
 
-static void tick(enum pulse pulse, double now) {
+static int tick(enum pulse pulse, double now) {
     struct plan *plan = &state.plans[pulse];
     if (pulse > state.best_pulse) { /* set-up is over: start afresh */
         state.best_pulse = pulse;
@@ -117,7 +129,7 @@ static void tick(enum pulse pulse, double now) {
     int64_t steps = counters->manual_steps ? counters->manual_steps : counters->steps;
     int asked = counters->census_wanted != 0;
     int by_steps = pulse == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
-    if (!running || state.busy || !(now >= plan->due || by_steps || asked)) return;
+    if (!running || state.busy || !(now >= plan->due || by_steps || asked)) return 0;
     int saved_errno = errno;
     state.busy = 1;
     counters->census_wanted = 0;
@@ -132,15 +144,17 @@ static void tick(enum pulse pulse, double now) {
     counters->censuses++;
     state.busy = 0;
     errno = saved_errno;
+    return PyErr_Occurred() ? -1 : 0;
 }
 
-void schedule_aside(const char *trigger) {
-    if (!running || state.busy) return;
+int schedule_aside(const char *trigger) {
+    if (!running || state.busy) return 0;
     double began = seconds_now();
     state.busy = 1;
     take(trigger, WHOLE);
     state.busy = 0;
     counters->census_nanoseconds += (int64_t)(1e9 * (seconds_now() - began));
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 /* A pause between steps is a stall only if it is long for this run: PPO does not step while it learns. */
@@ -148,11 +162,26 @@ static int stalled(double last, double now, double least) {
     return now - last > fmax(least, state.taken ? fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP) : 0);
 }
 
-void schedule_on_step(void) { tick(BY_STEP, state.last_step = seconds_now()); }
+PyObject *schedule_call_later(PyObject *module, PyObject *arguments) {
+    PyObject *callback;
+    if (!PyArg_ParseTuple(arguments, "LO", &state.pulses_left, &callback)) return NULL;
+    Py_XSETREF(later, Py_NewRef(callback));
+    Py_RETURN_NONE;
+}
 
-void schedule_on_update(void) {
+static int count_down(void) {
+    if (!state.pulses_left || --state.pulses_left) return 0;
+    PyObject *callback = Py_NewRef(later), *answer = PyObject_CallNoArgs(callback);
+    Py_DECREF(callback);
+    Py_XDECREF(answer);
+    return answer ? 0 : -1;
+}
+
+int schedule_on_step(void) { return count_down() ? -1 : tick(BY_STEP, state.last_step = seconds_now()); }
+
+int schedule_on_update(void) {
     double now = state.last_update = seconds_now();
-    if (stalled(state.last_step, now, STALL)) tick(BY_UPDATE, now);
+    return count_down() ? -1 : stalled(state.last_step, now, STALL) ? tick(BY_UPDATE, now) : 0;
 }
 
 static int idle(double now) {
@@ -162,9 +191,9 @@ static int idle(double now) {
 
 static int on_pending_call(void *unused) {
     double now = seconds_now();
-    if (running && idle(now)) tick(BY_TIME, now);
+    int result = running && idle(now) ? tick(BY_TIME, now) : 0;
     state.pending = 0;
-    return 0;
+    return result;
 }
 
 void schedule_on_sample(uint32_t stack) {

@@ -126,17 +126,26 @@ static struct place *offer(struct builder *builder, PyCodeObject *code) {
     return place;
 }
 
-uint32_t stack_of_this_thread(void) {
+static uint32_t read_stack(int through_imports) {
     PyThreadState *thread = PyGILState_GetThisThreadState();
     struct builder builder = {.stack.occasions = thread ? occasion_of(thread) : 0};
     frame *current = thread ? frame_innermost(thread) : NULL;
     for (int walked = 0; current && builder.depth < STACK_DEPTH && walked < DEEPEST_WALK; walked++) {
         struct place *place = offer(&builder, frame_code(current));
-        if (builder.importing) return STACK_IMPORT;
+        if (builder.importing && !through_imports) return STACK_IMPORT;
         if (place) place->line = frame_line(current);
         current = frame_caller(current);
     }
     return intern_stack(&builder.stack);
+}
+
+uint32_t stack_of_this_thread(void) { return read_stack(0); }
+
+uint32_t current_stack(void) {
+    sampler->lock();
+    uint32_t stack = read_stack(1);
+    sampler->unlock();
+    return stack;
 }
 
 uint32_t stack_of_codes(PyObject *codes, PyObject *offsets) {

@@ -9,7 +9,7 @@ static size_t held;
 static PyObject *function_guard;
 static struct {
     PyObject *is_cpu, *is_leaf, *requires_grad, *grad, *impl, *bytes, *storage_impl, *storage, *storage_bytes;
-    PyObject *data, *offset, *element_size, *shape, *dtype, *strides, *is_float;
+    PyObject *data, *offset, *element_size, *shape, *dtype, *strides, *is_float, *is_cuda, *ordinal;
 } torch;
 
 PyObject *ask(PyObject *accessor, PyObject *object) {
@@ -52,8 +52,8 @@ static void learn_layout(const struct storage *storage) {
     layout.size_word = size_word, layout.data_word = data_word, layout.last_size = storage->size;
 }
 
-int find_storage(PyObject *tensor, struct storage *storage) {
-    int64_t impl = ask_integer(torch.is_cpu, tensor) == 1 ? ask_integer(torch.storage_impl, tensor) : -1;
+static int read_storage(PyObject *tensor, struct storage *storage) {
+    int64_t impl = ask_integer(torch.storage_impl, tensor);
     if (impl <= 0) return 0;
     storage->impl = (char *)impl;
     if (layout.agreed) {
@@ -69,6 +69,10 @@ int find_storage(PyObject *tensor, struct storage *storage) {
     storage->size = (size_t)size;
     learn_layout(storage);
     return 1;
+}
+
+int find_storage(PyObject *tensor, struct storage *storage) {
+    return ask_integer(torch.is_cpu, tensor) == 1 && read_storage(tensor, storage);
 }
 
 static int read_lengths(PyObject *accessor, PyObject *tensor, Py_ssize_t unit, Py_ssize_t *into) {
@@ -108,13 +112,20 @@ static void size_storage(PyObject *tensor, uint32_t node, int passive) {
     int64_t impl = ask_integer(torch.impl, tensor);
     if (impl > 0) charge(node, (void *)impl, 160, OWN); /* the least that a TensorImpl takes; samples add the rest */
     struct storage storage;
-    if (!find_storage(tensor, &storage)) return;
+    int on_host = find_storage(tensor, &storage);
+    if (!on_host && !(ask_integer(torch.is_cuda, tensor) == 1 && read_storage(tensor, &storage))) return;
     if (visit_once(storage.impl)) charge(node, storage.impl, STORAGE_WORDS * sizeof(void *), OWN);
     int64_t used = passive ? 0 : ask_integer(torch.bytes, tensor);
-    int is_new = use_buffer(node, storage.data, storage.size, used < 0 ? storage.size : (size_t)used, 1, NULL);
-    if (used > 0 && rows_wanted(node, (size_t)used, (size_t)used == storage.size) && is_new)
-        read_rows(tensor, node, storage);
     if (wants_detail(node, storage.size)) describe_tensor(tensor, node, storage.size);
+    if (!on_host) {
+        struct device_buffer buffer = {(uintptr_t)storage.data, node, .bytes = (int64_t)storage.size,
+                                       .framework = TORCH};
+        buffer.ordinal = (int)ask_integer(torch.ordinal, tensor);
+        return use_device_buffer(buffer, used < 0 ? buffer.bytes : used);
+    }
+    int is_new = use_buffer(node, storage.data, storage.size, used < 0 ? storage.size : (size_t)used, 1, NULL);
+    if (used > 0 && rows_wanted(node, (size_t)used) && (is_new || 2 * (size_t)used <= storage.size))
+        read_rows(tensor, node, storage);
 }
 
 static void size_tensor(struct deferred *entry) {
@@ -128,13 +139,26 @@ static void size_tensor(struct deferred *entry) {
 }
 
 /* XLA allocates results on threads of its own, which have no Python frames, but an array remembers who asked for it. */
-static void adopt_traceback(PyObject *array, struct block *block) {
+static uint32_t stack_of_array(PyObject *array) {
+    uint32_t stack = STACK_FRAMELESS;
     PyObject *traceback = ask(declared("jax", "traceback"), array);
     PyObject *frames = traceback != Py_None ? ask(declared("jax", "frames"), traceback) : NULL;
     if (frames && PyTuple_Check(frames) && Py_SIZE(frames) == 2)
-        block->sample.stack = stack_of_codes(PyTuple_GET_ITEM(frames, 0), PyTuple_GET_ITEM(frames, 1));
+        stack = stack_of_codes(PyTuple_GET_ITEM(frames, 0), PyTuple_GET_ITEM(frames, 1));
     Py_XDECREF(frames);
     Py_XDECREF(traceback);
+    return stack;
+}
+
+/* Asking for the address of a GPU's buffer may wait for it, so two arrays that share one are both counted. */
+static void size_on_device(PyObject *array, uint32_t node) {
+    PyObject *sharding = ask(declared("jax", "sharding"), array), *device = ask(declared("jax", "device"), sharding);
+    struct device_buffer buffer = {(uintptr_t)array, node, stack_of_array(array),
+                                   ask_integer(declared("jax", "bytes"), array)};
+    buffer.ordinal = (int)ask_integer(declared("jax", "ordinal"), device), buffer.framework = JAX;
+    Py_XDECREF(device);
+    Py_XDECREF(sharding);
+    if (buffer.bytes > 0) use_device_buffer(buffer, buffer.bytes);
 }
 
 static void size_jax_arrays(size_t first) {
@@ -149,11 +173,12 @@ static void size_jax_arrays(size_t first) {
         PyObject *name = ask(platform, entry.object);
         int on_host = name && PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, "cpu");
         Py_XDECREF(name);
+        if (!on_host && declared("devices", "read")) size_on_device(entry.object, entry.node);
         int64_t start = on_host ? ask_integer(pointer, entry.object) : -1,
                 size = on_host ? ask_integer(bytes, entry.object) : -1;
         struct block *block = NULL;
         if (start > 0 && size > 0) use_buffer(entry.node, (void *)start, (size_t)size, (size_t)size, 1, &block);
-        if (block && block->sample.stack == STACK_FRAMELESS) adopt_traceback(entry.object, block);
+        if (block && block->sample.stack == STACK_FRAMELESS) block->sample.stack = stack_of_array(entry.object);
     }
 }
 
@@ -163,7 +188,8 @@ static int enter_guard(void) {
 #define ACCESSOR(name) torch.name = declared("torch", #name)
     ACCESSOR(is_cpu), ACCESSOR(is_leaf), ACCESSOR(requires_grad), ACCESSOR(grad), ACCESSOR(impl), ACCESSOR(bytes);
     ACCESSOR(storage_impl), ACCESSOR(storage), ACCESSOR(storage_bytes), ACCESSOR(data), ACCESSOR(offset);
-    ACCESSOR(element_size), ACCESSOR(shape), ACCESSOR(dtype), ACCESSOR(strides), ACCESSOR(is_float);
+    ACCESSOR(element_size), ACCESSOR(shape), ACCESSOR(dtype), ACCESSOR(strides), ACCESSOR(is_float), ACCESSOR(is_cuda),
+        ACCESSOR(ordinal);
     PyObject *guard_type = declared("torch", "guard");
     function_guard = guard_type ? PyObject_CallNoArgs(guard_type) : NULL;
     PyObject *entered = function_guard ? PyObject_CallMethod(function_guard, "__enter__", NULL) : NULL;

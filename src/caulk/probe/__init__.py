@@ -6,7 +6,18 @@ import sys
 
 from caulk import native
 from caulk.native import _core
-from caulk.probe import imports, libraries
+from caulk.probe import devices, imports, libraries
+
+_TOO_MANY_OPEN_FILES = 24
+_SIGNS = {
+    "can't allocate memory": "host",
+    "Out of memory allocating": "host",
+    "std::bad_alloc": "host",
+    "CUDA out of memory": "device",
+    "CUDA error: out of memory": "device",
+    "Out of memory while trying to allocate": "device",
+    "CUDA_ERROR_OUT_OF_MEMORY": "device",
+}
 
 
 def start(address: str) -> None:
@@ -19,18 +30,25 @@ def start(address: str) -> None:
     _core.start(address, library, not_the_users)
     atexit.register(_stop)
     os.register_at_fork(after_in_child=_core.restart_in_child)
+    os.register_at_fork(after_in_child=devices.forget)
     imports.watch(libraries.hooks())
 
 
 def _stop() -> None:
-    if _is_about_memory(getattr(sys, "last_value", None)):
-        _core.tell("out-of-memory")
+    devices.on_exit()
+    error = getattr(sys, "last_value", None)
+    if isinstance(error, OSError) and error.errno == _TOO_MANY_OPEN_FILES:
+        _core.out_of_descriptors()
+    elif type(error) is RuntimeError and error.args == ("can't start new thread",):
+        _core.tell("ran-out-of threads")
+    elif memory := _memory_that_ran_out(error):
+        _core.tell(f"out-of-memory {memory}")
         _core.last_census()
     _core.stop()
 
 
-def _is_about_memory(error: BaseException | None) -> bool:
-    """torch and XLA raise errors of their own when malloc fails."""
+def _memory_that_ran_out(error: BaseException | None) -> str | None:
+    """torch and XLA raise errors of their own."""
     words = error.args[0] if isinstance(error, RuntimeError) and error.args else None
-    signs = ("can't allocate memory", "Out of memory allocating", "std::bad_alloc")
-    return isinstance(error, MemoryError) or (type(words) is str and any(sign in words for sign in signs))
+    found = (memory for sign, memory in _SIGNS.items() if type(words) is str and sign in words)
+    return "host" if isinstance(error, MemoryError) else next(found, None)

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import sys
 
-from caulk.native import _core
+from caulk.probe import library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
     from typing import Any
 
-CLOSURE, SHAPE, DTYPE, VALUE = "closure", "shape", "dtype", "value"  # as in diagnosis/causes/recompile.py
+    Digest = tuple[int, int, int, set[int]]
+
+# As in diagnosis/causes/recompile.py. BUCKET is a new shape whose new lengths are round numbers.
+CLOSURE, SHAPE, BUCKET, DTYPE, VALUE = "closure", "shape", "bucket", "dtype", "value"
 
 _MOST_FUNCTIONS = 2048
 _MOST_LEAVES = 512
 _DEEPEST = 8
-_last_calls: dict[str, tuple[Any, dict[str, tuple[int, int, int]]]] = {}
+_last_calls: dict[str, tuple[Any, dict[str, Digest]]] = {}
 
 
 def tell(framework: str, function: str, seconds: float, change: str, argument: str) -> None:
-    import json  # the framework has loaded it
-
-    facts = {"framework": framework, "function": function[:200], "change": change, "argument": argument[:200]}
-    _core.event("compile", json.dumps({**facts, "seconds": seconds}))
+    facts = {"framework": framework, "function": function, "change": change, "argument": argument}
+    library.event("compile", **facts, seconds=float(seconds))
 
 
 def compare(
@@ -43,12 +44,14 @@ def compare(
         return CLOSURE, ""
     for part, change in enumerate((VALUE, SHAPE, DTYPE)):
         if names := [name for name in digests if name in last[1] and digests[name][part] != last[1][name][part]]:
-            return change, ", ".join(names[:3])
+            lengths = {length for name in names for length in digests[name][3] - last[1][name][3]}
+            round_numbers = lengths and all(length % 8 == 0 or length & (length - 1) == 0 for length in lengths)
+            return BUCKET if change == SHAPE and round_numbers else change, ", ".join(names[:3])
     return "", ""
 
 
-def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> tuple[int, int, int]:
-    """Hashes of the values, shapes and dtypes in it. It runs no method of the program's, such as a __hash__."""
+def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> Digest:
+    """Hashes of the values, shapes and dtypes in it, and its arrays' lengths. It runs no method of the program's."""
     values: list[Any] = []
     shapes: list[Any] = []
     dtypes: list[Any] = []
@@ -70,4 +73,5 @@ def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> tuple
             values.append(id(value))
         elif kind.__dictoffset__ and depth < _DEEPEST:  # a dataclass that is a tree of arrays
             waiting.append((object.__getattribute__(value, "__dict__"), depth + 1))
-    return hash(tuple(values)), hash(tuple(shapes)), hash(tuple(dtypes))
+    lengths = {length for shape in shapes if isinstance(shape, tuple) for length in shape}
+    return hash(tuple(values)), hash(tuple(shapes)), hash(tuple(dtypes)), lengths

@@ -33,9 +33,33 @@ def classes(table: str, *members: type) -> None:
     _core.tables.setdefault(table, {}).update({f"{cls.__module__}.{cls.__name__}": cls for cls in members})
 
 
-def after_each_call(cls: type, method: str, notify: Callable[[Any], None]) -> None:
-    """Calls `notify` with the instance, each time that the method returns."""
-    setattr(cls, method, _core.Counter(vars(cls)[method], NOTIFY, notify))
+def after_each_call(owner: Any, name: str, notify: Callable[..., None]) -> None:
+    """Calls `notify` with the positional arguments, each time that a class's or a module's function returns."""
+    setattr(owner, name, _core.Counter(vars(owner)[name], NOTIFY, notify))
+
+
+def after_first_call(owner: Any, name: str, notify: Callable[[], None]) -> None:
+    original = vars(owner)[name]
+
+    def once(*arguments: Any) -> None:
+        if vars(owner)[name] is stand_in:
+            setattr(owner, name, original)
+            notify()
+
+    stand_in = _core.Counter(original, NOTIFY, once)
+    setattr(owner, name, stand_in)
+
+
+def event(kind: str, stack: int | None = None, /, **facts: Any) -> None:
+    """Tells the supervisor of something that happened at `stack`, which by default is this thread's."""
+    from _json import encode_basestring_ascii as quote  # importing json would take as long as the rest of the probe
+
+    def encode(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{quote(key)}:{encode(part)}" for key, part in value.items()) + "}"
+        return quote(value[:200]) if isinstance(value, str) else "null" if value is None else repr(value).lower()
+
+    _core.event(kind, _core.stack_number() if stack is None else stack, encode(facts))
 
 
 def workers(file: str, *functions: str) -> None:

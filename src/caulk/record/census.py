@@ -122,6 +122,28 @@ class Spent(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Pool:
+    """What one framework has on one GPU. A figure that it does not give is None."""
+
+    framework: str  # "torch" or "jax"
+    ordinal: int  # in this process
+    uuid: str | None
+    name: str | None
+    total: int | None  # the card's size
+    limit: int | None  # the framework's own
+    pool: int | None
+    in_use: int
+    peak: int
+    peak_stack: int  # 0 if unknown
+    held: list[list[int]]  # node, bytes, and the part of those that is pinned
+    blocks: list[Blocks]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Pool":
+        return cls(**{**data, "blocks": [Blocks(*row) for row in data["blocks"]]})
+
+
+@dataclass(frozen=True)
 class Census:
     time: float  # seconds since the run began
     trigger: str  # "step", "update", "time", or one of ASIDES
@@ -145,6 +167,7 @@ class Census:
     repeats: list[Repeats] = field(default_factory=list)  # rows are read only in some censuses
     spent: list[Spent] = field(default_factory=list)
     in_use: list[int] = field(default_factory=list)  # nodes of closed objects that the running loop still reads
+    pools: list[Pool] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -165,4 +188,5 @@ class Census:
             repeats=[Repeats(*row) for row in data.get("repeats", ())],
             spent=[Spent(*row) for row in data.get("spent", ())],
             in_use=data.get("in_use", []),
+            pools=[Pool.from_json(pool) for pool in data.get("pools", ())],
         )

@@ -26,6 +26,9 @@ class Header:
     # Since format 2.
     watched: bool = False  # by `caulk watch`; `interrupted` then means that the watch ended first
     memory_error: int | None = None  # the pid that ended in one
+    ran_out_of: str | None = None  # "descriptors" or "threads", if the program ended in that error
+    on_device: bool = False  # that error was a GPU's
+    applied: dict[str, str] = field(default_factory=dict)  # the settings that --fix made at launch
     kills: int | None = None  # by the kernel, for memory, during the run
     kill_counter: str = ""  # "cgroup" or "machine"
     task_limit: int | None = None  # of processes and threads together
@@ -72,6 +75,8 @@ class Sample:
     mappings: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # without a probe: resident and writable
     zombies: int = 0
     shm: list[int] = field(default_factory=list)  # the size of /dev/shm, and its free bytes
+    address_space: list[int] = field(default_factory=list)  # `ulimit -v` and the room under it, where that is least
+    gpus: dict[str, dict[str, Any]] = field(default_factory=dict)  # by UUID: index, name, total, free and by_process
 
 
 @dataclass

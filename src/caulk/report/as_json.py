@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from caulk.diagnosis.verdict import Finding, PostMortem, Site, Verdict
+from caulk.diagnosis.verdict import Device, Finding, Holding, Ledger, PostMortem, Site, Verdict
 
 SCHEMA = 1
 
@@ -15,6 +15,7 @@ def render(verdict: Verdict) -> str:
             "schema": SCHEMA,
             "verdict": verdict.verdict,
             "ended": verdict.ended,
+            "ran_out_of": verdict.ran_out_of,
             "exit_status": verdict.status,
             "seconds": round(verdict.seconds, 3),
             "steps": verdict.steps,
@@ -24,7 +25,9 @@ def render(verdict: Verdict) -> str:
             "peak_bytes": verdict.peak_bytes,
             "findings": [_finding(finding) for finding in verdict.findings],
             "forecast": dataclasses.asdict(verdict.forecast),
-            "ledger": {**dataclasses.asdict(verdict.ledger), "parts": dict(verdict.ledger.parts)},
+            "ledger": _ledger(verdict.ledger),
+            "devices": [_device(device) for device in verdict.devices],
+            "applied": dict(verdict.applied),
             "reason": verdict.reason,
             "seconds_needed": verdict.seconds_needed,
             "blind_spots": verdict.blind_spots,
@@ -42,14 +45,28 @@ def _site(site: Site | None) -> dict[str, Any] | None:
 
 
 def _post_mortem(post_mortem: PostMortem) -> dict[str, Any]:
-    return {**vars(post_mortem), "held": [{**vars(part), "site": _site(part.site)} for part in post_mortem.held]}
+    return {**vars(post_mortem), "held": _holdings(post_mortem.held)}
+
+
+def _holdings(holdings: tuple[Holding, ...]) -> list[dict[str, Any]]:
+    return [{**vars(part), "site": _site(part.site)} for part in holdings]
+
+
+def _ledger(ledger: Ledger) -> dict[str, Any]:
+    return {**vars(ledger), "parts": dict(ledger.parts)}
+
+
+def _device(device: Device) -> dict[str, Any]:
+    processes = [{**vars(use), "holders": _holdings(use.holders)} for use in device.processes]
+    return {**vars(device), "processes": processes, "ledger": _ledger(device.ledger), "forecast": vars(device.forecast)}
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "severity": finding.severity,
-        "memory": "host",
+        "memory": finding.memory.name,
+        "device_uuid": finding.memory.uuid,
         "pid": finding.pids[0],
         "pids": finding.pids,
         "bytes": finding.bytes,

@@ -5,7 +5,7 @@ import signal
 import textwrap
 
 from caulk import units
-from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding, PostMortem, Site, Verdict
+from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Device, Finding, Ledger, PostMortem, Site, Verdict
 
 _WIDTH = 100
 _LABEL = 17
@@ -39,7 +39,15 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
         lines += [f"And {hidden} smaller, in the JSON.", ""]
     for spot in verdict.blind_spots:
         lines += _wrapped(f"Not seen: {spot}")
-    lines += [*_wrapped(_ledger(verdict)), *_wrapped(_totals(verdict)), f"More: {command} --json"]
+    if verdict.applied:
+        lines += _wrapped("Set at launch by --fix: " + " ".join(f"{name}={value}" for name, value in verdict.applied))
+    for device in verdict.devices:
+        lines += _device(device)
+    lines += [
+        *_wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
+        *_wrapped(_totals(verdict)),
+        f"More: {command} --json",
+    ]
     return "\n".join(printable(line) for line in lines) + "\n"
 
 
@@ -61,6 +69,8 @@ def _ending(verdict: Verdict) -> str:
         return f"The record stops {after}: caulk was killed, perhaps with the run, as a scheduler does."
     if verdict.ended == "out-of-memory":
         return f"The run ran out of memory {after}."
+    if verdict.ran_out_of and verdict.status:
+        return f"The run ran out of {verdict.ran_out_of} {after}."
     if verdict.interrupted:
         return f"The run was interrupted {after}, as asked."
     if verdict.status and verdict.status < 0:
@@ -74,7 +84,8 @@ def _post_mortem(post_mortem: PostMortem) -> list[str]:
     for index, part in enumerate(post_mortem.held):
         what = part.holder or ("no Python object" if part.site else "the whole process")
         where = f", from {_where(part.site)}" if part.site else ""
-        text = f"{units.size(part.bytes)} in {part.process} (pid {part.pid}): {what}{where}"
+        on = "" if part.memory == HOST.name else f" of {part.memory}"
+        text = f"{units.size(part.bytes)}{on} in {part.process} (pid {part.pid}): {what}{where}"
         lines += _wrapped(text, "" if index else "Held then", _LABEL)
     return lines
 
@@ -84,7 +95,9 @@ def _where(site: Site) -> str:
 
 
 def headline(verdict: Verdict) -> str:
-    return " ".join(filter(None, (_about_memory(verdict).strip(), _about_handles(verdict), _about_waste(verdict))))
+    handles, left = _about_handles(verdict), verdict.forecast.seconds_left
+    memory = "" if handles and (left is None or left > 86400) else _about_memory(verdict).strip()
+    return " ".join(filter(None, (handles, memory, _about_waste(verdict))))
 
 
 def _about_handles(verdict: Verdict) -> str:
@@ -94,14 +107,25 @@ def _about_handles(verdict: Verdict) -> str:
     memory = verdict.forecast.seconds_left
     if first is None or first.seconds_left is None or (memory is not None and memory < first.seconds_left):
         return ""
-    return f"The limit on {first.what} ({first.limit_source}) is reached in about {units.duration(first.seconds_left)}."
+    when = f"is reached in about {units.duration(first.seconds_left)}"
+    when = "has been reached" if verdict.ran_out_of == first.what else when
+    return f"{first.what.capitalize()} are piling up. The limit on {first.what} ({first.limit_source}) {when}."
 
 
 def _about_waste(verdict: Verdict) -> str:
     kinds = {finding.kind for finding in verdict.findings if finding.severity == WASTE} - {"filling"}
     if not kinds or verdict.verdict == "growing":
         return ""
-    return "But time is wasted." if kinds == {"wasted-cleanup"} else "But the run takes more memory than it needs."
+    if any(finding.kind == "spike" and finding.severity == WASTE for finding in verdict.findings):
+        beyond = (verdict.peak_bytes or 0) - (verdict.forecast.limit_bytes or 0)
+        return (
+            f"But a peak goes {units.size(beyond)} over the limit."
+            if beyond > 0
+            else "But a peak comes near the limit."
+        )
+    if kinds - {"wasted-cleanup", "late-setting"}:
+        return "But the run takes more memory than it needs."
+    return "But a memory setting has no effect." if "late-setting" in kinds else "But time is wasted."
 
 
 def _about_memory(verdict: Verdict) -> str:
@@ -115,15 +139,16 @@ def _about_memory(verdict: Verdict) -> str:
         return "Memory is steady: no leak was found."
     if verdict.verdict == "bounded":
         level = units.size(plateau or 0)
-        return f"Memory is bounded: no leak was found, and it levels off at {level}. {_outlook(verdict)}"
+        ends = "it levels off at" if verdict.forecast.seconds_left is None else "to level off it needs"
+        return f"Memory is bounded: no leak was found, and {ends} {level}. {_outlook(verdict)}"
     rate = sum(
         finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
     )
     if 3600 * rate < _LEAST_HOURLY:
         first = verdict.findings[0].kind
         return f"{_WITHOUT_GROWTH.get(first, 'Memory is growing slowly.')} {_outlook(verdict)}"
-    end = f" It levels off at {units.size(plateau)}." if plateau else ""
-    return f"Memory is growing: {units.size(3600 * rate)} an hour.{end} {_outlook(verdict)}"
+    end = f", until it is at {units.size(plateau)}" if plateau else ""
+    return f"Memory is growing: {units.size(3600 * rate)} an hour{end}. {_outlook(verdict)}"
 
 
 def limit_of(verdict: Verdict) -> str:
@@ -133,7 +158,8 @@ def limit_of(verdict: Verdict) -> str:
 def _outlook(verdict: Verdict) -> str:
     forecast, limit = verdict.forecast, limit_of(verdict)
     if verdict.ended == "out-of-memory":
-        return f"It had a {limit}." if 2 * (verdict.peak_bytes or 0) > (forecast.limit_bytes or 0) else ""
+        on_host = all(part.memory == HOST.name for part in verdict.post_mortem.held) if verdict.post_mortem else True
+        return f"It had a {limit}." if on_host and 2 * (verdict.peak_bytes or 0) > (forecast.limit_bytes or 0) else ""
     if forecast.seconds_left is None:
         if any(finding.kind == "filling" and finding.severity == WASTE for finding in verdict.findings):
             return f"That will not fit the {limit}."
@@ -150,7 +176,7 @@ def _outlook(verdict: Verdict) -> str:
 
 def rate(finding: Finding) -> str:
     each = f", +{units.size(finding.bytes_each)} each {finding.grows_at}" if finding.bytes_each else ""
-    if finding.summary and not (finding.accumulates and finding.bytes_per_second):
+    if finding.summary and not (finding.accumulates and finding.bytes_per_second and finding.bytes >= 1e6):
         return finding.summary
     return (f"{finding.summary}, " if finding.summary else "") + _plain_rate(finding) + each
 
@@ -170,6 +196,8 @@ def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> li
     if finding.kind == "filling" and finding.bytes_to_come and finding.bytes_per_step and verdict.steps:
         end = verdict.steps + finding.bytes_to_come / finding.bytes_per_step
         title = f"{number}. {label}  filling  {rate(finding)} until about step {units.count(float(f'{end:.2g}'))}"
+    if finding.memory is not HOST:
+        title += f"    {finding.memory.name}"
     if finding.in_workers:
         others = len(finding.pids) - 1
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
@@ -192,8 +220,23 @@ def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> li
     return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]
 
 
-def _ledger(verdict: Verdict) -> str:
-    ledger = verdict.ledger
+def _device(device: Device) -> list[str]:
+    card = (
+        f"GPU {device.index}" if device.index is not None else "",
+        device.name,
+        device.total_bytes and units.size(device.total_bytes),
+    )
+    lines = [f"{device.memory} ({', '.join(str(part) for part in card if part) or 'a GPU'})"]
+    for use in device.processes[:_MOST_ALARMS]:
+        sizes = {f"{use.framework} pool": use.pool_bytes, "in use": use.in_use_bytes, "peak": use.peak_bytes}
+        figures = [f"driver {units.size(use.driver_bytes) if use.driver_bytes else 'unknown'}"]
+        figures += [f"{name} {units.size(size)}" for name, size in sizes.items() if size is not None]
+        holders = ", ".join(f"{units.size(part.bytes)} in {part.holder}" for part in use.holders[:2] if part.holder)
+        lines += _wrapped(f"pid {use.pid}: {', '.join(figures)}" + (f"; {holders}" if holders else ""), indent=3)
+    return lines + _wrapped(_ledger(device.ledger, "Growth"), indent=3)
+
+
+def _ledger(ledger: Ledger, title: str) -> str:
     if ledger.growth_bytes is None or ledger.unexplained_bytes is None:
         return ""
     parts = [(name, size) for name, size in ledger.parts if abs(size) >= 1000]
@@ -201,12 +244,12 @@ def _ledger(verdict: Verdict) -> str:
         f"{'-' if size < 0 else '+'} {name} {units.size(abs(size))}"
         for name, size in (*parts, ("unexplained", ledger.unexplained_bytes))
     ]
-    return f"Growth after warm-up {units.size(ledger.growth_bytes)} = {' '.join(terms).removeprefix('+ ')}"
+    return f"{title} after warm-up {units.size(ledger.growth_bytes)} = {' '.join(terms).removeprefix('+ ')}"
 
 
 def _totals(verdict: Verdict) -> str:
     counts = {"steps": verdict.steps, "episodes": verdict.episodes, "updates": verdict.updates}
-    parts = [f"{units.count(count)} {name}" for name, count in counts.items() if count]
+    parts = [f"{units.count(count)} {name[:-1] if count == 1 else name}" for name, count in counts.items() if count]
     text = f"{', '.join(parts) or 'No env steps seen'} in {units.duration(verdict.seconds)}."
     if verdict.peak_bytes:
         text += f" Peak {units.size(verdict.peak_bytes)}."

@@ -11,7 +11,7 @@ class Counters(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven"),
-            *("censuses", "census_nanoseconds", "census_wanted", "near_limit", "headroom"),
+            *("censuses", "census_nanoseconds", "out_of_descriptors", "census_wanted", "near_limit", "headroom"),
         )
     ]
 

@@ -14,9 +14,11 @@ from caulk.record.store import Writer
 from caulk.supervisor import proc
 from caulk.supervisor.capacities import with_capacities
 from caulk.supervisor.counters import Counters
+from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.limits import Limits
 from caulk.supervisor.partial import complete
+from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
 from caulk.supervisor.sources import Sources
 from caulk.supervisor.spent import find_in_use, find_spent
@@ -36,7 +38,7 @@ class Recorder:
         self.refused_at: float | None = None  # when an allocation last failed
         self.failure: str | None = None  # why the record stops early
         self._writer, self._limits, self._began = writer, limits, began
-        self._sources = Sources()
+        self._sources, self._gpus = Sources(), Gpus()
         header.kill_counter, header.task_limit = (
             limits.kill_counter,
             proc.soft_limit(tree.root.process.pid, "processes"),
@@ -71,8 +73,10 @@ class Recorder:
             self._declared.add((container, capacity))
         elif message.kind == "problem":
             self.problem(message.text)
+        elif message.kind == "ran-out-of":
+            self.header.ran_out_of = message.text
         elif message.kind == "out-of-memory":
-            self.header.memory_error = message.pid
+            self.header.memory_error, self.header.on_device = message.pid, message.text == "device"
 
     def _store_event(self, member: Member, told: dict[str, Any]) -> None:
         totals, time = self.tree.totals(), told["microseconds"] / 1e6 - self._began
@@ -88,7 +92,10 @@ class Recorder:
             return None
         if event.kind == "refused":
             self.refused_at = time
-        elif event.kind == "collect":
+            event.facts["address_limit"] = proc.soft_limit(member.process.pid, "address space") or member.address_limit
+        elif event.kind in ("setting", "reader"):
+            series += (event.facts.get("name"), event.facts.get("reader"), *event.stack)
+        elif event.kind in ("collect", "empty_cache"):
             series += tuple(event.stack)
         elif event.kind == "compile":
             series += (event.facts["function"], next((place for place in event.stack if place.user), None))
@@ -116,14 +123,16 @@ class Recorder:
                 self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
-        running = [Place(*row) for row in census.pop("running")]
-        census["repeats"] = find_repeats(census.pop("rows"))
-        census["spent"] = find_spent(nodes, set(census.pop("shared")), running, census.pop("files"), self._sources)
-        census["in_use"] = find_in_use(nodes, running, self._sources)
-        self._store_lines([[(*spent[2:], 1) for spent in census["spent"]]])
         member.promised = _promised(nodes)
         member.last_whole = complete(census, member.last_whole)
-        self._write("add_census", member.process.number, census)
+        pools = census["pools"] = digest_pools(census, member.device_lines)
+        self._gpus.reported |= {pool.uuid for pool in pools if pool.uuid}
+        running, shared = [Place(*row) for row in census.pop("running")], set(census.pop("shared"))
+        census["repeats"] = find_repeats(census.pop("rows"))
+        census["spent"] = find_spent(nodes, pools, shared, running, census.pop("files"), self._sources)
+        census["in_use"] = find_in_use(nodes, running, self._sources)
+        self._store_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
+        self._write("add_census", member.process.number, {key: census[key] for key in census if key != "on_devices"})
 
     def sample(self, last: bool = False) -> Sample:
         """Looks at the tree, tells the probes how much room is left, and writes as often as the run's age warrants."""
@@ -151,6 +160,8 @@ class Recorder:
             mappings={number: member.mappings for number, member in members.items() if member.mappings},
             zombies=self.tree.zombies,
             shm=self._limits.shm(),
+            address_space=self.tree.address_space(),
+            gpus=self._gpus.read(now, {member.process.pid: number for number, member in members.items()}),
         )
         if last or limit.near or now - self._stored_at >= min(now / 200, 5):
             self._stored_at = now
@@ -166,6 +177,8 @@ class Recorder:
         for member in self.tree.take_departed():
             process = member.process
             changed.append(process)
+            if member.counters.out_of_descriptors:
+                self.header.ran_out_of = "descriptors"
             if process.last_seen - process.began < _BRIEF_SHARE * now and process.pid != self.header.memory_error:
                 self._write("drop_censuses", process.number)
         self._write("commit", self.header, changed, patience)

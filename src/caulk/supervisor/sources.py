@@ -5,6 +5,7 @@ import os
 import tokenize
 import warnings
 
+from caulk.settings import SETTINGS
 from caulk.supervisor.rings import Ring, find_rings
 
 _LARGEST_FILE = 2_000_000
@@ -49,6 +50,7 @@ def _without_secrets(text: str, tree: ast.Module) -> list[str]:
         node
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and len(node.value) > _LONGEST_STRING
+        if node.value not in SETTINGS
     ]
     for start, end, number in sorted(
         {

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from caulk.record.census import ATTRIBUTE, FRAME, LOCAL, MODULE, Node, Place, Spent
+from caulk.record.census import ATTRIBUTE, FRAME, LOCAL, MODULE, Node, Place, Pool, Spent
 from caulk.supervisor.sources import Sources
 
 _LEAST_BYTES = 32e6
@@ -19,10 +19,12 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 def find_spent(
-    nodes: list[Node], shared: set[int], running: list[Place], files: list[str], sources: Sources
+    nodes: list[Node], pools: list[Pool], shared: set[int], running: list[Place], files: list[str], sources: Sources
 ) -> list[Spent]:
     """`shared` has the nodes whose objects something else refers to as well."""
     own = [0, *(node.bytes for node in nodes)]
+    for number, size, _ in (row for pool in pools for row in pool.held if row[0] < len(own)):
+        own[number] += size
     for number in range(len(nodes), 0, -1):
         own[number] *= number not in shared
         own[nodes[number - 1].parent] += own[number]

@@ -36,6 +36,9 @@ class Member:
     handles: list[int] = field(default_factory=list)  # descriptors and threads
     mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
     promised: int = 0  # bytes that its buffers are yet to take
+    device_lines: dict[tuple[int, int], Any] = field(default_factory=dict)  # the stack of each address and size
+    address_limit: int | None = None
+    mapped: int = 0
     driven: bool = False
     last_whole: dict[str, Any] | None = None  # census
 
@@ -88,6 +91,10 @@ class Tree:
         self._departed.append(self.living.pop(member.process.pid))
         self._sharing_due = 0.0
 
+    def address_space(self) -> list[int]:
+        limited = [[m.address_limit, m.address_limit - m.mapped] for m in self.living.values() if m.address_limit]
+        return min(limited, key=lambda figures: figures[1], default=[])
+
     def take_departed(self) -> list[Member]:
         departed, self._departed = self._departed, []
         return departed
@@ -113,6 +120,7 @@ class Tree:
         with contextlib.suppress(psutil.Error):
             if member.handle and member.handle.is_running() and member.handle.status() != psutil.STATUS_ZOMBIE:
                 status = proc.fields(member.process.pid, "status")
+                member.mapped = 1024 * status.get("VmSize", 0)
                 member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
                 size = proc.total(status, "RssAnon", "RssShmem", "VmSwap")
                 return member.handle.memory_info().rss if size is None else size
@@ -133,6 +141,7 @@ class Tree:
                         self.member(child.pid, now)
         for member in self.living.values():  # a program may raise its own limit, or become another
             process = member.process
+            member.address_limit = proc.soft_limit(process.pid, "address space")
             process.descriptor_limit = proc.soft_limit(process.pid, "open files") or process.descriptor_limit
             with contextlib.suppress(psutil.Error):
                 process.name = member.handle.name() if member.handle else ""

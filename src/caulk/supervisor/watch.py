@@ -17,7 +17,6 @@ from caulk.supervisor.recorder import Recorder
 
 _POLL = 0.05  # while there is a budget to watch
 _SAMPLE_GAP = 0.1
-_YOUNG = 5.0
 _TIME_TO_DIE = 10.0  # a large process takes seconds to give its memory back
 _LAST_CENSUS_WAIT = 2.0
 _ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, getattr(signal, "SIGKILL", signal.SIGTERM)))
@@ -126,8 +125,10 @@ def _take_sample(recorder: Recorder, on_sample: Callable[[Sample], None]) -> flo
     began = time.thread_time()
     sample = recorder.sample()
     on_sample(sample)
-    relaxed = sample.time > _YOUNG and sample.headroom > sample.limit / 4
-    return min(max((time.thread_time() - began) * (400 if relaxed else 50), _SAMPLE_GAP), 1)
+    cost, relaxed = time.thread_time() - began, sample.headroom > sample.limit / 4
+    # A young run needs some dozens of samples for a verdict, whatever they cost.
+    patience = min(max(5 * sample.time, 50), 400) if relaxed else 50
+    return min(max(cost * patience, _SAMPLE_GAP), max(sample.time / 40, 20 * cost, _SAMPLE_GAP), 1)
 
 
 @contextlib.contextmanager

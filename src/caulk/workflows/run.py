@@ -27,17 +27,21 @@ class Outcome:
     verdict: Verdict | None  # None if the record could not be judged
 
 
-def run(command: list[str], name: str, out: Path | None, limit: int | None, budget: Budget) -> Outcome:
+def run(command: list[str], name: str, out: Path | None, limit: int | None, budget: Budget, fix: bool) -> Outcome:
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
     ignored = ignored_fingerprints(Path.cwd())
     header = new_header(name)
     writer = open_record(out, header)
     limits = Limits(limit)
+    if fix:
+        from caulk.workflows.fix import settings_for  # here, so that a plain run does not wait for the checker to load
+
+        header.applied = settings_for(command, say)
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
         began = time.monotonic()
         try:
-            child = Child(command, boot.environment(inbox.address))
+            child = Child(command, boot.environment(inbox.address) | header.applied)
         except OSError as error:
             writer.path.unlink()
             with contextlib.suppress(OSError):

@@ -51,6 +51,8 @@ class Warner:
         if self._previous is None:
             return False
         seconds, patient = sample.time - self._previous.time, sample.time >= 0.75 * _PATIENCE
+        if sample.gpus and patient:  # a leak inside a pool shows neither here nor to the driver
+            return True
         if _handles(sample) - _handles(self._judged) >= _LEAST_NEW_HANDLES:
             if patient or _handles(sample) - _handles(self._previous) >= _LEAST_NEW_HANDLES:
                 return True

@@ -11,6 +11,7 @@ from caulk.check.names import Instance, Names
 from caulk.check.syntax import Loop
 from caulk.diagnosis.verdict import LEAK
 
+_FEW = 16  # passes
 _FIX = "Keep its .item(), or its .detach() if it is not a scalar."
 
 
@@ -61,6 +62,8 @@ class Autograd:
     def _accumulates(self, module: Module, node: ast.AST, holder: ast.expr) -> bool:
         """Whether the holder outlives the pass, or the call, that adds to it."""
         scope, loop = module.scope(node), _loop_around(module, node)
+        if loop and _is_few(loop):  # gradient accumulation: only the loop around that one can pile much up
+            loop = _loop_around(module, loop)
         if not loop and not scope.parent:
             return False
         for use in module.same_variable(holder):
@@ -94,6 +97,13 @@ class Autograd:
 
 def _loop_around(module: Module, node: ast.AST) -> Loop | None:
     return next((parent for _, parent in module.around(node) if isinstance(parent, Loop)), None)
+
+
+def _is_few(loop: Loop) -> bool:
+    match loop:
+        case ast.For(iter=ast.Call(ast.Name("range"), [ast.Constant(int(count))])):
+            return count <= _FEW
+    return False
 
 
 def _is_counter(index: ast.expr, loop: Loop | None) -> bool:

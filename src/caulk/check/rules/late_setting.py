@@ -11,9 +11,7 @@ from caulk.check.names import Names
 from caulk.check.steps import IMPORTED, STARTED, Event, IfMain, Launch, Steps
 from caulk.check.timeline import Moment, Trace
 from caulk.diagnosis.verdict import NOTE, WASTE
-from caulk.settings import CUDA, IMPORT, PROCESS_START
-
-_MEANS_OFF = ("false", "no", "off", "n", "f", "none", "0")
+from caulk.settings import CUDA, IMPORT, PROCESS_START, faults
 
 
 class LateSetting:
@@ -91,7 +89,5 @@ def _told(event: Event, write: Write) -> str:
 
 
 def _misspelled(write: Write) -> Iterator[Trap]:
-    name, off, value = write.setting.name, write.setting.off, write.value or ""
-    if off and value not in off and value.strip(" '\"").lower() in _MEANS_OFF:
-        message = f"{name}={value} leaves it on: {write.setting.reader} takes only {', '.join(off)} for off."
-        yield Trap("late-setting", WASTE, write.module, write.node, f"{name} value", message, f"Write {off[0]}.")
+    for name, problem, fix in faults(write.setting.reader, {write.setting.name: write.value or ""}):
+        yield Trap("late-setting", WASTE, write.module, write.node, f"{name} value", problem, fix)

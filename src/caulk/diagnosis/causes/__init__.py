@@ -7,7 +7,9 @@ from caulk.diagnosis.causes import (
     filling,
     fragmentation,
     handles,
+    late_setting,
     native,
+    on_devices,
     outside,
     overflow,
     recompile,
@@ -21,4 +23,14 @@ from caulk.diagnosis.causes import (
 
 FIRST = (recompile, handles)  # these take an Inquiry
 IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, fragmentation)  # these a Case
-LAST = (copy_on_write, outside, overflow, redundant, unreleased, spike, wasted_cleanup)  # and these an Inquiry
+LAST = (
+    copy_on_write,
+    outside,
+    overflow,
+    redundant,
+    unreleased,
+    spike,
+    wasted_cleanup,
+    late_setting,
+    on_devices,
+)  # and these an Inquiry

@@ -8,9 +8,10 @@ from caulk import units
 from caulk.diagnosis import naming
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.lines import add
-from caulk.diagnosis.verdict import LEAK
+from caulk.diagnosis.verdict import HOST, LEAK
 
 _LEAST_GROWTH = 16e6
+_LEAST_ON_A_GPU = 256e6  # torch's pool grows by 20 MB at a time
 _LEAST_WORTH_ADDING = 2e6
 _DWARFS = 4  # slack this many times the survivors is the problem itself
 
@@ -37,7 +38,7 @@ def examine(case: Case) -> None:
             pin.evidence.append(f"The free heap that these blocks keep from reuse adds {units.size(trend.growth)}.")
             _add_slack(pin, slack, trend.slope)
             case.slack_is_claimed = True
-    elif trend.growth >= max(_LEAST_GROWTH, live):
+    elif trend.growth >= max(_LEAST_GROWTH if case.memory is HOST else _LEAST_ON_A_GPU, live):
         evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
         claim = Claim("fragmentation", slack, trend.slope, _fix(case, pin), evidence)
         claim.slowing = window.is_slowing(case.remainder)
@@ -76,6 +77,8 @@ def _survivors(case: Case, claim: Claim) -> float:
 
 def _fix(case: Case, pin: Claim | None) -> str:
     setting = "MALLOC_MMAP_THRESHOLD_=65536 in the environment, which keeps large temporaries out of the heap"
+    if case.memory is not HOST:
+        setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the pool join its free blocks"
     if not pin or not pin.grower:
         return f"Reuse buffers where sizes vary from step to step, or start the run with {setting}."
     kept = (case.below(pin.grower) or [pin.grower.holder])[-1].latest

@@ -23,7 +23,7 @@ _NOUNS = {
 }  # in the order in which one brings the others with it
 _FIXES = {
     PROCESSES: "End each worker when it is done with: close() its vector env or pool, or terminate() and join() it.",
-    SEGMENTS: "Call unlink() as well as close() on each segment, and drop each shared tensor or copy it with .clone().",
+    SEGMENTS: "Call unlink() as well as close() on each segment.",
     ENVS: "Call close() on each env when it is done with, and drop it.",
     THREADS: "Make each thread end, and join() it or shutdown() its executor.",
     DESCRIPTORS: "close() each file, socket or writer when it is done with, or open it in a `with` statement.",
@@ -37,7 +37,10 @@ def examine(inquiry: Inquiry) -> None:
         groups.setdefault((pile.process.number, function), []).append(pile)
     for group in sorted(groups.values(), key=lambda group: group[0].line is None):
         group.sort(key=lambda pile: list(_NOUNS).index(pile.handles.what))
-        inquiry.findings.append(_finding(inquiry, group))
+        case = inquiry.case_of(group[0].process)
+        keepers = _keepers(case, group) if case else []
+        if not any(_ends_in_time(case, keeper, group) for keeper in keepers if case):
+            inquiry.findings.append(_finding(inquiry, group, keepers))
 
 
 def _piles_of_envs(case: Case) -> list[Pile]:
@@ -54,23 +57,43 @@ def _piles_of_envs(case: Case) -> list[Pile]:
     return piles
 
 
-def _finding(inquiry: Inquiry, group: list[Pile]) -> Finding:
+def _ends_in_time(case: Case, keeper: Grower, group: list[Pile]) -> bool:
+    """They are in a bounded container, and the limit has room for all that it will hold."""
+    node = keeper.holder.latest
+    if not node.capacity or not node.items or keeper.shares_with or not _keeps_pace(case, keeper, group[0], 0.25):
+        return False
+    limits = ((pile.handles.count, pile.handles.limit) for pile in group if pile.handles.what != SEGMENTS)
+    return all(limit is None or count * node.capacity / node.items < limit for count, limit in limits)
+
+
+def _keeps_pace(case: Case, grower: Grower, pile: Pile, tolerance: float) -> bool:
+    """Each of its items comes with the same whole number of handles."""
+    items = case.window.per("time", case.window.slope(grower.holder.own("items"))) or 0
+    each = pile.handles.per_second / items if items > 0 else 0
+    return round(each) >= 1 and abs(each - round(each)) < tolerance * round(each)
+
+
+def _finding(inquiry: Inquiry, group: list[Pile], keepers: list[Grower]) -> Finding:
     main, scene = group[0], inquiry.scene
     case = inquiry.case_of(main.process)
-    keepers = _keepers(case, group) if case else []
     named = [keeper for keeper in keepers if case and _is_the_users(keeper) and not _is_a_threads_own(case, keeper)]
     keeper = max(named, key=lambda keeper: keeper.figure("handles")[-1] + keeper.figure("envs")[-1], default=None)
     path = naming.path_of(keeper.holder, _way_to_handles(keeper.holder)) if keeper else ()
     what = main.handles.what
     fix = _FIXES[what]
-    if keeper and keeper.holder.latest.type in ("list", "collections.deque"):
+    if keeper and case and case.window.change(keeper.figure("closed")) > 0:
+        fix = f"The envs in {naming.variable(keeper.holder)} are closed, but each keeps these until it is dropped."
+    elif keeper and case and what == SEGMENTS and not keeper.figure("handles")[-1]:
+        fix = "Each tensor from another process keeps its segment: .clone() it, and drop the original."
+        path = naming.path_of(keeper.holder, case.below(keeper))
+    elif keeper and keeper.holder.latest.type in ("list", "collections.deque"):
         fix += f" Keep only results in {naming.variable(keeper.holder)}."
     finding = scene.finding(
         "handles",
         LEAK,
         main.process,
         [_sentence(pile) for pile in group],
-        f"{fix} Or make one, and reuse it.",
+        f"{fix} Or make one, and reuse it." if fix.startswith(_FIXES[what]) else fix,
         scene.site(main.line, "Opened"),
         path,
         summary=f"{units.count(main.handles.count)} {what} open",
@@ -101,6 +124,8 @@ def _keepers(case: Case, group: list[Pile]) -> list[Grower]:
             return True
         if ENVS in kinds and case.window.rise(grower.figure("envs"), FEWEST[ENVS]):
             return True
+        if SEGMENTS in kinds and any(member.latest.type.endswith("Tensor") for member in grower.members):
+            return _keeps_pace(case, grower, group[0], 0.15)  # each shared tensor has a segment
         return kinds != {ENVS} and case.window.rise(grower.figure("handles"), 2) is not None
 
     found = [grower for grower in case.growers if keeps(grower)]

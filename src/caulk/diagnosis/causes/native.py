@@ -3,6 +3,7 @@
 from caulk import units
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.lines import NO_FRAMES, add
+from caulk.diagnosis.verdict import HOST
 from caulk.record.census import Place
 
 _LEAST_GROWTH = 2e6
@@ -31,7 +32,10 @@ def examine(case: Case) -> None:
         callee = lines.callees[line].most_common(1)[0][0]
         if callee != line:
             evidence.append(f"The call that allocates is in {case.scene.where(callee)}, {callee.function}().")
-        if line == NO_FRAMES:
+        if case.memory is not HOST:
+            evidence[0] = f"{units.size(series[-1])} is in use on the GPU, and no Python object holds it."
+            fix = "Look for what C++ keeps: a graph, a hook, a CUDA graph, or tensors sent to another process."
+        elif line == NO_FRAMES:
             evidence = [f"{units.size(series[-1])} is live from threads that run no Python, so it has no line."]
             fix = "A library's own threads allocate this. Try another version of the libraries that start threads."
         elif window.growth(lines.unheld_objects[line]) > 0.5 * window.growth(lines.unheld[line]):

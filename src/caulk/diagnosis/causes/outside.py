@@ -53,7 +53,7 @@ def _finding(inquiry: Inquiry, timeline: Timeline, process: Process) -> Finding 
     if trend is None:
         return None
     parts = ", ".join(f"{part} {'-' if size < 0 else '+'}{units.size(abs(size))}" for part, size in changes.items())
-    evidence = [f"From outside, {process.name} (pid {process.pid}) grew by {units.size(trend.growth)}: {parts}."]
+    evidence = [f"Seen from outside, after warm-up, in {process.name} (pid {process.pid}): {parts}."]
     writable = curve(names - {JAVA_HEAP}, _WRITABLE)
     if writable.ys[-1] - writable.ys[0] < 0.1 * trend.growth:
         to_come = round(max(writable.ys[-1] - native.ys[-1], 0))
@@ -68,6 +68,6 @@ def _finding(inquiry: Inquiry, timeline: Timeline, process: Process) -> Finding 
         fix = "If it is Python, start it with `caulk run` for the cause and the line; if not, use a heap profiler."
         evidence.append("Without a probe, the cause is not known, nor whether this is a buffer with an end.")
     finding = timeline.with_rates(
-        inquiry.scene.finding(kind, LEAK, process, evidence, fix, size=trend.growth), trend.slope
+        inquiry.scene.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope
     )
     return severity.as_note(finding, "It is levelling off.") if native.is_slowing else finding

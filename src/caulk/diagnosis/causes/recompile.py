@@ -21,32 +21,33 @@ _FEWEST_MOMENTS = 4  # after warm-up, with steps or updates between them
 _FEWEST_BY_TIME = 12  # with no steps to go by, building a model may look like a loop
 _LATE_SHARE = 0.35  # of the run, in which there must be a compile
 _SLOWED = 0.25
+_MOST_BUCKETS = 32
 _LEAST_GROWTH = 4e6
 _LEAST_TIME_SHARE = 0.1
 
 _CHANGES = {  # as in probe/compiles.py
     "closure": "it is a new function object (a new closure, lambda or partial) each time",
     "shape": "the shape of {} changes",
+    "bucket": "the shape of {} changes",
     "dtype": "the dtype of {} changes",
     "value": "the value of the static argument {} changes",
 }
 _FIXES = {
-    (
-        "jax",
-        "closure",
-    ): "Define the function and apply jax.jit once, outside the loop, and pass what changes as arguments.",
-    ("jax", "shape"): "Pad {} to one fixed length, or to a few bucket sizes, and mask the padding; or use NumPy here.",
-    ("jax", "dtype"): "Cast {} to one fixed dtype before the call.",
-    ("jax", "value"): "Take {} out of static_argnums or static_argnames, and pass it as an ordinary, traced argument.",
-    ("torch", "closure"): "Call torch.compile once, outside the loop, and pass what changes as tensors.",
-    ("torch", "shape"): "Pad {} to one fixed length and mask the padding, or compile with dynamic=True.",
-    ("torch", "dtype"): "Cast {} to one fixed dtype before the call.",
-    (
-        "torch",
-        "value",
-    ): "Keep {} in a tensor or buffer, not in a Python value, which torch.compile takes for a constant.",
-    ("jax", ""): "Keep its shapes and static arguments fixed. JAX_EXPLAIN_CACHE_MISSES=1 prints what differs.",
-    ("torch", ""): "Keep its shapes and Python values fixed. TORCH_LOGS=recompiles prints what differs.",
+    "jax": {
+        "closure": "Define the function and apply jax.jit once, outside the loop, and pass what changes as arguments.",
+        "shape": "Pad {} to one fixed length, or to a few bucket sizes, and mask the padding; or use NumPy here.",
+        "bucket": "Pad {} to one fixed length, or to fewer bucket sizes, such as powers of two.",
+        "dtype": "Cast {} to one fixed dtype before the call.",
+        "value": "Take {} out of static_argnums or static_argnames, and pass it as an ordinary, traced argument.",
+        "": "Keep its shapes and static arguments fixed. JAX_EXPLAIN_CACHE_MISSES=1 prints what differs.",
+    },
+    "torch": {
+        "closure": "Call torch.compile once, outside the loop, and pass what changes as tensors.",
+        "shape": "Pad {} to one fixed length and mask the padding, or compile with dynamic=True.",
+        "dtype": "Cast {} to one fixed dtype before the call.",
+        "value": "Keep {} in a tensor or buffer, not in a Python value, which torch.compile takes for a constant.",
+        "": "Keep its shapes and Python values fixed. TORCH_LOGS=recompiles prints what differs.",
+    },
 }
 _PACKAGES = {"jax": ("jax", "jaxlib"), "torch": ("torch", "sympy", "functorch")}
 _COMPILER_FOLDERS = {
@@ -93,9 +94,15 @@ def examine(inquiry: Inquiry) -> None:
     causes: dict[tuple[object, ...], list[_Series]] = {}
     for (process, _, line), events in by_key.items():
         series = _Series(events, line)
-        if _recurs(series, timeline):
+        if _recurs(series, timeline) or _may_recur(series, timeline):
             change = series.change[0]
-            key = (process, series.facts["framework"], _goes_on(series, timeline), change, change == "shape" or line)
+            key = (
+                process,
+                series.facts["framework"],
+                _goes_on(series, timeline),
+                change,
+                change in ("shape", "bucket") or line,
+            )
             causes.setdefault(key, []).append(series)
     for group in sorted(causes.values(), key=lambda group: -sum(series.seconds for series in group)):
         group.sort(key=lambda series: -series.seconds)
@@ -106,6 +113,13 @@ def _recurs(series: _Series, timeline: Timeline) -> bool:
     if timeline.axis == "time":
         return series.count >= _FEWEST_BY_TIME and series.events[-1].time - series.events[0].time > timeline.span() / 2
     return series.count >= _FEWEST and len({timeline.x(event) for event in series.events}) >= _FEWEST_MOMENTS
+
+
+def _may_recur(series: _Series, timeline: Timeline) -> bool:
+    """Too few for a verdict, but of the user's own function, and up to the end."""
+    change, argument = series.change
+    late = series.events[-1].time >= timeline.samples[-1].time - _LATE_SHARE * timeline.span("time")
+    return timeline.axis == "time" and series.count >= _FEWEST and late and bool(argument or change == "closure")
 
 
 def _goes_on(series: _Series, timeline: Timeline) -> bool:
@@ -129,7 +143,7 @@ def _finding(inquiry: Inquiry, timeline: Timeline, group: list[_Series]) -> Find
     if others := sorted({str(series.facts["function"]) for series in group[1:]}):
         evidence.append(f"So were {len(group) - 1} other calls, such as {', '.join(others[:3])}.")
     evidence.append(f"Compiling took {units.duration(seconds)}.")
-    fix = _FIXES[framework, change].format(argument)
+    fix = _FIXES[framework][change].format(argument)
     site, summary = scene.site(main.line, "Called"), f"{units.count(count)} compiles"
     finding = scene.finding("recompile", LEAK, process, evidence, fix, site, summary=summary)
     if not _goes_on(main, timeline):
@@ -142,6 +156,12 @@ def _finding(inquiry: Inquiry, timeline: Timeline, group: list[_Series]) -> Find
         curve = timeline.curve(lambda sample: sample.by_process.get(str(process.number)))
         if trend := curve.rise(0):
             finding = timeline.with_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
+    if change == "bucket" and main.count < _MOST_BUCKETS:
+        evidence[0] += " Its lengths are round numbers, so this ends once each bucket has been met."
+        return dataclasses.replace(finding, severity=NOTE, evidence=tuple(evidence), accumulates=False)
+    if not _recurs(main, timeline):
+        inquiry.doubts.append(f"{evidence[0]} That may be warm-up, or go on for good: run it twice as long.")
+        return dataclasses.replace(finding, severity=NOTE)
     if finding.bytes >= _LEAST_GROWTH:
         return finding
     finding = dataclasses.replace(finding, accumulates=False)

@@ -29,6 +29,8 @@ def examine(inquiry: Inquiry) -> None:
                 )
                 columns = buffers.setdefault(_owner(original or holder), {})
                 known = columns.get(holder)  # a still scene hides repeats, so the best sighting counts
+                if original and not 2 * original.latest.bytes > holder.latest.bytes > original.latest.bytes / 2:
+                    continue  # views of the same memory, which is charged to one of them
                 if holder not in leaking and _lasts(case, holder) and (not known or repeats.needed <= known[0].needed):
                     columns[holder] = repeats, original
         for buffer, columns in buffers.items():
@@ -93,9 +95,8 @@ def _finding(case: Case, buffer: Holder, columns: dict[Holder, tuple[Repeats, Ho
         if repeats.holds_bytes and repeats.needed:
             evidence.append(f"{name} holds byte values as float{8 * repeats.item_size}.")
             fixes.insert(0, "store frames as uint8 and convert each sampled batch")
-    evidence.insert(
-        0, f"{naming.variable(buffer)} could be {units.size(needed)} when full, in place of {units.size(end)}."
-    )
+    when = " when full" if end > 1.05 * sum(holder.latest.bytes for holder in columns) else ""
+    evidence.insert(0, f"{naming.variable(buffer)} could be {units.size(needed)}{when}, in place of {units.size(end)}.")
     fix = "; ".join(dict.fromkeys(fixes)).capitalize() + "."
     if buffer.latest.type == "ReplayBuffer" and any(holder.latest.name == "next_observations" for holder in columns):
         fix += (

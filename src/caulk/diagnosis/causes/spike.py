@@ -59,10 +59,11 @@ def examine(inquiry: Inquiry) -> None:
         near = base.limit - base.headroom + height >= _NEAR_SHARE * base.limit
         if line in leaks or (line is None and not near):
             continue
+        left = base.headroom - height
+        margin = f"leaving {units.size(left)} of" if left > 0 else f"which is {units.size(-left)} over"
         evidence = (
             f"Memory rose from {units.size(base.bytes)} to {units.size(base.bytes + height)} for a moment, "
-            f"{_when(inquiry, event)}, leaving {units.size(max(base.headroom - height, 0))} of the "
-            f"{units.size(base.limit)} limit."
+            f"{_when(inquiry, event)}, {margin} the {units.size(base.limit)} limit."
         )
         process, site = inquiry.scene.processes[event.process], inquiry.scene.site(line)
         words = f"{site.source} {site.function}" if site else ""
@@ -87,18 +88,29 @@ def _around(inquiry: Inquiry, event: Event, start: float, end: float) -> list[Sa
 
 
 def _spike(inquiry: Inquiry, event: Event) -> _Spike | None:
+    """Saving a large buffer takes seconds, so the baseline is looked for at several distances."""
+    process = inquiry.scene.processes[event.process]
+    life = process.last_seen - process.began
+    short = max(_SHORT_SHARE * life, _SHORTEST)
+    found = (
+        _within(inquiry, event, times * short, times > 1)
+        for times in (1, 2, 3)
+        if times == 1 or times * short < life / 2
+    )
+    return max(filter(None, found), key=lambda spike: spike.height, default=None)
+
+
+def _within(inquiry: Inquiry, event: Event, short: float, must_fall: bool) -> _Spike | None:
     """The baseline is the higher of the levels before and after, so neither a new buffer nor a freed one passes."""
-    number, process = str(event.process), inquiry.scene.processes[event.process]
-    short = max(_SHORT_SHARE * (process.last_seen - process.began), _SHORTEST)
 
     def size(sample: Sample) -> int:
-        return sample.by_process[number]
+        return sample.by_process[str(event.process)]
 
     before = [sample for sample in _around(inquiry, event, -short, 0) if sample.time < event.time]
     after = [sample for sample in _around(inquiry, event, 0, short) if sample.time > event.time][
         :-1
     ]  # it may be exiting
-    if not before:
+    if not before or (must_fall and len(after) < 3):
         return None
     base = max((min(side, key=size) for side in (before, after) if side), key=size)
     height = event.facts["bytes"] - size(base)

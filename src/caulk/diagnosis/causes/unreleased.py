@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.25  # of the judged part of the run
 
 
 def examine(inquiry: Inquiry) -> None:
-    for case in inquiry.cases:
+    for case in inquiry.all_cases:
         claimed = {member for claim in case.claims if claim.grower for member in claim.grower.members}
         inquiry.findings += [*_closed(case, claimed), *_dropped(case), *_spent(case), *_in_tracebacks(case, claimed)]
 
@@ -42,7 +42,9 @@ def _closing_line(case: Case, holder: Holder, index: int) -> Place | None:
 def _finding(case: Case, holder: Holder, size: float, evidence: list[str], fix: str) -> Finding:
     site, path = locate(case, holder)
     summary = f"{units.size(size)} still held"
-    return case.scene.finding("unreleased", WASTE, case.window.process, evidence, fix, site, path, size, summary)
+    return case.scene.finding(
+        "unreleased", WASTE, case.window.process, evidence, fix, site, path, size, summary, case.memory
+    )
 
 
 def _closed(case: Case, claimed: set[Holder]) -> Iterator[Finding]:
@@ -103,20 +105,22 @@ def _spent(case: Case) -> Iterator[Finding]:
     ]
     holders = {holder: None for seen in sightings for holder in seen}
     for holder in holders:
-        states = [holder in seen for seen in sightings]
+        sizes = holder.total("bytes")
+        states = [holder in seen and size >= _LEAST_BYTES for seen, size in zip(sightings, sizes, strict=True)]
         index = _lasting(case, states.__getitem__)
         if index is None or any(link in holders or any(link.own("closed")) for link in holder.lineage[:-1]):
             continue
         spent, name = sightings[index][holder], naming.variable(holder)
+        size = min(spent.bytes, sizes[index])
         where = case.scene.where(Place(spent.file, spent.line, spent.function, 1))
         evidence = [
             f"{name} went into the statistics at {where}.",
-            f"No code reads its {units.size(spent.bytes)} again.",
+            f"No code reads its {units.size(size)} again.",
         ]
         fix = (
             f"Drop {name} once the statistics are computed: del it, or make it a local of a function that returns them."
         )
-        yield _finding(case, holder, spent.bytes, evidence, fix)
+        yield _finding(case, holder, size, evidence, fix)
 
 
 def _in_tracebacks(case: Case, claimed: set[Holder]) -> Iterator[Finding]:
@@ -132,7 +136,10 @@ def _in_tracebacks(case: Case, claimed: set[Holder]) -> Iterator[Finding]:
         size, kind = traceback.total("bytes")[index], naming.short_type(error.latest)
         evidence = [f"A stored {kind} keeps its traceback, and so {units.size(size)} in functions that have returned."]
         if error.latest.library:
-            fix = "A library stores this error. `del` the large variables before the function that made them returns."
+            fix = (
+                "A library stores this error the first time that it meets it. Let that happen before anything large "
+                "exists (for TorchRL, make and close one GymEnv at the top of the script), or `del` your large locals."
+            )
         else:
             fix = f"Keep str(error) in {naming.variable(error)}, not the exception, or drop it."
         yield _finding(case, error, size, evidence, fix)

@@ -1,4 +1,4 @@
-"""Calls of gc.collect() that cost time and gain little; or, if they gain much, the cycle that makes them necessary."""
+"""Calls of gc.collect() or empty_cache() that cost time and gain little, or the cycle that makes them necessary."""
 
 import dataclasses
 
@@ -7,10 +7,11 @@ from caulk.diagnosis.causes.cycle import describe_cycle, heaviest_garbage
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.largest import locate
 from caulk.diagnosis.scene import line_of
-from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Cleanup, Finding
+from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Cleanup, Finding
 from caulk.record.census import BEFORE_COLLECT, Place
 from caulk.record.run import Event, Process
 
+_CALLS = {"collect": "gc.collect()", "empty_cache": "empty_cache()"}
 _FEWEST_CALLS = 5
 _COSTLY_SHARE = 0.05  # of the run
 _NOTABLE_SHARE = 0.005
@@ -20,6 +21,7 @@ _USEFUL_IN_ALL = 4e6
 
 @dataclasses.dataclass
 class _Site:
+    call: str
     line: Place | None
     processes: list[Process] = dataclasses.field(default_factory=list)
     calls: int = 0
@@ -27,46 +29,70 @@ class _Site:
     freed: int = 0
     freed_later: int = 0  # the first call frees what the imports left
     steps: int = 0  # from its first call to its last
+    returns: int = 0  # the times that a GPU's pool took the bytes back
+    waited: float = 0  # seconds, until it did
 
-    @property
-    def share(self) -> float:
-        lives = sum(process.last_seen - process.began for process in self.processes)
-        return min(self.seconds / lives, 1) if lives else 0
+    most_calls: int = 0  # in one process
+    caller: Place | None = None  # if the call is a library's
+    share: float = 0
 
 
 def _sites(inquiry: Inquiry) -> list[_Site]:
     by_stack: dict[tuple[object, ...], list[Event]] = {}
-    for event in inquiry.events("collect"):
-        by_stack.setdefault((event.process, *event.stack), []).append(event)
-    sites: dict[Place | None, _Site] = {}
+    for event in (event for kind in _CALLS for event in inquiry.events(kind)):
+        by_stack.setdefault((event.kind, event.process, *event.stack), []).append(event)
+    sites: dict[tuple[str, Place | None], _Site] = {}
     for events in by_stack.values():
         first, last, line = events[0], events[-1], line_of(events[0].stack)
-        site, process = sites.setdefault(line, _Site(line)), inquiry.scene.processes[last.process]
+        site, process = (
+            sites.setdefault((last.kind, line), _Site(_CALLS[last.kind], line)),
+            inquiry.scene.processes[last.process],
+        )
         site.processes += [process] * (process not in site.processes)
         site.calls += last.facts["calls"]
         site.seconds += last.facts["microseconds"] / 1e6
         site.freed += last.facts["bytes"]
         site.freed_later += last.facts["bytes"] - first.facts["bytes"]
+        site.returns += last.facts.get("returns", 0)
+        site.waited += last.facts.get("waited", 0) / 1e6
+        site.most_calls = max(site.most_calls, last.facts["calls"])
+        callers = (place for place in last.stack[:1] if not place.user and "torch/cuda/" not in place.file)
+        site.caller = next(callers, None)
         site.steps = max(site.steps, last.steps - first.steps)
+    for site in sites.values():
+        lives = sum(process.last_seen - process.began for process in site.processes)
+        site.share = min(site.seconds / max(lives, inquiry.record.header.seconds, 1e-9), 1)
     return sorted(sites.values(), key=lambda site: -site.seconds)
 
 
 def cleanups_of(inquiry: Inquiry) -> tuple[Cleanup, ...]:
     return tuple(
-        Cleanup(inquiry.scene.site(site.line, "Called"), site.calls, site.seconds, site.share, site.freed)
+        Cleanup(
+            site.call,
+            inquiry.scene.site(site.line, "Called"),
+            site.calls,
+            site.seconds,
+            site.share,
+            site.freed,
+            site.waited / site.returns if site.returns else None,
+        )
         for site in _sites(inquiry)
     )
 
 
 def examine(inquiry: Inquiry) -> None:
     for site in _sites(inquiry):
-        if site.calls < _FEWEST_CALLS or site.share < _NOTABLE_SHARE:
+        on_gpu = site.call == _CALLS["empty_cache"]
+        if site.most_calls < _FEWEST_CALLS or (site.share < _NOTABLE_SHARE and not on_gpu):
             continue
         where = f" at {inquiry.scene.where(site.line)}" if site.line else ""
         account = (
-            f"gc.collect(){where} was called {units.count(site.calls)} times, took {units.duration(site.seconds)} "
+            f"{site.call}{where} was called {units.count(site.calls)} times, took {units.duration(site.seconds)} "
             f"({site.share:.1%} of the run) and freed {units.size(site.freed)}."
         )
+        if on_gpu:
+            inquiry.findings += filter(None, [_cache_release(inquiry, site, account)])
+            continue
         if site.freed_later >= max(_USEFUL_EACH * site.calls, _USEFUL_IN_ALL):
             inquiry.findings.append(_cycle(inquiry, site, account))
             continue
@@ -75,12 +101,37 @@ def examine(inquiry: Inquiry) -> None:
             WASTE if site.share >= _COSTLY_SHARE else NOTE,
             site.processes[0],
             [account, "Reference counts free nearly everything here, and the collector runs by itself for the rest."],
-            "Remove this gc.collect() call.",
+            _removal(inquiry, site),
             inquiry.scene.site(site.line, "Called"),
             size=site.freed,
             summary=f"{site.share:.1%} of the run",
         )
         inquiry.findings.append(dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes)))
+
+
+def _removal(inquiry: Inquiry, site: _Site) -> str:
+    if site.caller and site.caller != site.line:
+        return f"The call is a library's, at {inquiry.scene.where(site.caller)}: use that less often."
+    return f"Remove this {site.call} call."
+
+
+def _cache_release(inquiry: Inquiry, site: _Site, account: str) -> Finding | None:
+    """Its own time leaves out that of taking the memory again, so a smaller share counts as costly."""
+    if site.returns:
+        wait = 1000 * site.waited / site.returns
+        outcome = f"After {site.returns} of them the pool took it back, within {wait:,.0f} ms on average."
+    elif site.freed:
+        return None  # it may be making room for another program
+    else:
+        outcome = "There was nothing to release."
+    fix = f"{_removal(inquiry, site)} It frees no tensor, and torch releases its cache by itself before it runs out of memory."
+    process = site.processes[0]
+    memory = next((pool.memory for pool in inquiry.pools if pool.process is process), HOST)
+    severity, place = WASTE if site.share >= _NOTABLE_SHARE else NOTE, inquiry.scene.site(site.line, "Called")
+    summary = f"{site.share:.1%} of the run"
+    return inquiry.scene.finding(
+        "wasted-cleanup", severity, process, [account, outcome], fix, place, (), site.freed, summary, memory
+    )
 
 
 def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:

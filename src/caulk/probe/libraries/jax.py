@@ -1,11 +1,11 @@
-"""JAX: arrays in host memory, and compiles. Nothing here starts a backend or waits for a result."""
+"""JAX: arrays, compiles and GPU pools. Nothing here starts a backend or waits for a result."""
 
 from __future__ import annotations
 
 import sys
 
 from caulk.native import _core
-from caulk.probe import compiles, library
+from caulk.probe import compiles, devices, environment, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _arrays(array: Any) -> None:
-    methods = vars(array.ArrayImpl)
+    methods, client = vars(array.ArrayImpl), sys.modules["jaxlib.xla_client"]
     library.accessors(
         "jax",
         type=array.ArrayImpl,
@@ -22,8 +22,15 @@ def _arrays(array: Any) -> None:
         pointer=_written_in_c(methods["unsafe_buffer_pointer"]),
         bytes=_written_in_c(methods["on_device_size_in_bytes"]),
         traceback=_written_in_c(methods["traceback"].fget),
-        frames=_written_in_c(sys.modules["jaxlib.xla_client"].Traceback.raw_frames),
+        frames=_written_in_c(client.Traceback.raw_frames),
+        sharding=_getter(array.ArrayImpl, "_sharding"),
+        device=_getter(client.SingleDeviceSharding, "_device"),
+        ordinal=_getter(client.Device, "local_hardware_id"),
     )
+
+
+def _getter(cls: type, name: str) -> Any:
+    return _written_in_c(getattr(vars(cls).get(name), "fget", None))
 
 
 def _written_in_c(accessor: Any) -> Any:
@@ -62,7 +69,35 @@ def _compare_with_last_call(name: str, call: dict[str, Any]) -> tuple[str, str]:
     return change or (compiles.CLOSURE if name in ("scan", "while", "cond") else compiles.SHAPE), ""
 
 
+def _bridge(bridge: Any) -> None:
+    def on_start() -> None:
+        environment.on_start("JAX")
+        devices.add_reader("jax", lambda: _read_pools(bridge))
+
+    environment.on_import("JAX")
+    library.after_first_call(bridge, "_init_backend", on_start)
+
+
+def _read_pools(bridge: Any) -> list[dict[str, Any]]:
+    """Through the backends that exist, since jax.devices() would start them."""
+    backend = bridge._backends.get("cuda")
+    pools = []
+    for device in backend.local_devices() if backend else ():
+        if (stats := device.memory_stats()) and (stats.get("num_allocs") or stats.get("pool_bytes")):
+            figures = {"in_use": stats["bytes_in_use"], "peak": stats["peak_bytes_in_use"]}
+            pools.append(
+                {
+                    "ordinal": device.local_hardware_id,
+                    "pool": stats.get("pool_bytes"),
+                    **figures,
+                    "limit": stats.get("bytes_limit"),
+                }
+            )
+    return pools
+
+
 HOOKS = {
+    "jax._src.xla_bridge": _bridge,
     "jax._src.array": _arrays,
     "jax._src.monitoring": lambda module: module.register_event_duration_secs_listener(_on_duration),
 }

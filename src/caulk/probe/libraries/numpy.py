@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from caulk.probe import library
+from caulk.probe import environment, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 def _numpy(numpy: Any) -> None:
     library.accessors("numpy", type=numpy.ndarray, wide_dtypes=not numpy.__version__.startswith("1."))
+    environment.on_import("NumPy")
 
 
 HOOKS = {"numpy": _numpy}

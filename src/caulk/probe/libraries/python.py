@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from caulk.native import _core
-from caulk.probe import library
+from caulk.probe import environment, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,12 +18,12 @@ def _interpreter(sys: Any) -> None:
 
 def _tell_pid(pid: Any) -> None:
     if type(pid) is int:
-        _core.event("started", f'{{"pid":{pid}}}')
+        library.event("started", pid=pid)
 
 
 def _subprocess(module: Any) -> None:
     library.classes("handles", module.Popen)
-    library.after_each_call(module.Popen, "_execute_child", lambda child: _tell_pid(child.pid))
+    library.after_each_call(module.Popen, "_execute_child", lambda child, *arguments: _tell_pid(child.pid))
 
 
 def _multiprocessing(module: Any) -> None:
@@ -33,6 +33,7 @@ def _multiprocessing(module: Any) -> None:
 
 HOOKS = {
     "sys": _interpreter,
+    "os": lambda module: library.after_each_call(module, "putenv", environment.on_assignment),
     "gc": _core.watch_collections,
     "subprocess": _subprocess,
     "multiprocessing.process": _multiprocessing,
@@ -41,6 +42,7 @@ HOOKS = {
     "threading": lambda module: library.classes("handles", module.Thread),
     "multiprocessing.connection": lambda module: library.classes("handles", module.Connection),
     "multiprocessing.shared_memory": lambda module: library.classes("handles", module.SharedMemory),
+    "concurrent.futures.thread": lambda module: library.bounded("_threads", "_max_workers"),
     "queue": lambda module: library.bounded("queue", "maxsize"),
     "asyncio.queues": lambda module: library.bounded("_queue", "_maxsize"),
     "multiprocessing.queues": lambda module: library.bounded("_buffer", "_maxsize"),

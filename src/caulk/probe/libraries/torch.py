@@ -6,7 +6,7 @@ import sys
 import time
 
 from caulk.native import _core
-from caulk.probe import compiles, library
+from caulk.probe import compiles, environment, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ def _tensors(torch: Any) -> None:
         data=tensor.get("const_data_ptr") or tensor["data_ptr"],  # data_ptr would copy a copy-on-write tensor
         offset=tensor["storage_offset"],
         element_size=tensor["element_size"],
+        is_cuda=tensor["is_cuda"],
+        ordinal=tensor["get_device"],
         strides=tensor["stride"],
         is_float=vars(torch.dtype)["is_floating_point"],  # the tensor's method would let the GIL go
         saved_data=saved_data and saved_data.fget,
@@ -51,6 +53,7 @@ def _optimizers(torch: Any) -> None:
 
 
 def _torch(torch: Any) -> None:
+    environment.on_import("torch")
     _optimizers(torch)
     _tensors(torch)
 

@@ -1,0 +1,111 @@
+"""A memory setting that was made after it had been read, that is spelled so that it does nothing, or that conflicts."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from caulk import settings
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.scene import fingerprint, line_of
+from caulk.diagnosis.verdict import NOTE, WASTE, Finding
+from caulk.record.run import Event, Process
+from caulk.settings import CUDA, IMPORT, JAX, PROCESS_START, SETTINGS, TENSORFLOW, TORCH, Setting
+
+
+def examine(inquiry: Inquiry) -> None:
+    found: dict[str, Finding] = {}  # a spawned worker runs the script's top again
+    for process in inquiry.record.processes:
+        history = _history(inquiry, process)
+        for finding in (*_late(inquiry, process, history), *_faulty(inquiry, process, history)):
+            found.setdefault(finding.fingerprint, finding)
+    inquiry.findings += found.values()
+
+
+def _history(inquiry: Inquiry, process: Process, until: float = float("inf")) -> list[Event]:
+    """A forked process starts with its parent's."""
+    own = [e for e in inquiry.record.events if e.kind in ("setting", "reader") and e.process == process.number]
+    parents = [p for p in inquiry.record.processes if p.pid == process.parent_pid and p.number < process.number]
+    inherited = _history(inquiry, parents[-1], process.began) if process.forked and parents else []
+    return inherited + [event for event in own if event.time <= until]
+
+
+def _reading(setting: Setting, earlier: list[Event], event: Event) -> Event | None:
+    """When it was read, if that was before it was assigned."""
+    stage, readers = "import" if setting.when == IMPORT else "start", {setting.reader}
+    if setting.reader == CUDA:  # the driver knows; on a machine that has none, a framework's start stands for it
+        started = event.facts["driver_started"]
+        readers = set() if started is False else {JAX, TORCH, TENSORFLOW, *([CUDA] if started else [])}
+    readings = (e for e in earlier if e.kind == "reader" and e.facts["stage"] == stage and e.facts["reader"] in readers)
+    return next(readings, None)
+
+
+def _late(inquiry: Inquiry, process: Process, history: list[Event]) -> Iterator[Finding]:
+    scene = inquiry.scene
+    in_force: dict[str, str | None] = {}
+    for index, event in enumerate(history):
+        if event.kind != "setting" or (setting := SETTINGS.get(event.facts["name"])) is None:
+            continue
+        name, value, reading = setting.name, event.facts["value"], _reading(setting, history[:index], event)
+        if not (reading or setting.when == PROCESS_START or event.facts["driver_started"]):
+            continue
+        if value == in_force.setdefault(name, event.facts["previous"]) or event.process != process.number:
+            continue
+        heirs = [other for other in inquiry.record.processes if _may_inherit(other, process, event)]
+        if any(other.pid == process.pid for other in heirs) or (heirs and (setting.reader == CUDA or not reading)):
+            continue  # it was meant for them
+        fix = "Set it at the top of the script, above the imports, or in the shell."
+        line = line_of(reading.stack) if reading else None
+        if setting.when == PROCESS_START:
+            why, fix = f"{setting.reader} reads it {setting.when}", f"Set it in the shell: {name}={value} python ..."
+        elif reading:
+            reader, where = reading.facts["reader"], scene.where(line) if line else "an earlier call"
+            why = f"it was read when {where} {'imported' if setting.when == IMPORT else 'started'} {reader}"
+        else:
+            why = "the CUDA driver had already started and read it"
+        evidence = [f"{name}={value} had no effect here: {why}."]
+        if line and (source := scene.record.source_lines.get((line.file, line.line))):
+            evidence.append(f"That line is: {source}")
+        if heirs:
+            evidence.append("It reached only the processes that started later.")
+        severity = WASTE if event.facts["by_user"] and not heirs else NOTE
+        if event.facts["by_user"] or setting.reader != CUDA:  # launchers set that one for their workers
+            yield _finding(inquiry, process, event, name, severity, evidence, fix, "set too late")
+
+
+def _may_inherit(other: Process, process: Process, event: Event) -> bool:
+    """A new program that this process starts, or becomes, reads the setting afresh."""
+    related = process.pid in (other.pid, other.parent_pid) and other is not process
+    return related and other.began >= event.time and bool(other.python) and not other.forked
+
+
+def _faulty(inquiry: Inquiry, process: Process, history: list[Event]) -> Iterator[Finding]:
+    """Judges the values that each framework has read, or would read now."""
+    for reader in (JAX, TORCH, TENSORFLOW):
+        values: dict[str, str] | None = None
+        lines: dict[str, Event] = {}
+        for event in history:
+            if event.kind == "setting":
+                lines[event.facts["name"]] = event
+                if values is not None:
+                    values[event.facts["name"]] = event.facts["value"]
+            elif event.facts["reader"] == reader:
+                values = dict(event.facts["values"])
+                if event.facts["stage"] == "start":
+                    break
+        for name, problem, fix in settings.faults(reader, values or {}):
+            evidence = [problem] if name in lines else [problem, "It comes from the environment that the run began in."]
+            yield _finding(inquiry, process, lines.get(name), name, WASTE, evidence, fix, "does not work as set")
+
+
+def _finding(
+    inquiry: Inquiry,
+    process: Process,
+    event: Event | None,
+    name: str,
+    severity: str,
+    evidence: list[str],
+    fix: str,
+    summary: str,
+) -> Finding:
+    site = inquiry.scene.site(line_of(event.stack) if event else None, "Set")
+    finding = inquiry.scene.finding("late-setting", severity, process, evidence, fix, site, summary=f"{name} {summary}")
+    return dataclasses.replace(finding, fingerprint=fingerprint("late-setting", finding.summary))

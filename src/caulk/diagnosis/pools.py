@@ -1,0 +1,70 @@
+"""A framework's pool on a GPU, recast as censuses of its own, so that the causes judge it as they judge the host."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from caulk.diagnosis.case import Case
+from caulk.diagnosis.scene import Scene
+from caulk.diagnosis.verdict import Memory
+from caulk.diagnosis.window import Window, window_of
+from caulk.record.census import FRAMELESS, UNHELD_NATIVE, Blocks, Census, Pool
+from caulk.record.run import Process
+
+_HINT = 1000  # a host sample counts this much less than a line from the GPU's own history
+
+
+@dataclass(frozen=True)
+class PoolCase:
+    process: Process
+    memory: Memory
+    seen: list[tuple[Census, Pool]]
+    case: Case | None  # None if too little was seen
+
+    @property
+    def last(self) -> Pool:
+        """At the end of the evidence; at exit, a program has often given all back."""
+        end = self.case.window.judged[-1].time if self.case else float("inf")
+        return next(pool for census, pool in reversed(self.seen) if census.time <= end)
+
+    def snapshot(self, scene: Scene, index: int = -1) -> Case:
+        return Case(Window(self.process, [recast(*self.seen[index])], 0, "time"), scene, self.memory)
+
+
+def find_pools(scene: Scene) -> Iterator[PoolCase]:
+    for number, censuses in scene.record.censuses.items():
+        by_key: dict[tuple[str, int], list[tuple[Census, Pool]]] = {}
+        for census in censuses if number in scene.processes else ():
+            for pool in census.pools:
+                by_key.setdefault((pool.framework, pool.ordinal), []).append((census, pool))
+        for seen in by_key.values():
+            pool, process = seen[-1][1], scene.processes[number]
+            memory = Memory(f"cuda:{pool.ordinal}", pool.uuid)
+            window = window_of(process, [recast(census, pool) for census, pool in seen])
+            yield PoolCase(process, memory, seen, Case(window, scene, memory) if window else None)
+
+
+def recast(census: Census, pool: Pool) -> Census:
+    held = {node: (size, pinned) for node, size, pinned in pool.held}
+    nodes = [
+        node._replace(bytes=size, pinned=pinned, reserved=0, opaque=0, envs=0, handles=0)
+        for number, node in enumerate(census.nodes, 1)
+        for size, pinned in [held.get(number, (0, 0))]
+    ]
+    # A tensor's host half comes from the same line as its data.
+    hints = [blocks._replace(bytes=blocks.bytes // _HINT + 1) for blocks in census.blocks if blocks.node]
+    placed = sum(size for size, _ in held.values()) + sum(blocks.bytes for blocks in pool.blocks if not blocks.node)
+    rest = Blocks(0, FRAMELESS, UNHELD_NATIVE, max(pool.in_use - placed, 0), 0)
+    # JAX takes its pool in a few large pieces whatever it needs, so there the bytes in use are what grows.
+    resident = pool.pool if pool.framework == "torch" and pool.pool is not None else pool.in_use
+    return dataclasses.replace(
+        census,
+        nodes=nodes,
+        blocks=[*pool.blocks, *hints, rest],
+        resident=resident,
+        malloc_free=resident - pool.in_use,
+        arena_free=0,
+        minor_bytes=0,
+        repeats=[],
+        openings=[],
+    )

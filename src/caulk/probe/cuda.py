@@ -1,0 +1,44 @@
+"""Questions to the CUDA driver, if the process has loaded it. None loads it, starts it or makes a context."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_NOT_INITIALIZED = 3
+
+
+def _driver() -> Any:
+    import ctypes
+
+    try:
+        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+def has_started() -> bool | None:
+    """Whether it has read CUDA_VISIBLE_DEVICES. None on a machine that has no NVIDIA driver."""
+    import ctypes
+
+    if driver := _driver():
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED)
+    return False if os.path.exists("/dev/nvidiactl") else None
+
+
+def identify(ordinal: int) -> dict[str, Any]:
+    """The card that this process calls cuda:`ordinal`, with its UUID as NVML writes it."""
+    import ctypes
+
+    driver, device, total = _driver(), ctypes.c_int(), ctypes.c_size_t()
+    raw, name = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
+    if not driver or driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetUuid(raw, device):
+        return {"uuid": None, "name": None, "total": None}
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
+    digits = raw.raw.hex()
+    uuid = "-".join(("GPU", digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+    return {"uuid": uuid, "name": name.value.decode(errors="replace"), "total": total.value or None}

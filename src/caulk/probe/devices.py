@@ -1,0 +1,55 @@
+"""Gathers the frameworks' own figures for their GPUs, just before each census.
+
+A reader is added only once its framework has started by itself, so the probe never starts one.
+"""
+
+from __future__ import annotations
+
+from caulk.native import _core
+from caulk.probe import cuda, library
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_readers: dict[str, Callable[[], list[dict[str, Any]]]] = {}
+_cards: dict[int, dict[str, Any]] = {}
+exit_hooks: list[Callable[[], None]] = []
+
+
+def add_reader(framework: str, reader: Callable[[], list[dict[str, Any]]]) -> None:
+    """For each GPU in use it gives ordinal, pool, in_use and peak, and perhaps limit, stacks, blocks and peak_stack."""
+    _readers[framework] = reader
+    _core.tables["devices"] = {"read": _read}
+
+
+def forget() -> None:
+    """A forked child cannot use its parent's GPU."""
+    _readers.clear()
+    exit_hooks.clear()
+    _core.tables.pop("devices", None)
+
+
+def on_exit() -> None:
+    for hook in exit_hooks:
+        hook()
+
+
+def _read() -> tuple[str, int, bool]:
+    """As struct device_report in native/core.h."""
+    pools = []
+    for framework, reader in list(_readers.items()):
+        try:
+            for pool in reader():
+                if pool["ordinal"] not in _cards:
+                    _cards[pool["ordinal"]] = cuda.identify(pool["ordinal"])
+                pools.append({"framework": framework, **_cards[pool["ordinal"]], **pool})
+        except library.READING_ERRORS as error:
+            del _readers[framework]
+            _core.tell(f"problem The GPU memory of this version of {framework} cannot be read ({error!r:.200}).")
+    if not pools:
+        return "[]", 0, False
+    import json  # the framework has loaded it
+
+    return json.dumps(pools), sum(pool["in_use"] for pool in pools), any("blocks" in pool for pool in pools)

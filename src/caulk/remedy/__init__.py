@@ -1,0 +1,1 @@
+"""What a program can call to keep its memory down."""

@@ -1,0 +1,57 @@
+"""What `caulk run --fix` changes at launch."""
+
+import importlib.machinery
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from caulk.check.launch import late_literals
+from caulk.report.terminal import printable
+from caulk.settings import FRACTIONS, TORCH_CONFIGS
+
+
+def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, str]:
+    script = _script_of(command)
+    try:
+        found = late_literals(script) if script else {}
+    except RecursionError:
+        found = {}
+    applied = {}
+    for name, (value, place) in found.items():
+        rivals = next((pair for pair in (FRACTIONS, TORCH_CONFIGS) if name in pair), (name,))
+        if present := next((rival for rival in rivals if rival in os.environ or rival in applied), None):
+            say(printable(f"caulk: --fix leaves {name} alone, because {present} is already set.") + "\n")
+        else:
+            applied[name] = value
+            say(printable(f"caulk: --fix sets {name}={value} at launch, because {place} sets it late.") + "\n")
+    if not found:
+        reason = (
+            "found no late setting that is literal and unconditional" if script else "found no Python script to read"
+        )
+        say(f"caulk: --fix {reason}, and changes nothing.\n")
+    return applied
+
+
+def _script_of(command: list[str]) -> Path | None:
+    if command[0] != sys.executable and not os.path.basename(command[0]).startswith("python"):
+        return Path(command[0]) if command[0].endswith(".py") and os.path.isfile(command[0]) else None
+    words = iter(command[1:])
+    for word in words:
+        if word == "-m":
+            return _file_of(next(words, ""))
+        if word in ("-W", "-X"):
+            next(words, None)
+        elif word in ("-c", "-") or not word.startswith("-"):
+            return Path(word) if os.path.isfile(word) else None
+    return None
+
+
+def _file_of(module: str) -> Path | None:
+    """Without importing the packages above it."""
+    folders, spec = [os.getcwd(), *sys.path], None
+    for part in (*module.split("."), "__main__"):
+        spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
+        if spec is None or not (folders := list(spec.submodule_search_locations or ())):
+            break
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
