@@ -89,7 +89,7 @@ def main():
             plain.append(seconds(framework, False))
             ratios.append(watched / statistics.mean(plain[-2:]))
         worst = max(worst, statistics.median(ratios))
-        print(f"{framework}: {statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f}), target {TARGET}x")
+        print(f"{framework}: {statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})")
     return int(worst > TARGET)
 
 

@@ -93,12 +93,12 @@ def test_one_leak_in_two_workers_is_one_finding(project, method):
 
 
 def test_growth_in_a_process_without_a_probe_is_not_called_steady(project):
-    project.write("import time\nkept = [time.sleep(0.01) or b'x' * (500_000 + n) for n in range(400)]", "child.py")
+    project.write("import time\nkept = [time.sleep(0.01) or b'x' * (500_000 + n) for n in range(700)]", "child.py")
     report = project.judge("""
         import subprocess, sys
         from pace import paced
         with subprocess.Popen([sys.executable, "-I", "child.py"]):
-            list(paced())
+            list(paced(2000, 7))
     """)
     assert (report["verdict"], report["findings"][0]["kind"]) == ("growing", "unattributed")
     assert "from outside only" in report["blind_spots"][0]

@@ -66,7 +66,7 @@ def _doubt_from_outside(inquiry: Inquiry) -> Doubt | None:
     total = timeline.curve(lambda sample: sample.bytes)
     growth = total.ys[-1] - total.ys[0]
     rest = growth - sum(finding.bytes for finding in inquiry.findings if finding.kind == "filling")
-    if rest >= _LEAST_DOUBT or (rest > 0 and total.rise(_LEAST_DOUBT / 16)):
+    if rest >= _LEAST_DOUBT or (rest > growth / 4 > 0 and total.rise(_LEAST_DOUBT / 16)):
         return Doubt(
             f"From outside, memory grew by {units.size(growth)}: too little or too unevenly to judge.", 2 * seconds
         )

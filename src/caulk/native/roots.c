@@ -115,8 +115,8 @@ void walk_program(void) {
     walk_modules(2);
     walk_modules(1);
     walk_frames(1);
-    walk_frames(0);
     walk_last_traceback();
+    walk_frames(0);
     walk_closed();
     in_program = 0;
 }

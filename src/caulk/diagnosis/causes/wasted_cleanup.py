@@ -124,7 +124,8 @@ def _cache_release(inquiry: Inquiry, site: _Site, account: str) -> Finding | Non
         return None  # it may be making room for another program
     else:
         outcome = "There was nothing to release."
-    fix = f"{_removal(inquiry, site)} It frees no tensor, and torch releases its cache by itself before it runs out of memory."
+    fix = _removal(inquiry, site)
+    fix += " It frees no tensor, and torch releases its cache by itself before it runs out of memory."
     process = site.processes[0]
     memory = next((pool.memory for pool in inquiry.pools if pool.process is process), HOST)
     severity, place = WASTE if site.share >= _NOTABLE_SHARE else NOTE, inquiry.scene.site(site.line, "Called")
