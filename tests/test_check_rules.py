@@ -764,6 +764,14 @@ for batch in loader:
     outputs.append(critic(batch))
 buffer.extend(values)
 buffer.learn()
+=== a sum over a few minibatches
+for batch in loader:
+    total = 0
+    for part in range(4):
+        loss = net(batch[part]).sum()
+        loss.backward()
+        total += loss
+    print(total.item())
 === a logger that may detach
 class Meter:
     def append(self, value):
