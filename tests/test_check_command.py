@@ -124,7 +124,7 @@ def test_names_and_source_cannot_steer_the_terminal(project):
     project.write("import os\nos.environ['MALLOC_ARENA_MAX'] = '\\x1b[2J'\nprint()\n", "a\x1b[31m\n.py")
     project.write("(", "b\x1b[31m.py")
     done = project.caulk("check", ".", env=project.environment | {"PYTHONIOENCODING": "ascii"})
-    assert done.returncode == 1 and "\x1b" not in done.stdout + done.stderr and done.stdout.count("\n") == 1
+    assert done.returncode == 1 and "\x1b" not in done.stdout + done.stderr and done.stdout.count("\n") == 2
 
 
 def test_a_notebook(project):

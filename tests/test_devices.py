@@ -112,8 +112,8 @@ def test_healthy_run_is_silent_and_an_unmatched_pid_is_unknown(project):
 
 
 def test_history_that_the_program_turns_on_stays_on(project):
-    project.judge(script("torch.cuda.memory._record_memory_history()") + "    print(gpu.history)")
-    assert project.done.stdout == "True\n"
+    project.judge(script("torch.cuda.memory._record_memory_history()") + "    print(gpu.switches)")
+    assert project.done.stdout == "[True, False, True]\n"  # ours is ended first, which empties torch's ring
 
 
 def test_out_of_memory_error_says_what_held_the_card(project):
@@ -123,6 +123,13 @@ def test_out_of_memory_error_says_what_held_the_card(project):
     [held] = report["post_mortem"]["held"]
     assert (done.returncode, report["ended"]) == (1, "out-of-memory")
     assert (held["memory"], held["holder"], held["bytes"], held["site"]["line"]) == ("cuda:0", "rollouts", 5 * 10**9, 4)
+
+
+def test_xlas_out_of_memory_error_says_what_held_the_card(project):
+    each = "if step == 100: raise ValueError('RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.')"
+    project.caulk("run", project.write(JAX.format(early="", late="replay = jax.numpy.ones(10**7)", each=each)))
+    held = project.report()["post_mortem"]["held"][0]
+    assert (held["memory"], held["holder"], held["site"]["line"]) == ("cuda:0", "replay", 5)
 
 
 def test_empty_cache_has_its_time_and_how_soon_the_pool_grew_back(project):

@@ -110,6 +110,14 @@ def test_jax_leak_has_its_line_and_holder(on):
     assert finding["site"]["line"] == 7 and finding["bytes_per_step"] == pytest.approx(2e6, rel=0.15)
 
 
+def test_xla_out_of_memory_says_what_held_the_card(on):
+    project = on("jax")
+    early = "os.environ['XLA_PYTHON_CLIENT_MEM_FRACTION'] = '0.05'"
+    project.caulk("run", project.write(JAX.format(early=early, late="", each="kept.append(scaled.repeat(50) + 1)")))
+    report = project.report()
+    assert (report["ended"], report["post_mortem"]["held"][0]["holder"]) == ("out-of-memory", "kept[*]")
+
+
 @pytest.mark.parametrize("late, options", [(True, []), (False, []), (True, ["--fix"])])
 def test_share_of_the_card_with_preallocation_switched_off_late_and_early(on, late, options):
     project = on("jax")

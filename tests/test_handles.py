@@ -65,7 +65,8 @@ def test_run_that_uses_up_its_descriptors_says_so(project):
 
 
 def test_closed_vector_envs_that_are_kept_are_to_be_dropped(project):
-    make = "import gymnasium as gym; kept.append(gym.make_vec('CartPole-v1', 1, 'async')); kept[-1].close()"
+    make = "import gymnasium as gym; kept.append(gym.make_vec('CartPole-v1', 1, 'async', dict(context='fork')))"
+    make += "; kept[-1].close()"
     finding = project.only_leak(LOOP.format(make))
     assert (finding["kind"], finding["holder"]) == ("handles", "kept[*]") and "until it is dropped" in finding["fix"]
 

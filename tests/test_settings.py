@@ -38,6 +38,7 @@ def test_late_setting_names_both_lines(project, assignment):
     [
         [f"{PREALLOCATE} = 'false'", START],
         [f"{PREALLOCATE} = 'false'", START, f"{PREALLOCATE} = 'false'"],
+        [f"{PREALLOCATE} = 'FALSE'", f"del {PREALLOCATE}"],
         ["import torch", "os.environ['PYTORCH_ALLOC_CONF'] = 'expandable_segments:True'"],
         [
             "os.environ['MALLOC_ARENA_MAX'] = '2'",
@@ -46,7 +47,7 @@ def test_late_setting_names_both_lines(project, assignment):
         ],
         ["import caulk", "caulk.configure(jax_preallocate=False, malloc_arenas=64)", START],
     ],
-    ids=["after the import", "the same again", "before CUDA starts", "for a child", "configure"],
+    ids=["after the import", "the same again", "deleted", "before CUDA starts", "for a child", "configure"],
 )
 def test_setting_in_time_is_silent(project, lines):
     assert late(project, "import os, jax", *lines) == []
@@ -58,7 +59,20 @@ def test_value_that_does_nothing_is_found_in_the_script_and_in_the_shell(project
     assert finding["site"]["line"] == 2 and "leaves it on" in finding["evidence"][0]
     project.environment |= {"PYTORCH_ALLOC_CONF": "backend:native", "PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:64"}
     [finding] = late(project, "import torch")
-    assert finding["site"] is None and "PYTORCH_ALLOC_CONF has no effect" in finding["evidence"][0]
+    assert finding["site"] is None and "torch reads only one" in finding["evidence"][0]
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("code, severity", [("pass", "waste"), (f"import jax; {START}", "note")])
+def test_late_setting_is_a_note_only_if_a_child_reads_it(project, code, severity):
+    child = f"subprocess.run([sys.executable, '-c', '{code}'])"
+    [finding] = late(project, "import os, subprocess, sys, jax", START, f"{PREALLOCATE} = 'false'", child)
+    assert finding["severity"] == severity
+
+
+def test_resource_tracker_is_no_reason_for_a_setting(project):
+    lock = "lock = multiprocessing.get_context('spawn').Lock(); time.sleep(1)"
+    assert late(project, "import multiprocessing, os, time", "os.environ['MALLOC_ARENA_MAX'] = '2'", lock)
 
 
 def test_settings_of_malloc_and_numpy_are_late_unless_the_program_starts_again(project):
@@ -80,6 +94,9 @@ def test_settings_of_malloc_and_numpy_are_late_unless_the_program_starts_again(p
         ("JAX", {settings.FRACTIONS[0]: "50%"}, settings.FRACTIONS[0]),
         ("JAX", {settings.FRACTIONS[0]: ".50", settings.PREALLOCATE: "0", settings.ALLOCATOR: "BFC"}, None),
         ("TensorFlow", {"TF_FORCE_GPU_ALLOW_GROWTH": "True"}, "TF_FORCE_GPU_ALLOW_GROWTH"),
+        ("JAX", {settings.FRACTIONS[0]: "1e-1"}, None),
+        ("JAX", {settings.FRACTIONS[0]: "50"}, settings.FRACTIONS[0]),
+        ("Python", {"PYTHONMALLOC": "jemalloc"}, "PYTHONMALLOC"),
         ("torch", {"TF_FORCE_GPU_ALLOW_GROWTH": "True"}, None),
     ],
 )
@@ -157,6 +174,7 @@ def test_configure_refuses_bad_values(options, error):
         (f"{PREALLOCATE} = 'false'\n{PREALLOCATE} = 'true'", False),
         (f"{PREALLOCATE} = 'false'  # caulk: ignore", False),
         ("os.environ['CUDA_VISIBLE_DEVICES'] = '0'", False),
+        ("os.environ['PYTHONMALLOC'] = 'jemalloc'", False),
     ],
 )
 def test_only_an_unconditional_literal_can_be_applied(project, body, applies):

@@ -131,3 +131,10 @@ def test_record_of_format_1_still_opens(project):
     report = project.report(str(Path(__file__).parent / "records" / "format-1"))
     assert [finding["kind"] for finding in report["findings"]] == ["retained", "filling"]
     assert (report["steps"], report["findings"][0]["site"]["file"]) == (60_000, "leaky_dqn.py")
+
+
+def test_record_of_format_2_still_opens(project):
+    report = project.report(str(Path(__file__).parent / "records" / "format-2"))
+    found = {(finding["kind"], finding["memory"], finding["site"]["line"]) for finding in report["findings"]}
+    assert found >= {("retained", "cuda:0", 7), ("handles", "host", 8), ("late-setting", "host", 4)}
+    assert [(cleanup["call"], cleanup["calls"]) for cleanup in report["cleanups"]] == [("gc.collect()", 6)]

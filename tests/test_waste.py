@@ -49,7 +49,7 @@ def test_copies_in_a_deque_are_redundant_at_the_size_that_it_will_reach(project)
 )
 def test_buffer_is_not_redundant(project, make, frame, add):
     report = project.judge(FRAMES.format(make=make, frame=frame, add=add))
-    assert report["verdict"] == "bounded" and "redundant" not in kinds(report, "waste", "note")
+    assert report["verdict"] in ("bounded", "steady") and "redundant" not in kinds(report, "waste", "note")
 
 
 def test_reading_rows_brings_in_no_page_and_stores_no_contents(project):

@@ -45,6 +45,7 @@ FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")  # eve
 TORCH_CONFIGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")  # every release of torch reads the first
 _MEANS_OFF = ("false", "no", "off", "n", "f", "none", "0")
 _ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm")
+_PYTHON_ALLOCATORS = {"default", "debug", *(f"{x}malloc{y}" for x in ("", "py", "mi") for y in ("", "_debug"))}
 
 
 class Fault(NamedTuple):
@@ -64,7 +65,7 @@ def faults(reader: str, values: dict[str, str]) -> list[Fault]:
         problem = f"has no effect with {ALLOCATOR}=platform, which keeps no pool."
         found += [Fault(name, f"{name} {problem}", "Keep one of them.") for name in FRACTIONS if name in values]
     if len({values[name] for name in TORCH_CONFIGS if name in values}) > 1:
-        problem = f"{TORCH_CONFIGS[1]} has no effect: {TORCH_CONFIGS[0]} is set too, and torch reads only that."
+        problem = f"{' and '.join(TORCH_CONFIGS)} differ, and torch reads only one of them."
         found.append(Fault(TORCH_CONFIGS[1], problem, "Put all the options in one of them, with commas between."))
     return [fault for fault in found if SETTINGS[fault.name].reader == reader]
 
@@ -78,8 +79,24 @@ def _fault_in_value(setting: Setting, value: str) -> Fault | None:
         return Fault(name, f"{name}={value} is ignored: TensorFlow takes only true or false.", "Write true or false.")
     if name == ALLOCATOR and value.lower() not in _ALLOCATORS:
         return Fault(name, f"{name}={value} is refused by JAX.", f"Write one of {', '.join(_ALLOCATORS)}.")
-    if name in FRACTIONS and not value.strip().replace(".", "", 1).isdecimal():
+    if setting.reader == GLIBC and not _is_integer(value):
+        return Fault(name, f"{name}={value} is not a whole number, so glibc ignores it.", "Write it in plain digits.")
+    if setting.reader == PYTHON and value not in _PYTHON_ALLOCATORS:
+        return Fault(name, f"{name}={value} would stop Python from starting.", "Write malloc or pymalloc.")
+    if name in FRACTIONS and not _is_fraction(value):
         return Fault(name, f"{name}={value} is not a fraction.", "Write it like 0.15.")
     if name in TORCH_CONFIGS and "expandable_segments:true" in value.replace(" ", ""):
         return Fault(name, f"{name} is refused by torch, which takes only True or False.", "Write True.")
     return None
+
+
+def _is_integer(value: str) -> bool:
+    return value.removeprefix("-").isdecimal() or value.lower().startswith("0x")
+
+
+def _is_fraction(value: str) -> bool:
+    """With unified memory it may be a small multiple of the card, but never a percentage."""
+    try:
+        return 0 < float(value) < 10
+    except ValueError:
+        return False

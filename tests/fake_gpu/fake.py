@@ -27,18 +27,22 @@ class Torch:
 
         self.torch, self.pid, self.blocks, self.trace = torch, pid, {}, []
         self.pool = self.peak = self.in_use = self.stranded = 0
-        self.history = False
+        self.switches = []
         core, table = torch._C, _core.tables["torch"]
         table["is_cuda"] = lambda tensor: tensor.dtype == torch.bfloat16
         table["is_cpu"] = lambda tensor: tensor.dtype != torch.bfloat16
         table["ordinal"] = lambda tensor: 0
         core._cuda_getDeviceCount, core._cuda_memoryStats = lambda: 1, self.stats
         core._cuda_emptyCache, core._cuda_memorySnapshot = self.release, self.snapshot
-        core._cuda_record_memory_history = lambda enabled, *rest: setattr(self, "history", bool(enabled))
+        core._cuda_record_memory_history = lambda enabled, *rest: self.switches.append(bool(enabled))
         ctypes.CDLL("libcuda.so.1").cuInit(0)
         for call, _ in torch.cuda._queued_calls:
             if call.__module__.startswith("caulk"):
                 call()
+
+    @property
+    def history(self):
+        return self.switches[-1]
 
     def empty_cache(self):
         self.torch._C._cuda_emptyCache()

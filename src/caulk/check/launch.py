@@ -30,7 +30,11 @@ def late_literals(script: Path) -> dict[str, tuple[str, str]]:
             and (write.node, name) in late
             and write.setting.reader != settings.CUDA
         ):
-            if not settings.faults(write.setting.reader, {name: value}) and "\0" not in value:
+            if (
+                not settings.faults(write.setting.reader, {name: value})
+                and "\0" not in value
+                and "mimalloc" not in value
+            ):
                 result[name] = value, f"{write.module.file}:{write.node.lineno}"
     return result
 

@@ -16,6 +16,8 @@ _SIGNS = {
     "CUDA out of memory": "device",
     "CUDA error: out of memory": "device",
     "Out of memory while trying to allocate": "device",
+    "Failed to allocate request for": "device",
+    "Allocation on device": "device",
     "CUDA_ERROR_OUT_OF_MEMORY": "device",
 }
 
@@ -48,7 +50,7 @@ def _stop() -> None:
 
 
 def _memory_that_ran_out(error: BaseException | None) -> str | None:
-    """torch and XLA raise errors of their own."""
-    words = error.args[0] if isinstance(error, RuntimeError) and error.args else None
+    """torch and XLA raise errors of their own; a jitted function that has run before raises ValueError."""
+    words = error.args[0] if isinstance(error, RuntimeError | ValueError) and error.args else None
     found = (memory for sign, memory in _SIGNS.items() if type(words) is str and sign in words)
     return "host" if isinstance(error, MemoryError) else next(found, None)

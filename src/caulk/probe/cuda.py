@@ -35,7 +35,9 @@ def identify(ordinal: int) -> dict[str, Any]:
 
     driver, device, total = _driver(), ctypes.c_int(), ctypes.c_size_t()
     raw, name = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
-    if not driver or driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetUuid(raw, device):
+    # The newer call gives a MIG slice a UUID of its own, so that it is not taken for the whole card.
+    get_uuid = driver and (getattr(driver, "cuDeviceGetUuid_v2", None) or driver.cuDeviceGetUuid)
+    if not driver or driver.cuDeviceGet(ctypes.byref(device), ordinal) or get_uuid(raw, device):
         return {"uuid": None, "name": None, "total": None}
     driver.cuDeviceGetName(name, len(name), device)
     driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)

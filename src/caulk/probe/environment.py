@@ -26,9 +26,9 @@ def _is_setting(name: str) -> bool:
     return name in SETTINGS
 
 
-def on_assignment(key: Any, value: Any) -> None:
-    """os.putenv has returned, and os.environ is yet to change."""
-    if type(key) not in (str, bytes) or type(value) not in (str, bytes) or not _is_setting(name := os.fsdecode(key)):
+def on_assignment(key: Any, value: Any = None) -> None:
+    """os.putenv or os.unsetenv has returned, and os.environ is yet to change."""
+    if not {type(key), type(value)} <= {str, bytes, type(None)} or not _is_setting(name := os.fsdecode(key)):
         return
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__") in _PLUMBING:
@@ -38,7 +38,7 @@ def on_assignment(key: Any, value: Any) -> None:
     library.event(
         "setting",
         name=name,
-        value=os.fsdecode(value),
+        value=None if value is None else os.fsdecode(value),
         previous=os.environ.get(name),
         by_user=_core.is_user_file(frame.f_code.co_filename),
         driver_started=cuda.has_started() if name.startswith("CUDA") else None,

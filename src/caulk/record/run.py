@@ -50,6 +50,7 @@ class Process:
     census_seconds: float = 0.0
     # Since format 2.
     forked: bool = False  # and has not replaced itself with exec
+    is_tracker: bool = False  # multiprocessing's resource tracker
     origin: list[Place] = field(default_factory=list)  # the stack that started it
     descriptor_limit: int | None = None
 

@@ -23,6 +23,10 @@ def _text(pid: int, file: str) -> str:
         return ""
 
 
+def command(pid: int) -> str:
+    return _text(pid, "cmdline")
+
+
 def fields(pid: int, file: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
 

@@ -81,6 +81,7 @@ class Tree:
             self._retire(old)
         member = self.member(pid, now)
         member.process.python, member.counters, member.mappings = python, counters, {}
+        member.process.is_tracker = "multiprocessing.resource_tracker" in proc.command(pid)
         if old is self.root:
             self.root = member
 

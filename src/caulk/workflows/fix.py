@@ -24,7 +24,7 @@ def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, st
             say(printable(f"caulk: --fix leaves {name} alone, because {present} is already set.") + "\n")
         else:
             applied[name] = value
-            say(printable(f"caulk: --fix sets {name}={value} at launch, because {place} sets it late.") + "\n")
+            say(printable(f"caulk: --fix sets {name}={value} at launch, ahead of {place}.") + "\n")
     if not found:
         reason = (
             "found no late setting that is literal and unconditional" if script else "found no Python script to read"

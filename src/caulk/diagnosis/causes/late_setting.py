@@ -47,11 +47,22 @@ def _late(inquiry: Inquiry, process: Process, history: list[Event]) -> Iterator[
         name, value, reading = setting.name, event.facts["value"], _reading(setting, history[:index], event)
         if not (reading or setting.when == PROCESS_START or event.facts["driver_started"]):
             continue
-        if value == in_force.setdefault(name, event.facts["previous"]) or event.process != process.number:
+        if (
+            value == in_force.setdefault(name, event.facts["previous"])
+            or value is None
+            or event.process != process.number
+        ):
             continue
-        heirs = [other for other in inquiry.record.processes if _may_inherit(other, process, event)]
+        heirs = _heirs(inquiry, process, event)
         if any(other.pid == process.pid for other in heirs) or (heirs and (setting.reader == CUDA or not reading)):
             continue  # it was meant for them
+        stage = reading.facts["stage"] if reading else None
+        readers = {
+            e.process
+            for e in inquiry.events("reader")
+            if (e.facts["reader"], e.facts["stage"]) == (setting.reader, stage)
+        }
+        heirs = [heir for heir in heirs if heir.number in readers]
         fix = "Set it at the top of the script, above the imports, or in the shell."
         line = line_of(reading.stack) if reading else None
         if setting.when == PROCESS_START:
@@ -71,10 +82,14 @@ def _late(inquiry: Inquiry, process: Process, history: list[Event]) -> Iterator[
             yield _finding(inquiry, process, event, name, severity, evidence, fix, "set too late")
 
 
-def _may_inherit(other: Process, process: Process, event: Event) -> bool:
-    """A new program that this process starts, or becomes, reads the setting afresh."""
-    related = process.pid in (other.pid, other.parent_pid) and other is not process
-    return related and other.began >= event.time and bool(other.python) and not other.forked
+def _heirs(inquiry: Inquiry, process: Process, event: Event) -> list[Process]:
+    """The new programs that this process goes on to start or become, and their own children. They read it afresh."""
+    heirs: list[Process] = []
+    for other in inquiry.record.processes:
+        is_new = process.pid in (other.pid, other.parent_pid) and other is not process and not other.forked
+        if (is_new or any(other.parent_pid == heir.pid for heir in heirs)) and other.began >= event.time:
+            heirs += [other] * (not other.is_tracker)
+    return heirs
 
 
 def _faulty(inquiry: Inquiry, process: Process, history: list[Event]) -> Iterator[Finding]:
@@ -86,14 +101,15 @@ def _faulty(inquiry: Inquiry, process: Process, history: list[Event]) -> Iterato
             if event.kind == "setting":
                 lines[event.facts["name"]] = event
                 if values is not None:
-                    values[event.facts["name"]] = event.facts["value"]
+                    values[event.facts["name"]] = event.facts["value"] or ""
             elif event.facts["reader"] == reader:
                 values = dict(event.facts["values"])
                 if event.facts["stage"] == "start":
                     break
         for name, problem, fix in settings.faults(reader, values or {}):
+            summary = "conflicts with another" if " one of them" in fix else "does not work as set"
             evidence = [problem] if name in lines else [problem, "It comes from the environment that the run began in."]
-            yield _finding(inquiry, process, lines.get(name), name, WASTE, evidence, fix, "does not work as set")
+            yield _finding(inquiry, process, lines.get(name), name, WASTE, evidence, fix, summary)
 
 
 def _finding(

@@ -75,7 +75,7 @@ def _spike(inquiry: Inquiry, pool: PoolCase) -> Finding | None:
 
 def _outside_pools(inquiry: Inquiry, memory: Memory) -> None:
     timeline = inquiry.timeline
-    pooled = {pool.process.number for pool in inquiry.pools if pool.memory.card == memory.card}
+    pooled = {pool.process.number for pool in inquiry.pools}
     for process in inquiry.lasting(inquiry.record.processes):
         if timeline is None or process.number in pooled:
             continue

@@ -16,6 +16,11 @@ def _interpreter(sys: Any) -> None:
     library.accessors("python", transparent_packages=transparent, plain_class=type("Plain", (), {}))
 
 
+def _os(module: Any) -> None:
+    for name in ("putenv", "unsetenv"):
+        library.after_each_call(module, name, environment.on_assignment)
+
+
 def _tell_pid(pid: Any) -> None:
     if type(pid) is int:
         library.event("started", pid=pid)
@@ -33,7 +38,7 @@ def _multiprocessing(module: Any) -> None:
 
 HOOKS = {
     "sys": _interpreter,
-    "os": lambda module: library.after_each_call(module, "putenv", environment.on_assignment),
+    "os": _os,
     "gc": _core.watch_collections,
     "subprocess": _subprocess,
     "multiprocessing.process": _multiprocessing,

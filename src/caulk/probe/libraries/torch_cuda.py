@@ -40,16 +40,26 @@ class _History:
     def __init__(self, cuda: Any, core: Any) -> None:
         self._cuda, self._core = cuda, core
         self._on = self._switching = False
-        self._ours = not getattr(core, "_cuda_isHistoryEnabled", bool)()
         self._levels: list[int] = []
+        try:
+            self._ours = not getattr(core, "_cuda_isHistoryEnabled", bool)()
+        except RuntimeError:  # the cudaMallocAsync backend has no history
+            self._ours = False
         for name in ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"):
             if hasattr(core, name):
-                library.after_each_call(core, name, self._on_switch)
+                setattr(core, name, self._yielding(getattr(core, name)))
         self._switch(True)
 
-    def _on_switch(self, *arguments: Any) -> None:
-        if not self._switching:  # the program keeps a history of its own, which we must neither end nor copy
-            self._ours = self._on = False
+    def _yielding(self, switch: Callable[..., Any]) -> Callable[..., Any]:
+        """Ours must be off before the program's own begins: torch would shrink its ring without emptying it."""
+
+        def record_memory_history(*arguments: Any, **keywords: Any) -> Any:
+            if not self._switching:
+                self._switch(False)
+                self._ours = False
+            return switch(*arguments, **keywords)
+
+        return record_memory_history
 
     def _switch(self, on: bool) -> None:
         if not self._ours or on == self._on:
@@ -59,7 +69,7 @@ class _History:
             record = self._cuda.memory._record_memory_history
             record("all", "alloc", "python", _TRACE_ENTRIES) if on else record(None)
             self._on = on
-        except library.READING_ERRORS:  # as with the cudaMallocAsync backend
+        except library.READING_ERRORS:
             self._ours = self._on = False
         finally:
             self._switching = False
