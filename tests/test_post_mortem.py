@@ -54,7 +54,8 @@ def test_leak_is_forecast_against_the_address_space_limit(project):
 
 
 def test_memory_error_that_is_caught_is_no_ending(project):
-    report = project.judge("try: bytearray(2**50)\nexcept MemoryError: pass")
+    project.caulk("run", project.write("try: bytearray(2**50)\nexcept MemoryError: exit(4)"))
+    report = project.report()
     assert (report["ended"], report["post_mortem"]) == ("exited", None)
 
 

@@ -127,6 +127,21 @@ def test_closed_env_is_unreleased_only_with_what_is_its_alone(project, after, ea
     assert kinds(report) == ["unreleased"] * found
 
 
+def test_short_first_phase_with_many_censuses_is_not_taken_for_the_training(project):
+    report = project.judge("""
+        import gymnasium as gym, numpy as np
+        from pace import paced
+        def pretrain(env):
+            env.seen = [np.ones(1000) for _ in paced(6000, 1.5)]
+            env.close()
+        def train(steps):
+            list(paced(steps, 8))
+        env = gym.make("CartPole-v1").unwrapped
+        pretrain(env), train(20_000)
+    """)
+    assert (report["verdict"], kinds(report)) == ("steady", ["unreleased"])
+
+
 def test_stored_exception_that_keeps_a_rollout_is_unreleased(project):
     [finding] = project.judge("""
         import numpy as np

@@ -101,7 +101,7 @@ def test_process_that_is_gone_is_refused_and_leaves_no_record(project, target):
 
 def test_process_that_is_not_ours_to_read_is_refused(project, target):
     process = target("import ctypes; ctypes.CDLL(None).prctl(4, 0)")  # no longer dumpable, as a set-uid program is
-    as_nobody = "import os; os.geteuid() or os.setuid(65534)"
+    as_nobody = "import locale, os, shutil; os.geteuid() or os.setuid(65534)"
     done = project.python(
         "-c", f"import caulk.cli.watch; {as_nobody}; exit(caulk.cli.main(['watch', '{process.pid}']))"
     )

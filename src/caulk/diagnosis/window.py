@@ -106,7 +106,9 @@ def _without_cool_down(censuses: list[Census]) -> list[Census]:
     end = len(censuses)
     while end and not lasting <= running[end - 1]:
         end -= 1
-    return censuses[:end]
+    # Early censuses are many, so a short first phase may pass for the training.
+    was_most_of_the_run = end and censuses[end - 1].time > (censuses[0].time + censuses[-1].time) / 2
+    return censuses[:end] if was_most_of_the_run or len(censuses) - end <= FEWEST_POINTS else censuses
 
 
 def _advances(censuses: list[Census], axis: str) -> bool:

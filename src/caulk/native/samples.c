@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define SLOTS (2 * SAMPLER_CAPACITY)
 #define MAX_INTERVAL 524288.0
@@ -22,6 +23,7 @@ static struct sample table[SLOTS], mappings[MAPPING_CAPACITY];
 static size_t count, mapping_count;
 static const struct observer *volatile observer;
 static double live;
+static pid_t own_pid;
 static uint64_t random_state = 0x2545F4914F6CDD1Dull;
 static double lightest; /* rises each time that the table fills */
 
@@ -45,6 +47,7 @@ void samples_unlock(void) {
 }
 
 static void unlock_in_child(void) {
+    own_pid = getpid();
     pthread_mutex_init(&mutex, NULL);
     if (--held) pthread_mutex_lock(&mutex);
 }
@@ -59,6 +62,7 @@ void samples_arm(const struct observer *watcher) {
         memset(table, 0, sizeof table);
         memset(filter_counts, 0, sizeof filter_counts);
     }
+    own_pid = getpid();
     observer = watcher;
 }
 
@@ -69,7 +73,8 @@ void samples_disarm(void) {
 }
 
 const struct observer *samples_enter(void) {
-    if (!observer || held || paused) return NULL;
+    /* A child of vfork has our memory, but descriptors of its own. */
+    if (!observer || held || paused || getpid() != own_pid) return NULL;
     samples_lock();
     const struct observer *found = observer;
     if (!found) samples_unlock();

@@ -26,7 +26,7 @@ PATTERN = "record-*.sqlite"
 MOST_CENSUSES = 64  # of each process
 MOST_SAMPLES = 4000
 MOST_EVENTS = 48  # of each series
-MOST_SERIES = 1000
+MOST_SERIES = 500  # of each process
 
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -50,7 +50,7 @@ class Writer:
         os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
         self._census_times: dict[int, list[float]] = {}
         self._sample_times: list[float] = []
-        self._series: dict[Hashable, list[tuple[Event, int | None]]] = {}
+        self._series: dict[int, dict[Hashable, list[tuple[Event, int | None]]]] = {}
         try:
             self._db = sqlite3.connect(self.path, timeout=0.2)
             self._db.execute("PRAGMA synchronous = NORMAL")
@@ -80,9 +80,10 @@ class Writer:
 
     def add_event(self, event: Event, series: Hashable) -> None:
         """A series is thinned like the samples, but keeps its largest. Its counts are cumulative, so none is lost."""
-        if series not in self._series and len(self._series) >= MOST_SERIES:
+        known_series = self._series.setdefault(event.process, {})
+        if series not in known_series and len(known_series) >= MOST_SERIES:
             return
-        kept = self._series.setdefault(series, [])
+        kept = known_series.setdefault(series, [])
         kept.append((event, self._db.execute("INSERT INTO events VALUES (NULL, ?)", (_json(event),)).lastrowid))
         if len(kept) > MOST_EVENTS:
             largest = max(range(len(kept)), key=lambda index: kept[index][0].facts.get("bytes", 0))
@@ -90,6 +91,8 @@ class Writer:
             self._db.execute("DELETE FROM events WHERE id = ?", (kept.pop(index)[1],))
 
     def drop_censuses(self, process: int) -> None:
+        """Of a process that has ended. Its events stay."""
+        self._series.pop(process, None)
         if self._census_times.pop(process, None) is not None:
             self._db.execute("DELETE FROM censuses WHERE process = ?", (process,))
 

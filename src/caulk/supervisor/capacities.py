@@ -74,3 +74,14 @@ def _evaluate(node: ast.expr, look_up: Callable[[str], float | None]) -> float |
         return look_up(str(node.slice.value)) if isinstance(node.slice, ast.Constant) else None
     name = name_of(node)
     return look_up(name) if name else None
+
+
+def promised_bytes(nodes: list[Node]) -> int:
+    """About how much more the buffers will take once they are full."""
+    totals = [0, *(node.bytes for node in nodes)]
+    for number in range(len(nodes), 0, -1):
+        totals[nodes[number - 1].parent] += totals[number]
+    return sum(
+        node.reserved + (total * max(node.capacity - node.items, 0) // node.items if node.items else 0)
+        for node, total in zip(nodes, totals[1:], strict=True)
+    )

@@ -4,16 +4,16 @@ import json
 import os
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from caulk.record.census import STORAGE, Node, Place
-from caulk.record.run import Event, Header, Sample
+from caulk.record.run import Header, Sample
 from caulk.record.store import Writer
 from caulk.supervisor import proc
-from caulk.supervisor.capacities import with_capacities
+from caulk.supervisor.capacities import promised_bytes, with_capacities
 from caulk.supervisor.counters import Counters
+from caulk.supervisor.events import Events
 from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.limits import Limits
@@ -24,9 +24,7 @@ from caulk.supervisor.sources import Sources
 from caulk.supervisor.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
-_PROBE_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "probe", "")
 _MOST_PROBLEMS = 20
-_FEWEST_COMPILES = 3  # of one function from one line; set-up makes hundreds of single ones
 _BRIEF_SHARE = 0.05  # of the run so far: the censuses of a process that lived for less are never judged
 _NEAR_CENSUS_GAP = 30.0  # seconds
 
@@ -35,18 +33,13 @@ class Recorder:
     def __init__(self, writer: Writer, header: Header, tree: Tree, limits: Limits, began: float) -> None:
         self.header, self.tree = header, tree
         self.near_limit_at: float | None = None
-        self.refused_at: float | None = None  # when an allocation last failed
         self.failure: str | None = None  # why the record stops early
         self._writer, self._limits, self._began = writer, limits, began
-        self._sources, self._gpus = Sources(), Gpus()
-        header.kill_counter, header.task_limit = (
-            limits.kill_counter,
-            proc.soft_limit(tree.root.process.pid, "processes"),
-        )
+        self.events, self._sources, self._gpus = Events(tree), Sources(), Gpus()
+        header.kill_counter = limits.kill_counter
+        header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_lines: set[tuple[str, int]] = set()
         self._declared: set[tuple[str, str]] = set()
-        self._compiles: Counter[object] = Counter()
-        self._compile_seconds: Counter[object] = Counter()
         self._stored_at = self._committed_at = -1.0
 
     def now(self) -> float:
@@ -79,32 +72,10 @@ class Recorder:
             self.header.memory_error, self.header.on_device = message.pid, message.text == "device"
 
     def _store_event(self, member: Member, told: dict[str, Any]) -> None:
-        totals, time = self.tree.totals(), told["microseconds"] / 1e6 - self._began
-        event = Event(member.process.number, told["kind"], time, totals.steps, totals.updates, told["stack"], {})
-        event.facts = told.get("facts", {})
-        event.stack = [place for place in event.stack if not place.file.startswith(_PROBE_FOLDER)]
+        event = self.events.read(member, told, told["microseconds"] / 1e6 - self._began)
         self._store_lines([event.stack, *(line[-1] for line in event.facts.get("lines", ()))])
-        series: tuple[object, ...] = (event.process, event.kind)
-        if event.kind == "started":
-            return self.tree.note_origin(event.facts["pid"], event.stack)
-        if event.kind == "forked":
-            member.process.forked, member.process.origin = True, member.process.origin or event.stack
-            return None
-        if event.kind == "refused":
-            self.refused_at = time
-            event.facts["address_limit"] = proc.soft_limit(member.process.pid, "address space") or member.address_limit
-        elif event.kind in ("setting", "reader"):
-            series += (event.facts.get("name"), event.facts.get("reader"), *event.stack)
-        elif event.kind in ("collect", "empty_cache"):
-            series += tuple(event.stack)
-        elif event.kind == "compile":
-            series += (event.facts["function"], next((place for place in event.stack if place.user), None))
-            self._compiles[series] += 1
-            self._compile_seconds[series] += event.facts.pop("seconds")
-            event.facts.update(count=self._compiles[series], seconds=self._compile_seconds[series])
-            if self._compiles[series] < _FEWEST_COMPILES:
-                return None
-        return self._write("add_event", event, series)
+        if (series := self.events.series_of(member, event)) is not None:
+            self._write("add_event", event, series)
 
     def _store_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
         places = {(file, line) for stack in stacks for file, line, _, user in stack if user}
@@ -123,7 +94,7 @@ class Recorder:
                 self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
-        member.promised = _promised(nodes)
+        member.promised = promised_bytes(census["nodes"])
         member.last_whole = complete(census, member.last_whole)
         pools = census["pools"] = digest_pools(census, member.device_lines)
         self._gpus.reported |= {pool.uuid for pool in pools if pool.uuid}
@@ -190,13 +161,3 @@ class Recorder:
                 getattr(self._writer, method)(*arguments)
             except (sqlite3.Error, OSError) as error:
                 self.failure = str(error)
-
-
-def _promised(nodes: list[Node]) -> int:
-    totals = [0, *(node.bytes for node in nodes)]
-    for number in range(len(nodes), 0, -1):
-        totals[nodes[number - 1].parent] += totals[number]
-    return sum(
-        node.reserved + (total * max(node.capacity - node.items, 0) // node.items if node.items else 0)
-        for node, total in zip(nodes, totals[1:], strict=True)
-    )

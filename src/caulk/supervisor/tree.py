@@ -39,6 +39,7 @@ class Member:
     device_lines: dict[tuple[int, int], Any] = field(default_factory=dict)  # the stack of each address and size
     address_limit: int | None = None
     mapped: int = 0
+    compiles: dict[object, tuple[int, float]] = field(default_factory=dict)  # by function and line: count, seconds
     driven: bool = False
     last_whole: dict[str, Any] | None = None  # census
 

@@ -150,12 +150,13 @@ def _was_lately(moment: float | None, recorder: Recorder) -> bool:
 
 
 def _ending(status: int, recorder: Recorder) -> str:
-    header = recorder.header
+    header, root = recorder.header, recorder.tree.root.process
     killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
-    full = _was_lately(
-        recorder.near_limit_at, recorder
-    )  # some schedulers poll and kill, which the kernel does not count
-    refused = header.memory_error or _was_lately(recorder.refused_at, recorder)  # a worker's error reaches no atexit
+    # Some schedulers poll and kill, which the kernel does not count.
+    full = _was_lately(recorder.near_limit_at, recorder)
+    # A worker's error reaches no exit hook, nor does an abort. The root's own would have, had it not been caught.
+    refusals = (time for number, time in recorder.events.refusals.items() if status < 0 or number != root.number)
+    refused = header.memory_error or any(_was_lately(time, recorder) for time in refusals)
     if status and not header.interrupted:
         if refused or (killed and (header.kills or full)) or (header.kills and full):
             return "out-of-memory"

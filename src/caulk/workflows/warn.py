@@ -7,7 +7,7 @@ from collections.abc import Callable
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.errors import UsageError
 from caulk.record.run import Sample
-from caulk.report import terminal
+from caulk.report import summary, terminal
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
@@ -97,6 +97,6 @@ def _is_time_to_tell(finding: Finding, verdict: Verdict) -> bool:
 def _warning(finding: Finding, verdict: Verdict) -> str:
     site = f" at {finding.site.file}:{finding.site.line}" if finding.site else ""
     if finding.severity == WASTE:
-        return f"A buffer{site} will not fit the {terminal.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
+        return f"A buffer{site} will not fit the {summary.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
     holder = f", held by {finding.holder}" if finding.holder else ""
-    return f"{terminal.headline(verdict)} Cause: {finding.kind}, {terminal.rate(finding)}{site}{holder}."
+    return f"{summary.headline(verdict)} Cause: {finding.kind}, {summary.rate(finding)}{site}{holder}."

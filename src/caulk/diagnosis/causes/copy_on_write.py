@@ -10,7 +10,7 @@ from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.largest import largest_holders, locate
 from caulk.diagnosis.scene import line_of
 from caulk.diagnosis.verdict import LEAK
-from caulk.record.run import Process, Record, Sample
+from caulk.record.run import Process, Sample
 
 _LEAST_COPIED = 24e6  # by one worker; less is what any interpreter touches
 _LEAST_STRUCTURE = 32e6
@@ -23,18 +23,21 @@ def examine(inquiry: Inquiry) -> None:
     if inquiry.explains_others:
         return
     families: dict[int, dict[int, list[tuple[Sample, int]]]] = {}
+    inherited: dict[int, list[tuple[Sample, int]]] = {}
+    for sample in record.samples:
+        for number, size in sample.inherited.items():
+            inherited.setdefault(int(number), []).append((sample, size))
     for worker in record.processes:
-        if worker.forked and (copied := list(_copied(record, worker))) and copied[-1][1] >= _LEAST_COPIED:
+        if (copied := list(_copied(inherited.get(worker.number, [])))) and copied[-1][1] >= _LEAST_COPIED:
             families.setdefault(worker.parent_pid, {})[worker.number] = copied
     for parent in record.processes:
         if parent.pid in families and parent.python:
             _examine_family(inquiry, parent, families[parent.pid])
 
 
-def _copied(record: Record, worker: Process) -> Iterator[tuple[Sample, int]]:
+def _copied(series: list[tuple[Sample, int]]) -> Iterator[tuple[Sample, int]]:
     """Pages also stop being shared when the parent frees them, but then the tree does not grow."""
-    number, most, lowest = str(worker.number), 0, None
-    series = [(sample, sample.inherited[number]) for sample in record.samples if number in sample.inherited]
+    most, lowest = 0, None
     for sample, inherited in series[: max(range(len(series)), key=lambda index: series[index][0].bytes, default=0) + 1]:
         most, lowest = max(most, inherited), min(lowest or sample.bytes, sample.bytes)
         yield sample, min(most - inherited, 2 * (sample.bytes - lowest))

@@ -13,19 +13,18 @@ from caulk.settings import CUDA, IMPORT, JAX, PROCESS_START, SETTINGS, TENSORFLO
 
 def examine(inquiry: Inquiry) -> None:
     found: dict[str, Finding] = {}  # a spawned worker runs the script's top again
+    own: dict[int, list[Event]] = {}
+    for event in inquiry.record.events:
+        if event.kind in ("setting", "reader"):
+            own.setdefault(event.process, []).append(event)
+    histories: dict[int, list[Event]] = {}  # by pid; a forked process starts with its parent's
     for process in inquiry.record.processes:
-        history = _history(inquiry, process)
+        inherited = histories.get(process.parent_pid, []) if process.forked else []
+        history = [event for event in inherited if event.time <= process.began] + own.get(process.number, [])
+        histories[process.pid] = history
         for finding in (*_late(inquiry, process, history), *_faulty(inquiry, process, history)):
             found.setdefault(finding.fingerprint, finding)
     inquiry.findings += found.values()
-
-
-def _history(inquiry: Inquiry, process: Process, until: float = float("inf")) -> list[Event]:
-    """A forked process starts with its parent's."""
-    own = [e for e in inquiry.record.events if e.kind in ("setting", "reader") and e.process == process.number]
-    parents = [p for p in inquiry.record.processes if p.pid == process.parent_pid and p.number < process.number]
-    inherited = _history(inquiry, parents[-1], process.began) if process.forked and parents else []
-    return inherited + [event for event in own if event.time <= until]
 
 
 def _reading(setting: Setting, earlier: list[Event], event: Event) -> Event | None:

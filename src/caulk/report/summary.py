@@ -1,0 +1,131 @@
+"""A verdict's opening sentences, and a finding's rate, for the report and for the warnings."""
+
+import signal
+
+from caulk import units
+from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Finding, Verdict
+
+_LEAST_HOURLY = 1e6
+_WITHOUT_GROWTH = {
+    "cycle": "Memory piles up between garbage collections.",
+    "recompile": "Code is compiled again and again.",
+    "handles": "Handles are opened and never closed.",
+    "copy-on-write": "Forked workers have copied memory that they could share.",
+}
+_DAY = 86400
+
+
+def ending(verdict: Verdict) -> str:
+    after = f"after {units.duration(verdict.seconds)}"
+    if verdict.watched and verdict.ended != "lost":
+        endings = {"running": "it is still running", "exited": "it ended", "out-of-memory": "it ran out of memory"}
+        return f"The process was watched for {units.duration(verdict.seconds)}, and {endings[verdict.ended]}."
+    if verdict.ended == "running":
+        return f"The run is still going, {after}."
+    if verdict.ended == "lost":
+        return f"The record stops {after}: caulk was killed, perhaps with the run, as a scheduler does."
+    if verdict.ended == "out-of-memory":
+        return f"The run ran out of memory {after}."
+    if verdict.ran_out_of and verdict.status:
+        return f"The run ran out of {verdict.ran_out_of} {after}."
+    if verdict.interrupted:
+        return f"The run was interrupted {after}, as asked."
+    if verdict.status and verdict.status < 0:
+        names = {number.value: number.name for number in signal.Signals}
+        return f"The run was ended by {names.get(-verdict.status, f'signal {-verdict.status}')} {after}."
+    return f"The program exited with status {verdict.status} {after}." if verdict.status else ""
+
+
+def headline(verdict: Verdict) -> str:
+    handles, left = _about_handles(verdict), verdict.forecast.seconds_left
+    memory = "" if handles and (left is None or left > _DAY) else _about_memory(verdict).strip()
+    return " ".join(filter(None, (handles, memory, _about_waste(verdict))))
+
+
+def _about_handles(verdict: Verdict) -> str:
+    """Their own limit, if it comes before the memory's."""
+    piles = [pile for finding in verdict.findings if finding.severity == LEAK for pile in finding.handles]
+    first = min((pile for pile in piles if pile.limit), key=lambda pile: pile.seconds_left or 0, default=None)
+    memory = verdict.forecast.seconds_left
+    if first is None or first.seconds_left is None or (memory is not None and memory < first.seconds_left):
+        return ""
+    when = f"is reached in about {units.duration(first.seconds_left)}"
+    when = "has been reached" if verdict.ran_out_of == first.what else when
+    return f"{first.what.capitalize()} are piling up. The limit on {first.what} ({first.limit_source}) {when}."
+
+
+def _about_waste(verdict: Verdict) -> str:
+    kinds = {finding.kind for finding in verdict.findings if finding.severity == WASTE} - {"filling"}
+    if not kinds or verdict.verdict == "growing":
+        return ""
+    if any(finding.kind == "spike" and finding.severity == WASTE for finding in verdict.findings):
+        beyond = (verdict.peak_bytes or 0) - (verdict.forecast.limit_bytes or 0)
+        return (
+            f"But a peak goes {units.size(beyond)} over the limit."
+            if beyond > 0
+            else "But a peak comes near the limit."
+        )
+    if kinds - {"wasted-cleanup", "late-setting"}:
+        return "But the run takes more memory than it needs."
+    return "But a memory setting has no effect." if "late-setting" in kinds else "But time is wasted."
+
+
+def _about_memory(verdict: Verdict) -> str:
+    plateau = verdict.forecast.plateau_bytes
+    if verdict.verdict == "inconclusive":
+        more = verdict.seconds_needed
+        return f"Inconclusive. {verdict.reason}" + (f" Run it about {units.duration(more)} longer." if more else "")
+    if verdict.verdict != "growing" and any(finding.accepted for finding in verdict.findings):
+        return f"Memory grows, but only in ways that you have accepted or that have an end. {_outlook(verdict)}"
+    if verdict.verdict == "steady":
+        return "Memory is steady: no leak was found."
+    if verdict.verdict == "bounded":
+        level = units.size(plateau or 0)
+        ends = "it levels off at" if verdict.forecast.seconds_left is None else "to level off it needs"
+        return f"Memory is bounded: no leak was found, and {ends} {level}. {_outlook(verdict)}"
+    rate = sum(
+        finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
+    )
+    if 3600 * rate < _LEAST_HOURLY:
+        first = verdict.findings[0].kind
+        return f"{_WITHOUT_GROWTH.get(first, 'Memory is growing slowly.')} {_outlook(verdict)}"
+    end = f", until it is at {units.size(plateau)}" if plateau else ""
+    return f"Memory is growing: {units.size(3600 * rate)} an hour{end}. {_outlook(verdict)}"
+
+
+def limit_of(verdict: Verdict) -> str:
+    return f"{units.size(verdict.forecast.limit_bytes or 0)} limit ({verdict.forecast.limit_source})"
+
+
+def _outlook(verdict: Verdict) -> str:
+    forecast, limit = verdict.forecast, limit_of(verdict)
+    if verdict.ended == "out-of-memory":
+        on_host = all(part.memory == HOST.name for part in verdict.post_mortem.held) if verdict.post_mortem else True
+        return f"It had a {limit}." if on_host and 2 * (verdict.peak_bytes or 0) > (forecast.limit_bytes or 0) else ""
+    if forecast.seconds_left is None:
+        if any(finding.kind == "filling" and finding.severity == WASTE for finding in verdict.findings):
+            return f"That will not fit the {limit}."
+        return f"That fits the {limit}." if forecast.plateau_bytes else ""
+    if forecast.seconds_left == 0:
+        return f"The {limit} has been reached."
+    step = (
+        f", near step {units.count(verdict.steps + forecast.steps_left)}"
+        if verdict.steps and forecast.steps_left
+        else ""
+    )
+    return f"The {limit} is reached in about {units.duration(forecast.seconds_left)}{step}."
+
+
+def rate(finding: Finding) -> str:
+    each = f", +{units.size(finding.bytes_each)} each {finding.grows_at}" if finding.bytes_each else ""
+    if finding.summary and not (finding.accumulates and finding.bytes_per_second and finding.bytes >= 1e6):
+        return finding.summary
+    return (f"{finding.summary}, " if finding.summary else "") + _plain_rate(finding) + each
+
+
+def _plain_rate(finding: Finding) -> str:
+    if finding.bytes_per_step is not None:
+        return f"+{units.size(finding.bytes_per_step)} a step"
+    if finding.bytes_per_update is not None:
+        return f"+{units.size(finding.bytes_per_update)} an update"
+    return f"+{units.size(finding.bytes_per_second)} a second"
