@@ -33,7 +33,8 @@ def garbage_of(forest: Forest, lines: Lines) -> Grower | None:
     for line, series in lines.unheld.items():
         for count in counts if max(series) - min(series) > LEAST_BYTES else ():
             fell = any(later < earlier - 2 for earlier, later in itertools.pairwise(count))
-            if (fell or line in joined) and statistics.correlation(count, series) > 0.95:
+            is_theirs = line in joined or _is_named_by(lines, garbage, line, "")  # small halves may leave no sample
+            if (fell or is_theirs) and statistics.correlation(count, series) > 0.95:
                 garbage.native_lines.append(line)
                 break
     return garbage
