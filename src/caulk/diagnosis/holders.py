@@ -98,14 +98,17 @@ def _homes(censuses: list[Census]) -> dict[tuple[int, str], tuple[Path, list[Nod
     """
     sightings: dict[Path, Counter[tuple[int, str]]] = defaultdict(Counter)
     nodes: dict[Path, Node] = {}
+    late: set[Path] = set()  # a name from a function that has long returned is no use, however often it was seen
     for census in censuses:
         for path, node in zip(_paths(census), census.nodes, strict=True):
             nodes[path] = node
+            if 2 * census.time >= censuses[0].time + censuses[-1].time:
+                late.add(path)
             if node.parent:
                 sightings[path][node.address * (node.objects == 1), node.type] += 1
     homes = {}
     ranked = [(counts.most_common(1)[0], counts.total(), path) for path, counts in sightings.items()]
-    for (identity, count), total, path in sorted(ranked, key=lambda entry: entry[0][1]):
+    for (identity, count), total, path in sorted(ranked, key=lambda entry: (entry[2] in late, entry[0][1])):
         if identity[0] and count >= 3 and count == total:
             homes[identity] = path, [nodes[path[:depth]] for depth in range(1, len(path))]
     return homes
