@@ -53,10 +53,10 @@ class Window:
     def change(self, series: Series) -> float:
         return series[-1] - series[self.start]
 
-    def is_slowing(self, series: Series) -> bool:
+    def is_slowing(self, series: Series, to: float = _SLOWING) -> bool:
         """On every axis: a leak for each episode slows by the step as the agent learns to last longer."""
         axes = {self.axis, "episodes", "updates"}
-        return all(trend.slowdown(self._along(axis), series[self.start :]) < _SLOWING for axis in axes)
+        return all(trend.slowdown(self._along(axis), series[self.start :]) < to for axis in axes)
 
     def per(self, axis: str, slope: float) -> float | None:
         """A slope along our own axis, as one along another."""

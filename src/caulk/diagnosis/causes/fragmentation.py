@@ -13,6 +13,7 @@ from caulk.diagnosis.verdict import HOST, LEAK
 _LEAST_GROWTH = 16e6
 _LEAST_ON_A_GPU = 256e6  # torch's pool grows by 20 MB at a time
 _LEAST_WORTH_ADDING = 2e6
+_LARGE, _NEARLY_STOPPED = 128e6, 0.15  # a heap grows by fits and starts, so with much lost a slower pace is no end
 _DWARFS = 4  # slack this many times the survivors is the problem itself
 
 
@@ -41,7 +42,7 @@ def examine(case: Case) -> None:
     elif trend.growth >= max(_LEAST_GROWTH if case.memory is HOST else _LEAST_ON_A_GPU, live):
         evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
         claim = Claim("fragmentation", slack, trend.slope, _fix(case, pin), evidence)
-        claim.slowing = window.is_slowing(case.remainder)
+        claim.slowing = window.is_slowing(case.remainder, _NEARLY_STOPPED if trend.growth >= _LARGE else 0.5)
         if pin and pin.grower:
             name = naming.variable(pin.grower.holder)
             evidence.append(f"The small blocks kept in {name}, {units.size(live)} in all, lie between the holes.")
