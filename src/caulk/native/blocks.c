@@ -9,7 +9,7 @@ struct chunk {
     size_t first_block;                            /* the first that ends after the chunk's start */
 };
 
-struct vector blocks, aliases;
+struct vector blocks;
 static struct vector chunks, snapshot;
 static struct map chunk_numbers;
 static uintptr_t last_key;
@@ -107,13 +107,6 @@ int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
         if (block->sample.size >= LAZY_SIZE && block->covered > block->sample.size) block->covered = block->sample.size;
     }
     return bytes;
-}
-
-void note_alias(uint32_t node, const void *object) {
-    struct block *block = block_around(object);
-    if (!block || !block->role || block->sample.stack == STACK_IMPORT || block->last_alias == node) return;
-    block->last_alias = node;
-    *ADD(aliases, struct alias) = (struct alias){node, (uint32_t)(block - AT(blocks, struct block, 0))};
 }
 
 void claim_for_graph(uint32_t node, const void *inside) {

@@ -115,7 +115,6 @@ struct block {
     struct sample sample;
     uint32_t node; /* without a role: a holder whose C struct points here */
     uint8_t role;  /* 0: no holder */
-    uint32_t last_alias;
     uint64_t covered;
 };
 extern struct vector blocks;
@@ -125,11 +124,6 @@ int was_visited(const void *);
 void unvisit(const void *);
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
-struct alias {                                                            /* a further reference to a sampled object */
-    uint32_t node, block;
-};
-extern struct vector aliases;
-void note_alias(uint32_t node, const void *object);
 void claim_for_graph(uint32_t node, const void *inside);
 void follow_pointer(uint32_t node, uintptr_t word);
 void follow_pointers(uint32_t node, PyObject *);
@@ -137,6 +131,11 @@ void charge_pointed_to(void);
 int64_t blocks_unheld(void);
 void blocks_finish(void);
 int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */
+
+/* aliases.c */
+extern struct map alias_counts; /* by referrer << 32 | holder */
+void note_shared(uint32_t node, const void *object);
+void note_alias(uint32_t referrer, const void *object);
 
 /* pages.c */
 void pages_begin(void);

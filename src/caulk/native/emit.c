@@ -14,7 +14,7 @@ struct tally {
     double large_blocks;
 };
 static struct vector output, tallies, named_stacks;
-static struct map tally_numbers, stacks_written, alias_counts;
+static struct map tally_numbers, stacks_written;
 
 __attribute__((format(printf, 1, 2))) static void put(const char *format, ...) {
     char *end = vector_add(&output, LONGEST_ENTRY, 1);
@@ -161,18 +161,12 @@ static void put_stacks(void) {
 
 /* For each pair of holders, about how many of the second's objects the first refers to as well. */
 static void put_aliases(void) {
-    for (size_t index = 0; index < aliases.count; index++) {
-        struct alias *alias = AT(aliases, struct alias, index);
-        struct block *block = AT(blocks, struct block, alias->block);
-        uint64_t from = NODE(alias->node)->emitted_as, to = NODE(block->node)->emitted_as;
-        if (from && to && from != to && NODE(block->node)->objects > 1)
-            *map_at(&alias_counts, from << 32 | to) +=
-                (uint64_t)(block->sample.weight / (double)block->sample.size + 0.5);
-    }
     put("\"aliases\":[");
     for (size_t index = 0; index < alias_counts.slots.count; index++) {
         uint64_t *slot = AT(alias_counts.slots, uint64_t, 2 * index);
-        if (slot[0]) put("[%u,%u,%" PRIu64 "],", (uint32_t)(slot[0] >> 32), (uint32_t)slot[0], slot[1]);
+        uint32_t from = NODE(slot[0] >> 32)->emitted_as, to = (uint32_t)slot[0];
+        if (from && NODE(to)->keep && from != NODE(to)->emitted_as)
+            put("[%u,%u,%" PRIu64 "],", from, NODE(to)->emitted_as, slot[1]);
     }
     close_list("],");
 }

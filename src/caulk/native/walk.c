@@ -79,6 +79,7 @@ void reach(PyObject *object, uint32_t from, struct label label) {
         visit.owner = 1;
         NODE(visit.node)->shared += Py_REFCNT(object) > 1;
         if (NODE(visit.node)->objects++ == 0) NODE(visit.node)->address = (uintptr_t)object;
+        else if (Py_REFCNT(object) > 1 && !NODE(from)->module_of_library) note_shared(visit.node, object);
     }
     if (type.opaque && !flat && NODE(visit.node)->opaque++ == 0) NODE(visit.node)->opaque_type = type.name;
     charge(visit.node, object, size, type.recycled ? RECYCLED : OWN);

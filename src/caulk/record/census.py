@@ -74,7 +74,7 @@ class Place(NamedTuple):
 
 
 class Alias(NamedTuple):
-    """The sampler's estimate of how many objects are charged to one node and also referred to by another."""
+    """An estimate of how many objects are charged to one node and also referred to by another."""
 
     referrer: int
     node: int
