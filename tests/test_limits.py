@@ -2,7 +2,7 @@
 
 import pytest
 
-from caulk.supervisor.limits import Limit, Limits
+from caulk.limits import Limit, Limits
 
 GB = 10**9
 MEMINFO = {"proc/meminfo": f"MemTotal: {64 * GB // 1024} kB\nMemAvailable: {32 * GB // 1024} kB\n"}

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from caulk.diagnosis.diagnose import diagnose
+from caulk.limits import Limits
 from caulk.record import store
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.limits import Limits
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch

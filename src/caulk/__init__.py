@@ -1,14 +1,40 @@
-"""caulk finds out why a reinforcement-learning run's memory grows.
+"""caulk finds out why a reinforcement-learning run's memory grows, and stops it.
 
 Most programs need no import: run them with `caulk run`. `step` and `near_limit` do nothing outside such a run.
 """
 
 import sys
 
-__all__ = ["configure", "near_limit", "step"]
+__all__ = ["Governor", "configure", "expect_freed", "monitor", "near_limit", "scope", "step", "top", "why"]
 __version__ = "0.1.0"
 
 _CORE = "caulk.native._core"  # in sys.modules once the probe has started
+_HOMES = {
+    "Governor": "remedy.governor",
+    "scope": "remedy.scope",
+    "why": "workflows.why",
+    "expect_freed": "workflows.why",
+    "top": "workflows.top",
+    "monitor": "workflows.monitor",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from caulk.remedy.governor import Governor
+    from caulk.remedy.scope import scope
+    from caulk.workflows.monitor import monitor
+    from caulk.workflows.top import top
+    from caulk.workflows.why import expect_freed, why
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'caulk' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(__import__(f"caulk.{_HOMES[name]}", fromlist=[name]), name))
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def configure(

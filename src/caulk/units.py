@@ -21,6 +21,14 @@ def parse_size(text: str) -> int:
     return int(size)
 
 
+def size_argument(name: str, size: int | str | None) -> int | None:
+    """For a function that takes a number of bytes, or a size as people type it."""
+    try:
+        return None if size is None else parse_size(size if isinstance(size, str) else f"{size:.0f}")
+    except (UsageError, TypeError, ValueError):
+        raise ValueError(f'{name} is a size of 1 MB or more, in bytes or as "16GB", not {size!r}') from None
+
+
 def parse_duration(text: str) -> float:
     cleaned = text.strip().lower()
     part = _NUMBER + r"\s*(d|h|min|m|sec|s)\s*"

@@ -5,6 +5,8 @@ import os
 from caulk import native
 
 ADDRESS_VARIABLE = "CAULK_SUPERVISOR"
+RECORD_VARIABLE = "CAULK_RECORD"
+PLAN_VARIABLE = "CAULK_FIX"  # the names of the remedies to apply, with spaces between
 SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
@@ -12,15 +14,19 @@ def start() -> None:
     from caulk import probe
 
     probe.start(os.environ[ADDRESS_VARIABLE])
+    if plan := os.environ.get(PLAN_VARIABLE):
+        from caulk.boot import fix
+
+        fix.apply(plan.split())
 
 
-def environment(address: str) -> dict[str, str]:
+def environment(address: str, record: str, plan: list[str]) -> dict[str, str]:
     """This process's environment, plus what makes a child and its descendants start the probe."""
     libraries = [_preloadable("_preload")]
     if "malloc" in os.environ.get("LD_PRELOAD", ""):
         libraries.append(_preloadable("_operators"))
     additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": ":".join(filter(None, libraries))}
-    result = {**os.environ, ADDRESS_VARIABLE: address}
+    result = {**os.environ, ADDRESS_VARIABLE: address, RECORD_VARIABLE: record, PLAN_VARIABLE: " ".join(plan)}
     for name, first in additions.items():
         if first:
             result[name] = f"{first}:{result[name]}" if result.get(name) else first

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import caulk
 from caulk.errors import UsageError
-from caulk.report.terminal import printable
+from caulk.text import printable
 
 _COMMANDS = ("run", "report", "watch", "check")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from caulk.errors import UsageError
-from caulk.report.terminal import printable
+from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints
 
 

@@ -32,6 +32,7 @@ class Claim:
     severity: str = LEAK
     accumulates: bool = True
     slowing: bool = False
+    governed: str = ""  # if the governor holds it down, a summary
 
 
 class Case:
@@ -112,4 +113,5 @@ class Case:
         )
         to_come = None if claim.bytes_to_come is None else round(claim.bytes_to_come)
         finding = dataclasses.replace(finding, bytes_to_come=to_come, accumulates=claim.accumulates)
+        finding = dataclasses.replace(finding, governed=bool(claim.governed), summary=claim.governed)
         return with_occasion(self.with_rates(finding, claim), self.window, self.lines, line, claim.grower)

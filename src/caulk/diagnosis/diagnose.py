@@ -11,6 +11,7 @@ from caulk.diagnosis.forecast import against_address_space, forecast_of, most_pr
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.ledger import ledger_from_outside, ledger_of, sample_at
 from caulk.diagnosis.post_mortem import post_mortem_of
+from caulk.diagnosis.remedies import governing_of
 from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
 from caulk.record.run import Record
 
@@ -69,6 +70,7 @@ def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
         post_mortem=post_mortem_of(inquiry),
         devices=tuple(devices),
         applied=tuple(header.applied.items()),
+        governor=governing_of(inquiry.scene),
     )
 
 

@@ -7,7 +7,7 @@ from caulk import units
 from caulk.diagnosis import ledger, trend
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.inquiry import Inquiry
-from caulk.record.run import Record
+from caulk.record.run import MONITOR, Record
 
 _SHORTEST_FOR_HEALTH = 2.0  # seconds, warm-up included
 _SHORTEST_FROM_OUTSIDE = 5.0
@@ -86,7 +86,14 @@ def _is_flat(record: Record) -> bool:
 def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
     spots = list(record.header.problems)
     last = [case.window.judged[-1] for case in cases]
-    if any(not census.sees_malloc for census in last):
+    is_monitor = record.header.program == MONITOR and any(process.python for process in record.processes)
+    if is_monitor:
+        spots.append(
+            "Without `caulk run`, C allocations have no lines and no sizes, so a native leak or a kept autograd graph "
+            "is under-measured. Short peaks, who opened a file, settings from before the block, and workers that are "
+            "not forked inside it are not seen either."
+        )
+    elif any(not census.sees_malloc for census in last):
         spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
     elif any(census.malloc_free < 0 for census in last):
         spots.append("This allocator gives no statistics, so fragmentation cannot be seen.")

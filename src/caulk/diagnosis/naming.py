@@ -26,6 +26,17 @@ _FORMS = {
     census.OTHERS: ".*",
 }
 _NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
+AMONG_MANY = (census.ITEMS, census.KEYS, census.OTHERS)
+KEPT_BY_THE_SHELL = {
+    census.OUTPUT_HISTORY: (
+        "IPython keeps each cell's result, in Out and _. Drop them with `%reset -f out`, and end a cell with `;` to "
+        "keep none."
+    ),
+    census.LAST_TRACEBACK: (
+        "The last error keeps the variables of the functions that it came through, for the debugger. Any new error, "
+        "such as 1/0, takes its place."
+    ),
+}
 
 
 def short_type(node: Node) -> str:
@@ -44,7 +55,7 @@ def _text(holder: Holder) -> str:
         return "" if holder.children else "the script's globals"
     if parent and not parent.parent and parent.latest.edge == census.MODULE and parent.latest.name == "__main__":
         return node.name
-    return step_text(node.edge, node.name)
+    return ": " * bool(parent and node.edge == census.FRAME) + step_text(node.edge, node.name)
 
 
 def variable(holder: Holder) -> str:

@@ -75,6 +75,7 @@ class Finding:
     bytes_each: float | None = None  # of those
     handles: tuple[Handles, ...] = ()
     memory: Memory = HOST
+    governed: bool = False  # it would be a leak, but the governor gives the memory back
 
     @property
     def holder(self) -> str | None:
@@ -110,6 +111,24 @@ class Cleanup:
     share: float  # of the time that its processes ran
     bytes_freed: int
     seconds_until_taken_back: float | None = None  # on average, by the GPU's pool
+
+
+@dataclass(frozen=True)
+class Action:
+    """One of the governor's, in all processes."""
+
+    action: str  # "collect", "full-collect", "trim" or "gpu-release"
+    runs: int
+    paid: int  # the runs that gave back enough to be worth it
+    seconds: float
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Governing:
+    processes: int
+    share: float  # of the time, looking included, in the process where it is highest
+    actions: tuple[Action, ...]
 
 
 @dataclass(frozen=True)
@@ -182,3 +201,4 @@ class Verdict:
     post_mortem: PostMortem | None
     devices: tuple[Device, ...]
     applied: tuple[tuple[str, str], ...]  # the settings that --fix made at launch
+    governor: Governing | None

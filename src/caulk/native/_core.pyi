@@ -9,8 +9,28 @@ class Counter:
 
     def __init__(self, function: Callable[..., Any], role: int, reader: Callable[..., Any] | None) -> None: ...
 
-def start(address: str, library: str, library_prefixes: tuple[str, ...]) -> None:
+def load(library: str, library_prefixes: tuple[str, ...]) -> None:
+    """Finds the sampler, which every walk needs. A second call does nothing."""
+
+def start(address: str) -> None:
     """Greets the supervisor at `address`, arms the sampler, and starts the schedule of censuses."""
+
+def start_afresh() -> None:
+    """Takes censuses as often as in a new run."""
+
+def flush() -> None:
+    """Has the supervisor write what it knows."""
+
+def write_census(fd: int) -> None: ...
+def seek(
+    sought: tuple[int, ...], later: tuple[int, ...], shut: tuple[int, ...], arrays: bool, this_thread: bool
+) -> tuple[list[tuple[int, Any, int, int]], dict[int, Any]]:
+    """Each reference to the `sought` addresses, and with `arrays` the first to each array.
+
+    Variables that name the `later` ones are followed last, and the `shut` ones are not entered. A hit is (address, the
+    array or None, node, whether through such a variable).
+    A node is (parent, edge, name, type, library, objects, items).
+    """
 
 def stop() -> None: ...
 def restart_in_child() -> None: ...
@@ -20,7 +40,13 @@ def event(kind: str, stack: int, facts: str) -> None:
     """`facts` is a JSON object."""
 
 def out_of_descriptors() -> None: ...
-def last_census() -> None: ...
+def is_running() -> bool: ...
+def census_aside(trigger: str) -> None:
+    """A whole census now, which no trend will use."""
+
+def call_at_steps(callback: Callable[[], float]) -> None:
+    """At a step, or at an update if there are no steps. It returns the seconds until it is to be called again."""
+
 def call_later(pulses: int, callback: Callable[[], None]) -> None:
     """After this many steps and updates, in place of any call that is waiting."""
 

@@ -45,7 +45,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
     blocks_begin();
     closed_begin();
     rows_begin(written % ROWS_EVERY == ROWS_EVERY - 1);
-    walk_program();
+    walk_program(strcmp(trigger, "end") ? RUNNING : ENDED);
     size_deferred();
     buffers_finish();
     int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
@@ -80,16 +80,29 @@ static const char *take(int fd, const char *trigger, struct device_report device
     return emit_census(fd, header, devices.json, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 
-const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope) {
-    const char *volatile problem = "A census was given up because there was no memory for it.";
-    int collecting = PyGC_Disable();
+int census_is_running;
+
+int census_enter(void) {
+    census_is_running = 1;
     sampler->pause(1);
     garbage_start = NULL;
-    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, devices, scope);
+    return PyGC_Disable();
+}
+
+void census_leave(int collecting) {
     release_deferred();
     pages_end();
     last_scratch = scratch_release();
     sampler->pause(0);
+    census_is_running = 0;
     if (collecting) PyGC_Enable();
+}
+
+const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope) {
+    const char *volatile problem = "A census was given up because there was no memory for it.";
+    if (census_is_running) return "A census was left out because another thread was taking one.";
+    int collecting = census_enter();
+    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, devices, scope);
+    census_leave(collecting);
     return problem;
 }

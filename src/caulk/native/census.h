@@ -12,6 +12,11 @@
 
 #define LAZY_SIZE 131072 /* a block this large may have pages that were never written */
 
+/* census.c: around every walk. */
+extern int census_is_running;
+int census_enter(void); /* returns the argument for census_leave */
+void census_leave(int collecting);
+
 /* scratch.c: memory from mmap, so that the program's heap is left as it was. Failure jumps to `out_of_scratch`. */
 extern jmp_buf out_of_scratch;
 struct vector {
@@ -157,6 +162,10 @@ void walk_queue(void);
 void postpone_closed(void);
 void walk_closed(void); /* last, so that they are charged only with what nothing else holds */
 
+/* seek.c */
+extern int seeking;
+int seek_on_reach(PyObject *, uint32_t from, struct label); /* true if the walk is not to go this way now */
+
 /* roots.c, garbage.c */
 struct closer { /* an edge that leads back to where a walk of garbage began */
     uint32_t node, name;
@@ -171,7 +180,8 @@ struct running { /* a frame of the user's code */
     int line;
 };
 extern struct vector running_frames, user_files; /* the files are texts */
-void walk_program(void);
+enum moment { RUNNING, ENDED, THIS_THREAD };     /* THIS_THREAD: the user's modules, and this thread's user frames */
+void walk_program(enum moment);
 void walk_libraries(void);
 int is_left_to_its_library(PyObject *type);
 void walk_unreached(void);

@@ -67,7 +67,8 @@ PyObject *cleanup_watch(PyObject *module, PyObject *gc) {
     original = found;
     method.ml_doc = ((PyCFunctionObject *)found)->m_ml->ml_doc;
     PyObject *ours = PyCFunction_NewEx(&method, gc, ((PyCFunctionObject *)found)->m_module);
-    int failed = !ours || PyObject_SetAttrString(gc, "collect", ours);
+    int failed =
+        !ours || PyModule_AddObjectRef(module, "plain_collect", found) || PyObject_SetAttrString(gc, "collect", ours);
     Py_XDECREF(ours);
     return failed ? NULL : Py_NewRef(Py_None);
 }

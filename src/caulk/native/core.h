@@ -105,12 +105,17 @@ int schedule_aside(const char *trigger); /* a whole census now, which no trend w
 int schedule_on_step(void);
 int schedule_on_update(void);
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
+PyObject *schedule_write_census(PyObject *module, PyObject *fd);
+PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback);
 
 /* clock.c: steps, episodes, resets and updates. */
 extern PyTypeObject CounterType;
 void clock_restart(void);
 PyObject *clock_step(PyObject *module, PyObject *count);
 PyObject *clock_update(PyObject *module, PyObject *optimizer);
+
+/* seek.c */
+PyObject *seek(PyObject *module, PyObject *arguments);
 
 /* module.c: the tables that probe/libraries declares. */
 PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */

@@ -193,9 +193,15 @@ int tracked_begin(void) {
     return 0;
 }
 
+/* That of gc.freeze() comes next, before 3.14 after a pointer to the youngest. */
+static struct generation *frozen(void) {
+    uintptr_t *after = (uintptr_t *)&generations[3];
+    return (struct generation *)(after + (*after == (uintptr_t)generations));
+}
+
 void tracked_each(void (*each)(PyObject *)) {
-    for (int age = 2; age >= 0; age--) {
-        struct ring *head = &generations[age].head;
+    for (int age = 3; age >= 0; age--) {
+        struct ring *head = age == 3 ? &frozen()->head : &generations[age].head;
         for (struct ring *link = ring_next(head); link != head; link = ring_next(link)) each((PyObject *)(link + 1));
     }
 }

@@ -29,7 +29,7 @@ PyObject *instance_value_name(PyObject *, int index);
 size_t object_size(PyObject *);
 size_t dict_table_size(PyObject *);
 
-/* Calls `each` for every object that the garbage collector tracks, oldest generation first. */
+/* Calls `each` for every object that the garbage collector tracks, frozen ones too, oldest generation first. */
 int tracked_begin(void);
 void tracked_each(void (*each)(PyObject *));
 

@@ -20,7 +20,7 @@ double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static void leave_parents_page(void) {
+static void leave_page(void) {
     if (counters != &unshared) munmap((void *)counters, PAGE);
     unshared = (struct counters){0};
     counters = &unshared;
@@ -31,7 +31,9 @@ int link_open(const char *address) {
     if (length + 1 > sizeof supervisor.sun_path) return errno = ENAMETOOLONG, -1;
     memcpy(supervisor.sun_path + 1, address, length); /* the abstract namespace */
     supervisor_size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
-    return pthread_atfork(NULL, NULL, leave_parents_page) ? -1 : 0;
+    static int registered;
+    leave_page();
+    return !registered++ && pthread_atfork(NULL, NULL, leave_page) ? -1 : 0;
 }
 
 static int send_on(int connection, const char *message, int fd) {

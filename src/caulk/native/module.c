@@ -26,11 +26,10 @@ static const struct observer observer = {
     on_sample, peaks_on_allocation, peaks_before_free, peaks_on_refusal, handles_on_open, handles_on_thread,
 };
 
-static PyObject *start(PyObject *module, PyObject *arguments) {
-    const char *address;
+static PyObject *load(PyObject *module, PyObject *arguments) {
     PyObject *library, *prefixes;
-    if (!PyArg_ParseTuple(arguments, "sO&O!", &address, PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes))
-        return NULL;
+    if (sampler) Py_RETURN_NONE;
+    if (!PyArg_ParseTuple(arguments, "O&O!", PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes)) return NULL;
     const struct sampler *found = dlsym(RTLD_DEFAULT, "caulk_sampler");
     if (!found || found->abi != SAMPLER_ABI) {
         /* Not preloaded: it sees no malloc, but still keeps the samples of Python objects. */
@@ -38,16 +37,37 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
         found = handle ? dlsym(handle, "caulk_sampler") : NULL;
     }
     Py_DECREF(library);
-    if (sampler) return PyErr_Format(PyExc_RuntimeError, "the probe has been started already");
     if (!found || found->abi != SAMPLER_ABI) return PyErr_Format(PyExc_OSError, "cannot load the sampler");
     if (stacks_configure(prefixes)) return NULL;
-    if (link_open(address) || link_introduce()) return PyErr_SetFromErrno(PyExc_OSError);
     sampler = found;
+    Py_RETURN_NONE;
+}
+
+static void restart_counts(void) {
+    clock_restart(), occasions_restart(), peaks_restart(), cleanup_restart(), handles_restart();
+}
+
+static PyObject *start(PyObject *module, PyObject *name) {
+    const char *address = PyUnicode_AsUTF8(name);
+    if (!address) return NULL;
+    if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "the probe cannot be started now");
+    if (link_open(address) || link_introduce()) return PyErr_SetFromErrno(PyExc_OSError);
+    restart_counts();
     schedule_start();
-    peaks_restart();
     sampler->arm(&observer, (const void *)PyType_Type.tp_call);
     pyalloc_hook();
     Py_RETURN_NONE;
+}
+
+static PyObject *flush(PyObject *module, PyObject *unused) {
+    cleanup_flush();
+    link_send("flush", -1);
+    Py_RETURN_NONE;
+}
+
+static PyObject *start_afresh(PyObject *module, PyObject *unused) {
+    schedule_start();
+    return flush(module, NULL);
 }
 
 static PyObject *stop(PyObject *module, PyObject *unused) {
@@ -58,8 +78,8 @@ static PyObject *stop(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *restart_in_child(PyObject *module, PyObject *unused) {
-    clock_restart(), occasions_restart(), peaks_restart(), cleanup_restart(), handles_restart();
-    if (!sampler || link_introduce()) return stop(module, NULL);
+    restart_counts();
+    if (!schedule_is_running() || link_introduce()) return stop(module, NULL);
     schedule_start();
     event_begin("forked", current_stack());
     event_send();
@@ -73,9 +93,12 @@ static PyObject *tell(PyObject *module, PyObject *message) {
     Py_RETURN_NONE;
 }
 
-static PyObject *last_census(PyObject *module, PyObject *unused) {
-    return schedule_aside("end") ? NULL : Py_NewRef(Py_None);
+static PyObject *census_aside(PyObject *module, PyObject *trigger) {
+    const char *text = PyUnicode_AsUTF8(trigger);
+    return !text || schedule_aside(text) ? NULL : Py_NewRef(Py_None);
 }
+
+static PyObject *is_running(PyObject *module, PyObject *unused) { return PyBool_FromLong(schedule_is_running()); }
 
 static PyObject *stack_number(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(sampler ? (long)current_stack() : STACK_FRAMELESS);
@@ -107,12 +130,19 @@ static PyObject *locals_of(PyObject *module, PyObject *function) {
 static PyObject *near_limit(PyObject *module, PyObject *unused) { return PyBool_FromLong(counters->near_limit != 0); }
 
 static PyMethodDef functions[] = {
-    {"start", start, METH_VARARGS, NULL},
+    {"load", load, METH_VARARGS, NULL},
+    {"start", start, METH_O, NULL},
+    {"start_afresh", start_afresh, METH_NOARGS, NULL},
+    {"flush", flush, METH_NOARGS, NULL},
+    {"seek", seek, METH_VARARGS, NULL},
+    {"write_census", schedule_write_census, METH_O, NULL},
     {"stop", stop, METH_NOARGS, NULL},
     {"restart_in_child", restart_in_child, METH_NOARGS, NULL},
     {"tell", tell, METH_O, NULL},
     {"event", event_from_python, METH_VARARGS, NULL},
-    {"last_census", last_census, METH_NOARGS, NULL},
+    {"census_aside", census_aside, METH_O, NULL},
+    {"is_running", is_running, METH_NOARGS, NULL},
+    {"call_at_steps", schedule_call_at_steps, METH_O, NULL},
     {"call_later", schedule_call_later, METH_VARARGS, NULL},
     {"is_user_file", is_users, METH_O, NULL},
     {"stack_number", stack_number, METH_NOARGS, NULL},

@@ -66,7 +66,7 @@ static void arena_free(void *context, void *arena, size_t size) {
 
 void pyalloc_hook(void) {
     const char *chosen = getenv("PYTHONMALLOC");
-    if (chosen && !strncmp(chosen, "malloc", 6)) return;
+    if (filter || (chosen && !strncmp(chosen, "malloc", 6))) return;
     filter = sampler->filter;
     for (int index = 0; index < 2; index++) {
         PyMem_GetAllocator(domains[index], &inner[index]);

@@ -38,7 +38,7 @@ int is_left_to_its_library(PyObject *type) {
     return in_program && !(module && map_find(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(module) | 1));
 }
 
-static void find_roots(void) {
+static void find_roots(enum moment moment) {
     PyObject *registry = PyImport_GetModuleDict(), *name, *module;
     if (PyDict_Check(registry)) {
         visit_once(registry);
@@ -49,12 +49,56 @@ static void find_roots(void) {
     for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
          thread = PyThreadState_Next(thread)) {
         for (frame *current = frame_innermost(thread); current; current = frame_caller(current)) {
-            *ADD(frames, frame *) = current;
+            if (moment != THIS_THREAD || thread == PyThreadState_Get()) *ADD(frames, frame *) = current;
             PyObject *globals = frame_globals(current); /* runpy and notebooks run code outside sys.modules */
             if (globals && PyDict_Check(globals) && !was_visited(globals))
                 add_module(text_in(globals, "__name__"), globals);
         }
     }
+}
+
+/* IPython keeps each cell's result in Out, and again in _, __, ___ and _1, _2... */
+static PyObject *output_history(PyObject *globals) {
+    PyObject *history = PyDict_GetItemString(globals, "get_ipython") ? PyDict_GetItemString(globals, "_oh") : NULL;
+    return history && PyDict_CheckExact(history) ? history : NULL;
+}
+
+static int is_ipythons(PyObject *name, PyObject *value, PyObject *history) {
+    const char *text = PyUnicode_IS_ASCII(name) ? PyUnicode_DATA(name) : "";
+    if (value == history || !strcmp(text, "get_ipython") || !strcmp(text, "exit") || !strcmp(text, "quit")) return 1;
+    if (text[0] != '_' || text[strspn(text, "_0123456789")]) return 0;
+    PyObject *key, *result;
+    for (Py_ssize_t position = 0; PyDict_Next(history, &position, &key, &result);)
+        if (result == value) return 1;
+    return 0;
+}
+
+static void reach_cell_variables(PyObject *globals, PyObject *history, uint32_t node) {
+    PyObject *name, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(globals, &position, &name, &value);)
+        if (PyUnicode_CheckExact(name) && !is_ipythons(name, value, history))
+            reach(value, node, (struct label){ATTRIBUTE, name});
+}
+
+/* record/census.py has these roots' names. */
+static uint32_t root_called(const char *name) {
+    uint32_t node = path_child(0, (struct label){MODULE, .text = name}, 0);
+    NODE(node)->objects = 1;
+    return node;
+}
+
+static void walk_output_history(void) {
+    for (size_t index = 0; index < modules.count; index++) {
+        PyObject *history = output_history(AT(modules, struct module, index)->globals), *key, *result;
+        if (!history || !visit_once(history)) continue;
+        uint32_t node = root_called("IPython's output history");
+        NODE(node)->items = PyDict_GET_SIZE(history);
+        for (Py_ssize_t position = 0; PyDict_Next(history, &position, &key, &result);) {
+            int cell = seeking && PyLong_CheckExact(key) ? (int)PyLong_AsLong(key) : -1; /* a trend needs one node */
+            reach(result, node, cell < 0 ? (struct label){ITEMS} : (struct label){INDEX, .index = cell});
+        }
+    }
+    walk_queue();
 }
 
 static void walk_modules(int user) {
@@ -66,7 +110,8 @@ static void walk_modules(int user) {
         uint32_t node = path_child(0, label, 0);
         NODE(node)->library = NODE(node)->module_of_library = !user;
         NODE(node)->objects = 1;
-        reach_attributes(module.globals, node);
+        PyObject *history = user ? output_history(module.globals) : NULL;
+        history ? reach_cell_variables(module.globals, history, node) : reach_attributes(module.globals, node);
     }
     walk_queue();
 }
@@ -91,32 +136,38 @@ static void walk_frames(int user) {
     }
 }
 
-/* After an uncaught exception, the functions that were running live on in its traceback. */
-static void walk_last_traceback(void) {
+/* After an uncaught exception, the functions that were running live on in its traceback. If the program has ended, they
+ * are named as they were while they ran. In a shell it is the traceback that holds them. */
+static void walk_last_traceback(enum moment moment) {
     PyObject *last = PySys_GetObject("last_traceback");
     PyTracebackObject *first = last && PyTraceBack_Check(last) ? (PyTracebackObject *)last : NULL;
     for (PyTracebackObject *link = first; link; link = link->tb_next) visit_once(link->tb_frame);
     for (PyTracebackObject *link = first; link; link = link->tb_next) {
         PyCodeObject *code = frame_code(frame_owned_by((PyObject *)link->tb_frame));
         if (!code_slot_count(code)) continue;
-        uint32_t node = path_child(0, (struct label){FRAME, code->co_name}, 0);
+        uint32_t root = moment == ENDED ? 0 : root_called("the last traceback");
+        uint32_t node = path_child(root, (struct label){FRAME, code->co_name}, 0);
         NODE(node)->library = !is_user_file(code->co_filename);
+        if (root && NODE(node)->library && link == first) continue; /* the shell's own, which leads everywhere */
         NODE(node)->objects = 1;
         reach_frame((PyObject *)link->tb_frame, node);
         walk_queue();
     }
 }
 
-void walk_program(void) {
+void walk_program(enum moment moment) {
     walk_queue(); /* forgets the state of a walk that ran out of scratch */
-    find_roots();
+    find_roots(moment);
     in_program = 1;
     postpone_closed();
     walk_modules(2);
     walk_modules(1);
     walk_frames(1);
-    walk_last_traceback();
-    walk_frames(0);
+    if (moment != THIS_THREAD) {
+        walk_output_history();
+        walk_last_traceback(moment);
+        walk_frames(0);
+    }
     walk_closed();
     in_program = 0;
 }

@@ -21,7 +21,7 @@ enum pulse { BY_TIME, BY_UPDATE, BY_STEP };
 static const char *const pulse_names[] = {"time", "update", "step"};
 
 static volatile int running;
-static PyObject *later;
+static PyObject *later, *at_steps;
 static struct {
     volatile double last_step, last_update, last_import, last_census;
     volatile int pending;
@@ -31,6 +31,7 @@ static struct {
     double whole_due;
     int64_t steps_due;
     long long pulses_left; /* until `later` is called */
+    double at_steps_due;
     /* One for each pulse, so that censuses during a long compile do not use up those of the steps after it. */
     struct plan {
         volatile double due;
@@ -157,6 +158,14 @@ int schedule_aside(const char *trigger) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+PyObject *schedule_write_census(PyObject *module, PyObject *number) {
+    int fd = PyObject_AsFileDescriptor(number);
+    if (fd < 0) return NULL;
+    state.whole_is_known = 0; /* the supervisor does not get this one */
+    const char *problem = census_write(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE});
+    return problem ? PyErr_Format(PyExc_RuntimeError, "%s", problem) : Py_NewRef(Py_None);
+}
+
 /* A pause between steps is a stall only if it is long for this run: PPO does not step while it learns. */
 static int stalled(double last, double now, double least) {
     return now - last > fmax(least, state.taken ? fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP) : 0);
@@ -177,11 +186,31 @@ static int count_down(void) {
     return answer ? 0 : -1;
 }
 
-int schedule_on_step(void) { return count_down() ? -1 : tick(BY_STEP, state.last_step = seconds_now()); }
+PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback) {
+    Py_XSETREF(at_steps, Py_NewRef(callback));
+    Py_RETURN_NONE;
+}
+
+/* It goes on when the supervisor is gone, since the run may depend on it by then. */
+static int call_at_steps(double now) {
+    if (!at_steps || now < state.at_steps_due) return 0;
+    state.at_steps_due = INFINITY; /* not again meanwhile, from another thread or a finalizer */
+    PyObject *callback = Py_NewRef(at_steps), *wait = PyObject_CallNoArgs(callback);
+    state.at_steps_due = seconds_now() + (wait && PyFloat_Check(wait) ? PyFloat_AS_DOUBLE(wait) : 1);
+    Py_DECREF(callback);
+    Py_XDECREF(wait);
+    return wait ? 0 : -1;
+}
+
+int schedule_on_step(void) {
+    double now = state.last_step = seconds_now();
+    return count_down() || tick(BY_STEP, now) || call_at_steps(now) ? -1 : 0;
+}
 
 int schedule_on_update(void) {
     double now = state.last_update = seconds_now();
-    return count_down() ? -1 : stalled(state.last_step, now, STALL) ? tick(BY_UPDATE, now) : 0;
+    if (count_down() || (stalled(state.last_step, now, STALL) && tick(BY_UPDATE, now))) return -1;
+    return now - state.last_step > STALL ? call_at_steps(now) : 0;
 }
 
 static int idle(double now) {

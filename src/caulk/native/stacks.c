@@ -61,6 +61,8 @@ int stacks_configure(PyObject *library_prefixes) {
 
 static enum origin classify(const char *file) {
     if (!strncmp(file, "<frozen importlib", 17)) return IMPORTER;
+    if (!strncmp(file, "<ipython-input", 14) || !strncmp(file, "<python-input", 13) || !strncmp(file, "<stdin", 6))
+        return USER;
     if (file[0] == '<' || strstr(file, "/site-packages/") || strstr(file, "/dist-packages/")) return LIBRARY;
     for (int index = 0; index < prefix_count; index++)
         if (!strncmp(file, prefixes[index], strlen(prefixes[index]))) return LIBRARY;

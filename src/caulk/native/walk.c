@@ -52,7 +52,7 @@ static int is_scenery(PyObject *object, struct type type, uint32_t from) {
 }
 
 void reach(PyObject *object, uint32_t from, struct label label) {
-    if (!object) return;
+    if (!object || (UNLIKELY(seeking) && seek_on_reach(object, from, label))) return;
     if (label.name && (PyLong_CheckExact(object) || PyFloat_CheckExact(object))) note_number(object, from, label);
     if (!visit_once(object)) {
         if (UNLIKELY(object == garbage_start)) note_closer(from, label);
@@ -162,7 +162,7 @@ static void expand_dict(PyObject *dict, uint32_t node) {
     int record = PyDict_GET_SIZE(dict) <= NAMED_KEYS;
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        if (NODE(node)->module_of_library && was_visited(value) && was_visited(key)) continue;
+        if (NODE(node)->module_of_library && !seeking && was_visited(value) && was_visited(key)) continue;
         reach(value, node, record && is_field_name(key) ? (struct label){KEY, key} : (struct label){ITEMS});
         reach(key, node, (struct label){KEYS});
     }

@@ -6,7 +6,7 @@ import sys
 
 from caulk import native
 from caulk.native import _core
-from caulk.probe import devices, imports, libraries
+from caulk.probe import devices, imports, libraries, library
 
 _TOO_MANY_OPEN_FILES = 24
 _SIGNS = {
@@ -22,22 +22,45 @@ _SIGNS = {
 }
 
 
-def start(address: str) -> None:
-    library = native.library_path("_preload")
-    if library is None:
+_is_loaded = _is_hooked = False
+
+
+def load() -> None:
+    global _is_loaded
+    if _is_loaded:
+        return
+    sampler = native.library_path("_preload")
+    if sampler is None:
         raise OSError("the sampler was not built")
     if sys.version_info[:3] == (3, 11, 0):
         raise OSError("Python 3.11.0 clears a frame before it unlinks it, so its stacks cannot be read safely")
     not_the_users = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(native.FOLDER) + os.sep)
-    _core.start(address, library, not_the_users)
-    atexit.register(_stop)
+    _core.load(sampler, not_the_users)
+    _is_loaded = True
+
+
+def start(address: str) -> None:
+    """It may be started again after `stop`. Its hooks stay in between, and do nothing but count."""
+    global _is_hooked
+    load()
+    _core.start(address)
+    if _is_hooked:
+        return library.declare_again()
+    _is_hooked = True
+    atexit.register(_at_exit)
     os.register_at_fork(after_in_child=_core.restart_in_child)
     os.register_at_fork(after_in_child=devices.forget)
     imports.watch(libraries.hooks())
 
 
-def _stop() -> None:
+def stop() -> None:
     devices.on_exit()
+    _core.stop()
+
+
+def _at_exit() -> None:
+    if not _core.is_running():
+        return
     error = getattr(sys, "last_value", None)
     if isinstance(error, OSError) and error.errno == _TOO_MANY_OPEN_FILES:
         _core.out_of_descriptors()
@@ -45,8 +68,8 @@ def _stop() -> None:
         _core.tell("ran-out-of threads")
     elif memory := _memory_that_ran_out(error):
         _core.tell(f"out-of-memory {memory}")
-        _core.last_census()
-    _core.stop()
+        _core.census_aside("end")
+    stop()
 
 
 def _memory_that_ran_out(error: BaseException | None) -> str | None:

@@ -21,6 +21,11 @@ exit_hooks: list[Callable[[], None]] = []
 def add_reader(framework: str, reader: Callable[[], list[dict[str, Any]]]) -> None:
     """For each GPU in use it gives ordinal, pool, in_use and peak, and perhaps limit, stacks, blocks and peak_stack."""
     _readers[framework] = reader
+    expect_some()
+
+
+def expect_some() -> None:
+    """Has the census size the arrays that are on a GPU."""
     _core.tables["devices"] = {"read": _read}
 
 

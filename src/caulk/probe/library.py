@@ -17,6 +17,8 @@ RESET, STEP, VECTOR_STEP, READ_STEP, RENDER, CLOSE, NOTIFY = range(7)  # as in n
 # What a reader catches. Anything else comes from a signal handler of the program's, and must reach it.
 READING_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RuntimeError)
 
+_bounds: list[str] = []
+
 
 def accessors(library: str, **table: Any) -> None:
     """Tells the census how to size a library's objects. An accessor must be written in C."""
@@ -25,7 +27,14 @@ def accessors(library: str, **table: Any) -> None:
 
 def bounded(container: str, capacity: str) -> None:
     """An attribute named `container` never has more items than the attribute `capacity` beside it says."""
-    _core.tell(f"bounded {container} {capacity}")
+    _bounds.append(f"bounded {container} {capacity}")
+    _core.tell(_bounds[-1])
+
+
+def declare_again() -> None:
+    """To a new supervisor."""
+    for message in _bounds:
+        _core.tell(message)
 
 
 def classes(table: str, *members: type) -> None:

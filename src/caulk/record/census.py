@@ -8,6 +8,9 @@ MODULE, FRAME, UNNAMED, GARBAGE = "M", "F", "U", "G"  # roots
 ATTRIBUTE, LOCAL, CLOSURE, DEFAULT, KEY, INDEX = ".", "l", "c", "d", "k", "i"
 ITEMS, KEYS, INSIDE, OTHERS = "*", "K", "<", "?"
 
+# The names of two MODULE roots that are no modules, as in native/roots.c.
+OUTPUT_HISTORY, LAST_TRACEBACK = "IPython's output history", "the last traceback"
+
 # Roles: what a sampled block is to its holder.
 OWN = "o"  # the object, or its data
 RECYCLED = "r"  # likewise, but from a free list, so the line may be an earlier object's

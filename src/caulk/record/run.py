@@ -8,6 +8,8 @@ from caulk.record.census import Census, Place
 # Parts of a process's address space, as seen from outside.
 MALLOC_HEAP, JAVA_HEAP, OTHER_MAPPINGS, SHARED_MEMORY = "malloc heap", "Java heap", "native mappings", "shared memory"
 
+MONITOR = "caulk.monitor()"  # the program, in a record that it started
+
 
 @dataclass
 class Header:

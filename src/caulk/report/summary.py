@@ -3,7 +3,7 @@
 import signal
 
 from caulk import units
-from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Finding, Verdict
+from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Finding, Governing, Verdict
 
 _LEAST_HOURLY = 1e6
 _WITHOUT_GROWTH = {
@@ -13,6 +13,12 @@ _WITHOUT_GROWTH = {
     "copy-on-write": "Forked workers have copied memory that they could share.",
 }
 _DAY = 86400
+_ACTIONS = {
+    "collect": ("collection", "collections"),
+    "full-collect": ("full collection", "full collections"),
+    "trim": ("trim of the heap", "trims of the heap"),
+    "gpu-release": ("release of the GPU cache", "releases of the GPU cache"),
+}
 
 
 def ending(verdict: Verdict) -> str:
@@ -39,7 +45,22 @@ def ending(verdict: Verdict) -> str:
 def headline(verdict: Verdict) -> str:
     handles, left = _about_handles(verdict), verdict.forecast.seconds_left
     memory = "" if handles and (left is None or left > _DAY) else _about_memory(verdict).strip()
-    return " ".join(filter(None, (handles, memory, _about_waste(verdict))))
+    return " ".join(filter(None, (handles, memory, _about_waste(verdict), _about_the_governor(verdict))))
+
+
+def _about_the_governor(verdict: Verdict) -> str:
+    is_needed = verdict.verdict != "growing" and any(finding.governed for finding in verdict.findings)
+    return "Without the governor it would be higher." if is_needed else ""
+
+
+def governing(governor: Governing) -> str:
+    parts = [
+        f"{units.count(action.runs)} {_ACTIONS.get(action.action, [action.action] * 2)[action.runs != 1]} gave back "
+        f"{units.size(action.bytes)} in {1000 * action.seconds:,.0f} ms"
+        for action in governor.actions
+    ]
+    where = f", in {governor.processes} processes" if governor.processes > 1 else ""
+    return f"Governor{where}: {'; '.join(parts) or 'nothing was called for'}. It took {governor.share:.1%} of the time."
 
 
 def _about_handles(verdict: Verdict) -> str:

@@ -5,35 +5,32 @@ import textwrap
 
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Site, Verdict
-from caulk.report.summary import ending, headline, rate
+from caulk.report.summary import ending, governing, headline, rate
+from caulk.text import LABEL_WIDTH as _LABEL
+from caulk.text import draw_path, printable
 
 _WIDTH = 100
-_LABEL = 17
 _MOST_ALARMS = 4
 _MOST_NOTES = 2
 
 
-def printable(text: str) -> str:
-    """Names and source lines are the program's, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
     """`command` shows this verdict again."""
-    alarms = [finding for finding in verdict.findings if finding.severity != NOTE][:_MOST_ALARMS]
-    shown = alarms + [finding for finding in verdict.findings if finding.severity == NOTE][:_MOST_NOTES]
-    corner = "└" if (encoding or "").lower().startswith("utf") else "\\"
+    alarms = [finding for finding in verdict.findings if not _is_brief(finding)][:_MOST_ALARMS]
+    shown = alarms + [finding for finding in verdict.findings if _is_brief(finding)][:_MOST_NOTES]
     lines = [*_wrapped(ending(verdict)), *_wrapped(headline(verdict)), ""]
     if verdict.post_mortem:
         lines += [*_post_mortem(verdict.post_mortem), ""]
     for number, finding in enumerate(shown, 1):
-        lines += [*_finding(number, finding, verdict, corner), ""]
+        lines += [*_finding(number, finding, verdict, encoding), ""]
     if hidden := len(verdict.findings) - len(shown):
         lines += [f"And {hidden} smaller, in the JSON.", ""]
     for spot in verdict.blind_spots:
         lines += _wrapped(f"Not seen: {spot}")
     if verdict.applied:
         lines += _wrapped("Set at launch by --fix: " + " ".join(f"{name}={value}" for name, value in verdict.applied))
+    if verdict.governor:
+        lines += _wrapped(governing(verdict.governor))
     for device in verdict.devices:
         lines += _device(device)
     lines += [
@@ -42,6 +39,10 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
         f"More: {command} --json",
     ]
     return "\n".join(printable(line) for line in lines) + "\n"
+
+
+def _is_brief(finding: Finding) -> bool:
+    return finding.severity == NOTE and not finding.governed
 
 
 def _wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
@@ -66,7 +67,7 @@ def _where(site: Site) -> str:
     return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
 
 
-def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> list[str]:
+def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | None) -> list[str]:
     label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
     title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
     title += "" if finding.summary else f", {units.size(finding.bytes)} so far"
@@ -80,7 +81,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> li
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
     site = finding.site
     where = _where(site) if site else ""
-    if finding.severity == NOTE:
+    if _is_brief(finding):
         culprit = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
         holder = "".join(link.text for link in finding.path[:culprit])
         place = ", ".join(filter(None, (holder, where)))
@@ -88,10 +89,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, corner: str) -> li
     lines = [title]
     if site:
         lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{where}   {site.source}".rstrip())
-    for depth, link in enumerate(finding.path):
-        start = "   Held by".ljust(_LABEL) if depth == 0 else " " * (_LABEL + 2 * depth - 2) + f"{corner} "
-        marker = "   <- this one" if link.culprit and len(finding.path) > 1 else ""
-        lines.append(f"{start}{link.text.strip()}   {link.remark}{marker}".rstrip())
+    lines += draw_path(finding.path, "   Held by", encoding)
     lines += _wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
     lines += _wrapped(finding.fix or "", "Fix", _LABEL)
     return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]

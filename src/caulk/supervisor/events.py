@@ -35,7 +35,7 @@ class Events:
             case "refused":
                 self.refusals[process.number] = event.time
                 facts["address_limit"] = proc.soft_limit(process.pid, "address space") or member.address_limit
-            case "setting" | "reader" | "collect" | "empty_cache":
+            case "setting" | "reader" | "collect" | "empty_cache" | "governor" | "scope":
                 return event.kind, facts.get("name"), facts.get("reader"), *event.stack
             case "compile":
                 series = facts["function"], next((place for place in event.stack if place.user), None)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from caulk.limits import Limits
 from caulk.record.census import STORAGE, Node, Place
 from caulk.record.run import Header, Sample
 from caulk.record.store import Writer
@@ -16,7 +17,6 @@ from caulk.supervisor.counters import Counters
 from caulk.supervisor.events import Events
 from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
-from caulk.supervisor.limits import Limits
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
@@ -64,6 +64,8 @@ class Recorder:
         elif message.kind == "bounded":
             container, capacity = message.text.split()
             self._declared.add((container, capacity))
+        elif message.kind == "flush":
+            self.sample(last=True)
         elif message.kind == "problem":
             self.problem(message.text)
         elif message.kind == "ran-out-of":

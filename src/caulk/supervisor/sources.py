@@ -4,6 +4,7 @@ import ast
 import os
 import tokenize
 import warnings
+from collections.abc import Callable
 
 from caulk.settings import SETTINGS
 from caulk.supervisor.rings import Ring, find_rings
@@ -13,8 +14,16 @@ _LONGEST_LINE = 160
 _LONGEST_STRING = 24
 
 
+def _read_file(file: str) -> str:
+    if not os.path.isfile(file) or os.path.getsize(file) >= _LARGEST_FILE:
+        return ""
+    with tokenize.open(file) as stream:
+        return stream.read()
+
+
 class Sources:
-    def __init__(self) -> None:
+    def __init__(self, read_text: Callable[[str], str] = _read_file) -> None:
+        self._read_text = read_text
         self.rings: list[Ring] = []
         self.trees: dict[str, ast.Module] = {}
         self._lines: dict[str, list[str]] = {}
@@ -23,9 +32,8 @@ class Sources:
         if file not in self._lines:
             self._lines[file] = []
             try:
-                if os.path.isfile(file) and os.path.getsize(file) < _LARGEST_FILE:
-                    with tokenize.open(file) as stream:
-                        self._analyse(file, stream.read())
+                if text := self._read_text(file):
+                    self._analyse(file, text)
             except (OSError, SyntaxError, ValueError, RecursionError):
                 pass  # the verdict then has the line's number and not its text
         return self._lines[file]

@@ -1,6 +1,8 @@
 """The supervisor's loop, from the program's start to its end."""
 
 import contextlib
+import os
+import select
 import signal
 import threading
 import time
@@ -9,10 +11,10 @@ from dataclasses import dataclass
 
 import psutil
 
+from caulk.limits import Limits
 from caulk.record.run import Sample
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.limits import Limits
 from caulk.supervisor.recorder import Recorder
 
 _POLL = 0.05  # while there is a budget to watch
@@ -112,7 +114,27 @@ def watch_from_outside(
         with _survive(recorder):
             gap = _take_sample(recorder, on_sample)
         header.interrupted = stop.wait(gap) or bool(seconds and recorder.now() >= seconds)
-    header.kills = limits.kills() - kills_before
+    _end_watch(recorder, limits.kills() - kills_before)
+
+
+def attend(inbox: Inbox, recorder: Recorder, limits: Limits, stop: int) -> None:
+    """For a process that started us and has a probe, until it writes to the descriptor `stop`, or ends."""
+    tree, kills_before, sample_due = recorder.tree, limits.kills(), 0.0
+    while tree.root.process.pid in tree.living and not recorder.header.interrupted:
+        inbox.wait(max(sample_due - recorder.now(), 0.01), stop)
+        with _survive(recorder):
+            _receive(inbox, recorder)
+            if recorder.now() >= sample_due:
+                sample_due = recorder.now() + _take_sample(recorder, lambda sample: None)
+        if select.select([stop], [], [], 0)[0]:
+            recorder.header.interrupted = bool(os.read(stop, 1))
+            time.sleep(0 if recorder.header.interrupted else _POLL)  # it is ending, and its pipe closed first
+    _end_watch(recorder, limits.kills() - kills_before)
+
+
+def _end_watch(recorder: Recorder, kills: int) -> None:
+    header, tree = recorder.header, recorder.tree
+    header.kills = kills
     header.interrupted &= tree.root.process.pid in tree.living
     if not header.interrupted:
         header.ended = "out-of-memory" if header.kills and _was_lately(recorder.near_limit_at, recorder) else "exited"

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from caulk.check.launch import late_literals
-from caulk.report.terminal import printable
 from caulk.settings import FRACTIONS, TORCH_CONFIGS
+from caulk.text import printable
+
+PLAN = ["governor"]  # for boot/fix.py, in each process
 
 
 def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, str]:
@@ -29,7 +31,7 @@ def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, st
         reason = (
             "found no late setting that is literal and unconditional" if script else "found no Python script to read"
         )
-        say(f"caulk: --fix {reason}, and changes nothing.\n")
+        say(f"caulk: --fix {reason}, and changes no setting.\n")
     return applied
 
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from caulk import boot
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
+from caulk.limits import Limits
 from caulk.report import terminal
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.limits import Limits
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
+from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints, judge
 from caulk.workflows.recording import new_header, open_record, report_command, say
 from caulk.workflows.warn import Warner
@@ -34,14 +35,15 @@ def run(command: list[str], name: str, out: Path | None, limit: int | None, budg
     header = new_header(name)
     writer = open_record(out, header)
     limits = Limits(limit)
+    plan: list[str] = []
     if fix:
-        from caulk.workflows.fix import settings_for  # here, so that a plain run does not wait for the checker to load
+        from caulk.workflows.fix import PLAN, settings_for  # here, so that a plain run does not wait for the checker
 
-        header.applied = settings_for(command, say)
+        header.applied, plan = settings_for(command, say), PLAN
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
-        began = time.monotonic()
+        began, header.started = time.monotonic(), time.time()
         try:
-            child = Child(command, boot.environment(inbox.address) | header.applied)
+            child = Child(command, boot.environment(inbox.address, str(writer.path.absolute()), plan) | header.applied)
         except OSError as error:
             writer.path.unlink()
             with contextlib.suppress(OSError):
@@ -59,5 +61,5 @@ def run(command: list[str], name: str, out: Path | None, limit: int | None, budg
         verdict = judge(writer.path, ignored)
         say("\n" + terminal.render(verdict, report_command(writer), getattr(sys.stderr, "encoding", None)))
     except Exception as error:  # the program's exit status matters more than our verdict
-        say(terminal.printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
+        say(printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
     return Outcome(0 if header.interrupted else header.status or 0, verdict)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.errors import UsageError
 from caulk.record.run import Sample
-from caulk.report import summary, terminal
+from caulk.report import summary
+from caulk.text import printable
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
@@ -76,7 +77,7 @@ class Warner:
         for finding in confirmed:
             if finding.severity in self._unsaid and (finding.severity == WASTE or _is_time_to_tell(finding, verdict)):
                 self._unsaid = self._unsaid - {finding.severity}
-                self._say(terminal.printable(f"caulk: {_warning(finding, verdict)} More: {self._command}") + "\n")
+                self._say(printable(f"caulk: {_warning(finding, verdict)} More: {self._command}") + "\n")
 
 
 def _handles(sample: Sample | None) -> int:

@@ -12,12 +12,12 @@ import psutil
 
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
-from caulk.report.terminal import printable
+from caulk.limits import Limits
 from caulk.supervisor import proc
-from caulk.supervisor.limits import Limits
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import watch_from_outside
+from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints, judge
 from caulk.workflows.recording import new_header, open_record, report_command, say
 from caulk.workflows.warn import Warner

@@ -6,6 +6,7 @@ from caulk.diagnosis.causes import (
     cycle,
     filling,
     fragmentation,
+    governed,
     handles,
     late_setting,
     native,
@@ -15,13 +16,14 @@ from caulk.diagnosis.causes import (
     recompile,
     redundant,
     retained,
+    scopes,
     spike,
     unreleased,
     view,
     wasted_cleanup,
 )
 
-FIRST = (recompile, handles)  # these take an Inquiry
+FIRST = (recompile, scopes, handles)  # these take an Inquiry
 IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, fragmentation)  # these a Case
 LAST = (
     copy_on_write,
@@ -31,6 +33,7 @@ LAST = (
     unreleased,
     spike,
     wasted_cleanup,
+    governed,
     late_setting,
     on_devices,
 )  # and these an Inquiry

@@ -3,12 +3,17 @@
 import itertools
 import statistics
 from collections import Counter
+from typing import NamedTuple
 
 from caulk import units
 from caulk.diagnosis import naming
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.holders import Holder
-from caulk.record.census import ATTRIBUTE, Closer
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.largest import locate
+from caulk.diagnosis.verdict import Link, Site
+from caulk.record.census import ATTRIBUTE, BEFORE_COLLECT, Closer
+from caulk.record.run import Process
 
 _LEAST_PILE = 32e6  # less is the ordinary wait for a young collection
 _LEAST_GROWTH = 8e6  # if it is never collected
@@ -51,6 +56,28 @@ def examine(case: Case) -> None:
             accumulates=trend is not None,
         )
     )
+
+
+class Collected(NamedTuple):
+    evidence: list[str]
+    fix: str
+    site: Site | None = None
+    path: tuple[Link, ...] = ()
+    ends_trials: bool = False  # closed envs or collectors are in it
+
+
+def before_collections(inquiry: Inquiry, process: Process) -> Collected:
+    """The garbage that the program's or the governor's collections free, from the censuses just before some."""
+    censuses = inquiry.record.censuses.get(process.number, [])
+    moments = [inquiry.snapshot(process, census) for census in censuses if census.trigger == BEFORE_COLLECT]
+    piles = {case: case.garbage.holder for case in moments if case.garbage and case.garbage.holder.children}
+    if not piles:
+        return Collected([], "Break the reference cycles among these objects.")
+    # The latest that has its share: an early one may be set-up's, and one may have come just after a collection.
+    most = max(pile.total("bytes")[0] for pile in piles.values())
+    case = [case for case, pile in piles.items() if pile.total("bytes")[0] >= most / 100][-1]
+    start = heaviest_garbage(piles[case])
+    return Collected(*describe_cycle(case, start), *locate(case, start), bool(piles[case].total("closed")[0]))
 
 
 def heaviest_garbage(root: Holder) -> Holder:

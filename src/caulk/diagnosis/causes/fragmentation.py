@@ -5,10 +5,10 @@ themselves, the slack is part of that leak's cost and not a finding of its own.
 """
 
 from caulk import units
-from caulk.diagnosis import naming
+from caulk.diagnosis import naming, remedies
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.lines import add
-from caulk.diagnosis.verdict import HOST, LEAK
+from caulk.diagnosis.verdict import HOST, LEAK, NOTE
 
 _LEAST_GROWTH = 16e6
 _LEAST_ON_A_GPU = 256e6  # torch's pool grows by 20 MB at a time
@@ -23,6 +23,37 @@ def free_bytes(case: Case) -> list[float]:
 
 
 def examine(case: Case) -> None:
+    _examine_resident(case)
+    _examine_given_back(case)
+
+
+def _examine_given_back(case: Case) -> None:
+    """Holes that the governor has handed back to the kernel are not resident, but the allocator still counts them."""
+    window, on_host = case.window, case.memory is HOST
+    done = remedies.done_in(case.scene, window.process, remedies.TRIMS if on_host else remedies.RELEASES)
+    if done.bytes < (_LEAST_GROWTH if on_host else _LEAST_ON_A_GPU):
+        return
+    account = remedies.account_of(done, "trims of the heap" if on_host else "releases of the cache")
+    if claim := next((claim for claim in case.claims if claim.kind == "fragmentation"), None):
+        claim.evidence.append(f"{account} The rest is in pages that are partly in use.")
+    elif on_host and (trend := window.rise(free_bytes(case), _LEAST_GROWTH)):
+        evidence = [f"The allocator's free memory grew by {units.size(trend.growth)}.", account]
+        pin = _pin(case)
+        summary = f"{units.size(done.bytes)} of holes, which the governor gave back"
+        claim = Claim("fragmentation", [0.0] * len(window.censuses), trend.slope, _fix(case, pin), evidence)
+        claim.severity, claim.accumulates, claim.governed = NOTE, False, summary
+        if pin and pin.grower:
+            evidence.append(f"The small blocks kept in {naming.variable(pin.grower.holder)} lie between the holes.")
+            claim.line, claim.path = pin.line, pin.path
+        case.claims.append(claim)
+
+
+def _pin(case: Case) -> Claim | None:
+    pin = max(case.claims, key=lambda claim: _survivors(case, claim), default=None)
+    return pin if pin and _survivors(case, pin) else None
+
+
+def _examine_resident(case: Case) -> None:
     window = case.window
     trend = window.rise(case.remainder, _LEAST_WORTH_ADDING)
     if not trend or case.slack_is_claimed or window.growth(free_bytes(case)) < 0.5 * window.growth(case.remainder):
@@ -30,9 +61,7 @@ def examine(case: Case) -> None:
     if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
         return  # live memory is shrinking, and the process is not
     slack = [value - case.remainder[window.start] for value in case.remainder]
-    pin = max(case.claims, key=lambda claim: _survivors(case, claim), default=None)
-    if pin and not _survivors(case, pin):
-        pin = None
+    pin = _pin(case)
     live = window.growth(pin.series) if pin else 0
     if pin and pin.severity == LEAK and (trend.growth < _DWARFS * live or pin.kind != "retained"):
         if trend.growth > 0.25 * live:

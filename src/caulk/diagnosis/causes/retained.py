@@ -56,6 +56,8 @@ def _fix(grower: Grower, below: list[Node]) -> str:
             "pyplot keeps every figure until plt.close(figure). Even then it waits in a reference cycle, so it is best "
             "to make one figure and reuse it, with axes.clear()."
         )
+    if advice := naming.KEPT_BY_THE_SHELL.get(holder.lineage[0].latest.name):
+        return advice
     if holder.lineage[0].latest.edge == MODULE and node.library:
         return (
             f"A library keeps this, in {holder.lineage[0].latest.name}. Look for its way to close, clear or bound what "

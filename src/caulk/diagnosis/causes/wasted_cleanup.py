@@ -3,12 +3,11 @@
 import dataclasses
 
 from caulk import units
-from caulk.diagnosis.causes.cycle import describe_cycle, heaviest_garbage
+from caulk.diagnosis.causes.cycle import before_collections
 from caulk.diagnosis.inquiry import Inquiry
-from caulk.diagnosis.largest import locate
 from caulk.diagnosis.scene import line_of
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Cleanup, Finding
-from caulk.record.census import BEFORE_COLLECT, Place
+from caulk.record.census import Place
 from caulk.record.run import Event, Process
 
 _CALLS = {"collect": "gc.collect()", "empty_cache": "empty_cache()"}
@@ -138,18 +137,8 @@ def _cache_release(inquiry: Inquiry, site: _Site, account: str) -> Finding | Non
 def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
     """A call that is cheap, or that follows each trial of a sweep, is a fair way to live with a cycle."""
     process, scene = site.processes[0], inquiry.scene
-    evidence = [f"Reference cycles make these calls necessary: {account}"]
-    fix, place, path = "Break the reference cycles among these objects.", scene.site(site.line, "Called"), None
-    censuses = [
-        census for census in inquiry.record.censuses.get(process.number, []) if census.trigger == BEFORE_COLLECT
-    ]
-    case = inquiry.snapshot(process, censuses[-1]) if censuses else None
-    ends_trials = bool(case and case.garbage and case.garbage.holder.total("closed")[0])
-    if case and case.garbage and case.garbage.holder.children:
-        start = heaviest_garbage(case.garbage.holder)
-        loop, fix = describe_cycle(case, start)
-        made, path = locate(case, start)
-        evidence, place = evidence + loop, made or place
+    loop, fix, place, path, ends_trials = before_collections(inquiry, process)
+    evidence = [f"Reference cycles make these calls necessary: {account}", *loop]
     each = site.freed_later / (site.calls - 1)
     finding = scene.finding(
         "cycle",
@@ -157,8 +146,8 @@ def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
         process,
         evidence,
         f"{fix} Then remove the gc.collect() call.",
-        place,
-        path or (),
+        place or scene.site(site.line, "Called"),
+        path,
         each,
         f"{units.size(each)} of garbage at each gc.collect()",
     )

@@ -75,6 +75,8 @@ def _bridge(bridge: Any) -> None:
         devices.add_reader("jax", lambda: _read_pools(bridge))
 
     environment.on_import("JAX")
+    if bridge._backends:  # before caulk.monitor()
+        return on_start()
     library.after_first_call(bridge, "_init_backend", on_start)
 
 
@@ -96,8 +98,9 @@ def _read_pools(bridge: Any) -> list[dict[str, Any]]:
     return pools
 
 
+SIZERS = {"jax._src.array": _arrays}
 HOOKS = {
     "jax._src.xla_bridge": _bridge,
-    "jax._src.array": _arrays,
+    **SIZERS,
     "jax._src.monitoring": lambda module: module.register_event_duration_secs_listener(_on_duration),
 }

@@ -9,9 +9,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _numpy(numpy: Any) -> None:
+def _arrays(numpy: Any) -> None:
     library.accessors("numpy", type=numpy.ndarray, wide_dtypes=not numpy.__version__.startswith("1."))
+
+
+def _numpy(numpy: Any) -> None:
+    _arrays(numpy)
     environment.on_import("NumPy")
 
 
+SIZERS = {"numpy": _arrays}
 HOOKS = {"numpy": _numpy}

@@ -36,8 +36,9 @@ def _multiprocessing(module: Any) -> None:
     library.after_each_call(module.BaseProcess, "start", lambda child: _tell_pid(getattr(child._popen, "pid", None)))
 
 
+SIZERS = {"sys": _interpreter}
 HOOKS = {
-    "sys": _interpreter,
+    **SIZERS,
     "os": _os,
     "gc": _core.watch_collections,
     "subprocess": _subprocess,

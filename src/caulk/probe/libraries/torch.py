@@ -87,4 +87,5 @@ def _read_failed_guard(reason: str) -> tuple[str, str]:
     return compiles.VALUE if "==" in guard else "", argument
 
 
+SIZERS = {"torch": _tensors}
 HOOKS = {"torch": _torch, "torch._dynamo.convert_frame": _dynamo}

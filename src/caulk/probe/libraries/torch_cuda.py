@@ -49,6 +49,7 @@ class _History:
             if hasattr(core, name):
                 setattr(core, name, self._yielding(getattr(core, name)))
         self._switch(True)
+        devices.exit_hooks.append(lambda: self._switch(False))
 
     def _yielding(self, switch: Callable[..., Any]) -> Callable[..., Any]:
         """Ours must be off before the program's own begins: torch would shrink its ring without emptying it."""
@@ -162,6 +163,7 @@ class _CacheReleases:
                 self._told_at[stack] = now
                 library.event("empty_cache", stack, **site)
 
+        vars(empty_cache)["__wrapped__"] = release  # for the governor
         return empty_cache
 
     def _look(self) -> None:
@@ -193,6 +195,8 @@ def _cuda(cuda: Any) -> None:
         except Exception as error:
             _core.tell(f"problem The GPU memory of this version of torch cannot be read ({error!r:.200}).")
 
+    if cuda.is_initialized():  # before caulk.monitor()
+        return on_start()
     if hasattr(core, "_cuda_getDeviceCount"):  # which torch.cuda.is_available() calls
         library.after_first_call(core, "_cuda_getDeviceCount", lambda: environment.on_start("CUDA"))
     cuda._queued_calls.append((on_start, []))

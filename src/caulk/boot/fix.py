@@ -1,0 +1,43 @@
+"""Applies the plan of `caulk run --fix` in one process. A remedy is loaded only when its moment comes."""
+
+from __future__ import annotations
+
+import time
+
+from caulk.native import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def apply(plan: list[str]) -> None:
+    if "governor" in plan:
+        _core.call_at_steps(_Governing())
+
+
+class _Governing:
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._step: Callable[[], float] | None = None
+
+    def __call__(self) -> float:
+        try:
+            if self._step is None:
+                from caulk.remedy.governor import Automatic
+
+                self._step = Automatic(self._began)
+            return self._step()
+        except Exception as error:
+            if _is_the_programs(error):
+                raise
+            _core.tell(f"problem The governor switched itself off ({error!r:.200}).")
+            return float("inf")
+
+
+def _is_the_programs(error: Exception) -> bool:
+    """From a signal handler, which ran while we did."""
+    link = error.__traceback__
+    while link and not _core.is_user_file(link.tb_frame.f_code.co_filename):
+        link = link.tb_next
+    return link is not None

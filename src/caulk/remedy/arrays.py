@@ -1,0 +1,90 @@
+"""Recognises arrays and their memory, in the frameworks that the program has imported."""
+
+import collections
+import dataclasses
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+_CONTAINERS = (list, tuple, set, frozenset, collections.deque)
+
+
+def _is_a(thing: object, module: str, name: str) -> bool:
+    cls = getattr(sys.modules.get(module), name, None)
+    return isinstance(cls, type) and cls in type(thing).__mro__
+
+
+def is_ndarray(thing: object) -> bool:
+    return _is_a(thing, "numpy", "ndarray")
+
+
+def is_tensor(thing: object) -> bool:
+    return _is_a(thing, "torch", "Tensor")
+
+
+def is_jax_array(thing: object) -> bool:
+    return _is_a(thing, "jax._src.array", "ArrayImpl")
+
+
+def is_array(thing: object) -> bool:
+    return is_ndarray(thing) or is_tensor(thing) or is_jax_array(thing)
+
+
+def is_model(thing: object) -> bool:
+    return _is_a(thing, "torch.nn", "Module")
+
+
+def parts_of(thing: Any) -> Iterable[Any] | None:
+    """What a container has in it; None for anything else."""
+    if isinstance(thing, _CONTAINERS):
+        return thing
+    if isinstance(thing, dict):
+        return dict.values(thing)
+    if _is_a(thing, "tensordict", "TensorDictBase") or getattr(type(thing), "_is_tensorclass", False):
+        fields = vars(thing)  # values() would build new tensors for a lazy stack
+        return [fields[name] for name in ("_tensordict", "tensordicts") if name in fields]
+    if dataclasses.is_dataclass(type(thing)):
+        return [getattr(thing, field.name, None) for field in dataclasses.fields(thing)]
+    return None
+
+
+def memory_of(array: Any) -> Any:
+    """The object that lives exactly as long as the array's memory: the same for all its views."""
+    while is_ndarray(array) and is_array(base := sys.modules["numpy"].ndarray.base.__get__(array)):
+        array = base
+    if is_tensor(array):
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            try:
+                return sys.modules["torch"].Tensor.untyped_storage(array)
+            except RuntimeError:  # sparse, for one
+                pass
+    return array
+
+
+def _tensor_field(tensor: Any, name: str) -> Any:
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction():
+        return getattr(torch.Tensor, name).__get__(tensor)
+
+
+def is_view(array: Any) -> bool:
+    return _tensor_field(array, "_base") is not None if is_tensor(array) else memory_of(array) is not array
+
+
+def gradient_of(array: Any) -> Any:
+    return _tensor_field(array, "grad") if is_tensor(array) and _tensor_field(array, "is_leaf") else None
+
+
+def describe(thing: Any) -> str:
+    """As a verdict does. It runs none of the object's own code."""
+    name = type(thing).__name__.replace("ArrayImpl", "jax.Array")
+    try:
+        if is_tensor(thing):
+            dtype, shape = _tensor_field(thing, "dtype"), _tensor_field(thing, "shape")
+        elif is_array(thing) and type(thing).__name__ in ("ndarray", "ArrayImpl"):
+            dtype, shape = thing.dtype, thing.shape
+        else:
+            return name
+    except RuntimeError:  # a nested tensor has no shape
+        return name
+    return f"{name} {str(dtype).removeprefix('torch.')} {tuple(shape)}"

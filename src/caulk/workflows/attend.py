@@ -1,0 +1,35 @@
+"""The supervisor that `caulk.monitor` starts. It ends at a line on stdin, or with the process that it watches."""
+
+import contextlib
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from caulk.errors import UsageError
+from caulk.limits import Limits
+from caulk.record.run import MONITOR
+from caulk.supervisor.inbox import Inbox
+from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.tree import Tree
+from caulk.supervisor.watch import attend
+from caulk.workflows.recording import new_header, open_record
+
+
+def main(arguments: list[str]) -> None:
+    pid, out, limit = arguments
+    header = new_header(MONITOR)
+    header.watched = True
+    try:
+        writer = open_record(Path(out) if out else None, header)
+    except UsageError as error:
+        if out:
+            return print(json.dumps({"error": str(error).replace("--out", "out=")}))
+        writer = open_record(Path(tempfile.mkdtemp(prefix="caulk-")), header)  # the working folder is read-only
+    limits = Limits(int(limit) if limit else None, pid=pid)
+    with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
+        header.started = time.time()
+        recorder = Recorder(writer, header, Tree(int(pid)), limits, time.monotonic())
+        print(json.dumps({"address": inbox.address, "file": str(writer.path.absolute())}), flush=True)
+        attend(inbox, recorder, limits, sys.stdin.fileno())
