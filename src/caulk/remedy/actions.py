@@ -5,25 +5,16 @@ A floor is the level just after the action last ran. It does not follow a fall, 
 
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 
 from caulk.remedy import freezer, gauges
+from caulk.remedy.gauges import Levels
 
 _LEAST_GAIN = 1e6
 _WORTHWHILE_SHARE = 1 / 8  # of the growth that called for it; the rest may be a buffer that fills
 _NEAR_SHARE = 1 / 4  # of the usual growth, near the limit
 _SECONDS_A_BLOCK = 1.5e-7  # in a full collection, until one has been timed
 _THAW_GAP = 300.0  # seconds
-
-
-@dataclass
-class Levels:
-    resident: int = 0
-    in_use: int = 0
-    on_gpus: int = 0
-    gpu_surplus: int = 0
-    near_limit: bool = False
-    gpu_near_limit: bool = False
 
 
 class Action:
@@ -33,7 +24,7 @@ class Action:
     most_patience = 8
 
     def __init__(self, levels: Levels) -> None:
-        self.floor = Levels(**vars(levels))
+        self.before = self.floor = replace(levels)
         self.patience = 1  # doubles each time that it does not pay
         self.expected_seconds = 0.001
         self.last_gain = 0
@@ -41,9 +32,14 @@ class Action:
     def growth(self, levels: Levels) -> int:
         raise NotImplementedError
 
-    def run(self) -> int:
-        """Returns the bytes that it gave back."""
+    def act(self) -> None:
         raise NotImplementedError
+
+    def gain(self, before: Levels, after: Levels) -> int:
+        raise NotImplementedError
+
+    def read(self, levels: Levels) -> Levels:
+        return levels.read_all()
 
     def is_near(self, levels: Levels) -> bool:
         return levels.near_limit
@@ -52,12 +48,26 @@ class Action:
         usual = max(self.least_growth, self.share_of_size * levels.resident)
         return self.growth(levels) >= usual * self.patience * (_NEAR_SHARE if self.is_near(levels) else 1)
 
-    def learn(self, growth: int, gain: int, levels: Levels) -> bool:
-        """Returns whether it paid."""
-        paid = gain >= max(_LEAST_GAIN, _WORTHWHILE_SHARE * growth)
-        self.patience = 1 if paid else min(2 * self.patience, self.most_patience)
-        self.floor, self.last_gain = Levels(**vars(levels)), gain
-        return paid
+    def run(self, levels: Levels) -> tuple[bool, int]:
+        """Brings `levels` up to date. Returns whether it paid, and the bytes that it gave back."""
+        self.before = replace(self.read(levels))
+        growth = self.growth(levels)
+        self.act()
+        gain = max(self.gain(self.before, self.read(levels)), 0)
+        if gain < max(_LEAST_GAIN, _WORTHWHILE_SHARE * growth):
+            self.back_off(levels)
+            return False, gain
+        self.floor, self.patience, self.last_gain = replace(levels), 1, gain
+        return True, gain
+
+    def back_off(self, levels: Levels) -> None:
+        self.floor, self.patience, self.last_gain = replace(levels), min(2 * self.patience, self.most_patience), 0
+
+
+def _rises(low: Levels, high: Levels) -> tuple[int, int]:
+    """On the host and on the GPUs. Under another allocator than glibc's, only the resident size moves."""
+    in_use = high.in_malloc + high.in_objects - low.in_malloc - low.in_objects
+    return max(high.resident - low.resident, in_use, 0), max(high.on_gpus - low.on_gpus, 0)
 
 
 class Collection(Action):
@@ -66,39 +76,18 @@ class Collection(Action):
     name, least_growth, share_of_size = "collect", 6e6, 0.02
 
     def growth(self, levels: Levels) -> int:
-        floor = self.floor
-        return max(levels.resident - floor.resident, levels.in_use - floor.in_use, levels.on_gpus - floor.on_gpus)
+        holes = max(levels.heap - levels.in_malloc - self.floor.heap + self.floor.in_malloc, 0)  # for a trim
+        return sum(_rises(self.floor, replace(levels, resident=levels.resident - holes)))
+
+    def act(self) -> None:
+        freezer.collect_the_rest()
+        freezer.freeze_survivors()
+
+    def gain(self, before: Levels, after: Levels) -> int:
+        return sum(_rises(after, before))
 
     def is_near(self, levels: Levels) -> bool:
         return levels.near_limit or levels.gpu_near_limit
-
-    def run(self) -> int:
-        resident, in_use, on_gpus = gauges.resident(), gauges.in_use(), gauges.on_gpus()
-        freezer.collect_the_rest()
-        freezer.freeze_survivors()
-        # Under another allocator only the resident size moves.
-        return max(resident - gauges.resident(), in_use - gauges.in_use(), 0) + max(on_gpus - gauges.on_gpus(), 0)
-
-
-class FullCollection(Collection):
-    """Of the frozen objects too, such as the first model of a sweep."""
-
-    name, least_growth, share_of_size = "full-collect", 32e6, 0.15
-
-    def __init__(self, levels: Levels) -> None:
-        super().__init__(levels)
-        self.expected_seconds = _SECONDS_A_BLOCK * sys.getallocatedblocks()
-        self.last_run = time.monotonic()
-        self._is_forked = gauges.is_forked()  # then it would copy the pages that it shares with its parent
-
-    def is_wanted(self, levels: Levels) -> bool:
-        overdue = not self._is_forked and time.monotonic() - self.last_run > _THAW_GAP * self.patience
-        return freezer.is_frozen() and (overdue or super().is_wanted(levels))
-
-    def run(self) -> int:
-        self.last_run = time.monotonic()
-        freezer.thaw()
-        return super().run()
 
 
 class Trim(Action):
@@ -112,18 +101,51 @@ class Trim(Action):
         """Without the room that a collection has just made, which the next garbage will use."""
         return levels.resident - self.floor.resident - self._collection.last_gain
 
+    def act(self) -> None:
+        gauges.malloc_trim(0)
+
+    def read(self, levels: Levels) -> Levels:
+        levels.resident = self._previous = gauges.resident()
+        return levels
+
+    def gain(self, before: Levels, after: Levels) -> int:
+        return before.resident - after.resident
+
     def is_wanted(self, levels: Levels) -> bool:
+        """What comes back at once, with no growth of the heap, is the room that an update works in. A trim would
+        only make it fault again."""
         jump, self._previous = levels.resident - self._previous, levels.resident
-        # What comes back all at once is the room that an update works in, and a trim only makes it fault again.
-        if self.last_gain >= _LEAST_GAIN and 0.75 * self.last_gain < jump < 1.25 * self.last_gain:
-            self.learn(0, 0, levels)
+        if jump > self.last_gain / 2 > 0:
+            levels.read_allocators()
+            if levels.heap - self.before.heap < jump / 8:
+                self.back_off(levels)
         return super().is_wanted(levels)
 
-    def run(self) -> int:
-        before = gauges.resident()
-        gauges.malloc_trim(0)
-        self._previous = gauges.resident()
-        return max(before - self._previous, 0)
+
+class FullCollection(Collection):
+    """Of the frozen objects too, such as the first model of a sweep."""
+
+    name, least_growth, share_of_size = "full-collect", 32e6, 0.15
+
+    def __init__(self, levels: Levels, collection: Collection) -> None:
+        super().__init__(levels)
+        self.expected_seconds = _SECONDS_A_BLOCK * sys.getallocatedblocks()
+        self.last_run = time.monotonic()
+        self._collection = collection
+        self._is_forked = gauges.is_forked()  # then it would copy the pages that it shares with its parent
+
+    def growth(self, levels: Levels) -> int:
+        """What the quick collections have left."""
+        return min(super().growth(self._collection.floor), super().growth(levels))
+
+    def act(self) -> None:
+        self.last_run = time.monotonic()
+        freezer.thaw()
+        super().act()
+
+    def is_wanted(self, levels: Levels) -> bool:
+        overdue = not self._is_forked and time.monotonic() - self.last_run > _THAW_GAP * self.patience
+        return freezer.is_frozen() and (overdue or super().is_wanted(levels))
 
 
 class GpuRelease(Action):
@@ -132,23 +154,23 @@ class GpuRelease(Action):
     name, least_growth, share_of_size = "gpu-release", 256e6, 0
     most_patience = 1024  # each release stalls the device
 
-    def __init__(self, levels: Levels) -> None:
-        super().__init__(levels)
-        self._surplus_before = 0
-
     def growth(self, levels: Levels) -> int:
-        return levels.gpu_surplus - max(self.floor.gpu_surplus, 0)
+        """Of the pool beyond what its tensors have ever needed at once: the rest would be taken straight back."""
+        return levels.gpu_pool - levels.gpu_peak - max(self.floor.gpu_pool - self.floor.gpu_peak, 0)
+
+    def act(self) -> None:
+        gauges.release_gpu_cache()
+
+    def gain(self, before: Levels, after: Levels) -> int:
+        return before.gpu_pool - after.gpu_pool
 
     def is_near(self, levels: Levels) -> bool:
         return levels.gpu_near_limit
 
     def is_wanted(self, levels: Levels) -> bool:
-        if self.last_gain and levels.gpu_surplus >= self._surplus_before - self.last_gain / 4:
-            self.learn(0, 0, levels)  # by the next look the pool had taken it back
-        self.last_gain = 0
+        if self.last_gain:
+            levels.read_allocators()
+            if levels.gpu_pool >= self.before.gpu_pool - self.last_gain / 4:  # taken back by the next look
+                self.back_off(levels)
+            self.last_gain = 0
         return super().is_wanted(levels)
-
-    def run(self) -> int:
-        before, self._surplus_before = gauges.gpu_pool(), gauges.gpu_surplus()
-        gauges.release_gpu_cache()
-        return max(before - gauges.gpu_pool(), 0)

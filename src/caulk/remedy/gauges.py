@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 _BYTES_A_BLOCK = 64  # of Python's own allocator, on average
@@ -27,6 +28,31 @@ if malloc_trim:
     malloc_trim.argtypes = [ctypes.c_size_t]
 
 
+@dataclass
+class Levels:
+    resident: int = 0
+    in_malloc: int = 0
+    heap: int = 0
+    in_objects: int = 0
+    on_gpus: int = 0
+    gpu_pool: int = 0
+    gpu_peak: int = 0
+    near_limit: bool = False
+    gpu_near_limit: bool = False
+
+    def read_resident(self) -> None:
+        self.resident = resident()
+
+    def read_allocators(self) -> None:
+        self.in_malloc, self.heap = _heap()
+        self.on_gpus, self.gpu_pool, self.gpu_peak = _gpus()
+
+    def read_all(self) -> "Levels":
+        self.read_allocators()
+        self.resident, self.in_objects = resident(), in_objects()
+        return self
+
+
 def _read(name: str) -> bytes:
     """Opened each time, since the program may close or count descriptors."""
     fd = os.open(f"/proc/self/{name}", os.O_RDONLY)
@@ -46,10 +72,14 @@ def resident() -> int:
     return (int(pages) - int(of_files)) * mmap.PAGESIZE
 
 
-def in_use() -> int:
-    """What malloc and Python have handed out. It takes milliseconds if the heap has many holes."""
+def _heap() -> tuple[int, int]:
+    """What malloc has handed out, and what it has from the kernel. It takes milliseconds if there are many holes."""
     figures = _mallinfo2() if _mallinfo2 else _MallocFigures()
-    return int(figures.uordblks + figures.hblkhd) + _BYTES_A_BLOCK * sys.getallocatedblocks()
+    return figures.uordblks + figures.hblkhd, figures.arena + figures.hblkhd
+
+
+def in_objects() -> int:
+    return _BYTES_A_BLOCK * sys.getallocatedblocks()
 
 
 def is_forked() -> bool:
@@ -71,21 +101,12 @@ def _pools() -> dict[int, dict[str, Any]]:
         return {}
 
 
-def _sum(name: str, when: str = "current") -> int:
-    return sum(stats[name]["all"][when] for stats in _pools().values())
-
-
-def on_gpus() -> int:
-    return _sum("allocated_bytes")
-
-
-def gpu_pool() -> int:
-    return _sum("reserved_bytes")
-
-
-def gpu_surplus() -> int:
-    """The part of torch's pools beyond what its tensors have ever needed at once."""
-    return gpu_pool() - _sum("allocated_bytes", "peak")
+def _gpus() -> tuple[int, int, int]:
+    """Over torch's devices: the bytes in use, the pools' size, and the most that was ever in use."""
+    pools = _pools().values()
+    fields = (("allocated_bytes", "current"), ("reserved_bytes", "current"), ("allocated_bytes", "peak"))
+    in_use, pool, peak = (sum(stats[name]["all"][when] for stats in pools) for name, when in fields)
+    return in_use, pool, peak
 
 
 def gpu_is_nearly_full() -> bool:

@@ -5,17 +5,18 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from caulk import units
 from caulk.limits import Limits
 from caulk.remedy import freezer, gauges, telling
-from caulk.remedy.actions import Action, Collection, FullCollection, GpuRelease, Levels, Trim
+from caulk.remedy.actions import Action, Collection, FullCollection, GpuRelease, Trim
 from caulk.remedy.tally import Tally
 
 _SHORTEST_GAP = 0.005  # seconds between looks
 _LIMIT_GAP = 0.5
-_LOOKING_SHARE = 0.08  # of the budget, for each of the three kinds of look
+_LOOKS_SHARE, _RARE_LOOKS_SHARE = 0.06, 0.03  # of the budget: for the resident size, and for each slower reading
 _SAVING_SHARE = 0.3  # of the budget, which is put aside while a full collection is wanted
 _LONGEST_SAVING = 600.0  # seconds whose budget may be spent at once
 _CALM = 60.0  # seconds away from the limit, after which reaching it is news again
@@ -90,14 +91,13 @@ class Governor:
 
     def _begin(self) -> None:
         """At the first step, when the start-up objects exist, and again in a forked child."""
-        self._levels = Levels()
-        self._measure()
-        collection = Collection(self._levels)
-        self._full = FullCollection(self._levels)
-        trims = [Trim(self._levels, collection)] if gauges.malloc_trim else []
-        self._actions = [collection, self._full, *trims, GpuRelease(self._levels)]
+        levels = self._levels = gauges.Levels().read_all()
+        collection = Collection(levels)
+        self._full = FullCollection(levels, collection)
+        trims = [Trim(levels, collection)] if gauges.malloc_trim else []
+        self._actions: list[Action] = [collection, self._full, *trims, GpuRelease(levels)]
         self._limits = Limits(self._limit)
-        self._heap_due = self._limit_due = 0.0
+        self._allocators_due = self._limits_due = 0.0
         self._near_at = dict.fromkeys(self._actions, -math.inf)
         if self._pid is None:
             freezer.join()
@@ -108,44 +108,44 @@ class Governor:
             _programs_own.add(self)
         self._pid = os.getpid()
 
-    def _measure(self) -> None:
-        levels = self._levels
-        levels.resident, levels.in_use = gauges.resident(), gauges.in_use()
-        levels.on_gpus, levels.gpu_surplus = gauges.on_gpus(), gauges.gpu_surplus()
-
     def _look(self) -> None:
-        """Each kind of look is repeated as often as its own cost allows."""
         began = time.monotonic()
         if self._pid != os.getpid():
             self._begin()
         if not freezer.is_frozen():
             freezer.freeze()
-        levels, patience = self._levels, 1 / (_LOOKING_SHARE * self._budget)
-        if began >= self._heap_due:
-            worked = time.thread_time()
-            self._measure()
-            self._heap_due = began + patience * (time.thread_time() - worked)
-        if began >= self._limit_due:
-            worked = time.thread_time()
-            self._read_limits()
-            self._limit_due = began + max(_LIMIT_GAP, patience * (time.thread_time() - worked))
-        worked = time.thread_time()
-        levels.resident = gauges.resident()
-        gap = max(_SHORTEST_GAP, min(patience * (time.thread_time() - worked), _LIMIT_GAP))
+        gap = self._read_levels(began)
         self._tally.note_look(self._spend(began))
-        is_saving = False
         for action in self._actions:
             if self._has_just_come_near(action, began):  # a kill costs more than a debt
                 self._run(action)
-            elif action.is_wanted(levels):
-                is_saving = is_saving or self._full.is_wanted(levels)
-                if self._can_afford(action, is_saving):
+            elif action.is_wanted(self._levels):
+                wait = self._wait_for(action)
+                if wait <= 0:
                     self._run(action)
+                elif action is not self._full:  # looking meanwhile would only put it off
+                    gap = max(gap, min(wait, _LIMIT_GAP))
         if self._due != math.inf:
             self._due = time.monotonic() + gap
 
+    def _read_levels(self, now: float) -> float:
+        """Each kind of reading is repeated as often as its own cost allows. Returns the gap for the cheapest."""
+        levels = self._levels
+
+        def gap_after(read: Callable[[], None], share: float) -> float:
+            worked = time.thread_time()
+            read()
+            return (time.thread_time() - worked) / (share * self._budget)
+
+        if now >= self._allocators_due:
+            self._allocators_due = now + gap_after(levels.read_allocators, _RARE_LOOKS_SHARE)
+        if now >= self._limits_due:
+            self._limits_due = now + max(gap_after(self._read_limits, _RARE_LOOKS_SHARE), _LIMIT_GAP)
+        return min(max(gap_after(levels.read_resident, _LOOKS_SHARE), _SHORTEST_GAP), _LIMIT_GAP)
+
     def _read_limits(self) -> None:
         probe, levels = telling.probe(), self._levels
+        levels.in_objects = gauges.in_objects()
         if probe:  # the supervisor knows of --limit, and of the other processes
             levels.near_limit = probe.near_limit()
         if self._limit or not probe:
@@ -159,12 +159,12 @@ class Governor:
         last, self._near_at[action] = self._near_at[action], now
         return now - last > _CALM
 
-    def _can_afford(self, action: Action, is_saving: bool) -> bool:
-        now, full = time.monotonic(), self._full
-        balance = self._budget * (now - self._paid_until)
-        if is_saving and action is not full:
-            balance -= min(full.expected_seconds, _SAVING_SHARE * self._budget * (now - full.last_run))
-        return balance >= action.expected_seconds
+    def _wait_for(self, action: Action) -> float:
+        """The seconds until the budget covers it."""
+        now, full, cost = time.monotonic(), self._full, action.expected_seconds
+        if action is not full and full.is_wanted(self._levels):
+            cost += min(full.expected_seconds, _SAVING_SHARE * self._budget * (now - full.last_run))
+        return self._paid_until + cost / self._budget - now
 
     def _spend(self, began: float) -> float:
         now = time.monotonic()
@@ -175,10 +175,8 @@ class Governor:
     def _run(self, action: Action) -> None:
         if isinstance(action, Collection):
             self._tally.before_collection()
-        growth, began, worked = action.growth(self._levels), time.monotonic(), time.thread_time()
-        gain = action.run()
-        self._measure()
-        paid = action.learn(growth, gain, self._levels)
+        began, worked = time.monotonic(), time.thread_time()
+        paid, gain = action.run(self._levels)
         action.expected_seconds = time.thread_time() - worked
         self._tally.note(action.name, paid, gain, self._spend(began))
 

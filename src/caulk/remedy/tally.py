@@ -25,7 +25,8 @@ class Tally:
             figures["paid"] += paid
             figures["seconds"] += seconds
             figures["bytes"] += gain
-        _whole_process().tell_of(action, _LOOK_TELL_GAP if action == LOOK else _TELL_GAP)
+        for name in tally.by_action:
+            _whole_process().tell_of(name, _LOOK_TELL_GAP if name == LOOK else _TELL_GAP)
 
     def note_look(self, seconds: float) -> None:
         self.note(LOOK, False, 0, seconds)
@@ -52,15 +53,14 @@ class _ProcessTally(Tally):
         self._censuses = 0
 
     def tell_of(self, action: str, gap: float) -> None:
-        now = time.monotonic()
-        if now - self._told.get(action, (-gap, 0))[0] >= gap:
-            self.flush()
+        told_at, told_runs = self._told.get(action, (-gap, 0))
+        if time.monotonic() - told_at >= gap and told_runs < self.by_action[action]["runs"]:
+            self._told[action] = time.monotonic(), self.by_action[action]["runs"]
+            telling.tell("governor", 0, name=action, **self.by_action[action])
 
     def flush(self) -> None:
-        for action, figures in self.by_action.items():
-            if self._told.get(action, (0, 0))[1] < figures["runs"]:
-                self._told[action] = time.monotonic(), figures["runs"]
-                telling.tell("governor", 0, name=action, **figures)
+        for action in self.by_action:
+            self.tell_of(action, 0)
 
     def show_garbage(self) -> None:
         """The verdict must name the cycle, which can be seen only just before it is collected."""
