@@ -205,3 +205,25 @@ def test_torchs_settings_are_late_once_cuda_has_started(project):
         0
     ]
     assert "torch has started CUDA" in project.done.stdout
+
+
+@pytest.mark.parametrize(
+    "each, action, runs, paid",
+    [
+        ("looped = [gpu.empty(20_000_000)]; looped.append(looped)", "collect", range(3, 300), True),
+        ("gpu.stranded += 10_000_000; gpu.empty(2)", "gpu-release", range(3, 20), True),
+        ("gpu.stranded = 600_000_000; gpu.empty(2)", "gpu-release", range(1, 4), True),  # it is taken straight back
+        ("step % 50 or gpu.empty(2_000_000_000)", "gpu-release", [0], False),  # an update needs all of the pool
+    ],
+)
+def test_governor_on_a_gpu(project, each, action, runs, paid):
+    start = "import caulk; gc.disable(); gpu.pass_for_started(); governor = caulk.Governor(budget=0.2)"
+    report = project.judge(script(start, f"{each}; governor.step()"))
+    done = next((done for done in report["governor"]["actions"] if done["action"] == action), {"runs": 0, "bytes": 0})
+    assert done["runs"] in runs and (done["bytes"] > 500e6) == paid
+    assert report["cleanups"] == []
+
+
+def test_top_lists_each_device(project):
+    project.judge(script("import caulk; print(*caulk.top(1)[0])"))
+    assert project.done.stdout.split()[:3] == ["50000000", "cuda:0", "weights"]

@@ -142,3 +142,26 @@ def test_no_context_is_made_for_a_program_that_makes_none(on, framework):
         print("/dev/nvidia" in open("/proc/self/maps").read())
     """)
     assert (project.done.stdout, report["devices"], report["findings"]) == ("False\n", [], [])
+
+
+def test_governor_scope_and_top_without_the_launcher(on):
+    project = on("torch")
+    project.write("""
+        import gc, caulk, torch
+        from pace import paced
+        gc.disable()
+        weights = torch.ones(100_000_000, device="cuda")
+        assert caulk.top(1)[0][1:3] == ("cuda:0", "weights")
+        with caulk.scope(force=True) as scope:
+            scope.own(weights)
+        assert torch.cuda.memory_allocated() == 0
+        with caulk.Governor() as governor, caulk.monitor() as run:
+            for step in paced(400, 8):
+                looped = [torch.ones(5_000_000, device="cuda")]
+                looped.append(looped)
+                governor.step()
+        assert torch.cuda.max_memory_allocated() < 2e9, governor  # of 8 GB
+        assert run.as_json()["devices"][0]["memory"] == "cuda:0"
+    """)
+    done = project.python("train.py")
+    assert done.returncode == 0, done.stderr

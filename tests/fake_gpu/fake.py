@@ -36,9 +36,15 @@ class Torch:
         core._cuda_emptyCache, core._cuda_memorySnapshot = self.release, self.snapshot
         core._cuda_record_memory_history = lambda enabled, *rest: self.switches.append(bool(enabled))
         ctypes.CDLL("libcuda.so.1").cuInit(0)
+        torch.cuda.mem_get_info = lambda ordinal: (TOTAL - CONTEXT - self.pool, TOTAL)
+        torch.cuda.is_current_stream_capturing = lambda: False
         for call, _ in torch.cuda._queued_calls:
             if call.__module__.startswith("caulk"):
                 call()
+
+    def pass_for_started(self):
+        """Apart, since optimizers would then ask the device too."""
+        self.torch.cuda._initialized = True
 
     @property
     def history(self):
@@ -77,7 +83,7 @@ class Torch:
 
     def release(self):
         self.sweep()
-        self.pool = self.in_use
+        self.pool, self.stranded = self.in_use, 0
         time.sleep(0.01)
 
     def stats(self, ordinal):

@@ -47,6 +47,8 @@ class Chain:
             return "It waits in a reference cycle: break the cycle, or gc.collect() frees it."
         if self.root.edge == UNNAMED:
             return "An autograd graph, an extension or the iterator of a running `for` may refer to it."
+        if any(link.latest.name == "user_ns_hidden" for link in self.end.lineage):  # IPython's second copy of _
+            return naming.KEPT_BY_THE_SHELL[OUTPUT_HISTORY]
         return naming.KEPT_BY_THE_SHELL.get(self.root.name, "")
 
 
@@ -73,6 +75,8 @@ def most_telling(found: list[Chain]) -> tuple[Chain, ...]:
     """For an object that is alive. The libraries' paths are left out where the program has one: a shell or a test
     runner has many, to whatever the program holds."""
     own = [chain for chain in found if not chain.root.library]
+    for echo in [chain for chain in own if chain.root.name == LAST_TRACEBACK][1:]:  # the frames' copies of their locals
+        own.remove(echo)
     if all(chain.is_variable for chain in own):
         named = [chain for chain in found if chain.root.library and chain.root.edge not in (UNNAMED, GARBAGE)]
         own += named or [chain for chain in found if chain.root.library and (chain.root.edge == UNNAMED or not own)][:2]

@@ -29,12 +29,12 @@ _NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
 AMONG_MANY = (census.ITEMS, census.KEYS, census.OTHERS)
 KEPT_BY_THE_SHELL = {
     census.OUTPUT_HISTORY: (
-        "IPython keeps each cell's result, in Out and _. Drop them with `%reset -f out`, and end a cell with `;` to "
-        "keep none."
+        "IPython keeps each cell's result, in Out and _. `%xdel _2` drops that of cell 2, and `%reset -f out` all "
+        "but the last three. End a cell with `;` to keep none."
     ),
     census.LAST_TRACEBACK: (
-        "The last error keeps the variables of the functions that it came through, for the debugger. Any new error, "
-        "such as 1/0, takes its place."
+        "The last error keeps the variables of the functions that it came through, for the debugger. A new error, "
+        "such as 1/0, takes its place, and gc.collect() then frees them."
     ),
 }
 

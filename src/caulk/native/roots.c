@@ -92,7 +92,8 @@ static void walk_output_history(void) {
         PyObject *history = output_history(AT(modules, struct module, index)->globals), *key, *result;
         if (!history || !visit_once(history)) continue;
         uint32_t node = root_called("IPython's output history");
-        NODE(node)->items = PyDict_GET_SIZE(history);
+        uint32_t type = copy_text("dict");
+        NODE(node)->type = type, NODE(node)->items = PyDict_GET_SIZE(history);
         for (Py_ssize_t position = 0; PyDict_Next(history, &position, &key, &result);) {
             int cell = seeking && PyLong_CheckExact(key) ? (int)PyLong_AsLong(key) : -1; /* a trend needs one node */
             reach(result, node, cell < 0 ? (struct label){ITEMS} : (struct label){INDEX, .index = cell});

@@ -31,7 +31,7 @@ static struct pace {
     double floor, interval, round_began;
     int taken;
 } paces[] = {
-    {.floor = 8192, .interval = 65536}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
+    {.floor = 8192, .interval = 8192}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL int held, paused;

@@ -46,7 +46,7 @@ static void note_number(PyObject *value, uint32_t node, struct label label) {
 
 /* Libraries' functions are most of a young heap and never a useful name, so they get no nodes. */
 static int is_scenery(PyObject *object, struct type type, uint32_t from) {
-    if (!type.is_code) return 0;
+    if (!type.is_code || (seeking && !NODE(from)->module_of_library)) return 0;
     if (type.kind != FUNCTION || NODE(from)->module_of_library) return 1;
     return !is_user_file(((PyCodeObject *)PyFunction_GET_CODE(object))->co_filename) && NODE(from)->edge != FRAME;
 }

@@ -1,12 +1,11 @@
 """What a scope can own, and how it is released."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from caulk.remedy import arrays
-
-if TYPE_CHECKING:
-    from caulk.remedy.holders import Trace
+from caulk.remedy.force import take_back
+from caulk.remedy.holders import Trace
 
 _PLAIN = {int, float, bool, str, bytes, type(None)}
 _IS_COROUTINE = 0x80  # CO_COROUTINE
@@ -61,38 +60,36 @@ def unpack(things: Iterable[object], spared: Iterable[int] = ()) -> tuple[dict[i
     return leaves, containers
 
 
+def contents_of(thing: object) -> Iterable[int]:
+    """The addresses of what is in a container now."""
+    return () if arrays.is_array(thing) else unpack([thing])[0].keys() - {id(thing)}
+
+
 def release(
-    owned: dict[int, Any], kept: list[Any], above: list[dict[int, Any]], force: bool, errors: list[BaseException]
-) -> "tuple[list[Trace], list[int]]":
-    """Closes and drops what is owned. Returns what may have survived, and the addresses of its containers.
+    owned: dict[int, Any], kept: list[Any], is_above: Callable[[int], bool], force: bool, errors: list[BaseException]
+) -> tuple[list[Trace], list[int]]:
+    """Closes and drops what is owned, but for what an outer scope owns too.
 
-    Containers are read only now, so what was added to one since is released too. What a scope `above` owns is its.
+    Containers are read again now, so what was added to one since is released too. Returns what may have survived, and
+    the addresses of the containers.
     """
-    from caulk.remedy.holders import Trace
-
     try:
         kept_leaves = unpack(kept)[0]
         leaves, containers = unpack(owned.values(), kept_leaves)
     finally:
         owned.clear()
-    if force or not all(map(arrays.is_array, leaves.values())):
-        kept_leaves |= unpack(thing for theirs in above for thing in theirs.values())[0]
     in_use = {id(memory): memory for memory in map(arrays.memory_of, filter(arrays.is_array, kept_leaves.values()))}
     traces = []
     while leaves:
         address, thing = leaves.popitem()
-        if address in kept_leaves or any(address in theirs for theirs in above):
+        if is_above(address):
             continue
         if not (in_use and id(arrays.memory_of(thing)) in in_use):
             traces.append(Trace.of(thing))
         _close(thing, errors)
     thing = None
     traces = [trace for trace in reversed(traces) if trace.reference and trace.is_alive()]
-    if force and traces:
-        from caulk.remedy.force import take_back
-
-        traces = take_back(traces)
-    return traces, containers
+    return take_back(traces) if force and traces else traces, containers
 
 
 def _close(thing: object, errors: list[BaseException]) -> None:

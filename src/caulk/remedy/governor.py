@@ -9,13 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from caulk import units
-from caulk.limits import Limits
+from caulk.limits import Limit, Limits
 from caulk.remedy import freezer, gauges, telling
 from caulk.remedy.actions import Action, Collection, FullCollection, GpuRelease, Trim
 from caulk.remedy.tally import Tally
 
-_SHORTEST_GAP = 0.005  # seconds between looks
-_LIMIT_GAP = 0.5
+_SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.5  # seconds between looks
 _LOOKS_SHARE, _RARE_LOOKS_SHARE = 0.06, 0.03  # of the budget: for the resident size, and for each slower reading
 _SAVING_SHARE = 0.3  # of the budget, which is put aside while a full collection is wanted
 _LONGEST_SAVING = 600.0  # seconds whose budget may be spent at once
@@ -58,11 +57,11 @@ class Governor:
             try:
                 self._look()
             except MemoryError:
-                self._due = time.monotonic() + _LIMIT_GAP
+                self._due = time.monotonic() + _LONGEST_GAP
             except OSError as error:  # such as no free descriptor; one without a number is a signal handler's
                 if error.errno is None:
                     raise
-                self._due = time.monotonic() + _LIMIT_GAP
+                self._due = time.monotonic() + _LONGEST_GAP
             finally:
                 _lock.release()
 
@@ -97,7 +96,8 @@ class Governor:
         trims = [Trim(levels, collection)] if gauges.malloc_trim else []
         self._actions: list[Action] = [collection, self._full, *trims, GpuRelease(levels)]
         self._limits = Limits(self._limit)
-        self._allocators_due = self._limits_due = 0.0
+        self._last_limit: tuple[Limit, int] | None = None  # and the resident size then
+        self._allocators_due = self._seldom_due = 0.0
         self._near_at = dict.fromkeys(self._actions, -math.inf)
         if self._pid is None:
             freezer.join()
@@ -124,7 +124,7 @@ class Governor:
                 if wait <= 0:
                     self._run(action)
                 elif action is not self._full:  # looking meanwhile would only put it off
-                    gap = max(gap, min(wait, _LIMIT_GAP))
+                    gap = max(gap, min(wait, _LONGEST_GAP))
         if self._due != math.inf:
             self._due = time.monotonic() + gap
 
@@ -139,19 +139,26 @@ class Governor:
 
         if now >= self._allocators_due:
             self._allocators_due = now + gap_after(levels.read_allocators, _RARE_LOOKS_SHARE)
-        if now >= self._limits_due:
-            self._limits_due = now + max(gap_after(self._read_limits, _RARE_LOOKS_SHARE), _LIMIT_GAP)
-        return min(max(gap_after(levels.read_resident, _LOOKS_SHARE), _SHORTEST_GAP), _LIMIT_GAP)
+        if now >= self._seldom_due:
+            self._seldom_due = now + max(gap_after(self._read_seldom, _RARE_LOOKS_SHARE), _LONGEST_GAP)
+        gap = gap_after(levels.read_resident, _LOOKS_SHARE)
+        levels.near_limit = self._is_near_limit()
+        return min(max(gap, _SHORTEST_GAP), _LONGEST_GAP)
 
-    def _read_limits(self) -> None:
-        probe, levels = telling.probe(), self._levels
-        levels.in_objects = gauges.in_objects()
-        if probe:  # the supervisor knows of --limit, and of the other processes
-            levels.near_limit = probe.near_limit()
-        if self._limit or not probe:
-            near = os.name == "posix" and self._limits.read(levels.resident).near
-            levels.near_limit = near or bool(probe and levels.near_limit)
-        levels.gpu_near_limit = gauges.gpu_is_nearly_full()
+    def _read_seldom(self) -> None:
+        levels = self._levels
+        levels.in_objects, levels.gpu_near_limit = gauges.in_objects(), gauges.gpu_is_nearly_full()
+        if os.name == "posix" and (self._limit or not telling.probe()):
+            resident = gauges.resident()
+            self._last_limit = self._limits.read(resident), resident
+
+    def _is_near_limit(self) -> bool:
+        if (probe := telling.probe()) and probe.near_limit():  # the supervisor knows of --limit and of other processes
+            return True
+        if self._last_limit is None:
+            return False
+        limit, resident_then = self._last_limit
+        return limit._replace(headroom=limit.headroom + resident_then - self._levels.resident).near
 
     def _has_just_come_near(self, action: Action, now: float) -> bool:
         if not action.is_near(self._levels):
@@ -195,6 +202,6 @@ class Automatic:
     def __call__(self) -> float:
         """Returns the seconds until it wants to be called again."""
         if _programs_own:
-            return _LIMIT_GAP
+            return _LONGEST_GAP
         self._governor.step()
         return self._governor._due - time.monotonic()

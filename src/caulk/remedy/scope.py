@@ -4,14 +4,12 @@ import contextvars
 import sys
 from _thread import get_ident
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from caulk.remedy import belongings, openings
+from caulk.remedy import belongings, openings, survivors
+from caulk.remedy.holders import HolderPath, Trace
 from caulk.remedy.openings import FEWEST_TOLD, Opening
-
-if TYPE_CHECKING:
-    from caulk.remedy.holders import HolderPath, Trace
-    from caulk.remedy.strict import Baseline
+from caulk.remedy.strict import Baseline
 
 _Thing = TypeVar("_Thing")
 
@@ -28,13 +26,13 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
     """
 
     __slots__ = (
-        *("_owned", "_kept", "_children", "_parent", "_outer", "_opening", "_thread", "_task", "_force"),
+        *("_owned", "_within", "_kept", "_children", "_parent", "_outer", "_opening", "_thread", "_task", "_force"),
         *("_baseline", "_is_closed", "_is_entered", "_number", "_count_to_tell", "_left", "__weakref__"),
     )
 
     def __init__(self, *, strict: bool = False, force: bool = False) -> None:
         self._is_closed = True  # for __del__, until all is in place
-        self._baseline: Baseline | None = _baseline() if strict else None
+        self._baseline: Baseline | None = Baseline() if strict else None
         frame = sys._getframe(1)
         opening = self._opening = openings.by_place.get((id(frame.f_code), frame.f_lasti)) or Opening(frame)
         self._number = opening.opened = opening.opened + 1
@@ -43,6 +41,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
             opening.locate()
             opening.tell_unclosed()
         self._owned: dict[int, Any] = {}
+        self._within: dict[int, int] = {}  # the container that each nested thing came in, by addresses
         self._kept: dict[int, Any] = {}
         self._children: dict[int, scope] = {}
         self._force, self._count_to_tell = force, FEWEST_TOLD
@@ -75,6 +74,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         belongings.check(thing)
         self._kept.pop(id(thing), None)
         self._owned[id(thing)] = thing
+        self._within.update(dict.fromkeys(belongings.contents_of(thing), id(thing)))
         if len(self._owned) >= self._count_to_tell:
             self._count_to_tell = self._opening.tell_count("owns", self._number, len(self._owned))
         return thing
@@ -93,12 +93,10 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         self._close(self._force if force is None else force, reports=True)
 
     @property
-    def survivors(self) -> "list[HolderPath]":
+    def survivors(self) -> list[HolderPath]:
         """After the end: what it owned that is still alive now, each with its holder path."""
         if not self._is_closed:
             raise RuntimeError("a scope has survivors only once it is closed: ask after the `with` block")
-        from caulk.remedy import survivors
-
         return survivors.still_alive(*self._left) if self._left else []
 
     def __reduce__(self) -> Any:
@@ -129,9 +127,14 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         self._is_closed = True
         self._opening.note_closed()
         self._kept.clear()
+        self._within.clear()
         if self._parent:
             self._parent._children.pop(id(self), None)
         self._parent = None
+
+    def _owns(self, address: int) -> bool:
+        container = self._owned.get(self._within.get(address, 0))
+        return address in self._owned or (container is not None and address in belongings.contents_of(container))
 
     def _ancestors(self) -> "list[scope]":
         found, parent = [], self._parent
@@ -141,14 +144,14 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         return found
 
     def _close_with_belongings(self, force: bool, reports: bool) -> None:
-        from caulk.remedy import survivors
-
         errors: list[BaseException] = []
         self._close_descendants(force, reports, errors)
         kept, above, baseline = list(self._kept.values()), self._ancestors(), self._baseline
         self._baseline = None
         self._end()
-        self._left = belongings.release(self._owned, kept, [parent._owned for parent in above], force, errors)
+        self._left = belongings.release(
+            self._owned, kept, lambda address: any(parent._owns(address) for parent in above), force, errors
+        )
         if errors:
             _raise_all(errors)
         if reports and baseline:
@@ -174,12 +177,6 @@ def _task() -> int:
     asyncio: Any = sys.modules.get("asyncio")
     loop = asyncio and asyncio._get_running_loop()
     return id(task) if loop and (task := asyncio.current_task(loop)) else 0
-
-
-def _baseline() -> "Baseline":
-    from caulk.remedy.strict import Baseline
-
-    return Baseline()
 
 
 def _raise_all(errors: list[BaseException]) -> None:

@@ -63,7 +63,7 @@ def _state(
 ) -> None:
     case, first, last = inquiry.case_of(process), spell[0].facts["count"], spell[-1].facts["count"]
     assert case
-    growers = _growers(case, kind, last)
+    growers = _with_more_scopes(case) if kind == "handles" else _with_about(case, last)
     evidence = [f"{what} went from {units.count(first)} to {units.count(last)}."]
     path = naming.path_of(growers[0].holder, case.below(growers[0])) if growers else ()
     for made, _ in filter(None, [case.lines.blame(grower.members, grower.native_lines) for grower in growers[:1]]):
@@ -75,19 +75,24 @@ def _state(
     inquiry.findings.append(dataclasses.replace(case.with_rates(finding, claim), path=path))
 
 
-def _growers(case: Case, kind: str, count: int) -> list[Grower]:
-    """The census knows a scope by its type, and not by its line, so the count tells two apart."""
+def _with_more_scopes(case: Case) -> list[Grower]:
+    """A chain of scopes is reached from both its ends, and so is several growers."""
 
-    def counts(grower: Grower) -> list[int]:
-        if kind == "handles":
-            return [sum(member.latest.objects for member in grower.members if member.latest.type == _TYPE)]
-        owners = [member for member in grower.members if member.parent and member.parent.latest.type == _TYPE]
-        return [member.latest.items for member in owners if member.latest.name == "_owned"]
+    def scopes(grower: Grower) -> float:
+        return sum(
+            case.window.change(member.own("objects")) for member in grower.members if member.latest.type == _TYPE
+        )
 
+    return sorted(filter(scopes, case.growers), key=lambda grower: len(grower.holder.lineage))
+
+
+def _with_about(case: Case, count: int) -> list[Grower]:
+    """The census knows a scope by its type, and not by its line, so the number that it owns tells two apart."""
     distances = {
-        grower: min(abs(math.log(found / count)) for found in known)
+        grower: abs(math.log(member.latest.items / count))
         for grower in case.growers
-        if (known := [found for found in counts(grower) if found > 1])
+        for member in grower.members
+        if member.parent and (member.parent.latest.type, member.latest.name) == (_TYPE, "_owned")
+        if count / 3 < member.latest.items < 3 * count
     }
-    near = [grower for grower in distances if distances[grower] < math.log(3)]
-    return sorted(near, key=distances.__getitem__)[:1]
+    return sorted(distances, key=distances.__getitem__)[:1]

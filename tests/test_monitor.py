@@ -1,0 +1,117 @@
+"""caulk.monitor, in a script and in a real Jupyter kernel."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+BLOCKS = """
+    import caulk, json, sys, threading
+    import gymnasium as gym, numpy as np, psutil, time
+    env, kept, before = gym.make("CartPole-v1"), [], [np.ones(2500) for _ in range(2000)]
+    def train(leaks):
+        env.reset(seed=0)
+        for step in range(1500):
+            if env.step(0)[2]:
+                env.reset()
+            frame = np.ones(2500)
+            if leaks:
+                kept.append(frame)
+            time.sleep(0.002)
+    for leaks in (True, False):
+        with caulk.monitor() as run:
+            train(leaks)
+            assert threading.active_count() == 1
+        assert run.verdict.verdict == run.as_json()["verdict"]
+        print(json.dumps(run.as_json()))
+    assert not psutil.Process().children()
+"""
+
+
+@pytest.mark.parametrize("launched", [False, True])
+def test_each_block_gets_its_own_verdict(project, launched):
+    done = project.caulk("run", project.write(BLOCKS)) if launched else project.python(project.write(BLOCKS))
+    assert done.returncode == 0, done.stderr
+    leaky, healthy = map(json.loads, done.stdout.splitlines())
+    (leak,) = leaky["findings"]
+    assert (leaky["verdict"], leak["kind"], leak["holder"]) == ("growing", "retained", "kept[*]")
+    assert leak["site"]["line"] in (9, 11) and leak["bytes_per_step"] == pytest.approx(20_000, rel=0.1)
+    assert (healthy["verdict"], healthy["findings"]) == ("steady", [])
+    assert leaky["steps"] == healthy["steps"] == 1500
+    assert ("Without `caulk run`" in " ".join(leaky["blind_spots"])) != launched
+    assert "LEAK  retained" in done.stderr
+    assert project.report()["steps"] == (3000 if launched else 1500)
+
+
+def test_blocks_error_comes_through_and_misuse_is_explained(project):
+    project.write("""
+        import caulk, pytest
+        with pytest.raises(KeyboardInterrupt), caulk.monitor(out="here", limit="2GB", quiet=True) as run:
+            assert run.verdict.verdict == "inconclusive"
+            raise KeyboardInterrupt
+        assert run.verdict.forecast.limit_bytes == 2e9 and "Inconclusive" in str(run)
+        with pytest.raises(ValueError, match="already holds a record"), caulk.monitor(out="here"):
+            pass
+        with pytest.raises(ValueError, match="16GB"):
+            caulk.monitor(limit="plenty")
+        with pytest.raises(RuntimeError, match="with caulk.monitor"):
+            caulk.monitor().verdict
+    """)
+    done = project.python("train.py")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_record_outlives_a_kill(project):
+    project.write("""
+        import caulk, os, numpy as np
+        from pace import paced
+        kept = []
+        with caulk.monitor():
+            for step in paced():
+                kept.append(np.ones(2500))
+            os.kill(os.getpid(), 9)
+    """)
+    assert project.python("train.py").returncode == -signal.SIGKILL
+    report = project.wait_for(lambda report: report["ended"] != "running")
+    assert (report["ended"], report["findings"][0]["holder"]) == ("exited", "kept[*]")
+
+
+CELLS = [
+    "import caulk, weakref, numpy as np\nfrom pace import paced",
+    "np.ones(5_000_000)",
+    "shown = weakref.ref(_)\nprint(caulk.why(shown), caulk.top(1))",
+    "%xdel _2\nprint(shown())",
+    "def fail():\n    global lost\n    batch = np.ones(3)\n    lost = weakref.ref(batch)\n    raise KeyError\nfail()",
+    "print(caulk.why(lost))",
+    "1/0",
+    "import gc; gc.collect(); print(lost())",
+    "log = {'frames': []}\nwith caulk.monitor() as run:\n    for step in paced():\n"
+    "        log['frames'].append(np.ones(2500))  # <b>bold</b>",
+]
+
+
+@pytest.mark.frameworks
+def test_in_a_notebook(project, monkeypatch):
+    import nbclient
+    import nbformat
+
+    project.write(
+        json.dumps(
+            {"argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"], "display_name": ""}
+        ),
+        "kernels/ours/kernel.json",
+    )
+    for name in ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(project.folder))
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    where = {"metadata": {"path": str(project.folder)}}
+    nbclient.NotebookClient(notebook, kernel_name="ours", allow_errors=True, resources=where).execute()
+    printed = ["".join(output.get("text", "") for output in cell.outputs) for cell in notebook.cells]
+    assert "Held by       IPython's output history[2]" in printed[2] and "%xdel _2" in printed[2]
+    assert "And by" not in printed[2] and "40 MB  host    IPython's output history" in printed[2]
+    assert "the last traceback: fail()" in printed[5] and "local batch" in printed[5] and "1/0" in printed[5]
+    assert printed[3].endswith("None\n") and printed[7] == "None\n"  # the advice works
+    page = notebook.cells[-1].outputs[-1].data["text/html"]
+    assert "Memory is growing" in page and "frames" in page and "Without `caulk run`" in page
+    assert "&lt;b&gt;bold" in page and "<b>" not in page
