@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-gpu wheels test-pythons lint bench
+.PHONY: demo test test-cases test-gpu wheels test-pythons lint bench bench-remedies
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -12,7 +12,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 2
 
 test-cases: .venv/installed
-	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
+	$(BIN)/pytest -n 2 -m slow tests/test_cases.py tests/test_governor.py
 
 # With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
 GPU_NEEDS = nvidia-ml-py psutil pytest setuptools tomli
@@ -46,6 +46,10 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/python $(PIP_INSTALL) memray
 	$(BIN)/python benchmarks/overhead.py
+
+bench-remedies: .venv/installed
+	$(BIN)/python benchmarks/scope.py
+	$(BIN)/python benchmarks/governor.py
 
 .venv-demo/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv-demo

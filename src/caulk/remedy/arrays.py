@@ -11,7 +11,7 @@ _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 
 def _is_a(thing: object, module: str, name: str) -> bool:
     cls = getattr(sys.modules.get(module), name, None)
-    return isinstance(cls, type) and cls in type(thing).__mro__
+    return cls is not None and issubclass(type(thing), cls)
 
 
 def is_ndarray(thing: object) -> bool:
@@ -82,7 +82,7 @@ def describe(thing: Any) -> str:
         if is_tensor(thing):
             dtype, shape = _tensor_field(thing, "dtype"), _tensor_field(thing, "shape")
         elif is_array(thing) and type(thing).__name__ in ("ndarray", "ArrayImpl"):
-            dtype, shape = thing.dtype, thing.shape
+            dtype, shape = thing.dtype.type.__name__, thing.shape
         else:
             return name
     except RuntimeError:  # a nested tensor has no shape
