@@ -114,20 +114,21 @@ print(json.dumps([walked, gc.get_freeze_count() - before]))
 
 
 def test_sweeps_dropped_models_are_freed_though_they_were_frozen(project):
-    alive, summary = outcome(
+    alive, most, summary = outcome(
         project,
         """
-governor, models = caulk.Governor(budget=0.2), []
+governor, models, most = caulk.Governor(budget=0.2), [], 0
 for trial in range(6):
     model = Episode(40_000_000)
-    model.layers = [[] for _ in range(120_000)]  # enough to be frozen again
+    model.layers = [[] for _ in range(20_000)]
     models.append(weakref.ref(model))
     for step in paced(100, 0.6):
         governor.step()
-print(json.dumps([[model() is not None for model in models], governor.summary()]))
+    most = max(most, sum(model() is not None for model in models))
+print(json.dumps([[model() is not None for model in models], most, governor.summary()]))
 """,
     )
-    assert not any(alive[:3]) and summary["full-collect"]["paid"]
+    assert not alive[0] and most <= 2 and summary["full-collect"]["paid"]
 
 
 def test_frozen_garbage_is_freed_now_and_then_and_near_the_limit(project):
@@ -230,6 +231,20 @@ if __name__ == "__main__":
     (cycle,) = report["findings"]
     assert (cycle["kind"], cycle["pid"]) == ("cycle", int(project.done.stdout))
     assert report["governor"]["processes"] == 2 and report["governor"]["actions"][0]["bytes"] > 50e6
+
+
+def test_fix_runs_no_finalizer_of_the_parents_in_a_forked_worker(project):
+    source = f"""{HEADER}
+Episode.__del__ = lambda self, write=os.write: write(1, b"finalized ")
+Episode(1)
+if not os.fork():
+    kept = [np.ones(100_000) for step in paced(300, 3)]
+    os._exit(0)
+os.wait()
+os._exit(0)
+"""
+    assert project.judge(source, "--fix", "--limit", "100MB")["governor"]["actions"]
+    assert project.done.stdout == ""
 
 
 def test_without_fix_nothing_is_governed_but_the_programs_own_governor_is_listed(project):

@@ -62,6 +62,26 @@ def test_blocks_error_comes_through_and_misuse_is_explained(project):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.frameworks
+def test_c_memory_has_its_true_rate_though_malloc_is_not_seen(project):
+    project.write("""
+        import caulk, ctypes, json, torch
+        from pace import paced
+        libc, weight, losses = ctypes.CDLL(None), torch.ones(25_000, requires_grad=True), []
+        libc.malloc.restype = ctypes.c_void_p
+        keep_graph = lambda: losses.append(weight.exp().sum())
+        for leak in (keep_graph, lambda: ctypes.memset(libc.malloc(100_000), 1, 100_000)):
+            leak()
+            with caulk.monitor(quiet=True) as run:
+                for step in paced(1500, 5):
+                    leak()
+            print(json.dumps(run.as_json()["findings"][0]))
+    """)
+    graphs, native = map(json.loads, project.python("train.py").stdout.splitlines())
+    assert (graphs["kind"], graphs["holder"], native["kind"]) == ("autograd", "losses[*]", "unattributed")
+    assert 90e3 < graphs["bytes_per_step"] < 250e3 and native["bytes_per_step"] == pytest.approx(100e3, rel=0.1)
+
+
 def test_record_outlives_a_kill(project):
     project.write("""
         import caulk, os, numpy as np

@@ -7,6 +7,7 @@ import gc
 import pickle
 import socket
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,6 +89,52 @@ def test_what_is_owned_twice_is_closed_once_and_by_the_outer_scope():
     assert log == ["own", "shared"]
 
 
+def test_what_is_added_to_an_outer_scopes_container_is_the_outer_scopes():
+    log = []
+    with caulk.scope() as outer:
+        pool = outer.own([0] * 1000)
+        with caulk.scope() as inner:
+            pool.append({"env": inner.own(Resource(log, "env"))})
+        assert log == []
+    assert log == ["env"]
+
+
+def test_what_a_kept_object_refers_to_goes_to_the_parent():
+    log = []
+    with caulk.scope():
+        with caulk.scope() as inner:
+            wrapper = inner.keep(types.SimpleNamespace(env=inner.own(Resource(log, "env"))))
+        assert log == []
+        del wrapper
+    assert log == ["env"]
+
+
+def test_generators_scopes_are_apart_but_a_context_managers_is_not():
+    log = []
+
+    def episodes(name, count):
+        with caulk.scope():
+            for _ in range(count):
+                with caulk.scope() as inner:
+                    inner.keep(Resource(log, name))
+                yield
+
+    @contextlib.contextmanager
+    def phase():
+        with caulk.scope():
+            yield
+
+    short, long = episodes("short", 1), episodes("long", 2)
+    next(short)
+    with phase():
+        with caulk.scope() as mine:
+            mine.keep(Resource(log, "mine"))
+            next(long)
+            next(short, None)
+        assert log == ["short"]
+    assert log == ["short", "mine"] and list(long) == [None] and log[2:] == ["long", "long"]
+
+
 def test_exit_drops_nested_arrays_and_those_added_later():
     @dataclasses.dataclass
     class Batch:
@@ -155,7 +202,7 @@ def test_stray_is_found_behind_the_own_variable():
 
 def test_stray_view_and_cycle_are_named():
     with pytest.warns(RuntimeWarning), caulk.scope() as scope:
-        STRAYS.append(scope.own(np.ones(100))[:2])
+        STRAYS.append(scope.own(np.ones(100).reshape(10, 10))[:2])
         looped = scope.own(Resource([], "looped"))
         looped.log.append(looped)
         del looped

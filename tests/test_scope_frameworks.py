@@ -74,6 +74,12 @@ with caulk.scope() as outer:
 loss.backward()
 for tensor in (gradient, leaf, saved_input, sliced, view, viewed[3:], alias, aliased, array, shared, kept):
     assert tensor.sum() == 3
+with caulk.scope(force=True) as hooked, torch.autograd.graph.save_on_cpu():
+    loss = hooked.keep(net(hooked.own(torch.ones(3))).sum())
+loss.backward()
+with caulk.scope(force=True) as referred:
+    normal = referred.keep(torch.distributions.Normal(referred.own(torch.ones(3)), 1))
+assert normal.mean.sum() == 3
 assert saved_output == 1 and net(torch.ones(3)).isfinite() and len(scope.survivors) == 11, scope.survivors
 print("ok")
 """,
@@ -108,6 +114,21 @@ print("ok")
     )
 
 
+def test_torchrl_collector_and_the_env_that_it_closes(project):
+    check(
+        project,
+        """
+from torchrl.collectors import Collector
+from torchrl.envs import GymEnv, SerialEnv
+with caulk.scope() as scope:
+    env = scope.own(SerialEnv(2, lambda: GymEnv("CartPole-v1")))
+    batch = scope.keep(next(iter(scope.own(Collector(env, None, frames_per_batch=8)))))
+assert env.is_closed and batch["observation"].isfinite().all()
+print("ok")
+""",
+    )
+
+
 def test_jax_arrays(project):
     check(
         project,
@@ -123,7 +144,7 @@ with caulk.scope(force=True) as scope:
     assert alias is not shared
     donated.delete()
     result = scope.keep(stray + 1)
-    scope.own([jax.random.key(0)])
+    scope.own(jax.random.key(0))
 for use in (jnp.sum, np.asarray, jax.jit(lambda x: x + 1)):
     with pytest.raises((RuntimeError, ValueError), match="deleted"):
         use(stray)

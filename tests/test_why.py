@@ -108,6 +108,11 @@ def test_expect_freed_names_a_cycle_and_lets_errors_through():
         del agent
     with pytest.raises(KeyError), caulk.expect_freed(REGISTRY):
         raise KeyError
+    REGISTRY["kept"] = np.ones(3)
+    with pytest.raises(AssertionError, match="kept"), caulk.expect_freed(Agent(), weakref.ref(REGISTRY["kept"])):
+        pass
+    with pytest.raises(TypeError, match=r"expect_freed\(a, b\)"), caulk.expect_freed([REGISTRY["kept"]]):
+        pass
     with pytest.raises(TypeError, match="can be freed"):
         caulk.expect_freed(None)
 
@@ -130,6 +135,7 @@ def test_top_counts_shared_and_unwritten_memory_rightly(project):
     lines = project.python("train.py").stdout.splitlines()
     assert lines[0] == '[[80, "host", "agent.replay"], [30, "host", "train() local frames"]] None'
     assert lines[2].split() == "30 MB host train() local frames list, 30 items".split()
+    assert "in no Python object" in lines[3]
     with pytest.raises(ValueError, match="1 or more"):
         caulk.top(0)
 

@@ -89,9 +89,9 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
     is_monitor = record.header.program == MONITOR and any(process.python for process in record.processes)
     if is_monitor:
         spots.append(
-            "Without `caulk run`, C allocations have no lines and no sizes, so a native leak or a kept autograd graph "
-            "is under-measured. Short peaks, who opened a file, settings from before the block, and workers that are "
-            "not forked inside it are not seen either."
+            "Without `caulk run`, C allocations are seen only as a total, so a native leak, a chained autograd graph "
+            "and fragmentation have no line or cause. Short peaks, who opened a file, settings from before the block, "
+            "and workers that are not forked inside it are not seen either."
         )
     elif any(not census.sees_malloc for census in last):
         spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")

@@ -81,7 +81,6 @@ class Collection(Action):
 
     def act(self) -> None:
         freezer.collect_the_rest()
-        freezer.freeze_survivors()
 
     def gain(self, before: Levels, after: Levels) -> int:
         return sum(_rises(after, before))
@@ -132,7 +131,6 @@ class FullCollection(Collection):
         self.expected_seconds = _SECONDS_A_BLOCK * sys.getallocatedblocks()
         self.last_run = time.monotonic()
         self._collection = collection
-        self._is_forked = gauges.is_forked()  # then it would copy the pages that it shares with its parent
 
     def growth(self, levels: Levels) -> int:
         """What the quick collections have left."""
@@ -142,9 +140,10 @@ class FullCollection(Collection):
         self.last_run = time.monotonic()
         freezer.thaw()
         super().act()
+        freezer.freeze()
 
     def is_wanted(self, levels: Levels) -> bool:
-        overdue = not self._is_forked and time.monotonic() - self.last_run > _THAW_GAP * self.patience
+        overdue = time.monotonic() - self.last_run > _THAW_GAP * self.patience
         return freezer.is_frozen() and (overdue or super().is_wanted(levels))
 
 

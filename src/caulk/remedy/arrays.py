@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
@@ -30,11 +29,12 @@ def is_array(thing: object) -> bool:
     return is_ndarray(thing) or is_tensor(thing) or is_jax_array(thing)
 
 
-def is_model(thing: object) -> bool:
-    return _is_a(thing, "torch.nn", "Module")
+def is_followed(thing: object) -> bool:
+    """It can be owned, dropped and reported as a survivor, but nothing is done to it."""
+    return _is_a(thing, "torch.nn", "Module") or type(thing).__name__ == "PRNGKeyArray"
 
 
-def parts_of(thing: Any) -> Iterable[Any] | None:
+def parts_of(thing: Any) -> Any:
     """What a container has in it; None for anything else."""
     if isinstance(thing, _CONTAINERS):
         return thing
@@ -67,8 +67,13 @@ def _tensor_field(tensor: Any, name: str) -> Any:
         return getattr(torch.Tensor, name).__get__(tensor)
 
 
-def is_view(array: Any) -> bool:
-    return _tensor_field(array, "_base") is not None if is_tensor(array) else memory_of(array) is not array
+def is_part(array: Any) -> bool:
+    """A slice of larger memory, which is not its to answer for. zeros(6).view(2, 3) is no part."""
+    memory = memory_of(array)
+    if memory is array or (is_tensor(array) and _tensor_field(array, "_base") is None):
+        return False
+    used = _tensor_field(array, "nbytes") if is_tensor(array) else array.nbytes
+    return bool(used < (memory.nbytes if is_array(memory) else memory.nbytes()))
 
 
 def gradient_of(array: Any) -> Any:

@@ -1,5 +1,9 @@
 """What a scope can own, and how it is released."""
 
+import dataclasses
+import gc
+import itertools
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,6 +13,9 @@ from caulk.remedy.holders import Trace
 
 _PLAIN = {int, float, bool, str, bytes, type(None)}
 _IS_COROUTINE = 0x80  # CO_COROUTINE
+_CODE = (type, types.ModuleType, types.FunctionType, types.FrameType, types.GeneratorType)
+_MOST_REACHED = 20_000  # objects, from what is kept
+_NEWEST = 64  # items of an outer scope's container, which may be a whole replay buffer
 
 
 def _closer(thing: object) -> Callable[[], object] | None:
@@ -29,7 +36,7 @@ def can_be_owned(thing: object) -> bool:
     if arrays.is_array(thing):
         return True
     closer = _closer(thing)
-    return not _is_asynchronous(closer) if closer else arrays.parts_of(thing) is not None or arrays.is_model(thing)
+    return not _is_asynchronous(closer) if closer else arrays.parts_of(thing) is not None or arrays.is_followed(thing)
 
 
 def check(thing: object) -> None:
@@ -43,8 +50,17 @@ def check(thing: object) -> None:
         )
 
 
-def unpack(things: Iterable[object], spared: Iterable[int] = ()) -> tuple[dict[int, Any], list[int]]:
-    """All that is in them and can be owned, in order and by address, and the addresses of the containers."""
+def is_container(thing: object) -> bool:
+    return not arrays.is_array(thing) and arrays.parts_of(thing) is not None
+
+
+def unpack(
+    things: Iterable[object], spared: Iterable[int] = (), newest: int | None = None
+) -> tuple[dict[int, Any], list[int]]:
+    """All that is in them and can be owned, in order and by address, and the addresses of the containers.
+
+    With `newest`, only so many of each container's last items are looked at.
+    """
     leaves: dict[int, Any] = {}
     containers, seen, waiting = [], set(spared), list(things)[::-1]
     while waiting:
@@ -52,52 +68,86 @@ def unpack(things: Iterable[object], spared: Iterable[int] = ()) -> tuple[dict[i
         if type(thing) in _PLAIN or id(thing) in seen:
             continue
         seen.add(id(thing))
-        if arrays.is_array(thing) or _closer(thing) or arrays.is_model(thing):
+        if arrays.is_array(thing) or _closer(thing) or arrays.is_followed(thing):
             leaves[id(thing)] = thing
         elif (parts := arrays.parts_of(thing)) is not None:
             containers.append(id(thing))
-            waiting += list(parts)[::-1]
+            waiting += itertools.islice(reversed(list(parts) if isinstance(parts, set | frozenset) else parts), newest)
     return leaves, containers
 
 
-def contents_of(thing: object) -> Iterable[int]:
-    """The addresses of what is in a container now."""
-    return () if arrays.is_array(thing) else unpack([thing])[0].keys() - {id(thing)}
+def reachable(kept: list[Any]) -> dict[int, Any]:
+    """What is kept and what that refers to, nearest first: a wrapper needs its env, and a distribution its mean."""
+    found = unpack(kept)[0] | {id(thing): thing for thing in kept}
+    level = [thing for thing in found.values() if not arrays.is_array(thing)]
+    while level and len(found) < _MOST_REACHED:
+        new = {id(part): part for part in gc.get_referents(*level) if type(part) not in _PLAIN}
+        level = [part for address, part in new.items() if address not in found and not _leads_everywhere(part)]
+        found |= {id(part): part for part in level}
+    return found
+
+
+def _leads_everywhere(thing: object) -> bool:
+    return issubclass(type(thing), _CODE) or type(thing).__module__ == "caulk.remedy.scope"
+
+
+@dataclasses.dataclass
+class Claims:
+    """Who else needs what a scope owns."""
+
+    kept: list[Any]
+    owned_above: Callable[[int], bool]
+    containers_above: Callable[[], list[Any]]  # to which more may have been added since
+    hand_up: Callable[[Any], object] | None
 
 
 def release(
-    owned: dict[int, Any], kept: list[Any], is_above: Callable[[int], bool], force: bool, errors: list[BaseException]
+    owned: dict[int, Any], claims: Claims, force: bool, tensors_too: bool, errors: list[BaseException]
 ) -> tuple[list[Trace], list[int]]:
-    """Closes and drops what is owned, but for what an outer scope owns too.
+    """Closes and drops what is owned, but for what others have a claim on.
 
     Containers are read again now, so what was added to one since is released too. Returns what may have survived, and
     the addresses of the containers.
     """
     try:
-        kept_leaves = unpack(kept)[0]
-        leaves, containers = unpack(owned.values(), kept_leaves)
+        leaves, containers = unpack(owned.values(), map(id, claims.kept))
     finally:
         owned.clear()
-    in_use = {id(memory): memory for memory in map(arrays.memory_of, filter(arrays.is_array, kept_leaves.values()))}
+    needed = reachable(claims.kept)
+    in_use = {id(memory): memory for memory in map(arrays.memory_of, filter(arrays.is_array, needed.values()))}
+    is_final = force or not all(map(arrays.is_array, leaves.values()))
+    added = unpack(claims.containers_above(), newest=_NEWEST + len(leaves))[0] if is_final else {}
     traces = []
     while leaves:
         address, thing = leaves.popitem()
-        if is_above(address):
+        if address in added or claims.owned_above(address):
+            continue
+        if address in needed:
+            if claims.hand_up and can_be_owned(thing):
+                claims.hand_up(thing)
             continue
         if not (in_use and id(arrays.memory_of(thing)) in in_use):
             traces.append(Trace.of(thing))
         _close(thing, errors)
     thing = None
     traces = [trace for trace in reversed(traces) if trace.reference and trace.is_alive()]
-    return take_back(traces) if force and traces else traces, containers
+    return take_back(traces, tensors_too) if force and traces else traces, containers
+
+
+def _says_it_is_closed(thing: object) -> bool:
+    try:
+        return object.__getattribute__(thing, "is_closed") is True  # a closed TorchRL env's __getattr__ recurses
+    except AttributeError:
+        return False
 
 
 def _close(thing: object, errors: list[BaseException]) -> None:
+    was_closed = False
     try:
-        closer = _closer(thing)
-        if _is_asynchronous(closer):
+        if closer := _closer(thing):
             check(thing)
-        if closer:
+            was_closed = _says_it_is_closed(thing)
             closer()
     except BaseException as error:  # the rest are closed all the same
-        errors.append(error)
+        if not (was_closed and isinstance(error, Exception)):  # a TorchRL env refuses, once its collector has closed it
+            errors.append(error)

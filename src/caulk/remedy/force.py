@@ -15,7 +15,32 @@ from caulk.remedy.holders import Trace
 _MESSAGE = "this tensor was released by caulk.scope(force=True): keep() it, or clone() it, before the scope ends"
 
 
-def take_back(traces: list[Trace]) -> list[Trace]:
+hooks_entered = 0
+_counts_hooks = False
+
+
+def count_hooks() -> int:
+    """Under saved-tensor hooks (save_on_cpu, checkpoint) a graph may keep a tensor in a way that no count shows."""
+    global _counts_hooks
+    if not _counts_hooks and (graph := sys.modules.get("torch.autograd.graph")):
+        _counts_hooks, enter = True, graph.saved_tensors_hooks.__enter__
+
+        @functools.wraps(enter)
+        def counted(hooks: Any) -> Any:
+            global hooks_entered
+            hooks_entered += 1
+            return enter(hooks)
+
+        graph.saved_tensors_hooks.__enter__ = counted
+    return hooks_entered
+
+
+def _hooks_are_on() -> bool:
+    top = getattr(sys.modules["torch"]._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return top is not None and top(True) is not None
+
+
+def take_back(traces: list[Trace], tensors_too: bool) -> list[Trace]:
     """Returns those that it left alone."""
     living = [thing for trace in traces if trace.reference and (thing := trace.reference()) is not None]
     taken = _delete_jax_arrays(list(filter(arrays.is_jax_array, living)))
@@ -24,7 +49,7 @@ def take_back(traces: list[Trace]) -> list[Trace]:
         storage = arrays.memory_of(tensor)
         groups.setdefault(id(storage), (storage, []))[1].append(tensor)
     for storage, tensors in groups.values():
-        if _are_its_only_users(storage, tensors):
+        if tensors_too and not _hooks_are_on() and _are_its_only_users(storage, tensors):
             taken |= set(map(_release, tensors))
     return [trace for trace in traces if trace.address not in taken]
 

@@ -1,15 +1,13 @@
 """Keeps long-lived objects out of the governor's collections, with gc.freeze(). The state is the process's."""
 
 import gc
-import sys
 
 from caulk.remedy import telling
 
-_MOST_NEW_BLOCKS = 100_000  # about 3 ms of each collection
 _FROZEN_BY_PYTHON = 2000  # 3.12 starts with some hundreds
 
 _users = 0
-_blocks_when_frozen: int | None = None  # None while we have frozen nothing
+_is_frozen = False  # by us
 _is_the_programs = _is_ours = False  # the freeze, and the collection that is running
 
 
@@ -32,27 +30,22 @@ def leave() -> None:
 
 
 def is_frozen() -> bool:
-    return _blocks_when_frozen is not None
+    return _is_frozen
 
 
 def freeze() -> None:
-    global _blocks_when_frozen
+    """Only at the start, and after a full collection. What is frozen in use may soon be garbage that nothing sees."""
+    global _is_frozen
     if not _is_the_programs:
         gc.freeze()
-        _blocks_when_frozen = sys.getallocatedblocks()
-
-
-def freeze_survivors() -> None:
-    """After a collection, if there are many. Those in use now may be garbage soon, so it is not done for a few."""
-    if _blocks_when_frozen is None or sys.getallocatedblocks() - _blocks_when_frozen > _MOST_NEW_BLOCKS:
-        freeze()
+        _is_frozen = True
 
 
 def thaw() -> None:
-    global _blocks_when_frozen
-    if is_frozen():
+    global _is_frozen
+    if _is_frozen:
         gc.unfreeze()
-        _blocks_when_frozen = None
+        _is_frozen = False
 
 
 def collect_the_rest() -> None:

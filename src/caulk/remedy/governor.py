@@ -1,5 +1,6 @@
 """Gives memory back when that is called for and pays, within a time budget."""
 
+import gc
 import math
 import os
 import threading
@@ -90,20 +91,24 @@ class Governor:
 
     def _begin(self) -> None:
         """At the first step, when the start-up objects exist, and again in a forked child."""
-        levels = self._levels = gauges.Levels().read_all()
-        collection = Collection(levels)
-        self._full = FullCollection(levels, collection)
-        trims = [Trim(levels, collection)] if gauges.malloc_trim else []
-        self._actions: list[Action] = [collection, self._full, *trims, GpuRelease(levels)]
-        self._limits = Limits(self._limit)
-        self._last_limit: tuple[Limit, int] | None = None  # and the resident size then
-        self._allocators_due = self._seldom_due = 0.0
-        self._near_at = dict.fromkeys(self._actions, -math.inf)
         if self._pid is None:
             freezer.join()
             self._leave = weakref.finalize(self, freezer.leave)
         else:
             self._paid_until, self._tally = time.monotonic(), Tally()
+        levels = self._levels = gauges.Levels().read_all()
+        collection = Collection(levels)
+        self._full = FullCollection(levels, collection)
+        trims = [Trim(levels, collection)] if gauges.malloc_trim else []
+        self._actions: list[Action] = [collection, self._full, *trims, GpuRelease(levels)]
+        if gauges.is_forked():
+            # Collecting what it inherited would copy shared pages, and run its parent's finalizers a second time.
+            self._actions.remove(self._full)
+            gc.freeze()
+        self._limits = Limits(self._limit)
+        self._last_limit: tuple[Limit, int] | None = None  # and the resident size then
+        self._allocators_due = self._seldom_due = 0.0
+        self._near_at = dict.fromkeys(self._actions, -math.inf)
         if not self._is_automatic:
             _programs_own.add(self)
         self._pid = os.getpid()
@@ -169,7 +174,7 @@ class Governor:
     def _wait_for(self, action: Action) -> float:
         """The seconds until the budget covers it."""
         now, full, cost = time.monotonic(), self._full, action.expected_seconds
-        if action is not full and full.is_wanted(self._levels):
+        if action is not full and full in self._actions and full.is_wanted(self._levels):
             cost += min(full.expected_seconds, _SAVING_SHARE * self._budget * (now - full.last_run))
         return self._paid_until + cost / self._budget - now
 

@@ -28,7 +28,7 @@ class Trace(NamedTuple):
             reference = weakref.ref(thing)
         except TypeError:
             return cls(id(thing), arrays.describe(thing), None, None)
-        owns_memory = arrays.is_array(thing) and not arrays.is_view(thing)
+        owns_memory = arrays.is_array(thing) and not arrays.is_part(thing)
         memory = weakref.ref(arrays.memory_of(thing)) if owns_memory else None
         return cls(id(thing), arrays.describe(thing), reference, memory)
 

@@ -2,11 +2,11 @@
 
 import contextvars
 import sys
-from _thread import get_ident
 from types import TracebackType
 from typing import Any, TypeVar
 
-from caulk.remedy import belongings, openings, survivors
+from caulk.remedy import belongings, openings, runners, survivors
+from caulk.remedy import force as forcing
 from caulk.remedy.holders import HolderPath, Trace
 from caulk.remedy.openings import FEWEST_TOLD, Opening
 from caulk.remedy.strict import Baseline
@@ -26,8 +26,8 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
     """
 
     __slots__ = (
-        *("_owned", "_within", "_kept", "_children", "_parent", "_outer", "_opening", "_thread", "_task", "_force"),
-        *("_baseline", "_is_closed", "_is_entered", "_number", "_count_to_tell", "_left", "__weakref__"),
+        *("_owned", "_within", "_kept", "_children", "_parent", "_outer", "_opening", "_runner", "_force"),
+        *("_hooks", "_baseline", "_is_closed", "_is_entered", "_number", "_count_to_tell", "_left", "__weakref__"),
     )
 
     def __init__(self, *, strict: bool = False, force: bool = False) -> None:
@@ -46,14 +46,15 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         self._children: dict[int, scope] = {}
         self._force, self._count_to_tell = force, FEWEST_TOLD
         self._left: tuple[list[Trace], list[int]] | None = None
-        self._thread, self._task = get_ident(), _task()
+        self._hooks = forcing.count_hooks() if force else forcing.hooks_entered
+        runner = self._runner = runners.enter(frame)
         outer = _latest.get()
         while outer and outer._is_closed:
             outer = outer._outer
         self._outer: scope | None = outer
-        # A new task starts with its creator's context, but may outlive its creator's scope.
-        is_ours = outer and outer._thread == self._thread and outer._task in (0, self._task)
-        self._parent: scope | None = outer if is_ours else None
+        while outer and (outer._is_closed or not runners.encloses(outer._runner, runner)):
+            outer = outer._outer
+        self._parent: scope | None = outer
         if self._parent:
             self._parent._children[id(self)] = self
         self._is_closed = self._is_entered = False
@@ -74,7 +75,9 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         belongings.check(thing)
         self._kept.pop(id(thing), None)
         self._owned[id(thing)] = thing
-        self._within.update(dict.fromkeys(belongings.contents_of(thing), id(thing)))
+        if belongings.is_container(thing):
+            self._within.update(dict.fromkeys((*belongings.unpack([thing])[0], id(thing)), id(thing)))
+        forcing.count_hooks()
         if len(self._owned) >= self._count_to_tell:
             self._count_to_tell = self._opening.tell_count("owns", self._number, len(self._owned))
         return thing
@@ -126,6 +129,8 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
     def _end(self) -> None:
         self._is_closed = True
         self._opening.note_closed()
+        if self._runner[2]:
+            runners.leave(self._runner)
         self._kept.clear()
         self._within.clear()
         if self._parent:
@@ -134,7 +139,10 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
 
     def _owns(self, address: int) -> bool:
         container = self._owned.get(self._within.get(address, 0))
-        return address in self._owned or (container is not None and address in belongings.contents_of(container))
+        return address in self._owned or (container is not None and address in belongings.unpack([container])[0])
+
+    def _containers(self) -> list[Any]:
+        return [self._owned[address] for address in set(self._within.values()) if address in self._owned]
 
     def _ancestors(self) -> "list[scope]":
         found, parent = [], self._parent
@@ -149,9 +157,15 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         kept, above, baseline = list(self._kept.values()), self._ancestors(), self._baseline
         self._baseline = None
         self._end()
-        self._left = belongings.release(
-            self._owned, kept, lambda address: any(parent._owns(address) for parent in above), force, errors
+        claims = belongings.Claims(
+            kept,
+            owned_above=lambda address: any(parent._owns(address) for parent in above),
+            containers_above=lambda: [container for parent in above for container in parent._containers()],
+            hand_up=above[0].own if above else None,
         )
+        tensors_too = forcing.count_hooks() == self._hooks
+        self._left = belongings.release(self._owned, claims, force, tensors_too, errors)
+        del claims
         if errors:
             _raise_all(errors)
         if reports and baseline:
@@ -171,12 +185,6 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
                 descendant._close(force or descendant._force, reports)
             except BaseException as error:
                 errors.append(error)
-
-
-def _task() -> int:
-    asyncio: Any = sys.modules.get("asyncio")
-    loop = asyncio and asyncio._get_running_loop()
-    return id(task) if loop and (task := asyncio.current_task(loop)) else 0
 
 
 def _raise_all(errors: list[BaseException]) -> None:

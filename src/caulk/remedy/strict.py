@@ -26,7 +26,7 @@ class Baseline:
 
     def _new_paths(self, kept: list[Any], above: list[dict[int, Any]]) -> list[HolderPath]:
         allowed = [*kept, *(thing for owned in above for thing in owned.values())]
-        known = [arrays.memory_of(leaf) for leaf in belongings.unpack(allowed)[0].values()]
+        known = [arrays.memory_of(leaf) for leaf in belongings.reachable(allowed).values() if arrays.is_array(leaf)]
         known += [memory for reference in self._memories.values() if (memory := reference()) is not None]
         seen = {id(memory): memory for memory in known}
         hits, tree = holders.seek(shut=list(map(id, allowed)), with_arrays=True, this_thread=True)

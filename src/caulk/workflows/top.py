@@ -22,9 +22,12 @@ class Row(NamedTuple):
 
 
 class Rows(list[Row]):
+    _unheld = 0
+
     def __repr__(self) -> str:
         lines = (f"{units.size(row.bytes):>8}  {row.memory:7} {row.holder}   {row.what}".rstrip() for row in self)
-        return "\n".join(map(text.printable, lines))
+        rest = f"{units.size(self._unheld):>8}  host    in no Python object: C libraries, autograd graphs and free heap"
+        return "\n".join([*map(text.printable, lines), *[rest] * (self._unheld > 0)])
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         printer.text(repr(self))
@@ -44,7 +47,9 @@ def top(n: int = 10) -> Rows:
         sized = [node._replace(bytes=by_number[number]) for number, node in enumerate(nodes, 1)]
         forest = grow_forest([Census(0, "", 0, 0, 0, 0, 0, 0, False, 0, sized, [], [], [], {})])
         rows += [_row(holder, memory) for root in forest.roots for holder in _variables(root) if _size(holder)]
-    return Rows(sorted(rows, key=lambda row: -row.bytes)[:n])
+    largest = Rows(sorted(rows, key=lambda row: -row.bytes)[:n])
+    largest._unheld = told["resident"] - told["minor_bytes"] - sizes["host"].total()
+    return largest
 
 
 def _size(holder: Holder) -> int:

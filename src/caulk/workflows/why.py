@@ -20,27 +20,38 @@ def why(thing: object, /) -> HolderPath:
 
 
 class expect_freed:
-    """`with expect_freed(obj):` raises AssertionError, with the holder path, if the object outlives the block."""
+    """`with expect_freed(obj):` raises AssertionError, with the holder path, if the object outlives the block.
 
-    def __init__(self, thing: object, /) -> None:
-        if thing is None or type(thing) in (bool, int, float):
-            raise TypeError(f"expect_freed() takes an object that can be freed, not {thing!r}")
+    It takes several objects too, and follows a weak reference to its object.
+    """
+
+    def __init__(self, thing: object, /, *more: object) -> None:
         holders.asking()
-        self._trace = Trace.of(thing)
-        self._box = [] if self._trace.reference else [thing]  # a list or dict can be followed only by holding it
+        self._followed: list[tuple[Trace, list[Any]]] = []
+        for each in (thing, *more):
+            if each is None or type(each) in (bool, int, float):
+                raise TypeError(f"expect_freed() takes an object that can be freed, not {each!r}")
+            if type(each) is not weakref.ref or (each := each()) is not None:
+                trace = Trace.of(each)  # a list or dict can be followed only by holding it, in a box
+                self._followed.append((trace, [] if trace.reference else [each]))
 
     def __enter__(self) -> None:
-        pass
+        if any(box and not _is_shared(box) for _, box in self._followed):
+            raise TypeError("nothing else refers to this container, so it proves nothing: write expect_freed(a, b)")
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
-        is_alive = self._trace.is_alive() if self._trace.reference else _let_go(self._box)
-        if kind is None and is_alive and (path := holders.find([self._trace])[0]):
-            raise AssertionError(f"This object was not freed: {path}")
+        alive = [trace for trace, box in self._followed if (_let_go(box) if box else trace.is_alive())]
+        if kind is None and alive and (paths := list(filter(None, holders.find(alive)))):
+            raise AssertionError("\n".join(f"This object was not freed: {path}" for path in paths))
+
+
+def _is_shared(box: list[Any]) -> bool:
+    """Whether something else refers to what is in the box."""
+    alone = [[None]]
+    return sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
 
 
 def _let_go(box: list[Any]) -> bool:
-    """Empties the box, and returns whether something else refers to what was in it."""
-    alone = [[None]]
-    is_shared = bool(box) and sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
+    is_shared = _is_shared(box)
     box.clear()
     return is_shared

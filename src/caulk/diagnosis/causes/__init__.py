@@ -19,12 +19,13 @@ from caulk.diagnosis.causes import (
     scopes,
     spike,
     unreleased,
+    unsampled,
     view,
     wasted_cleanup,
 )
 
 FIRST = (recompile, scopes, handles)  # these take an Inquiry
-IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, fragmentation)  # these a Case
+IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, unsampled, fragmentation)  # these a Case
 LAST = (
     copy_on_write,
     outside,

@@ -10,6 +10,13 @@ _LEAST_SHARE = 0.25
 _FEW = 8
 
 
+def fix_for_kept_graphs(name: str) -> str:
+    return (
+        f"Put plain numbers in {name}: value.item() for a scalar, or value.detach().clone() for more. If no "
+        "backward() goes through them, compute them under torch.no_grad()."
+    )
+
+
 def examine(case: Case) -> None:
     window = case.window
     for grower in [grower for grower in case.growers if grower.graph_lines]:
@@ -21,10 +28,7 @@ def examine(case: Case) -> None:
         size = units.size(graphs[-1] - min(graphs))
         if window.change(grower.figure("graphs")) > 1 and tensors > _FEW:
             evidence = f"{units.count(tensors)} kept tensors have a grad_fn, and their graphs hold {size}."
-            fix = (
-                f"Put plain numbers in {name}: value.item() for a scalar, or value.detach().clone() for more. If no "
-                "backward() goes through them, compute them under torch.no_grad()."
-            )
+            fix = fix_for_kept_graphs(name)
         else:
             nodes = units.count(max(grower.holder.own("graph_nodes")))
             evidence = f"Each step's graph is chained to the last: {name} has {nodes} or more nodes behind it, {size}."
