@@ -8,6 +8,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 NATIVE = Path("src/caulk/native")
+RL = Path("src/caulk/rl")
 PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c", NATIVE / "openings.c"]
 OPERATORS = NATIVE / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
@@ -41,4 +42,14 @@ def extensions() -> list[Extension]:
     ]
 
 
-setup(ext_modules=extensions())
+def replay_codec() -> list[Extension]:
+    """Optional: where it is not built, caulk.rl does the same work in NumPy."""
+    if sys.implementation.name != "cpython" or sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return []
+    sources = sorted(str(path) for path in RL.glob("*.c"))
+    flags = ["/std:c11"] if sys.platform == "win32" else [*FLAGS, "-O3"]
+    headers = [str(RL / "codec.h")]
+    return [Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True)]
+
+
+setup(ext_modules=extensions() + replay_codec())

@@ -1,0 +1,188 @@
+"""A store as a stream of bytes, and as a file. docs/replay.md has the format."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from caulk.rl._blocks import CHUNK
+from caulk.rl._errors import CheckpointError
+from caulk.rl._fields import Field, whole_number
+from caulk.rl._store import Folder, Store
+
+MAGIC = b"\x89caulk-replay\r\n\n"
+VERSION = 1
+_START = struct.Struct("<III")  # the version, and the header's length and checksum
+_CHECKSUM = struct.Struct("<I")
+_LONGEST_HEADER = 1 << 26
+
+File = str | os.PathLike[str]
+
+
+def _filled_columns(store: Store) -> Iterator[memoryview]:
+    for columns in store.columns:
+        for column in columns:
+            if column[: store.filled].nbytes:
+                yield column[: store.filled].reshape(-1).view(np.uint8).data
+
+
+def _body(store: Store) -> Iterator[bytes]:
+    for column in _filled_columns(store):
+        yield from (bytes(column[at : at + CHUNK]) for at in range(0, len(column), CHUNK))
+    for block in list(store.blocks.all()):
+        yield from block.chunks()
+
+
+def serialize(store: Store, kind: str, owner: dict[str, Any]) -> Iterator[bytes]:
+    steps = store.steps
+    fields = [field._replace(dtype=np.lib.format.dtype_to_descr(field.dtype))._asdict() for field in store.fields]  # type: ignore[arg-type]
+    facts = {name: getattr(store, name) for name in ("rows", "n_envs", "steps", "max_bytes", "reserved")}
+    blocks = [(block.number, block.start, block.size) for block in store.blocks.all()]
+    header = json.dumps({"kind": kind, **facts, "fields": fields, "blocks": blocks, "owner": owner}).encode()
+    yield MAGIC + _START.pack(VERSION, len(header), zlib.crc32(header)) + header
+    checksum, body = 0, _body(store)
+    while True:
+        with store.lock:  # not across a yield: the reader may never come back
+            if store.steps != steps:
+                raise RuntimeError("Another thread added to the replay buffer while it was being copied. Pause it.")
+            chunk = next(body, None)
+        if chunk is None:
+            break
+        checksum = zlib.crc32(chunk, checksum)
+        yield chunk
+    yield _CHECKSUM.pack(checksum)
+
+
+class Loader:
+    """Builds a store from a stream, without holding the stream. Feed it every byte, then call `finish`."""
+
+    store: Store
+    owner: dict[str, Any]
+
+    def __init__(self, name: str, kind: str, max_bytes: int | None, spill_dir: Folder, size: int | None = None) -> None:
+        self._name, self._kind, self._max_bytes, self._spill_dir, self._size = name, kind, max_bytes, spill_dir, size
+        self._targets = self._read()
+        self._target: memoryview | None = next(self._targets)
+
+    def feed(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            if self._target is None:
+                raise self._refusal("has bytes after its end")
+            count = min(len(rest), len(self._target))
+            self._target[:count] = rest[:count]
+            rest, self._target = rest[count:], self._target[count:] or next(self._targets, None)
+
+    def finish(self) -> tuple[Store, dict[str, Any]]:
+        if self._target is not None:
+            self._targets.close()  # its frame refers to this object
+            raise self._refusal("is cut short")
+        return self.store, self.owner
+
+    def _refusal(self, what: str) -> CheckpointError:
+        return CheckpointError(f"{self._name} {what}. Load an earlier checkpoint, or copy this one again.")
+
+    def _read(self) -> Any:
+        for expected in MAGIC:  # byte by byte, so that a short foreign file is not taken for a truncated checkpoint
+            yield (byte := memoryview(bytearray(1)))
+            if byte[0] != expected:
+                raise CheckpointError(
+                    f"{self._name} is not a checkpoint of a caulk replay buffer. Pass a file that its save() wrote; "
+                    "one from Stable-Baselines3's save_replay_buffer() goes to load_replay_buffer()."
+                )
+        yield (start := memoryview(bytearray(_START.size)))
+        version, length, checksum = _START.unpack(start)
+        if version > VERSION:
+            raise CheckpointError(f"{self._name} has format {version}, and this caulk reads {VERSION}. Upgrade caulk.")
+        if not version or not 0 < length <= _LONGEST_HEADER:
+            raise self._refusal("is damaged")
+        yield (text := memoryview(bytearray(length)))
+        if zlib.crc32(text) != checksum:
+            raise self._refusal("is damaged")
+        blocks = self._prepare(bytes(text))
+        checksum = 0
+        for targets in _filled_columns(self.store), self.store.blocks.restore(blocks):
+            for target in targets:
+                yield target
+                checksum = zlib.crc32(target, checksum)
+        yield (end := memoryview(bytearray(_CHECKSUM.size)))
+        if _CHECKSUM.unpack(end)[0] != checksum:
+            raise self._refusal("is damaged")
+
+    def _prepare(self, text: bytes) -> list[tuple[int, int, int]]:
+        try:
+            header = json.loads(text)
+            kind, self.owner, fields = header["kind"], dict(header["owner"]), list(map(_field, header["fields"]))
+            rows, n_envs = (whole_number(name, header[name]) for name in ("rows", "n_envs"))
+            steps, reserved = (whole_number(name, header[name], 0) for name in ("steps", "reserved"))
+            blocks = [(int(number), int(start), whole_number("size", size)) for number, start, size in header["blocks"]]
+            max_bytes = header["max_bytes"] if self._max_bytes is None else self._max_bytes
+        except (LookupError, TypeError, ValueError) as error:
+            raise self._refusal("is damaged") from error
+        if kind != self._kind:
+            raise CheckpointError(f"{self._name} was saved by caulk.rl.{kind}. Load it with that class.")
+        columns = min(steps, rows) * n_envs * sum(8 if field.tail else field.parts * field.size for field in fields)
+        size = len(MAGIC) + _START.size + len(text) + columns + sum(block[2] for block in blocks) + _CHECKSUM.size
+        if self._size is not None and self._size < size:
+            raise self._refusal(f"is cut short: it has {self._size:,} of its {size:,} bytes")
+        self.store = Store(fields, rows, n_envs, max_bytes, self._spill_dir, reserved)
+        self.store.steps = steps
+        return blocks
+
+
+def _field(saved: dict[str, Any]) -> Field:
+    shape = tuple(whole_number("shape", length, 0) for length in saved["shape"])
+    dtype = np.lib.format.descr_to_dtype(saved["dtype"])
+    field = Field(tuple(map(str, saved["path"])), shape, dtype, saved["parts"], whole_number("tail", saved["tail"], 0))
+    # The bytes of an object array would be taken for pointers.
+    if dtype.hasobject or field.parts not in (1, 2) or field.tail > field.size or not field.path:
+        raise ValueError(field)
+    return field
+
+
+def load(path: File, kind: str, max_bytes: int | None, spill_dir: Folder) -> tuple[Store, dict[str, Any]]:
+    with open(os.path.expanduser(path), "rb") as file:
+        size = os.fstat(file.fileno()).st_size or None  # a pipe has none
+        loader = Loader(os.fspath(path), kind, max_bytes, spill_dir, size)
+        while chunk := file.read(CHUNK):
+            loader.feed(chunk)
+    return loader.finish()
+
+
+def save(path: File, chunks: Iterable[bytes]) -> None:
+    """Writes beside the file and then takes its name, so that the name always has a whole checkpoint."""
+    target = os.path.realpath(os.path.expanduser(path))
+    folder = os.path.dirname(target)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise OSError(f"The replay buffer was not saved: {os.fspath(path)} is not a regular file. Give a file's name.")
+    partial = f"{target}.{os.urandom(4).hex()}.partial"
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(partial, "xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, partial)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except OSError as error:
+        advice = "Any earlier checkpoint is as it was. Free some space, or save elsewhere"
+        reason = error.strerror or error
+        raise OSError(error.errno, f"The replay buffer was not saved to {target}: {reason}. {advice}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+    with contextlib.suppress(OSError):  # not every system can flush a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,308 @@
+"""The replay buffer for a training loop of one's own."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from caulk.rl import _checkpoint, _draws, _transitions
+from caulk.rl._fields import Array, Field, Path, field_of, whole_number
+from caulk.rl._frameworks import check_output, deliver, to_array, to_numpy
+from caulk.rl._pickling import Pickled
+from caulk.rl._priorities import PriorityTree, tree_bytes
+from caulk.rl._store import Folder, Store
+from caulk.rl._transitions import FIRST, PRIORITY, REWARD, TERMINATED, TRUNCATED
+
+
+class Batch(NamedTuple):
+    """Arrays with a leading axis (batch), or two (batch, time) for sequences. A dict comes back as a dict of them."""
+
+    obs: Any
+    action: Any
+    reward: Any  # the discounted sum, over n steps
+    next_obs: Any
+    terminated: Any
+    truncated: Any
+    first: Any  # obs begins an episode
+    discount: Any  # the target is reward + discount * value(next_obs); 0 where terminated
+    weight: Any  # for importance sampling; 1 unless the draw was prioritized
+    extras: dict[str, Any]
+    index: Any  # type: ignore[assignment]  # for update_priorities() and get(); always NumPy
+
+
+class ReplayBuffer:
+    """Keeps the last `capacity` transitions exactly, storing once whatever repeats in them.
+
+    With `n_envs`, every argument of `add` has a leading axis of that length. With `alpha`, `sample` draws in
+    proportion to priority ** alpha. Memory stays within `max_bytes`: the rest goes to a file in `spill_dir`, or `add`
+    raises BudgetError. Batches are arrays of `output` ("numpy", "torch" or "jax") on `device`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        n_envs: int | None = None,
+        alpha: float | None = None,
+        max_bytes: int | None = None,
+        spill_dir: Folder = None,
+        output: str = "numpy",
+        device: Any = None,
+        reward_dtype: npt.DTypeLike = np.float32,
+        seed: int | None = None,
+    ) -> None:
+        check_output(output, device)
+        envs = 1 if n_envs is None else whole_number("n_envs", n_envs)
+        rows = -(-whole_number("capacity", capacity) // envs)
+        if alpha is not None and not 0 <= alpha < math.inf:
+            raise ValueError(f"alpha must be 0 or more (0.6 is usual), or None for uniform sampling, not {alpha}")
+        if np.dtype(reward_dtype).kind != "f":
+            raise TypeError(f"reward_dtype must be a float type, not {np.dtype(reward_dtype)}")
+        own: dict[str, npt.DTypeLike] = {"reward": reward_dtype, "terminated": bool, "truncated": bool, "first": bool}
+        own |= {} if alpha is None else {"priority": np.float64}
+        fields = [field_of((name,), (), dtype) for name, dtype in own.items()]
+        store = Store(fields, rows, envs, max_bytes, spill_dir, 0 if alpha is None else tree_bytes(rows * envs))
+        random = np.random.PCG64(seed).state
+        state = {"batched": n_envs is not None, "alpha": alpha and float(alpha), "highest": 1.0, "random": random}
+        self.__setstate__({**state, "store": store, "output": output, "device": device})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._lock = threading.RLock()
+        self._envs: tuple[int, ...] = (state["store"].n_envs,) if state["batched"] else ()
+        self._alpha: float | None = state["alpha"]
+        self._highest = np.full(state["store"].n_envs, float(state["highest"]))  # a new transition's priority ** alpha
+        self._random = np.random.Generator(np.random.PCG64(0))
+        self._random.bit_generator.state = state["random"]
+        self._output, self._device = state["output"], state["device"]
+        self._own = PRIORITY if self._alpha is None else PRIORITY + 1
+        self._use(state["store"])
+
+    def _use(self, store: Store) -> None:
+        tree = None if self._alpha is None else PriorityTree(store.columns[PRIORITY][0].reshape(-1))
+        self._store, self._tree = store, tree
+
+    def _state(self) -> dict[str, Any]:
+        random = self._random.bit_generator.state
+        return {"batched": bool(self._envs), "alpha": self._alpha, "highest": float(self._highest[0]), "random": random}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self._state(), "store": Pickled(self._store), "output": self._output, "device": self._device}
+
+    def __copy__(self) -> ReplayBuffer:
+        raise TypeError("A shallow copy would share the buffer's storage: use copy.deepcopy()")
+
+    def __len__(self) -> int:
+        return self._store.filled * self._store.n_envs
+
+    def __repr__(self) -> str:
+        return f"<ReplayBuffer: {len(self):,} of {self.capacity:,} transitions in {self.nbytes:,} bytes>"
+
+    @property
+    def capacity(self) -> int:
+        """As asked, rounded up to a multiple of `n_envs`."""
+        return self._store.rows * self._store.n_envs
+
+    @property
+    def nbytes(self) -> int:
+        """The memory in use now. What has spilled is not counted."""
+        return self._store.nbytes
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Copies one step in. At an episode's end, `next_obs` is its final observation, not the one after the reset.
+
+        The first call sets the keys, shapes and dtypes. If a call raises, the buffer is as it was.
+        """
+        if extras is not None and not isinstance(extras, Mapping):
+            raise TypeError(f"extras must be a dict of arrays, not {type(extras).__name__}")
+        leaves = _transitions.flatten(("obs",), obs, {})
+        following = _transitions.flatten(("obs",), next_obs, {})
+        if following.keys() != leaves.keys():
+            _transitions.check_keys(following, leaves, "next_obs")
+        _transitions.flatten(("action",), action, leaves)
+        if extras is not None:
+            _transitions.flatten(("extras",), extras, leaves)
+        with self._lock:
+            store, envs = self._store, self._envs
+            if not store.steps:
+                store = self._new_store(_transitions.fields_of(leaves, envs))
+            values: list[tuple[Array, ...]] = [
+                (_transitions.rewards(reward, envs, store.fields[REWARD].dtype),),
+                (_transitions.flags("terminated", terminated, envs),),
+                (_transitions.flags("truncated", truncated, envs),),
+                (self._episodes_ended(),),
+                (self._highest,),
+            ]
+            values[self._own :] = self._conform(store.fields[self._own :], leaves, following)
+            store.add(values)
+            if store is not self._store:
+                self._use(store)
+
+    def _new_store(self, fields: list[Field]) -> Store:
+        old = self._store
+        return Store(old.fields[: self._own] + fields, old.rows, old.n_envs, old.max_bytes, old.spill_dir, old.reserved)
+
+    def _episodes_ended(self) -> Array:
+        store = self._store
+        if not store.steps:
+            return np.ones(store.n_envs, bool)
+        row = (store.steps - 1) % store.rows
+        ended: Array = store.columns[TERMINATED][0][row] | store.columns[TRUNCATED][0][row]
+        return ended
+
+    def _conform(self, fields: list[Field], leaves: dict[Path, Any], following: dict[Path, Any]) -> list[Any]:
+        if len(leaves) != len(fields) or not all(field.path in leaves for field in fields):
+            _transitions.check_keys(leaves, [field.path for field in fields])
+        values = []
+        for field in fields:
+            path = field.path
+            parts: tuple[Array, ...] = (_transitions.conform(field, path, leaves[path], self._envs),)
+            if field.parts == 2:
+                parts += (_transitions.conform(field, ("next_obs", *path[1:]), following[path], self._envs),)
+            values.append(parts)
+        return values
+
+    def end_episodes(self) -> None:
+        """Marks each unfinished episode as truncated. Call it when the envs are reset early, as after `load`."""
+        with self._lock:
+            if self._store.steps:
+                row = (self._store.steps - 1) % self._store.rows
+                self._store.columns[TRUNCATED][0][row] |= ~self._episodes_ended()
+
+    def clear(self) -> None:
+        """Drops every transition, and gives the memory back."""
+        with self._lock:
+            self._use(self._new_store([]))
+            self._highest[:] = 1
+
+    def sample(self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, beta: float = 0.4) -> Batch:
+        """Draws transitions, with replacement. Each covers `n_step` steps, or fewer where its episode or the data ends.
+
+        In a prioritized buffer the weights are probability ** -beta, scaled so that the batch's largest is 1.
+        """
+        count = whole_number("batch_size", batch_size)
+        if not 0 <= beta <= 1:
+            raise ValueError(f"beta must be from 0 to 1, not {beta}")
+        with self._lock:
+            held = _draws.held(self._store)
+            if not held:
+                raise ValueError("The replay buffer is empty: add transitions before sampling")
+            if not self._tree:
+                return self._batch(self._random.integers(held.start, held.stop, count), n_step, gamma)
+            self._tree.catch_up(held.stop)
+            slots, priorities = self._tree.draw(self._random.random(count))
+            index = held.start + (slots - held.start) % self.capacity
+            return self._batch(index, n_step, gamma, (priorities.min() / priorities) ** beta)
+
+    def sample_sequences(
+        self, batch_size: int, length: int, *, cross_episodes: bool = True, gamma: float = 0.99
+    ) -> Batch:
+        """Draws runs of consecutive steps of one env, uniformly. `first` shows where an episode begins in one."""
+        count, length = whole_number("batch_size", batch_size), whole_number("length", length)
+        with self._lock:
+            starts = _draws.sequence_starts(self._store, self._random, count, length, cross_episodes)
+            return self._batch(_draws.windows(self._store, starts, length), 1, gamma)
+
+    def get(self, index: Any = None, *, n_step: int = 1, gamma: float = 0.99) -> Batch:
+        """The transitions with these indices, or all of them, oldest first. The first ever added has index 0."""
+        with self._lock:
+            held = _draws.held(self._store)
+            wanted = np.arange(held.start, held.stop) if index is None else _indices(index)
+            if not held or (wanted.size and not held.start <= wanted.min() <= wanted.max() < held.stop):
+                holds = f"holds the indices from {held.start} to {held.stop - 1}" if held else "is empty"
+                raise IndexError(f"The replay buffer {holds}")
+            return self._batch(wanted, n_step, gamma)
+
+    def update_priorities(self, index: Any, priorities: Any) -> None:
+        """Takes a batch's `index`, and as a rule its absolute TD errors. Transitions dropped since are skipped."""
+        if self._alpha is None:
+            raise ValueError("This buffer samples uniformly: make it with alpha=0.6 to use priorities")
+        index, values = _indices(index).ravel(), to_numpy(to_array(priorities)).astype(np.float64).ravel()
+        if len(values) != len(index):
+            raise ValueError(f"There are {len(index)} indices and {len(values)} priorities: pass one for each")
+        with np.errstate(all="ignore"):
+            powers = values**self._alpha
+        if not ((values >= 0) & (powers < 1e200) & np.isfinite(values)).all():
+            raise ValueError("Priorities must be finite and not negative, so none was changed: pass abs(td_error)")
+        with self._lock:
+            held = _draws.held(self._store)
+            if index.size and not 0 <= index.min() <= index.max() < held.stop:
+                raise IndexError("The replay buffer never had some of these indices: pass the batch's own index")
+            kept = index >= held.start
+            assert self._tree
+            self._tree.set(_draws.slots_of(self._store, index[kept]), powers[kept])
+            self._highest[:] = powers[kept].max(initial=self._highest[0])
+
+    def _batch(self, index: Array, n_step: int, gamma: float, weight: Array | None = None) -> Batch:
+        if not 0 <= gamma <= 1:
+            raise ValueError(f"gamma must be from 0 to 1, not {gamma}")
+        store, n_step = self._store, whole_number("n_step", n_step)
+        slots = last = _draws.slots_of(store, index)
+        taken: Any = 1
+        if n_step == 1:
+            [reward] = store.read(REWARD, slots)
+        else:
+            window, ahead = _draws.windows(store, index, n_step), np.arange(n_step)
+            taken = _draws.steps_taken(store, window)
+            last = _draws.slots_of(store, index + (taken - 1) * store.n_envs)
+            [rewards] = store.read(REWARD, _draws.slots_of(store, window))
+            rewards[ahead >= taken[..., None]] = 0
+            reward = (rewards * float(gamma) ** ahead).sum(axis=-1).astype(rewards.dtype)
+        leaves: list[tuple[Path, Array]] = []
+        for number, field in enumerate(store.fields[self._own :], self._own):
+            if field.parts == 1 or last is slots:
+                parts = store.read(number, slots)
+            else:
+                parts = store.read(number, slots, 0) + store.read(number, last, 1)
+            leaves += zip((field.path, ("next_obs", *field.path[1:])), parts, strict=False)
+        [terminated], [truncated] = store.read(TERMINATED, last), store.read(TRUNCATED, last)
+        tree: dict[str, Any] = {"obs": {}, "next_obs": {}, "action": {}, "extras": {}, **_transitions.unflatten(leaves)}
+        tree.update(reward=reward, terminated=terminated, truncated=truncated, first=store.read(FIRST, slots)[0])
+        tree["discount"] = (~terminated * float(gamma) ** taken).astype(reward.dtype)
+        tree["weight"] = np.ones(index.shape, reward.dtype) if weight is None else weight.astype(reward.dtype)
+        return Batch(**deliver(tree, self._output, self._device), index=index)
+
+    def save(self, path: _checkpoint.File) -> None:
+        """Writes a checkpoint. If that fails, the file that was there before stays whole."""
+        with self._lock:
+            _checkpoint.save(path, _checkpoint.serialize(self._store, "ReplayBuffer", self._state()))
+
+    @classmethod
+    def load(
+        cls,
+        path: _checkpoint.File,
+        *,
+        max_bytes: int | None = None,
+        spill_dir: Folder = None,
+        output: str = "numpy",
+        device: Any = None,
+    ) -> ReplayBuffer:
+        """A buffer that goes on as the saved one would have. It has the saved `max_bytes`, unless one is given."""
+        check_output(output, device)
+        store, state = _checkpoint.load(path, "ReplayBuffer", max_bytes, spill_dir)
+        buffer = cls.__new__(cls)
+        buffer.__setstate__({**state, "store": store, "output": output, "device": device})
+        return buffer
+
+
+def _indices(index: Any) -> Array:
+    array = np.atleast_1d(to_array(index))
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"Indices must be whole numbers, not {array.dtype}")
+    return array.astype(np.int64)
+
+
+Batch.__module__ = ReplayBuffer.__module__ = "caulk.rl"  # pickles then name them by their public path

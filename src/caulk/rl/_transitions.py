@@ -1,0 +1,116 @@
+"""Checks what `ReplayBuffer.add` is given, and turns it into the fields of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from caulk.rl._fields import Array, Field, Path, field_of, name_of
+from caulk.rl._frameworks import foreign_name, to_array, to_numpy
+
+# A store's first fields. The user's own follow them.
+REWARD, TERMINATED, TRUNCATED, FIRST, PRIORITY = range(5)
+_PYTHON_TYPES = (bool, int, float, complex, str, bytes, list, tuple)
+
+
+def flatten(path: Path, value: Any, into: dict[Path, Any]) -> dict[Path, Any]:
+    if type(value) is np.ndarray or not isinstance(value, Mapping):
+        into[path] = value
+        return into
+    for key, part in value.items():
+        if not isinstance(key, str):
+            raise TypeError(f"{name_of(path)} has the key {key!r}: use strings as keys")
+        flatten((*path, key), part, into)
+    return into
+
+
+def unflatten(leaves: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, value in leaves:
+        branch = tree
+        for key in path[:-1]:
+            branch = branch.setdefault(key, {})
+        branch[path[-1]] = value
+    return tree
+
+
+def _array(path: Path, value: Any) -> Array:
+    try:
+        return to_array(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name_of(path)} is not an array ({error}): pass an array, or a dict of arrays") from None
+
+
+def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
+    """The first transition sets every shape and dtype. `envs` is the leading axis, if there is one."""
+    fields = []
+    for path, value in leaves.items():
+        array = _array(path, value)
+        if array.shape[: len(envs)] != envs:
+            raise ValueError(f"{name_of(path)} has shape {array.shape}: with n_envs={envs[0]}, that axis comes first")
+        fields.append(field_of(path, array.shape[len(envs) :], array.dtype, 2 if path[0] == "obs" else 1))
+    return fields
+
+
+def conform(field: Field, path: Path, value: Any, envs: tuple[int, ...]) -> Array:
+    array = _array(path, value)
+    if array.shape != envs + field.shape:
+        raise ValueError(
+            f"{name_of(path)} has shape {array.shape}, and this buffer takes {envs + field.shape}. Nothing was added."
+        )
+    if array.dtype != field.dtype:
+        exact = _exactly(array, field.dtype) if type(value) in _PYTHON_TYPES else None
+        if exact is None:
+            given, stored = (foreign_name(dtype) or dtype for dtype in (array.dtype, field.dtype))
+            raise TypeError(
+                f"{name_of(path)} is {given}, and this buffer takes {stored}, as its first transition had. "
+                "Nothing was added: convert one of the two."
+            )
+        array = exact
+    return array if envs else array[None]
+
+
+def _exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:
+    """Python's numbers and lists have no dtype of their own, so any that holds their values will do."""
+    kinds = {array.dtype.kind, dtype.kind}
+    if not (kinds <= set("biuf") or kinds in ({"U"}, {"S"})):
+        return None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    pairs = zip(array.ravel().tolist(), converted.ravel().tolist(), strict=True)
+    return converted if all(old == new or (old != old and new != new) for old, new in pairs) else None
+
+
+def check_keys(leaves: dict[Path, Any], paths: Iterable[Path], root: str | None = None) -> None:
+    """`root` renames the first part of each path, for the message."""
+    wanted = dict.fromkeys(paths)
+    for these, those, problem in (wanted, leaves, "is missing"), (leaves, wanted, "is new"):
+        for path in these:
+            if path not in those:
+                name = name_of((root, *path[1:]) if root else path)
+                raise ValueError(f"{name} {problem}: every transition needs the same keys. Nothing was added.")
+
+
+def _one_for_each_env(name: str, value: Any, envs: tuple[int, ...]) -> Array:
+    array = to_numpy(_array((name,), value))
+    if array.shape != envs:
+        wanted = f"one for each env, with shape {envs}" if envs else "a single value, or give the buffer n_envs"
+        raise ValueError(f"{name} has shape {array.shape}: pass {wanted}. Nothing was added.")
+    if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != 2:
+        raise TypeError(f"{name} must be a real number, not {array.dtype}. Nothing was added.")
+    return array if envs else array[None]
+
+
+def rewards(value: Any, envs: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return _one_for_each_env("reward", value, envs).astype(dtype)
+
+
+def flags(name: str, value: Any, envs: tuple[int, ...]) -> Array:
+    if value is False:
+        return np.zeros(envs or 1, bool)
+    array = _one_for_each_env(name, value, envs)
+    if array.dtype.kind != "b" and not ((array == 0) | (array == 1)).all():
+        raise ValueError(f"{name} must be true or false, not {value}: check the order of the arguments of add()")
+    return array.astype(bool, copy=False)

@@ -1,0 +1,41 @@
+/* The inner loops of the replay buffer. _numpy_codec.py writes the same bytes, and docs/replay.md has the format.
+ *
+ * - A block may come from a file, so the decoder checks every offset and length that it reads.
+ * - LZ4 is the `lz4` package's, called through Python. It releases the GIL, so the caller holds the store's lock.
+ * - Numbers are little-endian, and this is built on no other machine. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdint.h>
+#include <string.h>
+
+enum { COMPRESSED = 1, PATCH = 2, PALETTE = 4, FLAG_BITS = 3 };
+enum { LENGTH_BITS = 5, LONGEST_RUN = 31, LONGEST_SKIP = 2047 };
+enum { MOST_PARTS = 2, MOST_PLANES = 64, COLOURS = 256, LARGEST_ARRAY = 1 << 28 };
+
+/* An array is (lead, lines, trail, width) bytes. A plane is one choice of lead and trail. */
+struct cut {
+    size_t size, item_size, tail, lead, trail, lines, width, planes, plane_size;
+};
+
+static inline int make_cut(struct cut *cut, size_t size, size_t item_size, size_t tail, size_t lead, size_t trail) {
+    if (!size || size > LARGEST_ARRAY || !item_size || !tail || tail > size || !lead || !trail) return 0;
+    if (lead > MOST_PLANES || trail > MOST_PLANES || lead * trail > MOST_PLANES || size % lead) return 0;
+    size_t plane_size = size / lead / trail;
+    if (trail > 1 && (size / lead % tail || tail % trail || tail / trail % item_size)) return 0;
+    if (plane_size % item_size) return 0;
+    *cut = (struct cut){size, item_size, tail, lead, trail, size / lead / tail, tail / trail, lead * trail, plane_size};
+    return 1;
+}
+
+static inline int can_have_palette(size_t item_size) { return item_size == 2 || item_size == 4 || item_size == 8; }
+
+static inline uint32_t read_u32(const uint8_t *from) {
+    uint32_t value;
+    memcpy(&value, from, 4);
+    return value;
+}
+
+extern PyObject *lz4_compress, *lz4_decompress;
+extern PyType_Spec encoder_spec;
+PyObject *decode(PyObject *module, PyObject *arguments);
