@@ -59,7 +59,7 @@ def _substituting(set_up: Callable[..., Any], library: str, tell: Tell) -> Calla
             finally:
                 self.buffer_size = size
             reason = _replace(self, lambda name: _tell(tell, facts, "restored", f"the program wrote to its {name}"))
-        facts["stock"] = type(getattr(self, "replay_buffer", None)).__name__
+        facts["stock"] = getattr(getattr(self, "replay_buffer_class", None), "__name__", None)
         _tell(tell, facts, "left" if reason else "replaced", reason)
         return result
 
