@@ -5,6 +5,7 @@ Memory is read from outside, as what the kernel charges a worker. Times are CPU 
 
 import hashlib
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -183,4 +184,5 @@ if __name__ == "__main__":
     jobs |= {"fill": fill, "play_a_million": play_a_million}
     if not sys.argv[1:] or sys.argv[1] not in jobs:
         sys.exit(__doc__)
+    os.chdir(tempfile.gettempdir())  # MuJoCo leaves a log where it runs
     jobs[sys.argv[1]](*sys.argv[2:])

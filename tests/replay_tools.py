@@ -19,6 +19,13 @@ def picture(time, side=24, colours=()):
     return frame + np.uint8(time % 37 == 0)
 
 
+def _waves(time):
+    """A busy background, with a band that changes at every step: half of it one colour, half a pattern."""
+    frame = np.tile(noise("sea", (16, 64)) // 8, (4, 1))
+    frame[20:32], frame[40:44] = np.resize(noise(time, (5,)), (12, 64)), time % 256
+    return frame
+
+
 def _stack(time, start, axis, frame=picture, join=np.stack):
     return join([frame(max(earlier, start)) for earlier in range(time - 3, time + 1)], axis)
 
@@ -37,6 +44,7 @@ GAMES = {
     "sometimes bytes": lambda time, start: noise(time, (24, 24), "f4") if time % 7 > 4 else picture(time).astype("f4"),
     "noise stack": lambda time, start: _stack(time, start, 0, lambda t: noise(t, (24, 24))),
     "large picture": lambda time, start: picture(time, 70, (3,)),
+    "waves": lambda time, start: _waves(time),
     "strided": lambda time, start: picture(time, 40).T[::-1, ::2],
     "vector": lambda time, start: noise(time, (17,), np.float64),  # any bit pattern, NaNs too
     "tiny vector": lambda time, start: noise(time, (3,), np.float32),

@@ -34,7 +34,9 @@ class EveryRecord:
     """Plays games that between them make every kind of record. Format 1 was saved from 70 steps of it."""
 
     def __init__(self):
-        self.plays = {game: Play(game, 2) for game in ("float bytes", "stacks on both axes", "large picture", "dict")}
+        self.plays = {
+            game: Play(game, 2) for game in ("float bytes", "stacks on both axes", "large picture", "waves", "dict")
+        }
         self.plays["vector"] = Play("vector", 2, extras=True)
 
     def step(self):

@@ -126,14 +126,14 @@ def test_it_equals_a_plain_buffer_at_length(game, **choices):
     run(game, **choices)
 
 
-EDITS = st.lists(st.tuples(st.floats(0, 1), st.sampled_from([1, 2, 3, 30, 31, 32, 63, 400, 5000])), max_size=6)
+EDITS = st.lists(st.tuples(st.floats(0, 1), st.sampled_from([1, 2, 3, 5, 6, 30, 31, 32, 63, 400, 5000])), max_size=6)
 
 
 @settings(REPEATABLE, max_examples=250)
 @given(
     lead=st.sampled_from([1, 2, 4]),
     trail=st.sampled_from([1, 2, 3, 4]),
-    lines=st.sampled_from([8, 64, 255, 256, 2050, 4200]),
+    lines=st.sampled_from([8, 64, 255, 256, 1026, 4200]),
     width=st.sampled_from([1, 3]),
     item_size=st.sampled_from([1, 2, 4, 8, 16]),
     colours=st.sampled_from([1, 3, 256]),
@@ -161,7 +161,7 @@ def test_both_codecs_write_the_same_bytes_and_read_them_back(lead, trail, lines,
         assert_same_bits(outputs.swapaxes(0, 1), np.array(rows))
 
 
-@pytest.mark.parametrize("game", ["stack last", "float bytes", "large picture", "vector"])
+@pytest.mark.parametrize("game", ["stack last", "float bytes", "waves", "vector"])
 def test_the_c_decoder_survives_any_damaged_byte(game):
     """A checksum stops accidents first. This is for a file that has a good checksum and bad records."""
     buffer = Play(game).fill(ReplayBuffer(1000), 8)

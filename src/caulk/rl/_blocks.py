@@ -121,12 +121,13 @@ class Blocks:
         self.resident_blocks.append(block)
         self._open = block
 
-    def drop_before(self, step: int) -> None:
+    def drop_before(self, step: int) -> int:
+        """Drops the blocks that have only earlier steps. Gives the first step for which it may drop another."""
         while True:
             oldest = self.spilled or self.resident_blocks
             following = oldest[1:2] or (self.resident_blocks[:1] if self.spilled else None)
             if not following or following[0].start > step:
-                return
+                return following[0].start if following else step + 1
             del oldest[0]
             self._count()
 

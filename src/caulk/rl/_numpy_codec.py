@@ -14,17 +14,19 @@ from typing import TYPE_CHECKING, Any
 import lz4.block
 import numpy as np
 
+from caulk.rl._numpy_patches import apply_patch, make_patch
+
 if TYPE_CHECKING:
     from caulk.rl._blocks import Block
     from caulk.rl._fields import Array
 
 _COMPRESSED, _PATCH, _PALETTE, _FLAG_BITS = 1, 2, 4, 3
-_LENGTH_BITS, _LONGEST_RUN, _LONGEST_SKIP = 5, 31, 2047
-_LONGEST_GAP = 2  # equal bytes inside a run; a new run would cost as much
 _LEAST_COMPRESSED = 256  # bytes; for fewer, the call costs more than it can save
+_LEAST_COMPRESSED_PATCH = 512  # every frame of a batch has a patch to decode, and only some have a key
 _SMALL_PLANE = 4096  # bytes; a smaller one must halve to be worth decoding, a larger one lose an eighth
 _LEAST_COLOURED = 64  # elements
 _COLOURS = 256
+_REST = 31  # small planes stored without a try, after two in a row that nothing would shrink: a vector, most likely
 _U32 = struct.Struct("<I")
 
 
@@ -35,6 +37,7 @@ class _Key:
     flags: int
     cost: int
     spent: int  # on it and its patches
+    rest: int
     uses: int = 1
 
     def serves(self, patch_size: int) -> bool:
@@ -75,30 +78,33 @@ class Encoder:
         return bytes(output)
 
     def _planes(self, array: Array) -> Array:
-        data = array.reshape(-1).view(np.uint8)
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if self._trail > 1:
             data = data.reshape(self._n_envs * self._lead, -1, self._trail, self._tail // self._trail).swapaxes(1, 2)
         return data.reshape(self._n_envs, -1, self._plane_size)
 
     def _store(self, plane: bytes, place: tuple[int, int]) -> int:
-        flags = 0
+        flags, key = 0, self._keys.get(place)
+        if key and key.rest:
+            key.rest -= 1
+            return self._emit(plane, flags)
         if codes := self._narrow(plane):
             plane, flags = codes, _PALETTE
         size = len(plane)
         if size < _LEAST_COMPRESSED:
             return self._emit(plane, flags)
         limit = size // 2 if size < _SMALL_PLANE else size - size // 8
-        key = self._keys.get(place)
-        if key and key.flags == flags and (patch := _make_patch(plane, key.plane, limit)):
+        if key and key.flags == flags and (patch := make_patch(plane, key.plane, limit)):
             compressed = 0
-            if len(patch) >= _LEAST_COMPRESSED:
+            if len(patch) >= _LEAST_COMPRESSED_PATCH:
                 patch, compressed = _compress_within(patch, len(patch) * 4 // 5)
             if key.serves(len(patch)):
                 key.spent, key.uses = key.spent + len(patch), key.uses + 1
                 return self._emit(patch, flags | _PATCH | compressed, key.offset)
         whole, compressed = _compress_within(plane, limit)
         offset = self._emit(whole, flags | compressed)
-        self._keys[place] = _Key(plane, offset, flags, len(whole), len(whole))
+        in_vain = size < _SMALL_PLANE and not flags and not compressed and key and (key.uses, key.cost) == (1, size)
+        self._keys[place] = _Key(plane, offset, flags, len(whole), len(whole), _REST if in_vain else 0)
         return offset
 
     def _narrow(self, plane: bytes) -> bytes | None:
@@ -134,31 +140,6 @@ def _compress_within(data: bytes, limit: int) -> tuple[bytes, int]:
     return (compressed, _COMPRESSED) if len(compressed) <= limit else (data, 0)
 
 
-def _positions(entries: Array) -> Array:
-    skipped = np.repeat(np.cumsum(entries >> _LENGTH_BITS, dtype=np.intp), entries & _LONGEST_RUN)
-    return skipped + np.arange(len(skipped))
-
-
-def _make_patch(plane: bytes, key: bytes, limit: int) -> bytes | None:
-    new = np.frombuffer(plane, np.uint8)
-    changed = np.flatnonzero(new != np.frombuffer(key, np.uint8))
-    if not 0 < len(changed) <= limit:
-        return None if len(changed) else _U32.pack(0)
-    breaks = np.flatnonzero(np.diff(changed) > _LONGEST_GAP + 1)
-    starts, ends = changed[np.append(0, breaks + 1)], changed[np.append(breaks, -1)] + 1
-    skips, lengths = starts - np.append(0, ends[:-1]), ends - starts
-    # A long skip takes empty entries before its run, and a long run takes several entries.
-    empty = np.maximum(skips - 1, 0) // _LONGEST_SKIP
-    counts = empty + (lengths + _LONGEST_RUN - 1) // _LONGEST_RUN
-    run = np.repeat(np.arange(len(counts)), counts)
-    piece = np.arange(len(run)) - (np.cumsum(counts) - counts + empty)[run]
-    skip = np.where(piece < 0, _LONGEST_SKIP, (skips - empty * _LONGEST_SKIP)[run] * (piece == 0))
-    length = np.minimum(lengths[run] - piece * _LONGEST_RUN, _LONGEST_RUN) * (piece >= 0)
-    entries = (skip << _LENGTH_BITS | length).astype("<u2")
-    patch = _U32.pack(len(entries)) + entries.tobytes() + new[_positions(entries)].tobytes()
-    return patch if len(patch) <= limit else None
-
-
 def _number(data: Any, offset: int) -> int:
     return int(_U32.unpack(data[offset : offset + 4])[0])
 
@@ -173,11 +154,10 @@ def _read_plane(data: Any, offset: int, item_size: int, keys: dict[int, Array], 
     if word & _PATCH:
         if is_key:
             raise ValueError("a stored record is damaged")
-        key, count = _number(data, offset + 4), _number(payload, 0)
+        key = _number(data, offset + 4)
         if key not in keys:
             keys[key] = _read_plane(data, key, item_size, keys, is_key=True)
-        literals, plane = plane[4 + 2 * count :], keys[key].copy()
-        plane[_positions(np.frombuffer(payload, "<u2", count, 4))] = literals
+        plane = apply_patch(payload, keys[key])
     if word & _PALETTE and not is_key:
         palette = _number(data, start - 4)
         colours = data[palette + 4 : palette + 4 + _number(data, palette) * item_size]

@@ -16,11 +16,12 @@ from caulk.rl._fields import Array, Field, field_of, whole_number
 from caulk.rl._frameworks import to_tensor
 from caulk.rl._pickling import Pickled
 from caulk.rl._sb3_views import ObservationDict, Observations
-from caulk.rl._store import Folder, Store
+from caulk.rl._store import Folder, Step, Store
 
 # A store's first fields, which are plain arrays as in the stock buffer. The observations follow them.
 COLUMNS = ("actions", "rewards", "dones", "timeouts")
 _ACTIONS, _REWARDS, _DONES, _TIMEOUTS, _OBSERVATIONS = range(5)
+_BOOL = np.dtype(bool)
 _FIXED = {*COLUMNS, "observations", "next_observations", "pos", "full", "buffer_size", "n_envs"}
 
 
@@ -88,6 +89,7 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._discounted = self.n_steps > 1
         rows = max(whole_number("buffer_size", buffer_size, 0) // whole_number("n_envs", n_envs), 1)
         self._store = Store(fields_for(observation_space, action_space), rows, int(n_envs), max_bytes, spill_dir)
+        self._shapes = [(int(n_envs), *field.shape) for field in self._store.fields]
 
     @property
     def buffer_size(self) -> int:
@@ -157,20 +159,25 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
         store = self._store
-        fields, envs = store.fields, (store.n_envs,)
-        if self.handle_timeout_termination:
-            timeouts = np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        else:
+        fields, shapes = store.fields, self._shapes
+        timeouts: Any = 0.0
+        if not self.handle_timeout_termination:
             timeouts = self.timeouts[self.pos]
-        values: list[tuple[Array, ...]] = [
-            (_as(action.reshape(store.n_envs, self.action_dim), fields[_ACTIONS], envs),)
-        ]
-        for index, value in (_REWARDS, reward), (_DONES, done), (_TIMEOUTS, timeouts):
-            is_ready = type(value) is np.ndarray and value.shape == envs and value.dtype.kind in "bf"
-            values.append((value if is_ready else _as(value, fields[index], envs),))
-        for field in fields[_OBSERVATIONS:]:
+        else:
+            flags = [info.get("TimeLimit.truncated", False) for info in infos]
+            if flags.count(False) != len(flags) or len(flags) != store.n_envs:
+                timeouts = _as(flags, fields[_TIMEOUTS], shapes[_TIMEOUTS])
+        if action.shape != shapes[_ACTIONS]:
+            action = action.reshape(shapes[_ACTIONS])
+        if action.dtype is not fields[_ACTIONS].dtype:
+            action = _as(action, fields[_ACTIONS], shapes[_ACTIONS])
+        if type(done) is not np.ndarray or done.dtype is not _BOOL or done.shape != shapes[_DONES]:
+            done = _as(done, fields[_DONES], shapes[_DONES])
+        values: Step = [(action,), (_as(reward, fields[_REWARDS], shapes[_REWARDS]),), (done,), (timeouts,)]
+        for index in range(_OBSERVATIONS, len(fields)):
+            field, shape = fields[index], shapes[index]
             now, then = (obs[field.path[1]], next_obs[field.path[1]]) if len(field.path) > 1 else (obs, next_obs)
-            values.append((_as(now, field, envs), _as(then, field, envs)))
+            values.append((_as(now, field, shape), _as(then, field, shape)))
         store.add(values)
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
@@ -189,12 +196,13 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def _batch(self, rows: Array, env: Any) -> Any:
         store = self._store
-        envs = np.random.randint(0, store.n_envs, size=len(rows))
+        slots = last = rows
+        if store.n_envs > 1:  # the stock buffer asks with one env too, but that takes nothing from the generator
+            slots = last = rows * store.n_envs + np.random.randint(0, store.n_envs, size=len(rows))
         with store.lock:
-            slots = last = rows * store.n_envs + envs if store.n_envs > 1 else rows
             columns, extra = store.columns, []
             if self._discounted:
-                last, rewards, discounts = self._n_step(rows, envs, env)
+                last, rewards, discounts = self._n_step(slots, env)
                 extra = [discounts]
             else:
                 rewards = self._normalize_reward(columns[_REWARDS][0].take(slots).reshape(-1, 1), env)
@@ -222,13 +230,12 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             return [*store.read(index, slots, 0), next_obs]
         return store.read(index, slots) if last is slots else store.read(index, slots, 0) + store.read(index, last, 1)
 
-    def _n_step(self, rows: Array, envs: Array, env: Any) -> tuple[Array, Array, Array]:
+    def _n_step(self, starts: Array, env: Any) -> tuple[Array, Array, Array]:
         """The slot at which each return ends, the return, and its discount. It rounds as NStepReplayBuffer does."""
         ahead = np.arange(self.n_steps)
-        window = (rows[:, None] + ahead) % self.buffer_size
-        slots = window * self.n_envs + envs[:, None]
+        slots = (starts[:, None] + ahead * self.n_envs) % (self.buffer_size * self.n_envs)
         stops = np.logical_or(self.dones.take(slots), self.timeouts.take(slots))
-        stops |= window == (self.pos - 1) % self.buffer_size
+        stops |= slots // self.n_envs == (self.pos - 1) % self.buffer_size
         stops[:, -1] = True
         end = stops.argmax(axis=1)[:, None]
         rewards = self._normalize_reward(self.rewards.take(slots), env) * self.gamma ** ahead.astype(np.float32)
@@ -256,14 +263,13 @@ def _description(store: Store) -> str:
     return f"{store.rows:,} steps of {store.n_envs} envs with {arrays}"
 
 
-def _as(value: Any, field: Field, envs: tuple[int, ...]) -> Array:
+def _as(value: Any, field: Field, shape: tuple[int, ...]) -> Array:
     """Converts and broadcasts, as assigning to the stock buffer's array would."""
-    shape = envs + field.shape
     if type(value) is np.ndarray and value.shape == shape and value.dtype == field.dtype:
         return value
     given, result = np.array(value), np.empty(shape, field.dtype)
     try:
-        result[...] = given.reshape(shape) if field.shape == (1,) and given.shape == envs else given  # Discrete
+        result[...] = given.reshape(shape) if field.shape == (1,) and given.shape == shape[:1] else given  # Discrete
     except ValueError as error:
         raise ValueError(f"{field.name} does not fit this buffer's {field.dtype} {shape}: {error}") from None
     return result

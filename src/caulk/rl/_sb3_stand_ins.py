@@ -50,7 +50,7 @@ class CompactReplayBuffer(SB3ReplayBuffer):
         for part in ("observations", "next_observations")[: 1 if self.optimize_memory_usage else 2]:
             state[part] = unpacked(getattr(self, part), state[part])
         on_restore = self._on_restore
-        for part in ("_store", "_discounted", "_on_restore", *({"n_steps", "gamma"} - vars(stock).keys())):
+        for part in ("_store", "_shapes", "_discounted", "_on_restore", *({"n_steps", "gamma"} - vars(stock).keys())):
             state.pop(part, None)
         object.__setattr__(self, "__class__", self._stock)
         self.__dict__ = state

@@ -20,7 +20,7 @@ except ImportError:
     codec = _numpy_codec
 
 Folder = str | os.PathLike[str] | None
-Step = Sequence[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
+Step = list[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
 ALIGNMENT = 64  # torch's and XLA's. Matrix products can round differently on memory that is aligned otherwise.
 
 
@@ -72,7 +72,7 @@ class Store:
             for field in fields
         ]
         self._packers = {index: _Packer(index, field, n_envs) for index, field in enumerate(fields) if field.tail}
-        self._added = self._next_trial = 0
+        self._added = self._next_trial = self._next_drop = 0
 
     def _new_blocks(self) -> Blocks:
         fixed = self.rows * self._row_bytes + self._working
@@ -88,21 +88,33 @@ class Store:
 
     def clear(self) -> None:
         with self.lock:
-            self.blocks, self.steps = self._new_blocks(), 0
+            self.blocks, self.steps, self._next_drop = self._new_blocks(), 0, 0
 
     def add(self, values: Step) -> None:
-        """Takes arrays that have the fields' shapes and dtypes. If it raises, no row has changed."""
+        """Takes arrays that have the fields' shapes and dtypes, and uses up the list. If it raises, no row is harmed."""
         with self.lock:
-            step = self.steps
+            step, blocks = self.steps, self.blocks
             if self._packers:
-                values = self._pack(step, values)
+                try:
+                    if self._added >= self._next_trial:
+                        self._look_for_stacks(step, values)
+                    self._added += 1
+                    address = blocks.end(step)
+                    if address is None or not blocks.extend(step, self._encode(values, address)):
+                        self._forget()
+                        blocks.begin(step, self._encode(values, blocks.next_start()))
+                except BaseException:
+                    self._forget()  # or later rows would refer to records that were never written
+                    raise
+                for index, packer in self._packers.items():
+                    values[index] = (packer.addresses,)
             try:
                 self._commit(step, values)
             except BaseException:  # Ctrl-C, after which the program may well save a row that is half written
                 self._commit(step, values)
                 raise
-            if step >= self.rows and self._packers:
-                self.blocks.drop_before(step + 1 - self.rows)
+            if step - self.rows >= self._next_drop:
+                self._next_drop = blocks.drop_before(step + 1 - self.rows) - 1
 
     def _commit(self, step: int, values: Step) -> None:
         row = step % self.rows
@@ -112,29 +124,10 @@ class Store:
                 columns[1][row] = parts[1]
         self.steps = step + 1
 
-    def _pack(self, step: int, values: Step) -> Step:
-        """Writes the records, and gives the step with their addresses in place of the packed values."""
-        try:
-            if self._added >= self._next_trial:
-                self._look_for_stacks(step, values)
-            self._added += 1
-            address = self.blocks.end(step)
-            if address is None or not self.blocks.extend(step, self._encode(values, address)):
-                self._forget()
-                self.blocks.begin(step, self._encode(values, self.blocks.next_start()))
-        except BaseException:
-            self._forget()  # or later rows would refer to records that were never written
-            raise
-        result = list(values)
-        for index, packer in self._packers.items():
-            result[index] = (packer.addresses,)
-        return result
-
     def _encode(self, values: Step, address: int) -> bytes:
         data = b""
         for index, packer in self._packers.items():
-            parts = tuple(map(np.ascontiguousarray, values[index]))
-            data += packer.encoder.encode(parts, address + len(data), packer.addresses)
+            data += packer.encoder.encode(values[index], address + len(data), packer.addresses)
         return data
 
     def _forget(self) -> None:
@@ -159,7 +152,7 @@ class Store:
                 shape = (self.rows * self.n_envs, *field.shape)
                 return [self.columns[index][one].reshape(shape).take(slots, axis=0) for one in parts]
             sizes = self._packers[index].sizes
-            arrays = [_aligned((*slots.shape, *field.shape), field.dtype, slots.size * sizes[0]) for _ in parts]
+            arrays = _new_arrays(len(parts), (*slots.shape, *field.shape), field.dtype, slots.size * sizes[0])
             if slots.size:
                 outputs = arrays if part is None else [arrays[0] if one == part else None for one in range(field.parts)]
                 blocks, addresses = self.blocks.all(), self.columns[index][0].take(slots.reshape(-1))
@@ -173,8 +166,11 @@ def _encoder_bytes(field: Field, n_envs: int) -> int:
     return n_envs * ((field.parts + 1) * field.size + 40 * planes + 8) + (field.parts + 3) * field.size
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+def _new_arrays(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> list[Array]:
     if size < 1 << 16:  # a copy, where one is needed, is quicker than finding the address
-        return np.empty(shape, dtype)
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+        return [np.empty(shape, dtype) for _ in range(count)]
+    # One allocation: glibc would give two of this size back to the system after each batch, and fault them in again.
+    stride = size + -size % ALIGNMENT
+    memory = np.empty(count * stride + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return [np.ndarray(shape, dtype, memory, start + index * stride) for index in range(count)]

@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum { COMPRESSED = 1, PATCH = 2, PALETTE = 4, FLAG_BITS = 3 };
-enum { LENGTH_BITS = 5, LONGEST_RUN = 31, LONGEST_SKIP = 2047 };
+enum { LONGEST_RUN = 31, FILL = 32, SKIP_SHIFT = 6, LONGEST_SKIP = 1023 };
 enum { MOST_PARTS = 2, MOST_PLANES = 64, COLOURS = 256, LARGEST_ARRAY = 1 << 28 };
 
 /* An array is (lead, lines, trail, width) bytes. A plane is one choice of lead and trail. */

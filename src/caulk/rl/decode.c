@@ -1,7 +1,7 @@
 /* Turns rows back into arrays. */
 #include "codec.h"
 
-enum { CACHED_KEYS = 4, ROWS_AHEAD = 4, LINES_AHEAD = 6 };
+enum { CACHED_KEYS = 4, ROWS_AHEAD = 4, LINES_AHEAD = 6, STRIDE = LONGEST_RUN + 1 };
 
 struct span {
     const uint8_t *data;
@@ -151,16 +151,26 @@ static int apply_patch(struct reader *reader, const struct record *record, uint8
         if (whole.flags & PATCH) return damaged();
     }
     if (key->size != size || patch.size < 4 || read_u32(patch.data) > (patch.size - 4) / 2) return damaged();
-    memcpy(to, key->data, size);
+    const uint8_t *original = key->data;
+    memcpy(to, original, size);
     size_t entries = read_u32(patch.data), from = 4 + 2 * entries, at = 0;
     for (size_t index = 0; index < entries; index++) {
         uint16_t entry;
         memcpy(&entry, patch.data + 4 + 2 * index, 2);
-        size_t length = entry & LONGEST_RUN;
-        at += entry >> LENGTH_BITS;
-        if (at + length > size || from + length > patch.size) return damaged();
-        memcpy(to + at, patch.data + from, length);
-        at += length, from += length;
+        size_t length = entry & LONGEST_RUN, stored = entry & FILL ? 1 : length;
+        at += entry >> SKIP_SHIFT;
+        if (at + length > size || from + stored > patch.size) return damaged();
+        /* Writing too much and mending it from the key is quicker than a copy whose length the CPU cannot guess. */
+        if (at + length + STRIDE <= size && from + STRIDE <= patch.size) {
+            if (entry & FILL) memset(to + at, patch.data[from], STRIDE);
+            else memcpy(to + at, patch.data + from, STRIDE);
+            memcpy(to + at + length, original + at + length, STRIDE);
+        } else if (entry & FILL) {
+            memset(to + at, patch.data[from], length);
+        } else {
+            memcpy(to + at, patch.data + from, length);
+        }
+        at += length, from += stored;
     }
     return 1;
 }

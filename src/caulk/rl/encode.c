@@ -1,10 +1,11 @@
 /* Turns one step of every env into records. The rules, and their reasons, are in _numpy_codec.py. */
 #include "codec.h"
 
-enum { LEAST_COMPRESSED = 256, SMALL_PLANE = 4096, LEAST_COLOURED = 64, LONGEST_GAP = 2, SLOTS = 1024 };
+enum { LEAST_COMPRESSED = 256, LEAST_COMPRESSED_PATCH = 512, SMALL_PLANE = 4096, REST = 31 };
+enum { LEAST_COLOURED = 64, SLOTS = 1024, LONGEST_GAP = 2, LEAST_FILL = 6 };
 
 struct key {
-    uint32_t offset, flags;
+    uint32_t offset, flags, rest;
     uint64_t cost, spent, uses;
 };
 
@@ -88,30 +89,46 @@ static int narrow(Encoder *self, const uint8_t *plane) {
                             : narrow_as(self, plane, 8);
 }
 
+struct patch {
+    uint8_t *entries, *bytes;
+    size_t entries_size, bytes_size, limit, done;
+};
+
+static int add_run(struct patch *patch, const uint8_t *plane, size_t at, size_t end, int fills) {
+    for (size_t skip = at - patch->done; at < end; patch->done = at) {
+        size_t skipped = Py_MIN(skip, LONGEST_SKIP), length = skip > skipped ? 0 : Py_MIN(end - at, LONGEST_RUN);
+        size_t stored = fills && length ? 1 : length;
+        if (4 + patch->entries_size + 2 + patch->bytes_size + stored > patch->limit) return 0;
+        uint16_t entry = (uint16_t)(skipped << SKIP_SHIFT | (fills && length ? FILL : 0) | length);
+        memcpy(patch->entries + patch->entries_size, &entry, 2);
+        memcpy(patch->bytes + patch->bytes_size, plane + at, stored);
+        patch->entries_size += 2, patch->bytes_size += stored, at += length, skip -= skipped;
+    }
+    return 1;
+}
+
 /* Its size, or 0 if that would be over the limit. */
 static size_t make_patch(Encoder *self, const uint8_t *plane, const uint8_t *key, size_t size, size_t limit) {
-    size_t used = 4, literals = 0, at = 0, done = 0;
-    for (;;) {
+    struct patch patch = {self->patch + 4, self->bytes, .limit = limit};
+    for (size_t at = 0;;) {
         while (at + 32 <= size && !memcmp(plane + at, key + at, 32)) at += 32;
         while (at < size && plane[at] == key[at]) at++;
         if (at == size) break;
-        size_t end = at + 1, stop = Py_MIN(size, at + limit + LONGEST_GAP + 2);
-        for (size_t next = end; next < stop && next <= end + LONGEST_GAP; next++)
+        size_t end = at + 1;
+        for (size_t next = end; next < size && next <= end + LONGEST_GAP; next++)
             if (plane[next] != key[next]) end = next + 1;
-        for (size_t skip = at - done; at < end;) {
-            size_t skipped = Py_MIN(skip, LONGEST_SKIP), length = skip > skipped ? 0 : Py_MIN(end - at, LONGEST_RUN);
-            if (used + 2 + literals + length > limit) return 0;
-            uint16_t entry = (uint16_t)(skipped << LENGTH_BITS | length);
-            memcpy(self->patch + used, &entry, 2);
-            memcpy(self->bytes + literals, plane + at, length);
-            used += 2, literals += length, at += length, skip -= skipped;
+        for (size_t start = at, stop; start + LEAST_FILL <= end; start = stop) {
+            for (stop = start + 1; stop < end && plane[stop] == plane[start];) stop++;
+            if (stop - start < LEAST_FILL) continue;
+            if (!add_run(&patch, plane, at, start, 0) || !add_run(&patch, plane, start, stop, 1)) return 0;
+            at = stop;
         }
-        done = end;
+        if (!add_run(&patch, plane, at, end, 0)) return 0;
+        at = end;
     }
-    uint32_t entries = (uint32_t)(used - 4) / 2;
-    memcpy(self->patch, &entries, 4);
-    memcpy(self->patch + used, self->bytes, literals);
-    return used + literals;
+    memcpy(self->patch, &(uint32_t){(uint32_t)patch.entries_size / 2}, 4);
+    memcpy(patch.entries + patch.entries_size, patch.bytes, patch.bytes_size);
+    return 4 + patch.entries_size + patch.bytes_size;
 }
 
 struct payload {
@@ -144,15 +161,16 @@ static uint32_t emit(Encoder *self, struct payload payload, uint32_t flags, uint
 static int store(Encoder *self, const uint8_t *plane, size_t place, uint32_t *offset) {
     size_t size = self->cut.plane_size;
     uint32_t flags = 0;
+    struct key *key = self->keys + place;
+    if (key->rest) return key->rest--, *offset = emit(self, (struct payload){plane, size, NULL}, 0, 0), 1;
     if (narrow(self, plane)) plane = self->codes, size /= self->cut.item_size, flags = PALETTE;
     struct payload whole = {plane, size, NULL};
     if (size < LEAST_COMPRESSED) return *offset = emit(self, whole, flags, 0), 1;
-    struct key *key = self->keys + place;
     uint8_t *key_plane = self->key_planes + place * self->cut.plane_size;
     size_t limit = size < SMALL_PLANE ? size / 2 : size - size / 8;
     struct payload patch = {self->patch, 0, NULL};
     if (key->uses && key->flags == flags && (patch.size = make_patch(self, plane, key_plane, size, limit))) {
-        if (patch.size >= LEAST_COMPRESSED && !compress_within(&patch, patch.size * 4 / 5)) return 0;
+        if (patch.size >= LEAST_COMPRESSED_PATCH && !compress_within(&patch, patch.size * 4 / 5)) return 0;
         if (patch.size < key->cost && 4 * patch.size * key->uses <= 5 * key->spent) {
             key->spent += patch.size, key->uses++;
             return *offset = emit(self, patch, flags | PATCH, key->offset), 1;
@@ -162,7 +180,8 @@ static int store(Encoder *self, const uint8_t *plane, size_t place, uint32_t *of
     if (!compress_within(&whole, limit)) return 0;
     memcpy(key_plane, plane, size);
     *offset = emit(self, whole, flags, 0);
-    *key = (struct key){*offset, flags, whole.size, whole.size, 1};
+    int in_vain = size < SMALL_PLANE && !flags && whole.size == size && key->uses == 1 && key->cost == size;
+    *key = (struct key){*offset, flags, in_vain ? REST : 0, whole.size, whole.size, 1};
     return 1;
 }
 
@@ -213,6 +232,15 @@ static PyObject *encode_rows(Encoder *self, const Py_buffer *arrays, uint64_t ad
     return result;
 }
 
+static int get_contiguous(PyObject *array, Py_buffer *view) {
+    if (!PyObject_GetBuffer(array, view, PyBUF_SIMPLE)) return 1;
+    PyErr_Clear();
+    PyObject *copy = PyObject_CallMethod(array, "copy", NULL);
+    int done = copy && !PyObject_GetBuffer(copy, view, PyBUF_SIMPLE);
+    Py_XDECREF(copy);
+    return done;
+}
+
 static PyObject *encode(Encoder *self, PyObject *arguments) {
     PyObject *parts, *result = NULL;
     unsigned long long address;
@@ -220,7 +248,7 @@ static PyObject *encode(Encoder *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O!Kw*", &PyTuple_Type, &parts, &address, &addresses)) return NULL;
     int fits = (size_t)PyTuple_GET_SIZE(parts) == self->parts && (size_t)addresses.len == 8 * self->n_envs;
     size_t held = 0;
-    while (fits && held < self->parts && !PyObject_GetBuffer(PyTuple_GET_ITEM(parts, held), arrays + held, 0))
+    while (fits && held < self->parts && get_contiguous(PyTuple_GET_ITEM(parts, held), arrays + held))
         fits = (size_t)arrays[held++].len == self->n_envs * self->cut.size;
     if (!fits) PyErr_SetString(PyExc_ValueError, "the arrays are not the size that the encoder was made for");
     else if (held == self->parts) result = encode_rows(self, arrays, address, addresses.buf);
