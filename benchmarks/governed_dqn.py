@@ -39,15 +39,12 @@ class Moment:
 
 
 def act(net, obs, history):
-    if WORKLOAD != "churn":
-        return int(net(torch.from_numpy(obs)).argmax())
-    # A large temporary comes and goes, and a small part stays behind: each hole is just too small for the next one.
-    particles = np.empty(8192, np.float32)
-    particles.reshape(-1, 4)[:] = obs
-    action = int(net(torch.from_numpy(particles[:4].copy())).argmax())
-    particles.resize(4, refcheck=False)
-    history.append(particles)
-    return action
+    if WORKLOAD == "churn" and random.random() < 0.25:
+        # Large temporaries come and go, and a small part of each stays: its hole is just too small for the next.
+        for particles in [np.full(24_000, obs[0]) for _ in range(3)]:
+            particles.resize(4, refcheck=False)
+            history.append(particles)
+    return int(net(torch.from_numpy(obs)).argmax())
 
 
 def learn(net, target, optimizer, replay):

@@ -213,3 +213,19 @@ def test_sbx_trains_the_same_on_the_adapter_and_when_fixed(project):
         print(json.dumps(digest(jax.tree.leaves(sbx.CrossQ.load("model").policy.qf_state.params))))
     """
     assert run(project, script)[0] == weights[0]
+
+
+def test_caulk_run_fix_makes_the_substitution_and_says_so(project):
+    project.write(
+        START
+        + """
+model = sb3.SAC("CnnPolicy", camera((36, 36, 3)), buffer_size=20_000, learning_starts=60, batch_size=8, seed=0)
+model.learn(70)
+sb3.DQN("MlpPolicy", "CartPole-v1", buffer_size=1000)
+print(digest(part.detach() for part in model.policy.parameters()), "caulk" in str(type(model.replay_buffer).__mro__))
+"""
+    )
+    plain, fixed = project.python("train.py"), project.caulk("run", "--fix", "train.py")
+    assert fixed.stdout == plain.stdout.replace("False", "True") != plain.stdout, fixed.stderr
+    assert [buffer["outcome"] for buffer in project.report()["buffers"]] == ["replaced", "left"]
+    assert "--fix put the compact replay buffer in place of" in fixed.stderr

@@ -5,12 +5,13 @@ Most programs need no import: run them with `caulk run`. `step` and `near_limit`
 
 import sys
 
-__all__ = ["Governor", "configure", "expect_freed", "monitor", "near_limit", "scope", "step", "top", "why"]
+__all__ = ["Governor", "configure", "expect_freed", "metrics", "monitor", "near_limit", "scope", "step", "top", "why"]
 __version__ = "0.1.0"
 
 _CORE = "caulk.native._core"  # in sys.modules once the probe has started
 _HOMES = {
     "Governor": "remedy.governor",
+    "metrics": "remedy.metrics",
     "scope": "remedy.scope",
     "why": "workflows.why",
     "expect_freed": "workflows.why",
@@ -21,6 +22,7 @@ _HOMES = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from caulk.remedy.governor import Governor
+    from caulk.remedy.metrics import metrics
     from caulk.remedy.scope import scope
     from caulk.workflows.monitor import monitor
     from caulk.workflows.top import top

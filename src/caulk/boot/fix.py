@@ -5,15 +5,26 @@ from __future__ import annotations
 import time
 
 from caulk.native import _core
+from caulk.probe import imports, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+_WITH_REPLAY_BUFFERS = ("stable_baselines3.common.off_policy_algorithm", "sbx.common.off_policy_algorithm")
+
 
 def apply(plan: list[str]) -> None:
     if "governor" in plan:
         _core.call_at_steps(_Governing())
+    if "replay" in plan:
+        imports.watch(dict.fromkeys(_WITH_REPLAY_BUFFERS, _substitute_buffers))
+
+
+def _substitute_buffers(module: object) -> None:
+    from caulk.rl._substitute import attach
+
+    attach(module, lambda facts: library.event("buffer", **facts))
 
 
 class _Governing:

@@ -32,7 +32,9 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         "--for", type=units.parse_duration, dest="seconds", metavar="TIME", help="interrupt after this long, such as 5m"
     )
     add("--steps", type=units.parse_count, metavar="N", help="interrupt after this many env steps")
-    add("--fix", action="store_true", help="run the governor in each process, and make late settings at launch")
+    add(
+        "--fix", action="store_true", help="run the governor, compact SB3's replay buffer, and make late settings early"
+    )
     add("--program-word", action="append", default=[], dest="program", help=argparse.SUPPRESS)
     return parser
 

@@ -11,7 +11,7 @@ from caulk.diagnosis.forecast import against_address_space, forecast_of, most_pr
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.ledger import ledger_from_outside, ledger_of, sample_at
 from caulk.diagnosis.post_mortem import post_mortem_of
-from caulk.diagnosis.remedies import governing_of
+from caulk.diagnosis.remedies import buffers_of, governing_of
 from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
 from caulk.record.run import Record
 
@@ -71,6 +71,7 @@ def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
         devices=tuple(devices),
         applied=tuple(header.applied.items()),
         governor=governing_of(inquiry.scene),
+        buffers=buffers_of(inquiry.scene),
     )
 
 

@@ -2,7 +2,7 @@
 
 from caulk import units
 from caulk.diagnosis.scene import Scene
-from caulk.diagnosis.verdict import Action, Governing
+from caulk.diagnosis.verdict import Action, Buffer, Governing
 from caulk.record.run import Process
 
 COLLECTIONS, TRIMS, RELEASES = ("collect", "full-collect"), ("trim",), ("gpu-release",)
@@ -33,6 +33,11 @@ def done_in(scene: Scene, process: Process, names: tuple[str, ...]) -> Action:
 
 def account_of(action: Action, what: str) -> str:
     return f"The governor's {units.count(action.runs)} {what} gave back {units.size(action.bytes)} in all."
+
+
+def buffers_of(scene: Scene) -> tuple[Buffer, ...]:
+    """A sweep makes the same one again and again."""
+    return tuple(dict.fromkeys(Buffer(**event.facts) for event in scene.record.events if event.kind == "buffer"))
 
 
 def governing_of(scene: Scene) -> Governing | None:

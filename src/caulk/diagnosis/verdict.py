@@ -132,6 +132,18 @@ class Governing:
 
 
 @dataclass(frozen=True)
+class Buffer:
+    """A replay buffer of Stable-Baselines3 or SBX that --fix met."""
+
+    outcome: str  # "replaced", "left", or "restored" if the program has the stock one again
+    reason: str | None
+    library: str
+    stock: str | None  # the class that the program asked for
+    capacity: int | None
+    stock_bytes: int | None  # when full
+
+
+@dataclass(frozen=True)
 class Holding:
     """A large part of a process's memory at the end."""
 
@@ -202,3 +214,4 @@ class Verdict:
     devices: tuple[Device, ...]
     applied: tuple[tuple[str, str], ...]  # the settings that --fix made at launch
     governor: Governing | None
+    buffers: tuple[Buffer, ...]

@@ -92,7 +92,7 @@ def _cuda() -> Any:
     return cuda if getattr(cuda, "_initialized", False) and not cuda._is_in_bad_fork() else None
 
 
-def _pools() -> dict[int, dict[str, Any]]:
+def torch_pools() -> dict[int, dict[str, Any]]:
     try:
         core = sys.modules["torch"]._C if _cuda() else None
         found = {index: core._cuda_memoryStats(index) for index in range(core._cuda_getDeviceCount())} if core else {}
@@ -103,7 +103,7 @@ def _pools() -> dict[int, dict[str, Any]]:
 
 def _gpus() -> tuple[int, int, int]:
     """Over torch's devices: the bytes in use, the pools' size, and the most that was ever in use."""
-    pools = _pools().values()
+    pools = torch_pools().values()
     fields = (("allocated_bytes", "current"), ("reserved_bytes", "current"), ("allocated_bytes", "peak"))
     in_use, pool, peak = (sum(stats[name]["all"][when] for stats in pools) for name, when in fields)
     return in_use, pool, peak
@@ -112,17 +112,17 @@ def _gpus() -> tuple[int, int, int]:
 def gpu_is_nearly_full() -> bool:
     """Only devices with a pool are asked, since asking another would start a context on it."""
     try:
-        sizes = [] if _is_capturing() else [_cuda().mem_get_info(index) for index in _pools()]
+        sizes = [] if _is_capturing() else [_cuda().mem_get_info(index) for index in torch_pools()]
     except _TORCH_ERRORS:
         return False
     return any(free < min(total / 10, 4e9) for free, total in sizes)
 
 
 def _is_capturing() -> bool:
-    return bool(_pools() and _cuda().is_current_stream_capturing())
+    return bool(torch_pools() and _cuda().is_current_stream_capturing())
 
 
 def release_gpu_cache() -> None:
-    if _pools() and not _is_capturing():
+    if torch_pools() and not _is_capturing():
         release = sys.modules["torch"]._C._cuda_emptyCache
         getattr(release, "__wrapped__", release)()  # not the probe's stand-in, which counts the program's own calls

@@ -29,6 +29,7 @@ def render(verdict: Verdict) -> str:
             "devices": [_device(device) for device in verdict.devices],
             "applied": dict(verdict.applied),
             "governor": verdict.governor and dataclasses.asdict(verdict.governor),
+            "buffers": [vars(buffer) for buffer in verdict.buffers],
             "reason": verdict.reason,
             "seconds_needed": verdict.seconds_needed,
             "blind_spots": verdict.blind_spots,

@@ -3,7 +3,7 @@
 import signal
 
 from caulk import units
-from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Finding, Governing, Verdict
+from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Buffer, Finding, Governing, Verdict
 
 _LEAST_HOURLY = 1e6
 _WITHOUT_GROWTH = {
@@ -61,6 +61,18 @@ def governing(governor: Governing) -> str:
     ]
     where = f", in {governor.processes} processes" if governor.processes > 1 else ""
     return f"Governor{where}: {'; '.join(parts) or 'nothing was called for'}. It took {governor.share:.1%} of the time."
+
+
+def substitution(buffer: Buffer) -> str:
+    size = f" ({units.size(buffer.stock_bytes)} when full)" if buffer.stock_bytes else ""
+    name = f"{buffer.library}'s {buffer.stock or 'replay buffer'}{size}"
+    if buffer.outcome == "replaced":
+        return f"--fix put the compact replay buffer in place of {name}."
+    return (
+        f"--fix left {name} alone: {buffer.reason}."
+        if buffer.outcome == "left"
+        else f"{name} is back: {buffer.reason}."
+    )
 
 
 def _about_handles(verdict: Verdict) -> str:

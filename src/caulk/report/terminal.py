@@ -5,7 +5,7 @@ import textwrap
 
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Site, Verdict
-from caulk.report.summary import ending, governing, headline, rate
+from caulk.report.summary import ending, governing, headline, rate, substitution
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
 
@@ -29,6 +29,8 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
         lines += _wrapped(f"Not seen: {spot}")
     if verdict.applied:
         lines += _wrapped("Set at launch by --fix: " + " ".join(f"{name}={value}" for name, value in verdict.applied))
+    for buffer in verdict.buffers[:_MOST_ALARMS]:
+        lines += _wrapped(substitution(buffer))
     if verdict.governor:
         lines += _wrapped(governing(verdict.governor))
     for device in verdict.devices:

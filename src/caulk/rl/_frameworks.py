@@ -52,7 +52,7 @@ def to_numpy(array: Array) -> Array:
         raise TypeError(f"NumPy has no {name}: use output='torch', or pip install ml_dtypes") from None
 
 
-def to_tensor(array: Array, device: Any = None) -> Any:
+def to_tensor(array: Array, device: Any = None, aligned: bool = True) -> Any:
     """Takes over an array that nothing else uses."""
     torch = sys.modules.get("torch") or import_module("torch")
     if name := foreign_name(array.dtype):
@@ -61,7 +61,7 @@ def to_tensor(array: Array, device: Any = None) -> Any:
         tensor = torch.from_numpy(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
     if device is not None:
         tensor = tensor.to(device)
-    return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
+    return tensor.clone() if aligned and tensor.data_ptr() % ALIGNMENT else tensor
 
 
 def _each(function: Any, tree: Any) -> Any:
@@ -83,11 +83,14 @@ def deliver(tree: dict[str, Any], output: str, device: Any) -> Any:
     tree = _each(to_numpy, tree)
     if output == "numpy":
         return tree
-    jax = import_module("jax")
-    if isinstance(device, str):
-        platform, _, number = device.partition(":")
-        devices = jax.local_devices(backend=platform)
-        if number and not (number.isdigit() and int(number) < len(devices)):
-            raise ValueError(f"JAX has no device {device!r}: choose from {platform}:0 to {platform}:{len(devices) - 1}")
-        device = devices[int(number or 0)]
-    return jax.device_put(tree, device)
+    return import_module("jax").device_put(tree, jax_device(device))
+
+
+def jax_device(device: Any) -> Any:
+    if not isinstance(device, str):
+        return device
+    platform, _, number = device.partition(":")
+    devices = import_module("jax").local_devices(backend=platform)
+    if number and not (number.isdigit() and int(number) < len(devices)):
+        raise ValueError(f"JAX has no device {device!r}: choose from {platform}:0 to {platform}:{len(devices) - 1}")
+    return devices[int(number or 0)]

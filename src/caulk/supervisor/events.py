@@ -37,6 +37,8 @@ class Events:
                 facts["address_limit"] = proc.soft_limit(process.pid, "address space") or member.address_limit
             case "setting" | "reader" | "collect" | "empty_cache" | "governor" | "scope":
                 return event.kind, facts.get("name"), facts.get("reader"), *event.stack
+            case "buffer":
+                return event.kind, *facts.values()
             case "compile":
                 series = facts["function"], next((place for place in event.stack if place.user), None)
                 count, seconds = member.compiles.get(series, (0, 0.0))

@@ -10,7 +10,7 @@ from caulk.check.launch import late_literals
 from caulk.settings import FRACTIONS, TORCH_CONFIGS
 from caulk.text import printable
 
-PLAN = ["governor"]  # for boot/fix.py, in each process
+PLAN = ["governor", "replay"]  # for boot/fix.py, in each process
 
 
 def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, str]:

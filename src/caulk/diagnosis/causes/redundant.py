@@ -99,10 +99,9 @@ def _finding(case: Case, buffer: Holder, columns: dict[Holder, tuple[Repeats, Ho
     evidence.insert(0, f"{naming.variable(buffer)} could be {units.size(needed)}{when}, in place of {units.size(end)}.")
     fix = "; ".join(dict.fromkeys(fixes)).capitalize() + "."
     if buffer.latest.type == "ReplayBuffer" and any(holder.latest.name == "next_observations" for holder in columns):
-        fix += (
-            " In Stable-Baselines3, optimize_memory_usage=True with "
-            "replay_buffer_kwargs=dict(handle_timeout_termination=False) drops the second copy."
-        )
+        fix += " In Stable-Baselines3, use `caulk run --fix`, or replay_buffer_class=caulk.rl.SB3ReplayBuffer."
+    else:
+        fix += " caulk.rl.ReplayBuffer does that by itself."
     are_frames = max(repeats.row_bytes for repeats, _ in columns.values()) >= _FRAME_BYTES
     matters = end - needed >= _LIMIT_SHARE * case.scene.record.samples[-1].limit or (
         are_frames and end - needed >= _LEAST_WASTE

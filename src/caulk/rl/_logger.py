@@ -1,0 +1,137 @@
+"""Logs plain numbers, in bounded windows."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caulk.rl._acting import on_host
+from caulk.rl._fields import whole_number
+from caulk.rl._table import Table
+
+_MOST_NAMES = 2000
+
+
+class Logger:
+    """Keeps the last `window` values of each name, and writes their means.
+
+    With a `folder` it writes progress.csv there, and TensorBoard events if asked. `console` is True, False, or a
+    function that takes a line, such as tqdm.write. `extra` is called at each write for more, as caulk.metrics is.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        window: int = 100,
+        console: bool | Callable[[str], object] = True,
+        tensorboard: bool = False,
+        extra: Callable[[], Mapping[str, Any]] | None = None,
+    ) -> None:
+        if tensorboard and folder is None:
+            raise ValueError("tensorboard=True needs a folder to write in: pass one first")
+        if extra is not None and not callable(extra):
+            raise TypeError("extra must be a function that returns a dict: pass caulk.metrics, and do not call it")
+        self._window, self._extra = whole_number("window", window), extra
+        self._print = console if callable(console) else print if console else None
+        self._values: dict[str, deque[float]] = {}
+        self._fresh: dict[str, None] = {}
+        self._table = self._events = None
+        self._is_closed = False
+        if folder is not None:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            self._table = Table(Path(folder, "progress.csv"))
+            self._events = _event_writer(Path(folder)) if tensorboard else None
+
+    def __enter__(self) -> Logger:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Takes numbers, tensors and arrays. Each becomes one float at once: the mean, if it has many. An empty one is
+        left out."""
+        numbers = _numbers({**(values or {}), **more})
+        if len(self._values) + sum(name not in self._values for name in numbers) > _MOST_NAMES:
+            raise ValueError(f"There are more than {_MOST_NAMES} names: leave the step or the episode out of each")
+        for name, number in numbers.items():
+            if name not in self._values:
+                self._values[name] = deque(maxlen=self._window)
+            self._values[name].append(number)
+            self._fresh[name] = None
+
+    def mean(self, name: str) -> float:
+        """Over its window."""
+        if name not in self._values:
+            raise KeyError(f"Nothing has been logged as {name!r}")
+        return sum(self._values[name]) / len(self._values[name])
+
+    def write(self, step: int, values: Mapping[str, Any] | None = None) -> dict[str, float]:
+        """Writes and returns a row: the mean of each name that was logged since the last, `values`, and the extras.
+
+        `values` go into no window, as suits an evaluation's result.
+        """
+        if self._is_closed:
+            raise RuntimeError("This logger is closed: make a new one")
+        step = whole_number("step", step, 0)
+        row = {name: self.mean(name) for name in self._values if name in self._fresh}
+        row |= _numbers({**(values or {}), **(self._extra() if self._extra else {})})
+        if self._table:
+            self._table.add(step, row)
+        self._fresh.clear()
+        if self._events:
+            for name, number in row.items():
+                self._events.add_scalar(name, number, step)
+            self._events.flush()
+        if self._print:
+            line = "  ".join([f"step {step:,}", *(f"{name} {number:.4g}" for name, number in row.items())])
+            self._print("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
+        return row
+
+    def close(self) -> None:
+        events, self._events, self._is_closed = self._events, None, True
+        if events:
+            events.close()
+
+
+def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
+    numbers = {}
+    for name, value in values.items():
+        if not isinstance(name, str) or name == "step":
+            raise ValueError(f"{name!r} cannot be a name: use a string, and give the step to write()")
+        if (number := _number(name, value)) is not None:
+            numbers[name] = number
+    return numbers
+
+
+def _number(name: str, value: Any) -> float | None:
+    if isinstance(value, int | float):
+        return float(value)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):  # one number leaves the device
+        values = value.detach()
+        return float((values if values.dtype == torch.float64 else values.float()).mean()) if values.numel() else None
+    if isinstance(value, list | tuple):
+        value = [number for part in value if (number := _number(name, part)) is not None]
+    array = on_host(value)
+    if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != 2:
+        raise TypeError(f"{name!r} is {type(value).__name__}: log numbers, tensors or arrays. Nothing was logged.")
+    return float(array.mean(dtype=np.float64)) if array.size else None
+
+
+def _event_writer(folder: Path) -> Any:
+    try:
+        return import_module("tensorboard.summary").Writer(str(folder.absolute()))
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError("tensorboard=True needs TensorBoard: pip install tensorboard") from None
+
+
+Logger.__module__ = "caulk.rl"

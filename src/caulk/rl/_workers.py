@@ -1,0 +1,70 @@
+"""The worker processes of an AsyncVectorEnv: one that dies gives an error, and none outlives close()."""
+
+from __future__ import annotations
+
+import contextlib
+import select
+from typing import Any
+
+_POLL = 0.2  # seconds
+_TIME_TO_END = 5.0
+
+
+class _Pipe:
+    """A dead worker's pipe stays open if a process that the worker started has inherited it."""
+
+    def __init__(self, pipe: Any, process: Any, number: int) -> None:
+        self._pipe, self._process, self._number = pipe, process, number
+        self._poller = select.poll() if hasattr(select, "poll") else None  # pipe.poll() makes a new one each time
+        if self._poller:
+            self._poller.register(pipe, select.POLLIN)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pipe, name)
+
+    def send(self, message: Any) -> None:
+        try:
+            self._pipe.send(message)
+        except ConnectionError:
+            raise self._death() from None
+
+    def recv(self) -> Any:
+        while not (self._poller.poll(1000 * _POLL) if self._poller else self._pipe.poll(_POLL)):
+            if not self._process.is_alive() and not self._pipe.poll():
+                raise self._death()
+        try:
+            return self._pipe.recv()
+        except (EOFError, ConnectionError):
+            raise self._death() from None
+
+    def _death(self) -> RuntimeError:
+        self._process.join(_POLL)
+        status = self._process.exitcode
+        how = f"was ended by signal {-status}" if status and status < 0 else f"exited with status {status}"
+        hint = " The kernel sends that when memory runs out." if status == -9 else ""
+        return RuntimeError(f"Env worker {self._number} {how}.{hint} Close this collector, and make a new one.")
+
+
+def watch(base: Any) -> None:
+    if hasattr(base, "parent_pipes") and hasattr(base, "processes"):
+        pairs = zip(base.parent_pipes, base.processes, strict=True)
+        base.parent_pipes = [_Pipe(pipe, process, number) for number, (pipe, process) in enumerate(pairs)]
+
+
+def close(env: Any, is_broken: bool) -> None:
+    """After an error the workers may be in the middle of a step, or gone, and asking them to close could hang."""
+    base = env.unwrapped
+    processes = list(getattr(base, "processes", ()))
+    if not processes or not (is_broken or not all(process.is_alive() for process in processes)):
+        env.close()
+        return
+    for end in ("terminate", "kill"):
+        for process in processes:
+            getattr(process, end)()
+        for process in processes:
+            process.join(_TIME_TO_END)
+    for pipe in filter(None, base.parent_pipes):
+        pipe.close()
+    base.closed = True
+    with contextlib.suppress(Exception):
+        env.close()  # the wrappers
