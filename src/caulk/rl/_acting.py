@@ -18,7 +18,14 @@ Policy = Callable[..., Any]
 
 
 def on_host(value: Any) -> Array:
-    return value if type(value) is np.ndarray else to_numpy(to_array(value))
+    if type(value) is np.ndarray:
+        return value
+    if type(value).__name__ == "Tensor":
+        try:
+            return value.numpy()  # type: ignore[no-any-return]
+        except (RuntimeError, TypeError):  # it has a graph, another device, or a dtype that NumPy lacks
+            pass
+    return to_numpy(to_array(value))
 
 
 def mover(output: str, device: Any) -> Callable[[Any], Any]:
@@ -35,8 +42,8 @@ def mover(output: str, device: Any) -> Callable[[Any], Any]:
     from_numpy, is_cpu = torch.from_numpy, target.type == "cpu"
 
     def move(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            array = on_host(value)
+        if type(value) is np.ndarray or not isinstance(value, torch.Tensor):
+            array = value if type(value) is np.ndarray else on_host(value)
             value = from_numpy(array if array.flags.carray else array.copy())  # reversed or read-only
             if is_cpu:
                 return value
@@ -59,6 +66,7 @@ class Actor:
         self._to_env = on_host if env_device is None else mover(output, env_device)
         self._initial = each(lambda part: self._copy(self._to_policy(part)), state)
         self.state: Any = None
+        self._plain_action: type | None = None  # known to be no tree, which takes time to find out
 
     def _copy(self, array: Any) -> Any:
         return array.detach().clone() if self._output == "torch" else array.copy()
@@ -90,7 +98,11 @@ class Actor:
         return answer[0], answer[2] if len(answer) == 3 else None
 
     def for_env(self, action: Any) -> Any:
-        return each(self._to_env, action) if is_tree(action) else self._to_env(action)
+        if type(action) is not self._plain_action:
+            if is_tree(action):
+                return each(self._to_env, action)
+            self._plain_action = type(action)
+        return self._to_env(action)
 
 
 def with_env_axis(obs: Any) -> Any:

@@ -134,42 +134,51 @@ class Collector:
 
     def _fill(self, envs: Any, actor: Actor, obs: Any) -> Any:
         """Each value is stored before the policy or the env can overwrite it."""
-        tracks, write = self._tracks, self._write
+        envs.begin_batch()
+        observations, following, actions = self._sink("obs", obs), self._sink("next_obs", obs), None
+        has_state, has_extras, is_on_host = actor.state is not None, "extras" in self._tracks, self._device is None
         for step in range(self._steps):
-            write("obs", step, obs)
-            if actor.state is not None:
-                write("state", step, actor.state)
+            observations[step] = obs
+            if has_state:
+                self._write("state", step, actor.state)
             action, extras = actor.act(obs)
-            if "action" not in tracks:
-                check_env_axis("The policy's action", action, envs.count)
-                check_env_axis("An extra of the policy's", extras, envs.count)
             for_env = actor.for_env(action)
-            write("action", step, for_env if self._device is None else action)
-            if extras is not None or "extras" in tracks:
-                write("extras", step, extras)
+            if actions is None:
+                check_env_axis("The policy's action", action, envs.count)
+                actions = self._sink("action", for_env if is_on_host else action)
+            actions[step] = for_env if is_on_host else action
+            if has_extras := has_extras or extras is not None:
+                self._write("extras", step, extras)
             obs, has_ends = envs.step(step, for_env)
-            write("next_obs", step, obs)
+            following[step] = obs
             if has_ends:
                 ended = envs.terminated[step] | envs.truncated[step]
-                actor.restart(ended | ~envs.valid[step])
+                if has_state:
+                    actor.restart(ended | ~envs.valid[step])
                 obs = envs.after_ends(ended)
         return obs
 
-    def _write(self, name: str, step: int, value: Any) -> None:
+    def _sink(self, name: str, example: Any) -> Any:
         if name not in self._tracks:
-            self._tracks[name] = track_for(value, self._steps, self._output, self._device)
+            check_env_axis(name, example, len(self._returns))
+            self._tracks[name] = track_for(example, self._steps, self._output, self._device)
+        return self._tracks[name].sink_for(example)
+
+    def _write(self, name: str, step: int, value: Any) -> None:
+        sink = self._sink(name, value)
         try:
-            self._tracks[name].write(step, value)
+            sink[step] = value
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{name} must have the same keys and shapes at every step ({error!r})") from None
 
     def _ended_returns(self, envs: Any) -> list[float]:
-        returns, start = [], np.zeros(envs.count, int)
-        rewards = np.where(envs.valid, envs.reward, 0).astype(float)
-        for step, env in zip(*np.nonzero(envs.terminated | envs.truncated), strict=True):
-            returns.append(float(self._returns[env] + rewards[start[env] : step + 1, env].sum()))
-            self._returns[env], start[env] = 0, step + 1
-        self._returns += (rewards * (np.arange(self._steps)[:, None] >= start)).sum(axis=0)
+        totals = self._returns + (envs.reward * envs.valid).cumsum(axis=0, dtype=float)
+        steps, numbers = np.nonzero(envs.terminated | envs.truncated)
+        returns, counted = [], [0.0] * envs.count
+        for number, total in zip(numbers.tolist(), totals[steps, numbers].tolist(), strict=True):
+            returns.append(total - counted[number])
+            counted[number] = total
+        self._returns = totals[-1] - counted
         return returns
 
     def _take_back(self) -> None:

@@ -12,6 +12,8 @@ from caulk.rl._acting import on_host, with_env_axis, without_env_axis
 from caulk.rl._fields import Array
 from caulk.rl._trees import each
 
+_NUMBERS = (float, int, np.number)
+
 
 class Envs:
     """`step` fills in row `step` of `reward`, `terminated`, `truncated` and `valid`. It returns the next observations,
@@ -23,15 +25,21 @@ class Envs:
         self.terminated, self.truncated = np.zeros((steps, count), bool), np.zeros((steps, count), bool)
         self.valid = np.ones((steps, count), bool)
 
+    def begin_batch(self) -> None:
+        self.terminated[:] = self.truncated[:] = False
+
     def reset(self, seed: int | None) -> Any:
         return with_env_axis(self.env.reset(seed=seed)[0])
 
     def step(self, step: int, action: Any) -> tuple[Any, bool]:
-        obs, reward, terminated, truncated, _ = self.env.step(without_env_axis(action))
-        if not isinstance(reward, float | int | np.number):
-            reward, terminated, truncated = map(on_host, (reward, terminated, truncated))
-        self.reward[step], self.terminated[step], self.truncated[step] = reward, terminated, truncated
-        return with_env_axis(obs), bool(terminated or truncated)
+        action = action[0] if type(action) is np.ndarray else without_env_axis(action)
+        obs, reward, terminated, truncated, _ = self.env.step(action)
+        self.reward[step, 0] = reward if isinstance(reward, _NUMBERS) else on_host(reward).item()
+        obs = obs[None] if type(obs) is np.ndarray else with_env_axis(obs)
+        if terminated or truncated:
+            self.terminated[step], self.truncated[step] = bool(terminated), bool(truncated)
+            return obs, True
+        return obs, False
 
     def after_ends(self, ended: Array) -> Any:
         return self.reset(None)
@@ -54,9 +62,13 @@ class VectorEnvs(Envs):
 
     def step(self, step: int, action: Any) -> tuple[Any, bool]:
         self._obs, reward, terminated, truncated, self._info = self.env.step(action)
-        terminated, truncated = on_host(terminated), on_host(truncated)
-        self.reward[step], self.terminated[step], self.truncated[step] = on_host(reward), terminated, truncated
-        return self._obs, bool(np.count_nonzero(terminated) or np.count_nonzero(truncated))
+        if not type(reward) is type(terminated) is type(truncated) is np.ndarray:
+            reward, terminated, truncated = map(on_host, (reward, terminated, truncated))
+        self.reward[step] = reward
+        if any(terminated.tolist()) or any(truncated.tolist()):  # sooner than NumPy's any(), for a few dozen
+            self.terminated[step], self.truncated[step] = terminated, truncated
+            return self._obs, True
+        return self._obs, False
 
     def after_ends(self, ended: Array) -> Any:
         return self.env.reset(options={"reset_mask": ended})[0]
@@ -71,13 +83,18 @@ class SameStepEnvs(VectorEnvs):
         if has_ends:
             if "final_obs" not in self._info:
                 raise ValueError("This env resets in the same step, and has no info['final_obs']: choose another mode")
-            obs = each(lambda part: part.clone() if hasattr(part, "clone") else on_host(part).copy(), obs)
-            for number in np.flatnonzero(self.terminated[step] | self.truncated[step]):
-                each(lambda part, final, at=number: _put(part, at, final), obs, self._info["final_obs"][number])
+            obs = each(_copy, obs)
+            for number, final in enumerate(self._info["final_obs"]):
+                if self.terminated[step, number] or self.truncated[step, number]:
+                    each(lambda rows, row, at=number: _put(rows, at, row), obs, final)
         return obs, has_ends
 
     def after_ends(self, ended: Array) -> Any:
         return self._obs
+
+
+def _copy(rows: Any) -> Any:
+    return rows.clone() if hasattr(rows, "clone") else on_host(rows).copy()
 
 
 def _put(rows: Any, number: int, final: Any) -> None:

@@ -22,8 +22,12 @@ class Track:
             raise TypeError(f"A collector stores arrays of numbers, not {type(example).__name__}")
         self._rows, self._output = np.zeros((steps, *row.shape), row.dtype), output
 
-    def write(self, step: int, value: Any) -> None:
+    def __setitem__(self, step: int, value: Any) -> None:
         self._rows[step] = value if type(value) is np.ndarray else to_array(value)
+
+    def sink_for(self, example: Any) -> Any:
+        """What to assign rows like this one to: if they need no conversion, the array itself."""
+        return self._rows if type(self) is Track and type(example) is np.ndarray else self
 
     def read(self, copy: bool) -> Any:
         if self._output == "jax":  # whose arrays must not change
@@ -42,7 +46,7 @@ class TorchTrack(Track):
     def _tensor(self, value: Any) -> Any:
         return value if isinstance(value, self._torch.Tensor) else self._from_host(value)
 
-    def write(self, step: int, value: Any) -> None:
+    def __setitem__(self, step: int, value: Any) -> None:
         self._store[step].copy_(self._tensor(value))
 
     def read(self, copy: bool) -> Any:
@@ -55,7 +59,7 @@ class JaxTrack(Track):
         row = self._move(example)
         self._store = import_module("jax.numpy").zeros((steps, *row.shape), row.dtype, device=jax_device(device))
 
-    def write(self, step: int, value: Any) -> None:
+    def __setitem__(self, step: int, value: Any) -> None:
         self._store = _set_row()(self._store, step, self._move(value))
 
     def read(self, copy: bool) -> Any:
@@ -72,8 +76,8 @@ class TreeTrack(Track):
     def __init__(self, tracks: Any) -> None:
         self._tracks = tracks
 
-    def write(self, step: int, value: Any) -> None:
-        each(lambda track, part: track.write(step, part), self._tracks, value)
+    def __setitem__(self, step: int, value: Any) -> None:
+        each(lambda track, part: track.__setitem__(step, part), self._tracks, value)
 
     def read(self, copy: bool) -> Any:
         return each(lambda track: track.read(copy), self._tracks)

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 
 def each(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Applies `function` to the arrays at each place in trees of the same form. None stays None."""
+    if type(tree) is np.ndarray:
+        return function(tree, *others)
     if isinstance(tree, Mapping):
         return {key: each(function, part, *(other[key] for other in others)) for key, part in tree.items()}
     if isinstance(tree, tuple):
