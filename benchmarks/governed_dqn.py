@@ -39,9 +39,9 @@ class Moment:
 
 
 def act(net, obs, history):
-    if WORKLOAD == "churn" and random.random() < 0.25:
+    if WORKLOAD == "churn" and random.random() < 0.01:
         # Large temporaries come and go, and a small part of each stays: its hole is just too small for the next.
-        for particles in [np.full(24_000, obs[0]) for _ in range(3)]:
+        for particles in [np.full(24_000, obs[0]) for _ in range(40)]:
             particles.resize(4, refcheck=False)
             history.append(particles)
     return int(net(torch.from_numpy(obs)).argmax())

@@ -19,7 +19,7 @@ import caulk
 from caulk.rl import Collector, Logger, ObservationNormalizer, Recorder, ReplayBuffer
 
 PRESETS = {
-    "cpu": dict(steps=600_000, capacity=100_000, warm_up=5000, explore=60_000, width=128, batch=128, every=50_000),
+    "cpu": dict(steps=400_000, capacity=100_000, warm_up=5000, explore=60_000, width=128, batch=128, every=50_000),
     "full": dict(steps=10_000_000, capacity=10**6, warm_up=50_000, explore=10**6, width=512, batch=256, every=250_000),
 }
 N_ENVS, N_STEP, GAMMA, LEARNING_RATE, TARGET_RATE = 8, 5, 0.99, 5e-4, 0.01
@@ -136,6 +136,7 @@ def train(options: argparse.Namespace) -> None:
             if is_last:
                 break
             agent.epsilon = max(1 - step / options.explore, 0.01)
+            agent.optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(2 - 2 * step / options.steps, 1)
             rollout = collector.collect()
             rollout.add_to(replay)
             logger.log({"train/return": rollout.returns})

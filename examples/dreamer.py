@@ -30,7 +30,8 @@ PRESETS = {
 }
 OBS, ACTION, HORIZON = 3, 1, 15
 ROUND, WARM_UP = 100, 1000  # env steps between rounds of updates, and before the first
-REWARD_SCALE, EXPLORATION = 0.1, 0.3
+REWARD_SCALE, GAMMA, EXPLORATION = 0.1, 0.95, 0.3
+REACH = 1.5  # of the actor's mean before tanh, which would otherwise saturate early and stay there
 
 
 def make_env(video: bool = False) -> gym.Env:
@@ -46,12 +47,13 @@ class Dreamer(nn.Module):
     def __init__(self, width: int, latent: int, normalizer: ObservationNormalizer, device: str) -> None:
         super().__init__()
         self.normalizer, self.width, self.latent, self.device = normalizer, width, latent, device
+        self.noise = 1.0
 
         def mlp(inputs: int, outputs: int) -> MLP:
             return MLP(inputs, outputs, num_cells=[width, width], activation_class=nn.ELU)
 
         actions, both = Bounded(-1, 1, (ACTION,), device=device), ["state", "belief"]
-        self.encoder, self.actor = mlp(OBS, width), DreamerActor(ACTION, depth=2, num_cells=width, std_bias=1.0)
+        self.encoder, self.actor = mlp(OBS, width), DreamerActor(ACTION, depth=2, num_cells=width, std_bias=0.5)
         self.actor(torch.zeros(1, latent), torch.zeros(1, width))  # its first layer is lazy
         self.prior = RSSMPrior(actions, width, width, latent, action_dim=ACTION)
         self.posterior = RSSMPosterior(width, latent, rnn_hidden_dim=width, obs_embed_dim=width)
@@ -74,14 +76,19 @@ class Dreamer(nn.Module):
         dream.state_spec, dream.action_spec = dream.observation_spec.clone(), actions
         dream.reward_spec = Unbounded(1, device=device)
         sample = ProbabilisticTensorDictModule(
-            ["loc", "scale"], ["action"], distribution_class=TanhNormal, default_interaction_type=InteractionType.RANDOM
+            ["loc", "scale"],
+            ["action"],
+            distribution_class=TanhNormal,
+            distribution_kwargs=dict(tanh_loc=True, upscale=REACH),
+            default_interaction_type=InteractionType.RANDOM,
         )
         policy = ProbabilisticTensorDictSequential(Keyed(self.actor, both, ["loc", "scale"]), sample)
         model_loss = DreamerModelLoss(self.world, lambda_reco=30, lambda_reward=30, free_nats=0.1, global_average=True)
         model_loss.set_keys(pixels="observation", reco_pixels="decoded")
         actor_loss = DreamerActorLoss(policy, self.value, dream, imagination_horizon=HORIZON)
-        self.losses = model_loss, actor_loss, DreamerValueLoss(self.value)
-        rates = ((self.world, 1e-3), (self.actor, 3e-4), (self.value, 3e-4))
+        actor_loss.make_value_estimator(gamma=GAMMA, lmbda=0.95)
+        self.losses = model_loss, actor_loss, DreamerValueLoss(self.value, gamma=GAMMA)
+        rates = ((self.world, 1e-3), (self.actor, 3e-4), (self.value, 1e-3))
         self.optimizers = [torch.optim.Adam(part.parameters(), rate) for part, rate in rates]
 
     def blank(self, *batch: int) -> dict[str, torch.Tensor]:
@@ -91,12 +98,12 @@ class Dreamer(nn.Module):
     def act(self, obs: torch.Tensor, memory: dict, noise: float = 0.0) -> tuple[torch.Tensor, dict]:
         belief = self.prior(**memory)[-1]
         state = self.posterior(belief, self.encoder(self.normalizer(obs)))[0]
-        mean = self.actor(state, belief)[0].tanh()
+        mean = (REACH * (self.actor(state, belief)[0] / REACH).tanh()).tanh()
         action = (mean + noise * torch.randn_like(mean)).clamp(-1, 1)
         return action, {"state": state, "belief": belief, "action": action}
 
     def explore(self, obs: torch.Tensor, memory: dict) -> tuple[torch.Tensor, dict]:
-        return self.act(obs, memory, EXPLORATION)
+        return self.act(obs, memory, self.noise)
 
     def learn(self, batch) -> dict[str, torch.Tensor]:
         """The world model on real sequences, then the actor and the critic on what it imagines from their states."""
@@ -167,6 +174,7 @@ def train(options: argparse.Namespace) -> None:
                 logger.write(step)
             if is_last:
                 break
+            agent.noise = 1.0 if step < WARM_UP else EXPLORATION
             collector.collect().add_to(replay)
             for _ in range(options.updates if len(replay) >= WARM_UP else 0):
                 logger.log(agent.learn(replay.sample_sequences(options.batch, options.length, cross_episodes=False)))
