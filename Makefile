@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-gpu wheels test-pythons lint bench
+.PHONY: demo test test-cases test-replay test-gpu wheels test-pythons lint bench bench-replay
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -13,6 +13,9 @@ test: .venv/installed
 
 test-cases: .venv/installed
 	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
+
+test-replay: .venv/installed
+	$(BIN)/pytest -n 2 -m slow tests/test_replay_properties.py
 
 # With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
 GPU_NEEDS = nvidia-ml-py psutil pytest setuptools tomli
@@ -33,7 +36,7 @@ test-pythons:
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \
-		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium pytest pytest-xdist; \
+		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium hypothesis pytest pytest-xdist; \
 		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks and not gpu'; \
 	done
 
@@ -46,6 +49,12 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/python $(PIP_INSTALL) memray
 	$(BIN)/python benchmarks/overhead.py
+
+bench-replay: .venv/installed
+	$(BIN)/python $(PIP_INSTALL) cpprb flappy-bird-gymnasium
+	$(BIN)/python benchmarks/replay.py buffers
+	$(BIN)/python benchmarks/replay.py training
+	$(BIN)/python benchmarks/replay.py million
 
 .venv-demo/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv-demo

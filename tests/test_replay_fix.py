@@ -85,7 +85,7 @@ def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
         huge = atari(10_000_000)  # the stock buffer would ask for 565 GB
         huge.learn(20).save_replay_buffer("huge")
         assert huge.buffer_size == huge.replay_buffer.buffer_size == 10_000_000
-        for name in "stock", "compact":
+        for name in "compact", "stock":
             huge.load_replay_buffer(name)
             assert digest(huge.replay_buffer.next_observations) == digest(stock[-1].replay_buffer.next_observations)
             huge.learn(110)
@@ -98,7 +98,7 @@ def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
         ("replaced", "DictReplayBuffer"),
         ("replaced", "NStepReplayBuffer"),
         *[("replaced", "ReplayBuffer")] * 3,
-        ("restored", "ReplayBuffer"),
+        *[("restored", "ReplayBuffer")] * 2,
     ]
     assert told[4] == {
         "outcome": "replaced",
@@ -108,7 +108,8 @@ def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
         "capacity": 10_000_000,
         "stock_bytes": 10_000_000 * (2 * 4 * 84 * 84 + 20),
     }
-    assert told[5]["reason"] == "the program wrote to its observations"
+    assert told[5]["reason"] == "the program loaded a buffer that was saved without --fix"
+    assert told[6]["reason"] == "the program wrote to its observations"
     assert sizes[0] > 50 * max(sizes[1:])
     assert errors.count("Loading it needs caulk installed") == 1
 
@@ -134,7 +135,7 @@ def test_in_any_doubt_the_stock_buffer_stays(project):
             pass
 
         def make(env=None, policy="MlpPolicy", size=5000, **options):
-            model = sb3.SAC(policy, env or camera((2000,)), buffer_size=size, policy_kwargs={"net_arch": [4]}, **options)
+            model = sb3.SAC(policy, env or camera((2000,)), buffer_size=size, **options)
             assert model.buffer_size == model.replay_buffer.buffer_size == size
             assert type(model.replay_buffer) is model.replay_buffer_class
 

@@ -47,7 +47,7 @@ def to_numpy(array: Array) -> Array:
     if not name:
         return array
     try:
-        return array.view(getattr(import_module("ml_dtypes"), name))
+        return array.view(np.dtype(getattr(import_module("ml_dtypes"), name)))
     except ModuleNotFoundError:
         raise TypeError(f"NumPy has no {name}: use output='torch', or pip install ml_dtypes") from None
 

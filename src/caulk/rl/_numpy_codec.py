@@ -78,7 +78,7 @@ class Encoder:
         return bytes(output)
 
     def _planes(self, array: Array) -> Array:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        data: Array = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if self._trail > 1:
             data = data.reshape(self._n_envs * self._lead, -1, self._trail, self._tail // self._trail).swapaxes(1, 2)
         return data.reshape(self._n_envs, -1, self._plane_size)

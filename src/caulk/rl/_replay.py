@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     discount: Any  # the target is reward + discount * value(next_obs); 0 where terminated
     weight: Any  # for importance sampling; 1 unless the draw was prioritized
     extras: dict[str, Any]
-    index: Any  # type: ignore[assignment]  # for update_priorities() and get(); always NumPy
+    index: Any  # for update_priorities() and get(); always NumPy
 
 
 class ReplayBuffer:
@@ -68,13 +68,13 @@ class ReplayBuffer:
         fields = [field_of((name,), (), dtype) for name, dtype in own.items()]
         store = Store(fields, rows, envs, max_bytes, spill_dir, 0 if alpha is None else tree_bytes(rows * envs))
         random = np.random.PCG64(seed).state
-        state = {"batched": n_envs is not None, "alpha": alpha and float(alpha), "highest": 1.0, "random": random}
+        state = {"batched": n_envs is not None, "alpha": alpha, "highest": 1.0, "random": random}
         self.__setstate__({**state, "store": store, "output": output, "device": device})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._lock = threading.RLock()
         self._envs: tuple[int, ...] = (state["store"].n_envs,) if state["batched"] else ()
-        self._alpha: float | None = state["alpha"]
+        self._alpha = None if state["alpha"] is None else float(state["alpha"])
         self._highest = np.full(state["store"].n_envs, float(state["highest"]))  # a new transition's priority ** alpha
         self._random = np.random.Generator(np.random.PCG64(0))
         self._random.bit_generator.state = state["random"]

@@ -1,4 +1,4 @@
-"""The buffers that `caulk run --fix` puts in place of the stock ones. The program did not ask for them, so they give way.
+"""The buffers that `caulk run --fix` puts in place of the stock ones. Nobody asked for them, so they give way.
 
 Saved pickles refer to these classes by name, so the names must stay.
 """
@@ -25,6 +25,9 @@ class CompactReplayBuffer(SB3ReplayBuffer):
     _on_restore: Callable[[str], None] | None = None
 
     def _allow_write(self, name: str) -> None:
+        self._restore(f"the program wrote to its {name}")
+
+    def _restore(self, reason: str) -> None:
         """Turns into the stock buffer, where any write works. That takes the memory that the program had expected."""
         store = self._store
         stock = self._stock(
@@ -55,7 +58,7 @@ class CompactReplayBuffer(SB3ReplayBuffer):
         object.__setattr__(self, "__class__", self._stock)
         self.__dict__ = state
         if on_restore:
-            on_restore(name)
+            on_restore(reason)
 
     def _state(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_on_restore"}
@@ -71,12 +74,13 @@ class CompactReplayBuffer(SB3ReplayBuffer):
         return self._state()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        other = memo[id(self)] = object.__new__(type(self))
-        vars(other).update(copy.deepcopy(self._state(), memo))
+        other: Any = object.__new__(type(self))
+        memo[id(self)] = other
+        other.__dict__.update(copy.deepcopy(self._state(), memo))
         return other
 
     def __copy__(self) -> Any:
-        self._allow_write("arrays, through a shallow copy")
+        self._restore("the program made a shallow copy of it")
         return copy.copy(self)
 
 

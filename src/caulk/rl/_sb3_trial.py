@@ -48,7 +48,7 @@ def agrees(like: Any, options: dict[str, Any]) -> bool:
             done = np.arange(step, step + n_envs) % 3 == 2
             infos = [{"TimeLimit.truncated": bool(ended and step % 2)} for ended in done]
             arrays = [made_up(array) for array in (stock.observations, stock.observations, stock.actions)]
-            transition = (*arrays, random.normal(size=n_envs), done, infos)
+            transition: Any = (*arrays, random.normal(size=n_envs), done, infos)
             results = []
             for buffer in stock, compact:
                 buffer.add(*copy.deepcopy(transition))

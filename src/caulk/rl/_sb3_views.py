@@ -44,7 +44,7 @@ class Observations(np.lib.mixins.NDArrayOperatorsMixin):
     def _unpacked(self) -> Array | None:
         """The real array, if the buffer has turned back into the stock one."""
         array = vars(self._buffer).get(self._name)
-        return array if array is None or self._key is None else array[self._key]  # type: ignore[no-any-return]
+        return array if array is None or self._key is None else array[self._key]
 
     def _writable(self) -> Any:
         if self._unpacked() is None:

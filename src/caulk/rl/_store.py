@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from caulk.rl._blocks import Blocks
 from caulk.rl._fields import MOST_PLANES, Array, Field, whole_number
 from caulk.rl._stacks import StackFinder
 
+codec: Any
 try:
-    from caulk.rl import _c_codec as codec
+    codec = import_module("caulk.rl._c_codec")
 except ImportError:
     codec = _numpy_codec
 
@@ -91,7 +93,7 @@ class Store:
             self.blocks, self.steps, self._next_drop = self._new_blocks(), 0, 0
 
     def add(self, values: Step) -> None:
-        """Takes arrays that have the fields' shapes and dtypes, and uses up the list. If it raises, no row is harmed."""
+        """Takes arrays of the fields' shapes and dtypes, and uses up the list. If it raises, no row is harmed."""
         with self.lock:
             step, blocks = self.steps, self.blocks
             if self._packers:
@@ -113,7 +115,7 @@ class Store:
             except BaseException:  # Ctrl-C, after which the program may well save a row that is half written
                 self._commit(step, values)
                 raise
-            if step - self.rows >= self._next_drop:
+            if step - self.rows >= self._next_drop and self._packers:
                 self._next_drop = blocks.drop_before(step + 1 - self.rows) - 1
 
     def _commit(self, step: int, values: Step) -> None:

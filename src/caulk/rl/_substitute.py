@@ -1,7 +1,7 @@
 """For `caulk run --fix`: puts the compact buffer in place of the stock one of Stable-Baselines3 and SBX.
 
-The model keeps its `replay_buffer_class`, so a saved model does not refer to caulk. In any doubt the stock buffer stays.
-Importing this loads only the standard library.
+The model keeps its `replay_buffer_class`, so a saved model does not refer to caulk. In any doubt the stock buffer
+stays. Importing this loads only the standard library.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _KNOWN_OPTIONS = {"handle_timeout_termination", "n_steps", "gamma"}
 def attach(module: Any, tell: Tell) -> None:
     """Call it for each of MODULES, once that is imported. `tell` then gets these facts about each buffer:
 
-    outcome       "replaced", "left", or later "restored": the program wrote to the arrays, and has the stock one back
+    outcome       "replaced", "left", or later "restored": the program has a stock buffer again
     reason        why it was left or restored, as a clause; None if replaced
     library       "stable_baselines3" or "sbx"
     stock         the name of the class that the program asked for
@@ -37,6 +37,22 @@ def attach(module: Any, tell: Tell) -> None:
             set_up = vars(algorithm).get("_setup_model")
             if set_up and not hasattr(set_up, "_caulk_substitutes"):
                 algorithm._setup_model = _substituting(set_up, library, tell)  # type: ignore[attr-defined]
+                if library != "sbx":  # whose method calls this one
+                    algorithm.load_replay_buffer = _following(algorithm.load_replay_buffer)  # type: ignore[attr-defined]
+
+
+def _following(load: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(load)
+    def load_replay_buffer(self: Any, *arguments: Any, **options: Any) -> Any:
+        on_restore = getattr(getattr(self, "replay_buffer", None), "_on_restore", None)
+        result = load(self, *arguments, **options)
+        if on_restore and hasattr(self.replay_buffer, "_on_restore"):
+            self.replay_buffer._on_restore = on_restore
+        elif on_restore:
+            on_restore("the program loaded a buffer that was saved without --fix")
+        return result
+
+    return load_replay_buffer
 
 
 def _substituting(set_up: Callable[..., Any], library: str, tell: Tell) -> Callable[..., Any]:
@@ -57,8 +73,8 @@ def _substituting(set_up: Callable[..., Any], library: str, tell: Tell) -> Calla
             try:
                 result = set_up(self, *arguments, **options)
             finally:
-                self.buffer_size = size
-            reason = _replace(self, lambda name: _tell(tell, facts, "restored", f"the program wrote to its {name}"))
+                small, self.replay_buffer, self.buffer_size = self.replay_buffer, None, size
+            reason = _replace(self, small, functools.partial(_tell, tell, facts, "restored"))
         facts["stock"] = getattr(getattr(self, "replay_buffer_class", None), "__name__", None)
         _tell(tell, facts, "left" if reason else "replaced", reason)
         return result
@@ -105,12 +121,11 @@ def _objection(model: Any, facts: Facts) -> str | None:
     return "it would save little" if capacity * sum(large) < _LEAST_SAVING else None
 
 
-def _replace(model: Any, on_restore: Callable[[str], None]) -> str | None:
-    """Exchanges the one-row buffer for the real one. Gives a reason if that is the stock one after all."""
+def _replace(model: Any, small: Any, on_restore: Callable[[str], None]) -> str | None:
+    """Gives the model its real buffer, set up like the small one. Gives a reason if it is the stock one after all."""
     from caulk.rl._sb3_stand_ins import stand_in_for
     from caulk.rl._sb3_trial import agrees
 
-    small = model.replay_buffer
     try:
         if agrees(small, model.replay_buffer_kwargs):
             compact = stand_in_for(small, model.buffer_size)

@@ -30,7 +30,7 @@ def _paths(field: Field) -> tuple[Path, ...]:
 class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks the collate function by the base class
     """Pass it as a replay buffer's `storage`. It takes TensorDicts or tensors, and gives batches on `device`.
 
-    An entry and its twin under "next" are stored together. `max_bytes` and `spill_dir` are as for caulk.rl.ReplayBuffer.
+    An entry and its twin under "next" are stored together. `max_bytes` and `spill_dir` are as for ReplayBuffer.
     """
 
     def __init__(
