@@ -28,6 +28,11 @@ def test_a_filling_buffer_is_bounded_and_its_end_is_foreseen(project):
     assert report["forecast"]["plateau_bytes"] == pytest.approx(1.12e9, rel=0.3)
 
 
+def test_a_run_that_only_reaches_the_second_block_is_no_leak(project):
+    report = project.judge(PROGRAM.format(options="1_000_000", steps=3000, also=""))
+    assert report["verdict"] == "bounded" and kinds(report) == {"filling"}, project.done.stderr
+
+
 @pytest.mark.parametrize("options", ["3000", "1_000_000, max_bytes=27e6, spill_dir='.'"], ids=["full", "spilling"])
 def test_a_buffer_that_has_stopped_growing_is_no_leak(project, options):
     report = project.judge(PROGRAM.format(options=options, steps=30_000, also=""))

@@ -75,7 +75,8 @@ class Blocks:
         self.spilled: list[Block] = []
         self.resident_blocks: list[Block] = []
         self.most_resident_blocks = rows // self._block_steps + 2  # `caulk run` takes its forecast from this
-        self._open: Block | None = None
+        # The last of them. A second reference to it would make `caulk run` see growth outside the bounded list.
+        self._is_open = False
         self._sealed_bytes = 0
         self._next_forecast = 0
 
@@ -88,8 +89,10 @@ class Blocks:
 
     def end(self, step: int) -> int | None:
         """The address at which this step's records would follow those before, unless it must start a block."""
-        block = self._open
-        return block.number << 32 | block.size if block and step - block.start < self._block_steps else None
+        if not self._is_open:
+            return None
+        block = self.resident_blocks[-1]
+        return block.number << 32 | block.size if step - block.start < self._block_steps else None
 
     def next_start(self) -> int:
         blocks = self.resident_blocks or self.spilled
@@ -97,8 +100,7 @@ class Blocks:
 
     def extend(self, step: int, data: bytes) -> bool:
         """Writes at `end`. False if the block has no space left."""
-        block = self._open
-        assert block
+        block = self.resident_blocks[-1]
         size = block.size + len(data)
         if size > len(block.data):
             return False
@@ -119,7 +121,7 @@ class Blocks:
         block = Block(number, step, len(data), allocate(max(self._block_size, len(data))))
         block.data[: len(data)] = data
         self.resident_blocks.append(block)
-        self._open = block
+        self._is_open = True
 
     def drop_before(self, step: int) -> int:
         """Drops the blocks that have only earlier steps. Gives the first step for which it may drop another."""
@@ -132,7 +134,7 @@ class Blocks:
             self._count()
 
     def _seal(self) -> None:
-        block, self._open = self._open, None
+        block, self._is_open = self.resident_blocks[-1] if self._is_open else None, False
         self._count()
         if block and sys.platform == "linux":
             with contextlib.suppress(BufferError, OSError):  # then it only keeps addresses that it never touched
@@ -143,7 +145,7 @@ class Blocks:
             block.data = exact
 
     def _count(self) -> None:
-        self._sealed_bytes = sum(paged(block.size) for block in self.resident_blocks if block is not self._open)
+        self._sealed_bytes = sum(paged(block.size) for block in self.resident_blocks[: -1 if self._is_open else None])
 
     def _make_room(self, step: int, open_size: int, step_size: int) -> None:
         self._count()

@@ -47,9 +47,10 @@ def to_numpy(array: Array) -> Array:
     if not name:
         return array
     try:
-        return array.view(np.dtype(getattr(import_module("ml_dtypes"), name)))
+        dtype: np.dtype[Any] = np.dtype(getattr(import_module("ml_dtypes"), name))
     except ModuleNotFoundError:
         raise TypeError(f"NumPy has no {name}: use output='torch', or pip install ml_dtypes") from None
+    return array.view(dtype)
 
 
 def to_tensor(array: Array, device: Any = None) -> Any:
