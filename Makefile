@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-gpu wheels test-pythons lint bench bench-remedies
+.PHONY: demo test test-cases test-long test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -12,7 +12,10 @@ test: .venv/installed
 	$(BIN)/pytest -n 2
 
 test-cases: .venv/installed
-	$(BIN)/pytest -n 2 -m slow tests/test_cases.py tests/test_governor.py
+	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
+
+test-long: .venv/installed
+	$(BIN)/pytest -n 2 -m slow --ignore tests/test_cases.py
 
 # With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
 GPU_NEEDS = nvidia-ml-py psutil pytest setuptools tomli
@@ -33,7 +36,7 @@ test-pythons:
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \
-		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium pytest pytest-xdist; \
+		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium hypothesis pytest pytest-xdist; \
 		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks and not gpu'; \
 	done
 
@@ -50,6 +53,15 @@ bench: .venv/installed
 bench-remedies: .venv/installed
 	$(BIN)/python benchmarks/scope.py
 	$(BIN)/python benchmarks/governor.py
+
+bench-replay: .venv/installed
+	$(BIN)/python $(PIP_INSTALL) cpprb
+	$(BIN)/python benchmarks/replay.py buffers
+	$(BIN)/python benchmarks/replay.py training
+	$(BIN)/python benchmarks/replay.py million
+
+bench-collector: .venv/installed
+	$(BIN)/python benchmarks/collector.py
 
 .venv-demo/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv-demo

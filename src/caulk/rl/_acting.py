@@ -42,12 +42,10 @@ def mover(output: str, device: Any) -> Callable[[Any], Any]:
     from_numpy, is_cpu = torch.from_numpy, target.type == "cpu"
 
     def move(value: Any) -> Any:
-        if type(value) is np.ndarray or not isinstance(value, torch.Tensor):
-            array = value if type(value) is np.ndarray else on_host(value)
-            value = from_numpy(array if array.flags.carray else array.copy())  # reversed or read-only
-            if is_cpu:
-                return value
-        return value.to(target)
+        if type(value) is not np.ndarray:
+            return value.to(target) if isinstance(value, torch.Tensor) else move(np.asarray(on_host(value)))
+        tensor = from_numpy(value if value.flags.carray else value.copy())  # reversed or read-only
+        return tensor if is_cpu else tensor.to(target)
 
     return move
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import shutil
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,6 +14,7 @@ import numpy as np
 from caulk.rl._blocks import CHUNK
 from caulk.rl._errors import CheckpointError
 from caulk.rl._fields import Field, whole_number
+from caulk.rl._files import replacing
 from caulk.rl._store import Folder, Store
 
 MAGIC = b"\x89caulk-replay\r\n\n"
@@ -158,31 +157,10 @@ def load(path: File, kind: str, max_bytes: int | None, spill_dir: Folder) -> tup
 
 
 def save(path: File, chunks: Iterable[bytes]) -> None:
-    """Writes beside the file and then takes its name, so that the name always has a whole checkpoint."""
-    target = os.path.realpath(os.path.expanduser(path))
-    folder = os.path.dirname(target)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise OSError(f"The replay buffer was not saved: {os.fspath(path)} is not a regular file. Give a file's name.")
-    partial = f"{target}.{os.urandom(4).hex()}.partial"
     try:
-        os.makedirs(folder, exist_ok=True)
-        with open(partial, "xb") as file:
-            with contextlib.suppress(OSError):
-                shutil.copymode(target, partial)
+        with replacing(path) as file:
             file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
     except OSError as error:
         advice = "Any earlier checkpoint is as it was. Free some space, or save elsewhere"
-        reason = error.strerror or error
-        raise OSError(error.errno, f"The replay buffer was not saved to {target}: {reason}. {advice}.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
-    with contextlib.suppress(OSError):  # not every system can flush a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        problem = f"The replay buffer was not saved to {os.fspath(path)}: {error.strerror or error}"
+        raise (OSError(error.errno, f"{problem}. {advice}.") if error.errno else OSError(problem)) from error
