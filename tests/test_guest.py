@@ -10,9 +10,13 @@ def censuses_taken(project):
     return sum(map(len, store.read(next(project.folder.glob(".caulk/*/*.sqlite"))).censuses.values()))
 
 
-def test_probe_loads_only_the_standard_library(project):
-    project.write("import sys; print(*{name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names)")
-    plain, watched = project.python("train.py"), project.caulk("run", "train.py")
+@pytest.mark.parametrize("options", [[], ["--fix"]])
+def test_probe_loads_only_the_standard_library(project, options):
+    project.write(
+        "import caulk, sys; caulk.step()\n"
+        "print(*{name.partition('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    )
+    plain, watched = project.python("train.py"), project.caulk("run", *options, "train.py")
     assert set(watched.stdout.split()) - set(plain.stdout.split()) <= {"caulk", "sitecustomize"}
 
 

@@ -11,20 +11,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_WITH_REPLAY_BUFFERS = ("stable_baselines3.common.off_policy_algorithm", "sbx.common.off_policy_algorithm")
-
 
 def apply(plan: list[str]) -> None:
     if "governor" in plan:
         _core.call_at_steps(_Governing())
     if "replay" in plan:
-        imports.watch(dict.fromkeys(_WITH_REPLAY_BUFFERS, _substitute_buffers))
+        from caulk.rl._substitute import MODULES, attach  # which loads only the standard library
+
+        imports.watch(dict.fromkeys(MODULES, lambda module: attach(module, _tell_of_buffer)))
 
 
-def _substitute_buffers(module: object) -> None:
-    from caulk.rl._substitute import attach
-
-    attach(module, lambda facts: library.event("buffer", **facts))
+def _tell_of_buffer(facts: dict[str, str | int | None]) -> None:
+    library.event("buffer", **facts)
 
 
 class _Governing:
