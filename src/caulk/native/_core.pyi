@@ -21,7 +21,9 @@ def start_afresh() -> None:
 def flush() -> None:
     """Has the supervisor write what it knows."""
 
-def write_census(fd: int) -> None: ...
+def write_census() -> int:
+    """Returns the descriptor of a memory file with a whole census."""
+
 def seek(
     sought: tuple[int, ...], later: tuple[int, ...], shut: tuple[int, ...], arrays: bool, this_thread: bool
 ) -> tuple[list[tuple[int, Any, int, int]], dict[int, Any]]:

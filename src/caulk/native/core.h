@@ -105,7 +105,7 @@ int schedule_aside(const char *trigger); /* a whole census now, which no trend w
 int schedule_on_step(void);
 int schedule_on_update(void);
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
-PyObject *schedule_write_census(PyObject *module, PyObject *fd);
+PyObject *schedule_write_census(PyObject *module, PyObject *unused);
 PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback);
 
 /* clock.c: steps, episodes, resets and updates. */

@@ -135,7 +135,7 @@ static PyMethodDef functions[] = {
     {"start_afresh", start_afresh, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"seek", seek, METH_VARARGS, NULL},
-    {"write_census", schedule_write_census, METH_O, NULL},
+    {"write_census", schedule_write_census, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
     {"restart_in_child", restart_in_child, METH_NOARGS, NULL},
     {"tell", tell, METH_O, NULL},

@@ -158,12 +158,13 @@ int schedule_aside(const char *trigger) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
-PyObject *schedule_write_census(PyObject *module, PyObject *number) {
-    int fd = PyObject_AsFileDescriptor(number);
-    if (fd < 0) return NULL;
+PyObject *schedule_write_census(PyObject *module, PyObject *unused) {
+    int fd = memfd_create("caulk-census", MFD_CLOEXEC); /* some builds of Python lack os.memfd_create */
+    if (fd < 0) return PyErr_SetFromErrno(PyExc_OSError);
     state.whole_is_known = 0; /* the supervisor does not get this one */
     const char *problem = census_write(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE});
-    return problem ? PyErr_Format(PyExc_RuntimeError, "%s", problem) : Py_NewRef(Py_None);
+    if (problem) close(fd);
+    return problem ? PyErr_Format(PyExc_RuntimeError, "%s", problem) : PyLong_FromLong(fd);
 }
 
 /* A pause between steps is a stall only if it is long for this run: PPO does not step while it learns. */

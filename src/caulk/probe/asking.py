@@ -24,9 +24,8 @@ def prepare() -> None:
 
 def census() -> bytes:
     prepare()
-    fd = os.memfd_create("caulk-census")
+    fd = _core.write_census()
     try:
-        _core.write_census(fd)
         return os.pread(fd, os.fstat(fd).st_size, 0)
     finally:
         os.close(fd)
