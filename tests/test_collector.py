@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import weakref
 
 import gymnasium as gym
@@ -100,8 +101,20 @@ def test_dict_observations_go_into_a_replay_buffer(mode):
             collector.collect().add_to(buffer)
     held = buffer.get()
     assert len(buffer) == 24 and (held.next_obs["place"] - held.obs["place"] == [0, 1]).all()
-    with Collector(ENVS["wrapped"](), policy, 8) as collector, pytest.raises(ValueError, match="SAME_STEP"):
+    with Collector(ENVS["wrapped"](), policy, 8) as collector, pytest.raises(ValueError, match="unwrapped"):
         collector.collect().add_to(ReplayBuffer(100, n_envs=2))
+
+
+def test_tuple_observations_keep_their_envs_apart_in_a_buffer():
+    buffer = ReplayBuffer(99, n_envs=3)
+    with Collector(
+        gym.make_vec("Blackjack-v1", 3, "sync"), lambda obs: np.ones(3, int), 2, seed=np.int64(0)
+    ) as collector:
+        (batch := collector.collect()).add_to(buffer)
+    assert buffer.get().obs["0"].tolist() == batch.obs[0].ravel().tolist()
+    first = tuple(part[0] for part in batch.obs)
+    with pytest.raises(TypeError, match="is a tuple"):
+        ReplayBuffer(99, n_envs=3).add(first, np.ones(3), np.ones(3), first, np.zeros(3))
 
 
 def test_native_vector_env_is_seeded():
@@ -177,6 +190,36 @@ def test_worker_that_dies_gives_an_error(with_child):
             os.close(end)
 
 
+class Failing(Counting):
+    def __init__(self, error, folder):
+        super().__init__()
+        self.error, self.folder = error, folder
+
+    def step(self, action):
+        raise self.error
+
+    def close(self):
+        (self.folder / "closed").touch()
+
+
+@pytest.mark.filterwarnings("ignore:.*ERROR")
+@pytest.mark.parametrize("error, words", [(OSError("sim"), "sim"), (OSError(threading.Lock()), "could not send")])
+def test_worker_that_raises_gives_an_error(tmp_path, error, words):
+    with Collector(AsyncVectorEnv([lambda: Failing(error, tmp_path)], context="fork"), policy, 4) as collector:
+        with pytest.raises((OSError, RuntimeError), match=words):
+            collector.collect()
+        with pytest.raises(RuntimeError, match="make a new one"):
+            collector.collect()
+
+
+def test_idle_workers_close_their_envs_after_the_policys_error(tmp_path):
+    env = AsyncVectorEnv([lambda: Failing(None, tmp_path)], context="fork")
+    (tmp_path / "closed").unlink()  # by the env that the parent makes, to learn the spaces
+    with pytest.raises(ZeroDivisionError), Collector(env, lambda obs: 1 / 0, 4) as collector:
+        collector.collect()
+    assert (tmp_path / "closed").exists()
+
+
 def test_policys_error_comes_through_and_collecting_starts_afresh():
     errors = [None, KeyboardInterrupt]
 
@@ -201,6 +244,9 @@ def test_policys_error_comes_through_and_collecting_starts_afresh():
         ({"state": np.zeros(1), "policy": lambda obs, state: policy(obs)}, TypeError, r"\(action, state\)"),
         ({"storing_device": "cuda"}, ValueError, "output='torch'"),
         ({"policy": lambda obs: (policy(obs), {"a": np.ones((1, 2 + int(obs[0, 1])))})}, ValueError, "same keys"),
+        ({"policy": lambda obs: (policy(obs), {"late": obs} if obs[0, 1] else {})}, ValueError, "late"),
+        ({"policy": lambda obs: policy(obs) * (1.0 if obs[0, 1] else 1)}, ValueError, "the first was int"),
+        ({"policy": lambda obs: (policy(obs), None)}, TypeError, "returned a tuple"),
     ],
 )
 def test_bad_input(options, error, words):

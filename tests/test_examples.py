@@ -65,7 +65,8 @@ def test_crossq_updates_and_resumes(project):
 def test_dreamers_world_model_learns_and_it_resumes(project):
     options = "--width 32 --latent 8 --batch 8 --length 8 --updates 12 --every 100000"
     train(project, "dreamer.py", f"{options} --steps 1100")
-    train(project, "dreamer.py", f"{options} --steps 1800 --resume")
+    project.caulk("run", EXAMPLES / "dreamer.py", "--out", "out", *f"{options} --steps 1800 --resume".split())
+    assert project.report()["steps"] == 700 + 2 * 5 * 200  # with the evaluations, and without what it imagines
     losses = [loss for _, loss in column(project, "loss/world")]
     assert losses[-1] < losses[0] / 2 and all(size > 100 for _, size in column(project, "memory/host_mb"))
     held = ReplayBuffer.load(project.folder / "out" / "replay.caulk").get()

@@ -36,6 +36,20 @@ def test_csv_gains_columns_and_is_continued_after_a_cut_row(tmp_path):
     assert last == ["4", "4.0", ""] and 10 < float(memory) < 10_000
 
 
+def test_values_find_their_columns_in_a_file_that_is_shared_edited_or_removed(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    training, evaluation = Logger("~", console=False), Logger(tmp_path, console=False)
+    for logger, name in ((training, "loss"), (evaluation, "return"), (training, "loss")):
+        logger.write(1, {name: len(name)})
+    assert rows(tmp_path) == [["step", "loss", "return"], ["1", "4.0", ""], ["1", "", "6.0"], ["1", "4.0", ""]]
+    (tmp_path / "progress.csv").write_bytes(b"\xef\xbb\xbfreturn, step\n6,caf\xe9")
+    training.write(2, {"loss": 1, "return": 2})
+    assert (tmp_path / "progress.csv").read_bytes() == b"return,step,loss\r\n6,caf\xe9,\r\n2.0,2,1.0\r\n"
+    (tmp_path / "progress.csv").unlink()
+    training.write(3)
+    assert rows(tmp_path) == [["step"], ["3"]]
+
+
 def test_names_stay_text(tmp_path):
     lines = []
     for step in (1, 2):

@@ -24,6 +24,8 @@ static void add_module(PyObject *name, PyObject *globals) {
     PyObject *file = text_in(globals, "__file__");
     int main =
         !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
+    PyObject *debuggers = PyDict_GetItemString(globals, "__pdb_convenience_variables"); /* leads to every local */
+    if (debuggers) visit_once(debuggers);
     *ADD(modules, struct module) = (struct module){name, globals, main ? 2 : file && is_user_file(file)};
     if (!AT(modules, struct module, modules.count - 1)->user) return;
     map_at(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(name) | 1);

@@ -64,7 +64,6 @@ class Actor:
         self._to_env = on_host if env_device is None else mover(output, env_device)
         self._initial = each(lambda part: self._copy(self._to_policy(part)), state)
         self.state: Any = None
-        self._plain_action: type | None = None  # known to be no tree, which takes time to find out
 
     def _copy(self, array: Any) -> Any:
         return array.detach().clone() if self._output == "torch" else array.copy()
@@ -96,11 +95,11 @@ class Actor:
         return answer[0], answer[2] if len(answer) == 3 else None
 
     def for_env(self, action: Any) -> Any:
-        if type(action) is not self._plain_action:
-            if is_tree(action):
-                return each(self._to_env, action)
-            self._plain_action = type(action)
-        return self._to_env(action)
+        return each(self._to_env, action)
+
+    def converter_for(self, action: Any) -> Callable[[Any], Any]:
+        """`for_env`, or a quicker one for actions like this."""
+        return self.for_env if is_tree(action) else self._to_env
 
 
 def with_env_axis(obs: Any) -> Any:
@@ -111,6 +110,11 @@ def with_env_axis(obs: Any) -> Any:
 
 def without_env_axis(action: Any) -> Any:
     return action[0] if type(action) is np.ndarray else each(lambda part: part[0], action)
+
+
+def check_action(action: Any, space: Any) -> None:
+    if isinstance(action, tuple) and type(space).__name__ != "Tuple":
+        raise TypeError("The policy returned a tuple: return the actions alone, or (actions, a dict of extras)")
 
 
 def check_env_axis(name: str, tree: Any, n_envs: int) -> None:

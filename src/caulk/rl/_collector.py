@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from caulk.rl._acting import Actor, Policy, check_env_axis, mover, on_host, without_gradients
+from caulk.rl._acting import Actor, Policy, check_action, check_env_axis, mover, on_host, without_gradients
 from caulk.rl._envs import envs_for
 from caulk.rl._fields import whole_number
 from caulk.rl._tracks import Track, track_for
-from caulk.rl._trees import each
+from caulk.rl._trees import each, with_named_members
 
 if TYPE_CHECKING:
     from caulk.rl._replay import ReplayBuffer
 
 _FROM_ENVS = ("reward", "terminated", "truncated", "valid")
+_NOT_PLAIN: tuple[Any, Any, Any] = None, None, None
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +45,7 @@ class Rollout:
         raise AttributeError(f"A Rollout has no {name!r}")
 
     def add_to(self, buffer: ReplayBuffer) -> None:
-        """Adds every step to a buffer that was made with the same `n_envs`."""
+        """Adds every step to a buffer that was made with the same `n_envs`. A tuple goes in as a dict, by position."""
         parts = (
             self.obs,
             self.action,
@@ -55,8 +56,8 @@ class Rollout:
             self.extras or None,
         )
         if not on_host(self.valid).all():
-            raise ValueError("Some of these steps are resets: make the vector env with autoreset_mode=SAME_STEP")
-        parts = each(on_host, parts)
+            raise ValueError("Some of these steps are resets: use an unwrapped env from gym.make_vec(name, n, 'sync')")
+        parts = each(on_host, tuple(map(with_named_members, parts)))
         for step in range(len(parts[2])):
             buffer.add(*each(lambda rows, at=step: rows[at], parts))
 
@@ -85,7 +86,11 @@ class Collector:
         reuse: bool = False,
         seed: int | None = None,
     ) -> None:
-        self._steps, self._reuse, self._seed = whole_number("steps", steps), reuse, seed
+        self._steps, self._reuse, self._seed = (
+            whole_number("steps", steps),
+            reuse,
+            None if seed is None else whole_number("seed", seed, 0),
+        )
         self._output, self._device = output, storing_device
         self._to_storage = mover(output, "cpu" if storing_device is None else storing_device)
         actor = Actor(policy, output, policy_device, env_device, state)
@@ -93,10 +98,11 @@ class Collector:
         check_env_axis("state", state, envs.count)
         self._parts: tuple[Any, Actor] | None = envs, actor
         self._tracks: dict[str, Track] = {}
+        self._plain: dict[str, tuple[Any, Any, Any]] = {}  # a short cut to NumPy tracks: the rows, dtype and shape
+        self._has_extras: bool | None = None
         self._obs: Any = None  # None until the envs are reset, and after an error
         self._returns = np.zeros(envs.count)
         self._lent: weakref.ref[Rollout] | None = None
-        self._is_broken = False
 
     def __enter__(self) -> Collector:
         return self
@@ -116,14 +122,13 @@ class Collector:
             raise RuntimeError("This collector is closed: make a new one")
         envs, actor = self._parts
         self._take_back()
-        obs, self._obs, self._is_broken = self._obs, None, True
+        obs, self._obs = self._obs, None
         with without_gradients():
             if obs is None:
                 obs, self._seed = envs.reset(self._seed), None
                 actor.restart()
                 self._returns[:] = 0
             self._obs = self._fill(envs, actor, obs)
-        self._is_broken = False
         arrays = {name: track.read(copy=not self._reuse) for name, track in self._tracks.items()}
         arrays |= {name: self._to_storage(getattr(envs, name).copy()) for name in _FROM_ENVS}
         batch = Rollout(
@@ -135,41 +140,64 @@ class Collector:
     def _fill(self, envs: Any, actor: Actor, obs: Any) -> Any:
         """Each value is stored before the policy or the env can overwrite it."""
         envs.begin_batch()
-        observations, following, actions = self._sink("obs", obs), self._sink("next_obs", obs), None
-        has_state, has_extras, is_on_host = actor.state is not None, "extras" in self._tracks, self._device is None
+        has_state, is_on_host, write = actor.state is not None, self._device is None, self._write
+        act, advance, ndarray = actor.act, envs.step, np.ndarray
+        observations, first_type, _ = self._plain.get("obs", _NOT_PLAIN)
+        following, obs_type, obs_shape = self._plain.get("next_obs", _NOT_PLAIN)
+        actions, action_type, action_shape = self._plain.get("action", _NOT_PLAIN)
+        # Within an episode each obs is the step before's next_obs, and NumPy copies a run of those at once.
+        in_runs, start, last = first_type is obs_type is not None, 0, self._steps - 1
         for step in range(self._steps):
-            observations[step] = obs
             if has_state:
-                self._write("state", step, actor.state)
-            action, extras = actor.act(obs)
-            for_env = actor.for_env(action)
-            if actions is None:
-                check_env_axis("The policy's action", action, envs.count)
-                actions = self._sink("action", for_env if is_on_host else action)
-            actions[step] = for_env if is_on_host else action
-            if has_extras := has_extras or extras is not None:
-                self._write("extras", step, extras)
-            obs, has_ends = envs.step(step, for_env)
-            following[step] = obs
+                write("state", step, actor.state)
+            if step == start or not in_runs:
+                write("obs", step, obs)
+            action, extras = act(obs)
+            if extras or self._has_extras is not False:
+                check_action(action, envs.env.action_space)
+                self._write_extras(step, extras or {})
+            if not step:
+                convert = actor.converter_for(action)
+            for_env = convert(action)
+            # The usual case is written out, since a call costs a hundredth of a small env's step.
+            if type(for_env) is ndarray and for_env.dtype is action_type and for_env.shape == action_shape:
+                actions[step] = for_env
+            else:
+                write("action", step, for_env if is_on_host else action)
+            obs, has_ends = advance(step, for_env)
+            if type(obs) is ndarray and obs.dtype is obs_type and obs.shape == obs_shape:
+                following[step] = obs
+            else:
+                write("next_obs", step, obs)
+            if in_runs and (has_ends or step == last):
+                observations[start + 1 : step + 1], start = following[start:step], step + 1
             if has_ends:
-                ended = envs.terminated[step] | envs.truncated[step]
                 if has_state:
-                    actor.restart(ended | ~envs.valid[step])
-                obs = envs.after_ends(ended)
+                    actor.restart(envs.ended(step) | ~envs.valid[step])
+                obs = envs.after_ends(step)
         return obs
 
-    def _sink(self, name: str, example: Any) -> Any:
-        if name not in self._tracks:
-            check_env_axis(name, example, len(self._returns))
-            self._tracks[name] = track_for(example, self._steps, self._output, self._device)
-        return self._tracks[name].sink_for(example)
-
     def _write(self, name: str, step: int, value: Any) -> None:
-        sink = self._sink(name, value)
+        rows, dtype, shape = self._plain.get(name, _NOT_PLAIN)
+        if type(value) is np.ndarray and value.dtype is dtype and value.shape == shape:
+            rows[step] = value
+            return
+        if name not in self._tracks:
+            check_env_axis(name, value, len(self._returns))
+            track = self._tracks[name] = track_for(value, self._steps, self._output, self._device)
+            if type(track) is Track:
+                self._plain[name] = track.rows, track.rows.dtype, track.rows.shape[1:]
         try:
-            sink[step] = value
+            self._tracks[name][step] = value
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{name} must have the same keys and shapes at every step ({error!r})") from None
+            raise ValueError(f"{name} must have the same keys, shapes and dtypes at every step: {error}") from None
+
+    def _write_extras(self, step: int, extras: Any) -> None:
+        if self._has_extras is None:
+            self._has_extras = bool(extras)
+            self._tracks["extras"] = track_for(extras, self._steps, self._output, self._device)
+            check_env_axis("extras", extras, len(self._returns))
+        self._write("extras", step, extras)
 
     def _ended_returns(self, envs: Any) -> list[float]:
         totals = self._returns + (envs.reward * envs.valid).cumsum(axis=0, dtype=float)
@@ -193,8 +221,9 @@ class Collector:
         parts, self._parts, self._obs = self._parts, None, None
         self._take_back()
         self._tracks.clear()
+        self._plain.clear()
         if parts:
-            parts[0].close(self._is_broken)
+            parts[0].close()
 
 
 Rollout.__module__ = Collector.__module__ = "caulk.rl"

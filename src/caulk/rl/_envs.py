@@ -25,6 +25,10 @@ class Envs:
         self.terminated, self.truncated = np.zeros((steps, count), bool), np.zeros((steps, count), bool)
         self.valid = np.ones((steps, count), bool)
 
+    def ended(self, step: int) -> Array:
+        either: Array = self.terminated[step] | self.truncated[step]
+        return either
+
     def begin_batch(self) -> None:
         self.terminated[:] = self.truncated[:] = False
 
@@ -37,14 +41,14 @@ class Envs:
         self.reward[step, 0] = reward if isinstance(reward, _NUMBERS) else on_host(reward).item()
         obs = obs[None] if type(obs) is np.ndarray else with_env_axis(obs)
         if terminated or truncated:
-            self.terminated[step], self.truncated[step] = bool(terminated), bool(truncated)
+            self.terminated[step, 0], self.truncated[step, 0] = bool(terminated), bool(truncated)
             return obs, True
         return obs, False
 
-    def after_ends(self, ended: Array) -> Any:
+    def after_ends(self, step: int) -> Any:
         return self.reset(None)
 
-    def close(self, is_broken: bool) -> None:
+    def close(self) -> None:
         self.env.close()
 
 
@@ -58,6 +62,8 @@ class VectorEnvs(Envs):
         self._info: dict[str, Any] = {}
 
     def reset(self, seed: int | None) -> Any:
+        if _workers.are_broken(self.env.unwrapped):
+            raise RuntimeError("The env's workers were stopped in a step: close this collector, and make a new one")
         return self.env.reset(seed=seed)[0]
 
     def step(self, step: int, action: Any) -> tuple[Any, bool]:
@@ -70,11 +76,11 @@ class VectorEnvs(Envs):
             return self._obs, True
         return self._obs, False
 
-    def after_ends(self, ended: Array) -> Any:
-        return self.env.reset(options={"reset_mask": ended})[0]
+    def after_ends(self, step: int) -> Any:
+        return self.env.reset(options={"reset_mask": self.ended(step)})[0]
 
-    def close(self, is_broken: bool) -> None:
-        _workers.close(self.env, is_broken)
+    def close(self) -> None:
+        _workers.close(self.env)
 
 
 class SameStepEnvs(VectorEnvs):
@@ -89,7 +95,7 @@ class SameStepEnvs(VectorEnvs):
                     each(lambda rows, row, at=number: _put(rows, at, row), obs, final)
         return obs, has_ends
 
-    def after_ends(self, ended: Array) -> Any:
+    def after_ends(self, step: int) -> Any:
         return self._obs
 
 
@@ -113,11 +119,11 @@ class NextStepEnvs(VectorEnvs):
         self.valid[step] = ~self._resetting
         has_ends, self._resetting = (
             has_ends or bool(self._resetting.any()),
-            self.terminated[step] | self.truncated[step],
+            self.ended(step),
         )
         return obs, has_ends
 
-    def after_ends(self, ended: Array) -> Any:
+    def after_ends(self, step: int) -> Any:
         return self._obs
 
 

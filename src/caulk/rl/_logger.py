@@ -46,9 +46,10 @@ class Logger:
         self._table = self._events = None
         self._is_closed = False
         if folder is not None:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            self._table = Table(Path(folder, "progress.csv"))
-            self._events = _event_writer(Path(folder)) if tensorboard else None
+            folder = Path(folder).expanduser().absolute()
+            folder.mkdir(parents=True, exist_ok=True)
+            self._table = Table(folder / "progress.csv")
+            self._events = _event_writer(folder) if tensorboard else None
 
     def __enter__(self) -> Logger:
         return self
@@ -129,7 +130,7 @@ def _number(name: str, value: Any) -> float | None:
 
 def _event_writer(folder: Path) -> Any:
     try:
-        return import_module("tensorboard.summary").Writer(str(folder.absolute()))
+        return import_module("tensorboard.summary").Writer(str(folder))
     except ModuleNotFoundError:
         raise ModuleNotFoundError("tensorboard=True needs TensorBoard: pip install tensorboard") from None
 

@@ -135,7 +135,7 @@ class ObservationNormalizer:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ObservationNormalizer:
-        with open(path, "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             try:
                 saved = dict(np.load(file, allow_pickle=False))
                 if (version := int(saved["caulk_normalizer"])) > _FORMAT:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import numbers
 import os
 import sys
 from collections.abc import Iterator
@@ -12,8 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
-from caulk.rl._acting import Actor, Policy, check_env_axis, with_env_axis, without_env_axis, without_gradients
+from caulk.rl._acting import (
+    Actor,
+    Policy,
+    check_action,
+    check_env_axis,
+    with_env_axis,
+    without_env_axis,
+    without_gradients,
+)
 from caulk.rl._fields import whole_number
 from caulk.rl._video import Video, encoder
 
@@ -64,7 +72,10 @@ class Recorder:
         self._max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
         check_env_axis("state", state, 1)
         actor = Actor(policy, output, policy_device, env_device, state)
-        self._folder, self._seed = None if video is None else Path(video), seed
+        self._folder, self._seed = (
+            None if video is None else Path(video).expanduser().absolute(),
+            None if seed is None else whole_number("seed", seed, 0),
+        )
         if self._folder:
             encoder()
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -111,15 +122,22 @@ class Recorder:
                 break
             action = actor.act(with_env_axis(obs))[0]
             if not length:
+                check_action(action, getattr(env, "action_space", None))
                 check_env_axis("The policy's action", action, 1)
             obs, reward, terminated, truncated, info = env.step(without_env_axis(actor.for_env(action)))
             total, length, ended = total + float(reward), length + 1, terminated or truncated
-        return total, length, {key: float(value) for key, value in info.items() if isinstance(value, numbers.Real)}
+        return total, length, {key: float(value) for key, value in info.items() if _is_number(value)}
 
     def close(self) -> None:
         parts, self._parts, self._model = self._parts, None, None
         if parts:
             parts[0].close()
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.generic | np.ndarray):
+        return not value.shape and value.dtype.kind in "biuf"
+    return isinstance(value, int | float)
 
 
 def _is_module(thing: Any) -> bool:

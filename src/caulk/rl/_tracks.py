@@ -12,6 +12,23 @@ from caulk.rl._acting import mover
 from caulk.rl._frameworks import jax_device, to_array, to_numpy, to_tensor
 from caulk.rl._trees import each, is_tree
 
+_KINDS = "buifc"  # each holds the values of those before it
+
+
+def _check_fit(shape: tuple[int, ...], kind: str, item_size: int, rows: Any, rows_kind: str) -> None:
+    """Assigning would broadcast the value or cut it short. Floats may be rounded to the first one's width."""
+    is_narrowed = rows_kind in "ui" and item_size > rows.dtype.itemsize
+    if tuple(shape) != tuple(rows.shape[1:]) or _KINDS.find(kind) > _KINDS.find(rows_kind) or is_narrowed:
+        raise ValueError(f"the first was {rows.dtype} {tuple(rows.shape[1:])}, and this one does not fit that")
+
+
+def _kind_of(array: Any) -> str:
+    name = str(array.dtype)
+    return next(
+        (kind for kind, word in zip("fcuib", ("float", "complex", "uint", "int", "bool"), strict=True) if word in name),
+        "",
+    )
+
 
 class Track:
     """In NumPy. A tensor on the CPU is made from the same memory, since NumPy writes rows much sooner."""
@@ -20,19 +37,18 @@ class Track:
         row = to_array(example)
         if row.dtype.hasobject:
             raise TypeError(f"A collector stores arrays of numbers, not {type(example).__name__}")
-        self._rows, self._output = np.zeros((steps, *row.shape), row.dtype), output
+        self.rows, self._output = np.zeros((steps, *row.shape), row.dtype), output
 
     def __setitem__(self, step: int, value: Any) -> None:
-        self._rows[step] = value if type(value) is np.ndarray else to_array(value)
-
-    def sink_for(self, example: Any) -> Any:
-        """What to assign rows like this one to: if they need no conversion, the array itself."""
-        return self._rows if type(self) is Track and type(example) is np.ndarray else self
+        rows, array = self.rows, value if type(value) is np.ndarray else to_array(value)
+        if array.dtype is not rows.dtype or array.shape != rows.shape[1:]:
+            _check_fit(array.shape, array.dtype.kind, array.dtype.itemsize, rows, rows.dtype.kind)
+        rows[step] = array
 
     def read(self, copy: bool) -> Any:
         if self._output == "jax":  # whose arrays must not change
-            return import_module("jax").device_put(to_numpy(self._rows.copy()), jax_device("cpu"))
-        rows = self._rows.copy() if copy else self._rows
+            return import_module("jax").device_put(to_numpy(self.rows.copy()), jax_device("cpu"))
+        rows = self.rows.copy() if copy else self.rows
         return to_tensor(rows, aligned=False) if self._output == "torch" else to_numpy(rows)
 
 
@@ -47,7 +63,9 @@ class TorchTrack(Track):
         return value if isinstance(value, self._torch.Tensor) else self._from_host(value)
 
     def __setitem__(self, step: int, value: Any) -> None:
-        self._store[step].copy_(self._tensor(value))
+        row = self._tensor(value)
+        _check_fit(row.shape, _kind_of(row), row.dtype.itemsize, self._store, _kind_of(self._store))
+        self._store[step].copy_(row)
 
     def read(self, copy: bool) -> Any:
         return self._store.clone() if copy else self._store
@@ -60,7 +78,9 @@ class JaxTrack(Track):
         self._store = import_module("jax.numpy").zeros((steps, *row.shape), row.dtype, device=jax_device(device))
 
     def __setitem__(self, step: int, value: Any) -> None:
-        self._store = _set_row()(self._store, step, self._move(value))
+        row = self._move(value)
+        _check_fit(row.shape, _kind_of(row), row.dtype.itemsize, self._store, _kind_of(self._store))
+        self._store = _set_row()(self._store, step, row)
 
     def read(self, copy: bool) -> Any:
         return self._store.copy() if copy else self._store

@@ -47,6 +47,8 @@ def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
     """The first transition sets every shape and dtype. `envs` is the leading axis, if there is one."""
     fields = []
     for path, value in leaves.items():
+        if envs and type(value) is tuple and value and np.ndim(value[0]):
+            raise TypeError(f"{name_of(path)} is a tuple, whose members may be envs or parts: pass an array or a dict")
         array = _array(path, value)
         if array.shape[: len(envs)] != envs:
             raise ValueError(f"{name_of(path)} has shape {array.shape}: with n_envs={envs[0]}, that axis comes first")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import queue
 import select
 from typing import Any
 
@@ -45,26 +46,53 @@ class _Pipe:
         return RuntimeError(f"Env worker {self._number} {how}.{hint} Close this collector, and make a new one.")
 
 
+class _Errors:
+    """A worker's error never arrives if it cannot be pickled."""
+
+    def __init__(self, errors: Any) -> None:
+        self._errors = errors
+
+    def get(self) -> Any:
+        try:
+            return self._errors.get(timeout=_TIME_TO_END)
+        except queue.Empty:
+            raise RuntimeError("An env worker failed with an error that it could not send: see its stderr") from None
+
+
 def watch(base: Any) -> None:
     if hasattr(base, "parent_pipes") and hasattr(base, "processes"):
         pairs = zip(base.parent_pipes, base.processes, strict=True)
         base.parent_pipes = [_Pipe(pipe, process, number) for number, (pipe, process) in enumerate(pairs)]
+        base.error_queue = _Errors(base.error_queue)
 
 
-def close(env: Any, is_broken: bool) -> None:
-    """After an error the workers may be in the middle of a step, or gone, and asking them to close could hang."""
+def are_broken(base: Any) -> bool:
+    """Gone, or in the middle of a step whose answers were partly read."""
+    if not hasattr(base, "processes"):
+        return False
+    is_idle = getattr(getattr(base, "_state", None), "value", "default") == "default"
+    return not (is_idle and all(base.parent_pipes) and all(process.is_alive() for process in base.processes))
+
+
+def close(env: Any) -> None:
+    """Asking broken workers to close could hang, so those are ended."""
     base = env.unwrapped
-    processes = list(getattr(base, "processes", ()))
-    if not processes or not (is_broken or not all(process.is_alive() for process in processes)):
-        env.close()
-        return
+    try:
+        if not are_broken(base):
+            env.close()
+    finally:
+        if hasattr(base, "processes") and not base.closed:
+            _end(base)
+            with contextlib.suppress(Exception):
+                env.close()  # the wrappers
+
+
+def _end(base: Any) -> None:
     for end in ("terminate", "kill"):
-        for process in processes:
+        for process in base.processes:
             getattr(process, end)()
-        for process in processes:
+        for process in base.processes:
             process.join(_TIME_TO_END)
     for pipe in filter(None, base.parent_pipes):
         pipe.close()
     base.closed = True
-    with contextlib.suppress(Exception):
-        env.close()  # the wrappers

@@ -10,7 +10,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+_imagined: list[type] = []  # envs that are a world model
+
+
 def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
+    if isinstance(env, tuple(_imagined)):
+        return 0, 0, 0
     steps = 1
     try:
         data = result[0] if isinstance(result, tuple) else result  # step_and_maybe_reset returns two
@@ -39,5 +44,6 @@ def _collectors(package: Any) -> None:
 HOOKS = {
     "torchrl.collectors": _collectors,
     "torchrl.envs.common": _envs,
+    "torchrl.envs.model_based.common": lambda module: _imagined.append(module.ModelBasedEnvBase),
     "torchrl.data.replay_buffers.storages": _storages,
 }
