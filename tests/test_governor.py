@@ -179,6 +179,25 @@ del log
     assert freed and frozen > 0.99 and (project.folder / "finalized").exists()
 
 
+def test_ctrl_c_during_a_collection_is_not_swallowed(project):
+    """The finalizer is C, so the signal is still pending when the collector calls its callbacks."""
+    assert outcome(
+        project,
+        """
+import _thread
+(governor := caulk.Governor()).step()
+Episode.__del__ = staticmethod(_thread.interrupt_main)
+try:
+    Episode(1)
+    gc.collect(0)
+    time.sleep(0.1)
+    print("false")
+except KeyboardInterrupt:
+    print("true")
+""",
+    )
+
+
 def test_bad_arguments_and_pickling():
     for options in ({"budget": 0}, {"budget": 5}, {"budget": "1%"}, {"limit": "lots"}, {"limit": 16}):
         with pytest.raises(ValueError, match=next(iter(options))):
@@ -221,6 +240,7 @@ def work():
         Episode(100_000)
 if __name__ == "__main__":
     caulk.step()
+    (governor := caulk.Governor()).step()
     worker = multiprocessing.get_context("{method}").Process(target=work)
     worker.start()
     worker.join()

@@ -21,6 +21,9 @@ def start_afresh() -> None:
 def flush() -> None:
     """Has the supervisor write what it knows."""
 
+def thawing_callback(state: dict[str, Any]) -> Callable[[str, dict[str, int]], None]:
+    """For gc.callbacks; remedy/freezer.py has the state."""
+
 def write_census() -> int:
     """Returns the descriptor of a memory file with a whole census."""
 

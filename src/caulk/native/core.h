@@ -114,6 +114,9 @@ void clock_restart(void);
 PyObject *clock_step(PyObject *module, PyObject *count);
 PyObject *clock_update(PyObject *module, PyObject *optimizer);
 
+/* thaw.c */
+PyObject *thawing_callback(PyObject *module, PyObject *state);
+
 /* seek.c */
 PyObject *seek(PyObject *module, PyObject *arguments);
 

@@ -134,6 +134,7 @@ static PyMethodDef functions[] = {
     {"start", start, METH_O, NULL},
     {"start_afresh", start_afresh, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
+    {"thawing_callback", thawing_callback, METH_O, NULL},
     {"seek", seek, METH_VARARGS, NULL},
     {"write_census", schedule_write_census, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},

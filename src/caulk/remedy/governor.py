@@ -25,13 +25,14 @@ _lock = threading.Lock()  # the actions are the whole process's, and a finalizer
 _programs_own: "weakref.WeakSet[Governor]" = weakref.WeakSet()
 
 
-def _new_lock() -> None:
+def _start_afresh() -> None:
     global _lock
     _lock = threading.Lock()
+    _programs_own.clear()  # a worker does not step its parent's
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_lock)
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 class Governor:

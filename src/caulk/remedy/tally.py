@@ -25,7 +25,7 @@ class Tally:
             figures["paid"] += paid
             figures["seconds"] += seconds
             figures["bytes"] += gain
-        for name in tally.by_action:
+        for name in _whole_process().by_action:
             _whole_process().tell_of(name, _LOOK_TELL_GAP if name == LOOK else _TELL_GAP)
 
     def note_look(self, seconds: float) -> None:

@@ -38,7 +38,7 @@ def mover(output: str, device: Any) -> Callable[[Any], Any]:
         # A JAX array on the CPU may share a NumPy array's memory, which the env is free to overwrite.
         return lambda value: jax.device_put(value if isinstance(value, jax.Array) else on_host(value).copy(), target)
     torch = import_module("torch")
-    target = torch.device(device or "cpu")
+    target = torch.device("cpu" if device is None else device)
     from_numpy, is_cpu = torch.from_numpy, target.type == "cpu"
 
     def move(value: Any) -> Any:

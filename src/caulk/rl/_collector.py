@@ -46,17 +46,9 @@ class Rollout:
 
     def add_to(self, buffer: ReplayBuffer) -> None:
         """Adds every step to a buffer that was made with the same `n_envs`. A tuple goes in as a dict, by position."""
-        parts = (
-            self.obs,
-            self.action,
-            self.reward,
-            self.next_obs,
-            self.terminated,
-            self.truncated,
-            self.extras or None,
-        )
         if not on_host(self.valid).all():
             raise ValueError("Some of these steps are resets: use an unwrapped env from gym.make_vec(name, n, 'sync')")
+        parts = self.obs, self.action, self.reward, self.next_obs, self.terminated, self.truncated, self.extras or None
         parts = each(on_host, tuple(map(with_named_members, parts)))
         for step in range(len(parts[2])):
             buffer.add(*each(lambda rows, at=step: rows[at], parts))
@@ -86,11 +78,8 @@ class Collector:
         reuse: bool = False,
         seed: int | None = None,
     ) -> None:
-        self._steps, self._reuse, self._seed = (
-            whole_number("steps", steps),
-            reuse,
-            None if seed is None else whole_number("seed", seed, 0),
-        )
+        self._steps, self._reuse = whole_number("steps", steps), reuse
+        self._seed = None if seed is None else whole_number("seed", seed, 0)
         self._output, self._device = output, storing_device
         self._to_storage = mover(output, "cpu" if storing_device is None else storing_device)
         actor = Actor(policy, output, policy_device, env_device, state)

@@ -23,11 +23,9 @@ def _check_fit(shape: tuple[int, ...], kind: str, item_size: int, rows: Any, row
 
 
 def _kind_of(array: Any) -> str:
-    name = str(array.dtype)
-    return next(
-        (kind for kind, word in zip("fcuib", ("float", "complex", "uint", "int", "bool"), strict=True) if word in name),
-        "",
-    )
+    """Of a tensor or a JAX array, by its dtype's name."""
+    name = str(array.dtype).removeprefix("torch.")
+    return "f" if "float" in name else name[0]
 
 
 class Track:
@@ -106,7 +104,7 @@ class TreeTrack(Track):
 def track_for(example: Any, steps: int, output: str, device: Any) -> Track:
     if is_tree(example):
         return TreeTrack(each(lambda part: track_for(part, steps, output, device), example))
-    if output == "torch" and import_module("torch").device(device or "cpu").type != "cpu":
+    if output == "torch" and device is not None and import_module("torch").device(device).type != "cpu":
         return TorchTrack(steps, example, device)
     if output == "jax" and device is not None:
         return JaxTrack(steps, example, device)
