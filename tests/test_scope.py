@@ -45,7 +45,7 @@ def test_children_close_first_and_then_the_newest():
         older, newer = caulk.scope(), caulk.scope()
         older.own(Resource(log, "older child"))
         newer.own(Resource(log, "newer child"))
-        outer.own({"a": [Resource(log, "second"), 3], "b": (Resource(log, "third"),)})
+        outer.own({"a": [Resource(log, "second"), 3, socket, Resource], "b": (Resource(log, "third"),)})
         with caulk.scope() as inner:
             inner.own(Resource(log, "inner"))
         assert log == ["inner"]

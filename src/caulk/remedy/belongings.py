@@ -20,7 +20,7 @@ _NEWEST = 64  # items of an outer scope's container, which may be a whole replay
 
 def _closer(thing: object) -> Callable[[], object] | None:
     """A socket has both, and its shutdown() is no way to end it."""
-    if isinstance(thing, type) or type(thing) in _PLAIN or arrays.is_array(thing):
+    if issubclass(type(thing), (type, types.ModuleType)) or type(thing) in _PLAIN or arrays.is_array(thing):
         return None
     # A TensorDict's attributes may be its keys, and a wrapper's those of what it wraps.
     source = thing if arrays.parts_of(thing) is None else type(thing)
