@@ -34,6 +34,12 @@ class Claim:
     slowing: bool = False
     governed: str = ""  # if the governor holds it down, a summary
 
+    def add_growth(self, series: list[float], slope: float) -> None:
+        """Memory that comes with its own, and so ends when that does."""
+        if self.bytes_to_come:
+            self.bytes_to_come *= 1 + slope / self.slope
+        self.series, self.slope = add(self.series, series), self.slope + slope
+
 
 class Case:
     def __init__(self, window: Window, scene: Scene, memory: Memory = HOST) -> None:

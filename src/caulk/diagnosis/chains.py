@@ -7,7 +7,7 @@ from typing import Any
 from caulk.diagnosis import naming
 from caulk.diagnosis.holders import Holder
 from caulk.diagnosis.verdict import Link
-from caulk.record.census import GARBAGE, LAST_TRACEBACK, OUTPUT_HISTORY, UNNAMED, Node
+from caulk.record.census import AMONG_MANY, GARBAGE, LAST_TRACEBACK, OUTPUT_HISTORY, UNNAMED, Node
 
 _BLANK = Node(0, UNNAMED, "", "", "", "", *[0] * 13)
 
@@ -36,7 +36,7 @@ class Chain:
     def links(self, what: str) -> tuple[Link, ...]:
         lineage = self.end.lineage
         # The culprit is the object's owner, or the outermost container if it is one item among many.
-        many = (holder.parent for holder in lineage[2:] if holder.latest.edge in naming.AMONG_MANY)
+        many = (holder.parent for holder in lineage[2:] if holder.latest.edge in AMONG_MANY)
         culprit = next(many, lineage[-2] if len(lineage) > 2 else self.end) or self.end
         *links, last = naming.path_of(culprit, lineage[len(culprit.lineage) :])
         return (*links, Link(last.text + self.suffix, what if self.suffix else self.through or what, last.culprit))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from caulk.diagnosis.holders import Forest, Holder
 from caulk.diagnosis.lines import Lines, add
 from caulk.diagnosis.window import Window
-from caulk.record.census import GARBAGE, ITEMS, KEYS, OTHERS, Place
+from caulk.record.census import AMONG_MANY, GARBAGE, Place
 
 LEAST_BYTES = 16_000
 LEAST_OBJECTS = 4
@@ -35,7 +35,7 @@ def find_growers(window: Window, forest: Forest) -> list[Grower]:
 def _multiplies(window: Window, holder: Holder) -> bool:
     """Are there more and more objects at this path, as for a list's items or a linked list's links?"""
     counts = [count for count in holder.own("objects")[window.start :] if count]
-    if holder.latest.edge in (ITEMS, KEYS, OTHERS):
+    if holder.latest.edge in AMONG_MANY:
         return not counts or counts[-1] > counts[0] or len(counts) < len(window.judged)
     return len(counts) > 1 and counts[-1] > 1.2 * counts[0] + 2
 

@@ -7,7 +7,7 @@ from caulk.diagnosis.case import Case
 from caulk.diagnosis.holders import Holder
 from caulk.diagnosis.lines import NO_FRAMES
 from caulk.diagnosis.verdict import Holding, Link, Site
-from caulk.record.census import ITEMS, KEYS, OTHERS
+from caulk.record.census import AMONG_MANY
 
 
 def largest_holders(case: Case, least: float, size: Callable[[Holder], float]) -> list[Holder]:
@@ -15,7 +15,7 @@ def largest_holders(case: Case, least: float, size: Callable[[Holder], float]) -
 
     def deepest(holder: Holder) -> Iterator[Holder]:
         single = (child for child in holder.children.values() if child.latest.objects == 1)
-        parts = [child for child in single if child.latest.edge not in (ITEMS, KEYS, OTHERS) and size(child) >= least]
+        parts = [child for child in single if child.latest.edge not in AMONG_MANY and size(child) >= least]
         if sum(map(size, parts)) < size(holder) / 2:
             yield holder
         else:

@@ -26,7 +26,6 @@ _FORMS = {
     census.OTHERS: ".*",
 }
 _NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
-AMONG_MANY = (census.ITEMS, census.KEYS, census.OTHERS)
 KEPT_BY_THE_SHELL = {
     census.OUTPUT_HISTORY: (
         "IPython keeps each cell's result, in Out and _. `%xdel _2` drops that of cell 2, and `%reset -f out` all "

@@ -9,16 +9,6 @@ COLLECTIONS, TRIMS, RELEASES = ("collect", "full-collect"), ("trim",), ("gpu-rel
 _LOOK = "look"
 
 
-def _latest(scene: Scene) -> dict[tuple[int, str], Action]:
-    return {
-        (event.process, event.facts["name"]): Action(
-            *map(event.facts.__getitem__, ("name", "runs", "paid", "seconds", "bytes"))
-        )
-        for event in scene.record.events
-        if event.kind == "governor" and event.process in scene.processes
-    }
-
-
 def _sum(name: str, parts: list[Action]) -> Action:
     return Action(
         name, *(sum(getattr(part, field) for part in parts) for field in ("runs", "paid", "seconds", "bytes"))
@@ -26,9 +16,8 @@ def _sum(name: str, parts: list[Action]) -> Action:
 
 
 def done_in(scene: Scene, process: Process, names: tuple[str, ...]) -> Action:
-    return _sum(
-        names[0], [action for key, action in _latest(scene).items() if key[0] == process.number and key[1] in names]
-    )
+    actions = scene.governed.get(process.number, {})
+    return _sum(names[0], [action for name, action in actions.items() if name in names])
 
 
 def account_of(action: Action, what: str) -> str:
@@ -41,11 +30,12 @@ def buffers_of(scene: Scene) -> tuple[Buffer, ...]:
 
 
 def governing_of(scene: Scene) -> Governing | None:
-    latest = _latest(scene)
-    if not latest:
-        return None
-    names = dict.fromkeys(name for _, name in latest if name != _LOOK)
-    actions = [_sum(name, [action for action in latest.values() if action.action == name]) for name in names]
-    spent = {number: sum(a.seconds for key, a in latest.items() if key[0] == number) for number, _ in latest}
-    lives = {number: scene.processes[number].last_seen - scene.processes[number].began for number in spent}
-    return Governing(len(spent), max(spent[number] / max(lives[number], 1) for number in spent), tuple(actions))
+    by_name: dict[str, list[Action]] = {}
+    shares = []
+    for number, actions in scene.governed.items():
+        process = scene.processes[number]
+        shares.append(sum(action.seconds for action in actions.values()) / max(process.last_seen - process.began, 1))
+        for name, action in actions.items():
+            by_name.setdefault(name, []).append(action)
+    totals = tuple(_sum(name, parts) for name, parts in by_name.items() if name != _LOOK)
+    return Governing(len(shares), max(shares), totals) if shares else None

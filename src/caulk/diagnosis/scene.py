@@ -3,8 +3,9 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import cached_property
 
-from caulk.diagnosis.verdict import HOST, Finding, Link, Memory, Site
+from caulk.diagnosis.verdict import HOST, Action, Finding, Link, Memory, Site
 from caulk.record.census import Place
 from caulk.record.run import Process, Record
 
@@ -23,6 +24,16 @@ class Scene:
         self.record = record
         self.processes = {process.number: process for process in record.processes}
         self._probed_pids = {process.pid for process in record.processes if process.python}
+
+    @cached_property
+    def governed(self) -> dict[int, dict[str, Action]]:
+        """By process number: the latest totals of each of its governor's actions."""
+        latest: dict[int, dict[str, Action]] = {}
+        for event in self.record.events:
+            if event.kind == "governor" and event.process in self.processes:
+                action = Action(*(event.facts[field] for field in ("name", "runs", "paid", "seconds", "bytes")))
+                latest.setdefault(event.process, {})[action.action] = action
+        return latest
 
     def _file_name(self, line: Place) -> str:
         return line.file.removeprefix(self.record.header.folder.rstrip(os.sep) + os.sep) if line.user else line.file

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 MODULE, FRAME, UNNAMED, GARBAGE = "M", "F", "U", "G"  # roots
 ATTRIBUTE, LOCAL, CLOSURE, DEFAULT, KEY, INDEX = ".", "l", "c", "d", "k", "i"
 ITEMS, KEYS, INSIDE, OTHERS = "*", "K", "<", "?"
+AMONG_MANY = (ITEMS, KEYS, OTHERS)  # many objects share the node
 
 # The names of two MODULE roots that are no modules, as in native/roots.c.
 OUTPUT_HISTORY, LAST_TRACEBACK = "IPython's output history", "the last traceback"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from caulk import text, units
 from caulk.diagnosis import naming
 from caulk.diagnosis.holders import Holder, grow_forest
-from caulk.record.census import FRAME, Census, Node
+from caulk.record.census import AMONG_MANY, FRAME, Census, Node
 from caulk.remedy.holders import asking
 
 _NEARLY_ALL = 0.8
@@ -66,7 +66,7 @@ def _variables(root: Holder) -> Iterator[Holder]:
 def _narrowed(holder: Holder) -> Holder:
     """Down to the one part that has nearly all of it."""
     child = max(holder.children.values(), key=_size, default=None)
-    if child and child.latest.edge not in naming.AMONG_MANY and _size(child) >= _NEARLY_ALL * _size(holder):
+    if child and child.latest.edge not in AMONG_MANY and _size(child) >= _NEARLY_ALL * _size(holder):
         return _narrowed(child)
     return holder
 

@@ -7,7 +7,6 @@ themselves, the slack is part of that leak's cost and not a finding of its own.
 from caulk import units
 from caulk.diagnosis import naming, remedies
 from caulk.diagnosis.case import Case, Claim
-from caulk.diagnosis.lines import add
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE
 
 _LEAST_GROWTH = 16e6
@@ -66,7 +65,7 @@ def _examine_resident(case: Case) -> None:
     if pin and pin.severity == LEAK and (trend.growth < _DWARFS * live or pin.kind != "retained"):
         if trend.growth > 0.25 * live:
             pin.evidence.append(f"The free heap that these blocks keep from reuse adds {units.size(trend.growth)}.")
-            _add_slack(pin, slack, trend.slope)
+            pin.add_growth(slack, trend.slope)
             case.slack_is_claimed = True
     elif trend.growth >= max(_LEAST_GROWTH if case.memory is HOST else _LEAST_ON_A_GPU, live):
         evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
@@ -80,15 +79,9 @@ def _examine_resident(case: Case) -> None:
                 claim.bytes_to_come = pin.bytes_to_come * trend.slope / pin.slope
             if pin.severity == LEAK:  # one cause, one finding
                 case.claims.remove(pin)
-                _add_slack(claim, pin.series, pin.slope)
+                claim.add_growth(pin.series, pin.slope)
         case.claims.append(claim)
         case.slack_is_claimed = True
-
-
-def _add_slack(claim: Claim, series: list[float], slope: float) -> None:
-    if claim.bytes_to_come:
-        claim.bytes_to_come *= 1 + slope / claim.slope
-    claim.series, claim.slope = add(claim.series, series), claim.slope + slope
 
 
 def _survivors(case: Case, claim: Claim) -> float:

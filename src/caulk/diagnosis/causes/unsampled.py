@@ -4,7 +4,6 @@ from caulk import units
 from caulk.diagnosis import naming
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.causes.autograd import fix_for_kept_graphs
-from caulk.diagnosis.lines import add
 from caulk.diagnosis.verdict import HOST, LEAK
 
 _LEAST_GROWTH = 16e6
@@ -24,9 +23,8 @@ def examine(case: Case) -> None:
         if claim.grower and window.rise(graphs := claim.grower.figure("graphs"), _FEWEST_GRAPHS):
             claim.kind, claim.fix = "autograd", fix_for_kept_graphs(naming.variable(claim.grower.holder))
             claim.evidence += [f"{units.count(graphs[-1])} kept tensors have a grad_fn.", evidence]
-            if claim.bytes_to_come:
-                claim.bytes_to_come *= 1 + trend.slope / claim.slope
-            claim.series, claim.slope, claim.severity = add(claim.series, series), claim.slope + trend.slope, LEAK
+            claim.severity = LEAK
+            claim.add_growth(series, trend.slope)
             return
     fix = "Start the program with `caulk run`, which sees C allocations and autograd graphs, to get the cause."
     slowing = window.is_slowing(case.remainder)
