@@ -102,6 +102,7 @@ class Case:
             bytes_per_step=self.window.per("steps", claim.slope),
             bytes_per_update=self.window.per("updates", claim.slope),
             bytes_per_second=self.window.per("time", claim.slope) or 0.0,
+            curves=(tuple(zip((census.time for census in self.window.censuses), claim.series, strict=True)),),
         )
 
     def finding(self, claim: Claim) -> Finding:

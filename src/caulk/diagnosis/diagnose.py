@@ -17,13 +17,16 @@ from caulk.record.run import Record
 
 
 def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
-    header, inquiry = record.header, Inquiry(record)
+    return conclude(examine(record), ignored)
+
+
+def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
+    record, header = inquiry.record, inquiry.record.header
     cases, last = inquiry.cases, record.samples[-1] if record.samples else None
     findings: list[Finding] = []
     devices: list[Device] = []
     forecast = Forecast()
     if last:
-        _examine(inquiry)
         end = _end_of_evidence(inquiry)
         then = sample_at(record, end)
         found = [*inquiry.findings, *(finding for case in inquiry.all_cases for finding in _findings(case))]
@@ -75,7 +78,10 @@ def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
     )
 
 
-def _examine(inquiry: Inquiry) -> None:
+def examine(record: Record) -> Inquiry:
+    inquiry = Inquiry(record)
+    if not record.samples:
+        return inquiry
     for cause in causes.FIRST:
         cause.examine(inquiry)
     for case in inquiry.all_cases:
@@ -84,6 +90,7 @@ def _examine(inquiry: Inquiry) -> None:
         case.claims[:] = [claim for claim in case.claims if severity.is_worth_stating(case, claim)]
     for cause in causes.LAST:
         cause.examine(inquiry)
+    return inquiry
 
 
 def _findings(case: Case) -> list[Finding]:

@@ -35,7 +35,8 @@ def merge_workers(findings: Iterable[Finding]) -> list[Finding]:
             }
             pids = tuple(dict.fromkeys(first.pids + finding.pids))
             severity = min(first.severity, finding.severity, key=_ORDER.index)
-            merged[key] = dataclasses.replace(first, pids=pids, severity=severity, **sums)  # type: ignore[arg-type]
+            curves = first.curves + finding.curves
+            merged[key] = dataclasses.replace(first, pids=pids, severity=severity, curves=curves, **sums)  # type: ignore[arg-type]
     return list(merged.values())
 
 

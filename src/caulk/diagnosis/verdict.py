@@ -1,6 +1,6 @@
 """What a diagnosis concludes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 LEAK, WASTE, NOTE = "leak", "waste", "note"
 
@@ -76,6 +76,8 @@ class Finding:
     handles: tuple[Handles, ...] = ()
     memory: Memory = HOST
     governed: bool = False  # it would be a leak, but the governor gives the memory back
+    # (seconds, bytes) at each census of one of its processes, if it comes from censuses
+    curves: tuple[tuple[tuple[float, float], ...], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def holder(self) -> str | None:

@@ -15,8 +15,10 @@ struct counters {
     int64_t driven; /* another process counts these steps too */
     int64_t censuses, census_nanoseconds;
     int64_t out_of_descriptors; /* which leaves none for a message */
+    int64_t ledger_wanted;
     /* Written by the supervisor. */
     int64_t census_wanted, near_limit, headroom;
+    char ledger[2048]; /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;
 int link_open(const char *address);

@@ -129,6 +129,12 @@ static PyObject *locals_of(PyObject *module, PyObject *function) {
 
 static PyObject *near_limit(PyObject *module, PyObject *unused) { return PyBool_FromLong(counters->near_limit != 0); }
 
+static PyObject *ledger(PyObject *module, PyObject *unused) {
+    counters->ledger_wanted = 1;
+    const char *text = (const char *)counters->ledger;
+    return PyBytes_FromStringAndSize(text, (Py_ssize_t)strnlen(text, sizeof counters->ledger));
+}
+
 static PyMethodDef functions[] = {
     {"load", load, METH_VARARGS, NULL},
     {"start", start, METH_O, NULL},
@@ -151,6 +157,7 @@ static PyMethodDef functions[] = {
     {"locals_of", locals_of, METH_O, NULL},
     {"watch_collections", cleanup_watch, METH_O, NULL},
     {"near_limit", near_limit, METH_NOARGS, NULL},
+    {"ledger", ledger, METH_NOARGS, NULL},
     {"step", clock_step, METH_O, NULL},
     {"update", clock_update, METH_O, NULL},
     {0},

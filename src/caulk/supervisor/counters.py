@@ -3,16 +3,18 @@
 import ctypes
 import mmap
 
+_NUMBERS = (
+    *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven", "censuses"),
+    *("census_nanoseconds", "out_of_descriptors", "ledger_wanted", "census_wanted", "near_limit", "headroom"),
+)
+
 
 class Counters(ctypes.Structure):
     """struct counters in native/core.h."""
 
     _fields_ = [
-        (name, ctypes.c_int64)
-        for name in (
-            *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven"),
-            *("censuses", "census_nanoseconds", "out_of_descriptors", "census_wanted", "near_limit", "headroom"),
-        )
+        *((name, ctypes.c_int64) for name in _NUMBERS),
+        ("ledger", ctypes.c_char * 2048),
     ]
 
     @classmethod

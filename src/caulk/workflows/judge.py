@@ -7,6 +7,7 @@ from caulk.diagnosis.diagnose import diagnose
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
+from caulk.record.run import Record
 from caulk.supervisor.identity import is_lost
 
 if sys.version_info >= (3, 11):
@@ -18,12 +19,16 @@ RUNS = Path(".caulk")
 
 
 def judge(file: Path, ignored: frozenset[str]) -> Verdict:
+    return diagnose(load(file), ignored)
+
+
+def load(file: Path) -> Record:
     record = store.read(file)
     if is_lost(record.header):
         record = store.read(file)  # it may have ended since
         if record.header.ended == "running":
             record.header.ended = "lost"
-    return diagnose(record, ignored)
+    return record
 
 
 def newest_run() -> Path:
