@@ -48,6 +48,15 @@ _ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm")
 _PYTHON_ALLOCATORS = {"default", "debug", *(f"{x}malloc{y}" for x in ("", "py", "mi") for y in ("", "_debug"))}
 
 
+def settings_in(environment: dict[str, str]) -> dict[str, str]:
+    """The part of an environment that a record may hold."""
+    found = {name: value[:200] for name, value in environment.items() if name in SETTINGS}
+    preloaded = environment.get("LD_PRELOAD", "")
+    if allocators := [name for name in ("jemalloc", "tcmalloc", "mimalloc") if name in preloaded]:
+        found["LD_PRELOAD"] = " ".join(allocators)
+    return found | ({"--fix": "on"} if environment.get("CAULK_FIX") else {})
+
+
 class Fault(NamedTuple):
     name: str
     problem: str

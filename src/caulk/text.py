@@ -26,3 +26,8 @@ def draw_path(path: Sequence[_Link], label: str, encoding: str | None) -> Iterat
         start = label.ljust(LABEL_WIDTH) if depth == 0 else " " * (LABEL_WIDTH + 2 * depth - 2) + f"{corner} "
         marker = "   <- this one" if link.culprit and len(path) > 1 else ""
         yield f"{start}{link.text.strip()}   {link.remark}{marker}".rstrip()
+
+
+def package_name(name: str) -> str:
+    """As installers compare them."""
+    return "-".join(filter(None, name.lower().replace("_", "-").replace(".", "-").split("-")))

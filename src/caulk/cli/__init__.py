@@ -10,7 +10,7 @@ import caulk
 from caulk.errors import UsageError
 from caulk.text import printable
 
-_COMMANDS = ("run", "report", "watch", "check")
+_COMMANDS = ("run", "report", "watch", "check", "compare", "bisect")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +27,7 @@ def main(arguments: list[str] | None = None) -> int:
     for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
         command = importlib.import_module(f"caulk.cli.{name}")
         command.add_parser(commands).set_defaults(execute=command.execute)
-        if name == "run":
+        if hasattr(command, "mark_program"):
             words = command.mark_program(words)
     try:
         options = parser.parse_args(words)

@@ -1,32 +1,50 @@
-"""The options that `run` and `watch` share."""
+"""The options that several commands share, and their output."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from caulk import units
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 
-_LEAK, _INCONCLUSIVE = 3, 125
+LEAK_STATUS, INCONCLUSIVE_STATUS = 3, 125
 
 
 def add_shared(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=_folder, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
+    add("--out", type=_out, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
     add(
         "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
     )
     add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
 
 
-def _folder(text: str) -> Path:
+def add_budget(parser: argparse.ArgumentParser, what: str = "") -> None:
+    add, interrupt = parser.add_argument, f"interrupt {what}after"
+    add("--for", type=units.parse_duration, dest="seconds", metavar="TIME", help=f"{interrupt} this long, such as 5m")
+    add("--steps", type=units.parse_count, metavar="N", help=f"{interrupt} this many env steps")
+
+
+def folder(text: str) -> Path:
+    if not text:
+        raise UsageError("a folder's name is empty: name one, or write . for this one")
+    return Path(text)
+
+
+def _out(text: str) -> Path:
     if not text:
         raise UsageError("--out is empty: name a folder, or leave it out for a new one in .caulk/")
     return Path(text)
 
 
+def write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.flush()
+
+
 def gate(verdict: Verdict | None, status: int) -> int:
     """The exit status under --fail-on-leak. `status` is the program's."""
     if verdict and (verdict.verdict == "growing" or verdict.ended == "out-of-memory"):
-        return _LEAK
-    return status or (0 if verdict and verdict.verdict != "inconclusive" else _INCONCLUSIVE)
+        return LEAK_STATUS
+    return status or (0 if verdict and verdict.verdict != "inconclusive" else INCONCLUSIVE_STATUS)

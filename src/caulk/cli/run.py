@@ -1,21 +1,16 @@
 """caulk run"""
 
 import argparse
-import importlib.machinery
-import importlib.util
 import os
-import shutil
 import signal
-import sys
 from typing import Any
 
-from caulk import units
-from caulk.cli.options import add_shared, gate
-from caulk.errors import UsageError
+from caulk.cli.options import add_budget, add_shared, folder, gate
+from caulk.cli.program import command_of
 from caulk.supervisor.watch import Budget
 from caulk.workflows.run import run
 
-_WITH_VALUES = ("--out", "--limit", "--for", "--steps")
+_WITH_VALUES = ("--out", "--limit", "--for", "--steps", "--tensorboard")
 _USAGE = """caulk run [OPTIONS] SCRIPT.py [ARGS...]
        caulk run [OPTIONS] -m MODULE [ARGS...]
        caulk run [OPTIONS] -- COMMAND [ARGS...]"""
@@ -28,10 +23,8 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add_shared(parser)
-    add(
-        "--for", type=units.parse_duration, dest="seconds", metavar="TIME", help="interrupt after this long, such as 5m"
-    )
-    add("--steps", type=units.parse_count, metavar="N", help="interrupt after this many env steps")
+    add_budget(parser)
+    add("--tensorboard", type=folder, metavar="DIR", help="write the ledger there for TensorBoard, by env step")
     add(
         "--fix", action="store_true", help="run the governor, compact SB3's replay buffer, and make late settings early"
     )
@@ -52,40 +45,13 @@ def mark_program(arguments: list[str]) -> list[str]:
 
 
 def execute(options: argparse.Namespace) -> int:
-    command, name = _command([word[1:] for word in options.program])
-    outcome = run(command, name, options.out, options.limit, Budget(options.seconds, options.steps), options.fix)
+    command, name = command_of([word[1:] for word in options.program])
+    budget = Budget(options.seconds, options.steps)
+    outcome = run(command, name, options.out, options.limit, budget, options.fix, options.tensorboard)
     status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status
     if status < 0:
         _die_by(-status)
     return status if status >= 0 else 128 - status
-
-
-def _command(words: list[str]) -> tuple[list[str], str]:
-    """The command line, and a name for it."""
-    if words and words[0].startswith("-m") and len(words[0]) > 2:
-        words = ["-m", words[0][2:], *words[1:]]
-    if words in ([], ["--"], ["-m"]):
-        raise UsageError("name what to run: `caulk run train.py`, `caulk run -m MODULE` or `caulk run -- COMMAND`")
-    if words[0] == "--":
-        if not shutil.which(words[1]):
-            advice = "leave out the `--` for a Python script" if words[1].endswith(".py") else "check its name and PATH"
-            raise UsageError(f"there is no command {words[1]!r} that can be run: {advice}")
-        return words[1:], words[1]
-    if words[0] == "-m":
-        package = words[1].partition(".")[0]
-        found = package and (importlib.machinery.PathFinder.find_spec(package, [os.getcwd()]) or _is_installed(package))
-        if not found:
-            raise UsageError(f"there is no module {words[1]!r} here or in {sys.executable}: check its name")
-        return [sys.executable, *words], words[1]
-    script = words[0]
-    if script != "-" and not os.access(script, os.R_OK):
-        advice = f"for a command, write `caulk run -- {script} ...`" if shutil.which(script) else "check the path"
-        raise UsageError(f"there is no script {script!r} that can be read: {advice}")
-    return [sys.executable, *words], script
-
-
-def _is_installed(package: str) -> bool:
-    return package in sys.modules or importlib.util.find_spec(package) is not None
 
 
 def _die_by(number: int) -> None:

@@ -12,6 +12,7 @@ from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.ledger import ledger_from_outside, ledger_of, sample_at
 from caulk.diagnosis.post_mortem import post_mortem_of
 from caulk.diagnosis.remedies import buffers_of, governing_of
+from caulk.diagnosis.setup import setup_of
 from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
 from caulk.record.run import Record
 
@@ -75,6 +76,8 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
         applied=tuple(header.applied.items()),
         governor=governing_of(inquiry.scene),
         buffers=buffers_of(inquiry.scene),
+        steps_per_second=_speed(inquiry),
+        setup=setup_of(inquiry),
     )
 
 
@@ -105,6 +108,13 @@ def _end_of_evidence(inquiry: Inquiry) -> float:
         return max(case.window.judged[-1].time for case in inquiry.cases)
     living = [sample for sample in inquiry.record.samples if sample.bytes] or inquiry.record.samples
     return (inquiry.timeline.samples if inquiry.timeline else living)[-1].time
+
+
+def _speed(inquiry: Inquiry) -> float | None:
+    timeline = inquiry.timeline
+    if timeline and timeline.axis == "steps":
+        return timeline.span() / timeline.span("time")
+    return _steps_a_second(inquiry)
 
 
 def _steps_a_second(inquiry: Inquiry) -> float | None:

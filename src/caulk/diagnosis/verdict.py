@@ -191,6 +191,16 @@ class PostMortem:
 
 
 @dataclass(frozen=True)
+class Setup:
+    """What a run ran on. The packages are unknown, and empty, if no probe told of them."""
+
+    python: str | None = None
+    packages: tuple[tuple[str, str], ...] = ()  # the name and version of each that is installed
+    imported: tuple[str, ...] = ()  # the names of those that were imported
+    settings: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
 class Verdict:
     verdict: str
     ended: str
@@ -217,3 +227,5 @@ class Verdict:
     applied: tuple[tuple[str, str], ...]  # the settings that --fix made at launch
     governor: Governing | None
     buffers: tuple[Buffer, ...]
+    steps_per_second: float | None = None  # after warm-up
+    setup: Setup = Setup()

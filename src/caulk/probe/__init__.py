@@ -6,7 +6,7 @@ import sys
 
 from caulk import native
 from caulk.native import _core
-from caulk.probe import devices, imports, libraries, library
+from caulk.probe import devices, imports, libraries, library, packages
 
 _TOO_MANY_OPEN_FILES = 24
 _SIGNS = {
@@ -44,6 +44,7 @@ def start(address: str) -> None:
     global _is_hooked
     load()
     _core.start(address)
+    packages.on_start()
     if _is_hooked:
         return library.declare_again()
     _is_hooked = True
@@ -55,6 +56,7 @@ def start(address: str) -> None:
 
 def stop() -> None:
     devices.on_exit()
+    packages.tell()
     _core.stop()
 
 

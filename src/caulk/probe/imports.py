@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from caulk.native import _core
+from caulk.probe import packages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class _Finder:
         self._searching: set[str] = set()  # another import hook may ask every finder again, as we do
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if path is None:
+            packages.on_import(name)
         if name not in self._hooks or name in self._searching:
             return None
         self._searching.add(name)

@@ -34,6 +34,10 @@ class Header:
     kills: int | None = None  # by the kernel, for memory, during the run
     kill_counter: str = ""  # "cgroup" or "machine"
     task_limit: int | None = None  # of processes and threads together
+    # Since format 3.
+    packages: dict[str, str] = field(default_factory=dict)  # the version of each one on the programs' sys.path
+    imported: dict[str, str] = field(default_factory=dict)  # the package of each top-level module that was imported
+    settings: dict[str, str] = field(default_factory=dict)  # the memory settings that the first probe started with
 
 
 @dataclass

@@ -20,7 +20,7 @@ from caulk.errors import UsageError
 from caulk.record.census import ASIDES, Census
 from caulk.record.run import Event, Header, Process, Record, Sample
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"calk", "big")
 PATTERN = "record-*.sqlite"
 MOST_CENSUSES = 64  # of each process

@@ -22,14 +22,18 @@ def render(verdict: Verdict) -> str:
             "episodes": verdict.episodes,
             "resets": verdict.resets,
             "updates": verdict.updates,
+            "steps_per_second": verdict.steps_per_second,
             "peak_bytes": verdict.peak_bytes,
-            "findings": [_finding(finding) for finding in verdict.findings],
+            "findings": [finding_of(finding) for finding in verdict.findings],
             "forecast": dataclasses.asdict(verdict.forecast),
             "ledger": _ledger(verdict.ledger),
             "devices": [_device(device) for device in verdict.devices],
             "applied": dict(verdict.applied),
             "governor": verdict.governor and dataclasses.asdict(verdict.governor),
             "buffers": [vars(buffer) for buffer in verdict.buffers],
+            "python": verdict.setup.python,
+            "packages": {name: version for name, version in verdict.setup.packages if name in verdict.setup.imported},
+            "settings": dict(verdict.setup.settings),
             "reason": verdict.reason,
             "seconds_needed": verdict.seconds_needed,
             "blind_spots": verdict.blind_spots,
@@ -63,7 +67,7 @@ def _device(device: Device) -> dict[str, Any]:
     return {**vars(device), "processes": processes, "ledger": _ledger(device.ledger), "forecast": vars(device.forecast)}
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def finding_of(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "severity": finding.severity,

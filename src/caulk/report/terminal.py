@@ -18,7 +18,7 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
     """`command` shows this verdict again."""
     alarms = [finding for finding in verdict.findings if not _is_brief(finding)][:_MOST_ALARMS]
     shown = alarms + [finding for finding in verdict.findings if _is_brief(finding)][:_MOST_NOTES]
-    lines = [*_wrapped(ending(verdict)), *_wrapped(headline(verdict)), ""]
+    lines = [*wrapped(ending(verdict)), *wrapped(headline(verdict)), ""]
     if verdict.post_mortem:
         lines += [*_post_mortem(verdict.post_mortem), ""]
     for number, finding in enumerate(shown, 1):
@@ -26,18 +26,18 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
     if hidden := len(verdict.findings) - len(shown):
         lines += [f"And {hidden} smaller, in the JSON.", ""]
     for spot in verdict.blind_spots:
-        lines += _wrapped(f"Not seen: {spot}")
+        lines += wrapped(f"Not seen: {spot}")
     if verdict.applied:
-        lines += _wrapped("Set at launch by --fix: " + " ".join(f"{name}={value}" for name, value in verdict.applied))
+        lines += wrapped("Set at launch by --fix: " + " ".join(f"{name}={value}" for name, value in verdict.applied))
     for buffer in verdict.buffers[:_MOST_ALARMS]:
-        lines += _wrapped(substitution(buffer))
+        lines += wrapped(substitution(buffer))
     if verdict.governor:
-        lines += _wrapped(governing(verdict.governor))
+        lines += wrapped(governing(verdict.governor))
     for device in verdict.devices:
         lines += _device(device)
     lines += [
-        *_wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
-        *_wrapped(_totals(verdict)),
+        *wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
+        *wrapped(_totals(verdict)),
         f"More: {command} --json",
     ]
     return "\n".join(printable(line) for line in lines) + "\n"
@@ -47,7 +47,7 @@ def _is_brief(finding: Finding) -> bool:
     return finding.severity == NOTE and not finding.governed
 
 
-def _wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
+def wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
     first = f"   {label}".ljust(indent) if indent else ""
     glued = re.sub(r"(\d) ([kMGT]?B|s|min|h)\b", "\\1\0\\2", printable(text))  # a number stays with its unit
     wrapper = textwrap.TextWrapper(_WIDTH, first, " " * indent, break_long_words=False, break_on_hyphens=False)
@@ -55,17 +55,17 @@ def _wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
 
 
 def _post_mortem(post_mortem: PostMortem) -> list[str]:
-    lines = _wrapped(" ".join(post_mortem.evidence), "The end", _LABEL)
+    lines = wrapped(" ".join(post_mortem.evidence), "The end", _LABEL)
     for index, part in enumerate(post_mortem.held):
         what = part.holder or ("no Python object" if part.site else "the whole process")
-        where = f", from {_where(part.site)}" if part.site else ""
+        origin = f", from {where(part.site)}" if part.site else ""
         on = "" if part.memory == HOST.name else f" of {part.memory}"
-        text = f"{units.size(part.bytes)}{on} in {part.process} (pid {part.pid}): {what}{where}"
-        lines += _wrapped(text, "" if index else "Held then", _LABEL)
+        text = f"{units.size(part.bytes)}{on} in {part.process} (pid {part.pid}): {what}{origin}"
+        lines += wrapped(text, "" if index else "Held then", _LABEL)
     return lines
 
 
-def _where(site: Site) -> str:
+def where(site: Site) -> str:
     return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
 
 
@@ -82,18 +82,18 @@ def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | No
         others = len(finding.pids) - 1
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
     site = finding.site
-    where = _where(site) if site else ""
+    line = where(site) if site else ""
     if _is_brief(finding):
         culprit = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
         holder = "".join(link.text for link in finding.path[:culprit])
-        place = ", ".join(filter(None, (holder, where)))
-        return [title, *_wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
+        place = ", ".join(filter(None, (holder, line)))
+        return [title, *wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
     lines = [title]
     if site:
-        lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{where}   {site.source}".rstrip())
+        lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{line}   {site.source}".rstrip())
     lines += draw_path(finding.path, "   Held by", encoding)
-    lines += _wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
-    lines += _wrapped(finding.fix or "", "Fix", _LABEL)
+    lines += wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
+    lines += wrapped(finding.fix or "", "Fix", _LABEL)
     return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]
 
 
@@ -109,8 +109,8 @@ def _device(device: Device) -> list[str]:
         figures = [f"driver {units.size(use.driver_bytes) if use.driver_bytes else 'unknown'}"]
         figures += [f"{name} {units.size(size)}" for name, size in sizes.items() if size is not None]
         holders = ", ".join(f"{units.size(part.bytes)} in {part.holder}" for part in use.holders[:2] if part.holder)
-        lines += _wrapped(f"pid {use.pid}: {', '.join(figures)}" + (f"; {holders}" if holders else ""), indent=3)
-    return lines + _wrapped(_ledger(device.ledger, "Growth"), indent=3)
+        lines += wrapped(f"pid {use.pid}: {', '.join(figures)}" + (f"; {holders}" if holders else ""), indent=3)
+    return lines + wrapped(_ledger(device.ledger, "Growth"), indent=3)
 
 
 def _ledger(ledger: Ledger, title: str) -> str:

@@ -1,8 +1,11 @@
 """The page that a probe shares with the supervisor. It can be read after its process has been killed."""
 
 import ctypes
+import json
 import mmap
+import zlib
 
+_MOST_POSTED = 36  # so many fit
 _NUMBERS = (
     *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven", "censuses"),
     *("census_nanoseconds", "out_of_descriptors", "ledger_wanted", "census_wanted", "near_limit", "headroom"),
@@ -23,6 +26,11 @@ class Counters(ctypes.Structure):
 
     def frozen(self) -> "Counters":
         return Counters.from_buffer_copy(self)
+
+    def post(self, numbers: dict[str, float]) -> None:
+        """For `caulk.metrics`. The checksum tells it a text that was read while it was being written."""
+        text = json.dumps({name: round(number, 6) for name, number in list(numbers.items())[:_MOST_POSTED]}).encode()
+        self.ledger = b"%08x%s" % (zlib.crc32(text), text)
 
     @property
     def own_steps(self) -> int:

@@ -27,6 +27,11 @@ def command(pid: int) -> str:
     return _text(pid, "cmdline")
 
 
+def environment(pid: int) -> dict[str, str]:
+    """As it was when the process started."""
+    return dict(entry.split("=", 1) for entry in _text(pid, "environ").split("\0") if "=" in entry)
+
+
 def fields(pid: int, file: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
 

@@ -11,12 +11,14 @@ from caulk.limits import Limits
 from caulk.record.census import STORAGE, Node, Place
 from caulk.record.run import Header, Sample
 from caulk.record.store import Writer
+from caulk.settings import settings_in
 from caulk.supervisor import proc
 from caulk.supervisor.capacities import promised_bytes, with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.events import Events
 from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
+from caulk.supervisor.packages import Packages
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
@@ -36,6 +38,7 @@ class Recorder:
         self.failure: str | None = None  # why the record stops early
         self._writer, self._limits, self._began = writer, limits, began
         self.events, self._sources, self._gpus = Events(tree), Sources(), Gpus()
+        self._packages, self._has_settings = Packages(header.packages, header.imported), False
         header.kill_counter = limits.kill_counter
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_lines: set[tuple[str, int]] = set()
@@ -56,11 +59,17 @@ class Recorder:
     def receive(self, message: Message) -> None:
         if message.kind == "hello" and message.fd is not None:
             self.tree.adopt(message.pid, self.now(), message.text, Counters.share(message.fd))
+            if not self._has_settings:
+                self._has_settings, self.header.settings = True, settings_in(proc.environment(message.pid))
         elif message.kind == "census" and message.fd is not None and message.pid in self.tree.living:
             census = json.loads(os.pread(message.fd, os.fstat(message.fd).st_size, 0).decode(errors="replace"))
             self._store_census(self.tree.living[message.pid], census)
         elif message.kind == "event" and message.pid in self.tree.living:
             self._store_event(self.tree.living[message.pid], json.loads(message.text))
+        elif message.kind == "path":
+            self._packages.add_folders(message.text.split("\n"))
+        elif message.kind == "imported":
+            self._packages.add_modules(message.text.split())
         elif message.kind == "bounded":
             container, capacity = message.text.split()
             self._declared.add((container, capacity))

@@ -117,7 +117,7 @@ def watch_from_outside(
     _end_watch(recorder, limits.kills() - kills_before)
 
 
-def attend(inbox: Inbox, recorder: Recorder, limits: Limits, stop: int) -> None:
+def attend(inbox: Inbox, recorder: Recorder, limits: Limits, stop: int, on_sample: Callable[[Sample], None]) -> None:
     """For a process that started us and has a probe, until it writes to the descriptor `stop`, or ends."""
     tree, kills_before, sample_due = recorder.tree, limits.kills(), 0.0
     while tree.root.process.pid in tree.living and not recorder.header.interrupted:
@@ -125,7 +125,7 @@ def attend(inbox: Inbox, recorder: Recorder, limits: Limits, stop: int) -> None:
         with _survive(recorder):
             _receive(inbox, recorder)
             if recorder.now() >= sample_due:
-                sample_due = recorder.now() + _take_sample(recorder, lambda sample: None)
+                sample_due = recorder.now() + _take_sample(recorder, on_sample)
         if select.select([stop], [], [], 0)[0]:
             recorder.header.interrupted = bool(os.read(stop, 1))
             time.sleep(0 if recorder.header.interrupted else _POLL)  # it is ending, and its pipe closed first

@@ -14,6 +14,8 @@ from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import attend
+from caulk.workflows.judge import judge
+from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, open_record
 
 
@@ -32,4 +34,10 @@ def main(arguments: list[str]) -> None:
         header.started = time.time()
         recorder = Recorder(writer, header, Tree(int(pid)), limits, time.monotonic())
         print(json.dumps({"address": inbox.address, "file": str(writer.path.absolute())}), flush=True)
-        attend(inbox, recorder, limits, sys.stdin.fileno())
+        attend(
+            inbox,
+            recorder,
+            limits,
+            sys.stdin.fileno(),
+            Poster(lambda: judge(writer.path, frozenset()), recorder.tree).tick,
+        )

@@ -22,6 +22,10 @@ def judge(file: Path, ignored: frozenset[str]) -> Verdict:
     return diagnose(load(file), ignored)
 
 
+def judge_run(run: Path, ignored: frozenset[str]) -> Verdict:
+    return judge(store.find(run), ignored)
+
+
 def load(file: Path) -> Record:
     record = store.read(file)
     if is_lost(record.header):

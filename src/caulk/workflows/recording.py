@@ -35,7 +35,7 @@ def say(text: str) -> None:
 def open_record(out: Path | None, header: Header) -> store.Writer:
     try:
         if out is None:
-            return store.Writer(_new_folder(), header)
+            return store.Writer(new_folder(), header)
         out.mkdir(parents=True, exist_ok=True)
         if any(out.glob(store.PATTERN)):
             raise UsageError(f"{str(out)!r} already holds a record, which is never overwritten: choose another --out")
@@ -45,11 +45,11 @@ def open_record(out: Path | None, header: Header) -> store.Writer:
         raise UsageError(f"cannot write a record in {str(out or RUNS)!r} ({reason}): choose another --out") from error
 
 
-def _new_folder() -> Path:
+def new_folder(prefix: str = "") -> Path:
     if not RUNS.is_dir():
         RUNS.mkdir(exist_ok=True)
         (RUNS / ".gitignore").write_text("*\n")
-    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    stamp = prefix + time.strftime("%Y%m%d-%H%M%S", time.gmtime())
     for attempt in itertools.count():
         folder = RUNS / (f"{stamp}-{attempt:03}" if attempt else stamp)
         with contextlib.suppress(FileExistsError):

@@ -10,6 +10,7 @@ from caulk import boot
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
+from caulk.record.run import Sample
 from caulk.report import terminal
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
@@ -17,7 +18,9 @@ from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
+from caulk.workflows.curves import Curves
 from caulk.workflows.judge import ignored_fingerprints, judge
+from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, open_record, report_command, say
 from caulk.workflows.warn import Warner
 
@@ -28,19 +31,30 @@ class Outcome:
     verdict: Verdict | None  # None if the record could not be judged
 
 
-def run(command: list[str], name: str, out: Path | None, limit: int | None, budget: Budget, fix: bool) -> Outcome:
+def run(
+    command: list[str],
+    name: str,
+    out: Path | None,
+    limit: int | None,
+    budget: Budget,
+    fix: bool,
+    tensorboard: Path | None,
+) -> Outcome:
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
-    ignored = ignored_fingerprints(Path.cwd())
-    header = new_header(name)
-    writer = open_record(out, header)
-    limits = Limits(limit)
-    plan: list[str] = []
-    if fix:
-        from caulk.workflows.fix import PLAN, settings_for  # here, so that a plain run does not wait for the checker
+    ignored, header, limits = ignored_fingerprints(Path.cwd()), new_header(name), Limits(limit)
+    with contextlib.ExitStack() as cleanup:
+        curves = cleanup.enter_context(contextlib.closing(Curves(tensorboard, say))) if tensorboard else None
+        writer = cleanup.enter_context(contextlib.closing(open_record(out, header)))
+        plan: list[str] = []
+        if fix:
+            from caulk.workflows.fix import (
+                PLAN,
+                settings_for,
+            )  # here, so that a plain run does not wait for the checker
 
-        header.applied, plan = settings_for(command, say), PLAN
-    with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
+            header.applied, plan = settings_for(command, say), PLAN
+        inbox = Inbox()
         began, header.started = time.monotonic(), time.time()
         try:
             child = Child(command, boot.environment(inbox.address, str(writer.path.absolute()), plan) | header.applied)
@@ -52,14 +66,21 @@ def run(command: list[str], name: str, out: Path | None, limit: int | None, budg
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
         recorder = Recorder(writer, header, Tree(child.pid), limits, began)
         warner = Warner(lambda: judge(writer.path, ignored), recorder.promised, say, report_command(writer))
-        with contextlib.closing(child), contextlib.closing(warner):
-            watch(child, inbox, recorder, limits, budget, warner.tick)
-    verdict = None
-    try:
-        if recorder.failure:
-            say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
-        verdict = judge(writer.path, ignored)
-        say("\n" + terminal.render(verdict, report_command(writer), getattr(sys.stderr, "encoding", None)))
-    except Exception as error:  # the program's exit status matters more than our verdict
-        say(printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
+        poster = Poster(lambda: judge(writer.path, ignored), recorder.tree, curves)
+
+        def on_sample(sample: Sample) -> None:
+            warner.tick(sample)
+            poster.tick(sample)
+
+        with contextlib.closing(inbox), contextlib.closing(child), contextlib.closing(warner):
+            watch(child, inbox, recorder, limits, budget, on_sample)
+        verdict = None
+        try:
+            if recorder.failure:
+                say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
+            verdict = judge(writer.path, ignored)
+            poster.finish(verdict)
+            say("\n" + terminal.render(verdict, report_command(writer), getattr(sys.stderr, "encoding", None)))
+        except Exception as error:  # the program's exit status matters more than our verdict
+            say(printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
     return Outcome(0 if header.interrupted else header.status or 0, verdict)

@@ -1,0 +1,95 @@
+"""Checks what `caulk bisect` was given, and sets the search going."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from caulk import units
+from caulk.errors import UsageError
+from caulk.text import printable
+from caulk.workflows.bisect.installer import Installer, InstallError, installer_for
+from caulk.workflows.bisect.result import outcome_of
+from caulk.workflows.bisect.scratch import Original
+from caulk.workflows.bisect.search import Search
+from caulk.workflows.bisect.trial import Bench, Trial
+from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.recording import new_folder, say
+
+
+def bisect(
+    package: str, ends: Sequence[str], command: list[str], options: list[str], most_bytes: int, excluded: Sequence[str]
+) -> Search:
+    """`ends` are the good release and the bad one, and `options` are for `caulk run`."""
+    if sys.platform != "linux":
+        raise UsageError("`caulk bisect` needs Linux, as `caulk run` does")
+    if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", package, re.ASCII):
+        raise UsageError(f"{package!r} is not a package's name: give it as for pip, with no version or extras")
+    good, bad = map(_version, ends)
+    if good == bad:
+        raise UsageError(f"the good release and the bad one are both {good}: name two that differ")
+    ignored, original = ignored_fingerprints(Path.cwd()), Original(Path.cwd(), most_bytes, excluded)
+    installer = installer_for(_python_of(command))
+    releases = _releases(installer, package, *sorted((good, bad)))
+    try:
+        bench = Bench(package, command, options, installer, original, new_folder("bisect-"), ignored)
+    except OSError as error:
+        raise UsageError(f"cannot write the records in .caulk/ ({error.strerror}): work in another folder") from error
+    say(
+        f"caulk: {len(releases)} releases of {package}, through {installer.name}. Each trial runs in a copy of this "
+        f"folder ({units.size(original.bytes)}), and leaves its record and output in {bench.out}.\n"
+    )
+
+    def try_release(version: Version) -> Trial:
+        say(f"caulk: trying {version}\n")
+        trial = bench.run(version)
+        say(printable(f"caulk: {version}: {outcome_of(trial)}") + "\n")
+        return trial
+
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the trial and its copy go too
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    search = Search(releases, try_release)
+    search.run()
+    if search.newer_is_worse is not None and search.newer_is_worse != (bad > good):
+        say(f"caulk: it is {good} that is the worse of the two, and not {bad}.\n")
+    return search
+
+
+def _version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise UsageError(f"{text!r} is not a version: write `caulk bisect gymnasium 1.1.1 1.4.0 -- ...`") from None
+
+
+def _python_of(command: list[str]) -> str:
+    """Whose environment the releases must fit: the command, or the Python in its first line, or else ours."""
+    program = shutil.which(command[0]) or command[0]
+    candidates = [program]
+    if os.access(program, os.R_OK):
+        with open(program, "rb") as file:
+            first = os.fsdecode(file.readline(500))
+        candidates += first[2:].split()[:2] if first.startswith("#!") else []
+    pythons = (shutil.which(word) for word in candidates if re.fullmatch(r"python[\d.]*t?", os.path.basename(word)))
+    return os.path.abspath(next(filter(None, pythons), sys.executable))
+
+
+def _releases(installer: Installer, package: str, low: Version, high: Version) -> list[Version]:
+    try:
+        found = installer.releases(package, low, high)
+    except InstallError as error:
+        raise UsageError(
+            f"{installer.name} finds no releases of {package} from {low} to {high} ({error}): check the name, the "
+            f"versions and {installer.name}'s index settings"
+        ) from error
+    public = {Version(version.public) for version in found if not version.is_prerelease or version in (low, high)}
+    if missing := [str(end) for end in (low, high) if Version(end.public) not in public]:
+        others = f"; between the two it has {', '.join(map(str, sorted(public)))}" if public else ""
+        raise UsageError(f"{installer.name} has no {package} {' or '.join(missing)} for this Python{others}")
+    return sorted(public)
