@@ -27,9 +27,9 @@ def main(arguments: list[str] | None = None) -> int:
     for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
         command = importlib.import_module(f"caulk.cli.{name}")
         command.add_parser(commands).set_defaults(execute=command.execute)
+    try:
         if hasattr(command, "mark_program"):
             words = command.mark_program(words)
-    try:
         options = parser.parse_args(words)
         return int(options.execute(options))
     except UsageError as error:

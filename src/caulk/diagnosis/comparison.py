@@ -89,13 +89,12 @@ def _place(finding: Finding) -> Hashable:
 def _direction(before: Finding | None, after: Finding | None) -> str:
     if before is None or after is None:
         return WORSE if after else BETTER
-    if before.governed != after.governed:
-        return BETTER if after.governed else WORSE
+    louder = _LOUDNESS[after.severity] - _LOUDNESS[before.severity]
+    if louder and (before.governed, bool(before.summary)) != (after.governed, bool(after.summary)):
+        return WORSE if louder > 0 else BETTER  # in one of them, something clears it up
     old, new = _costs(before, after)
-    if max(old, new) < _RATE_CHANGE * min(old, new) or old == new:
+    if max(old, new) <= _RATE_CHANGE * min(old, new) or louder * (new - old) < 0:
         return SAME  # whatever their severities, which turn on a threshold and on the limit
-    if (new > old) != (_LOUDNESS[after.severity] > _LOUDNESS[before.severity]) and after.severity != before.severity:
-        return SAME
     return WORSE if new > old else BETTER
 
 
@@ -124,7 +123,8 @@ def _from_findings(pairs: tuple[Pair, ...], before: Verdict, after: Verdict) -> 
         elif new is None and after.verdict != "inconclusive":
             yield BETTER, f"A {what} is gone."
         elif old and new and direction != SAME:
-            yield direction, f"A {what} is {'larger' if direction == WORSE else 'smaller'}."
+            change = "larger" if direction == WORSE else "down to a note" if new.severity == NOTE else "smaller"
+            yield direction, f"A {what} is {change}."
 
 
 def _from_totals(before: Verdict, after: Verdict) -> Iterator[tuple[str, str]]:

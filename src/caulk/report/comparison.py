@@ -52,11 +52,12 @@ def _table(comparison: Comparison) -> list[str]:
 def _pair(pair: Pair) -> list[str]:
     finding = pair.after or pair.before
     assert finding
+    severities = " -> ".join(dict.fromkeys(side.severity for side in pair[:2] if side))
     state, cost = _state(pair), rate(finding)
     if pair.before and pair.after and state == "changed":
         cost = f"was {rate(pair.before)}, now {cost}"
     label = state.upper() if pair.direction == WORSE else state
-    lines = wrapped(f"{label}  {finding.severity}  {finding.kind}  {cost}")
+    lines = wrapped(f"{label}  {severities}  {finding.kind}  {cost}")
     if site := finding.site:
         lines.append(f"   {site.verb} at".ljust(LABEL_WIDTH) + f"{where(site)}   {site.source}".rstrip())
     return lines + wrapped(finding.holder or "", "Held by", LABEL_WIDTH)

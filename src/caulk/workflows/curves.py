@@ -9,6 +9,7 @@ from pathlib import Path
 from caulk.errors import UsageError
 from caulk.text import printable
 
+_AXES = ("steps", "updates", "seconds")
 _PATIENCE = 600.0  # seconds with no env step, after which the curves go by another measure
 
 
@@ -34,7 +35,7 @@ class Curves:
             raise UsageError(f"cannot write in {str(folder)!r} ({reason}): choose another --tensorboard") from error
         self._event, self._writer, self._say = Event, RecordWriter(self._file), say
         self._waiting: list[tuple[dict[str, float], tuple[int, int, int], float]] = []
-        self._axis: int | None = None  # among steps, updates and seconds
+        self._axis: int | None = None
 
     def add(self, numbers: dict[str, float], steps: int, updates: int, seconds: float) -> None:
         if numbers:
@@ -51,9 +52,7 @@ class Curves:
             self._axis = next((axis for axis in (0, 1) if waiting[-1][1][axis]), 2)
             events.append(self._event(wall_time=waiting[0][2], file_version="brain.Event:2"))
             if self._axis:
-                self._say(
-                    f"caulk: no env steps were seen, so TensorBoard's step is in {('updates', 'seconds')[self._axis - 1]}.\n"
-                )
+                self._say(f"caulk: no env steps were seen, so TensorBoard's step is in {_AXES[self._axis]}.\n")
         for numbers, moment, clock in waiting:
             values = [{"tag": name, "simple_value": number} for name, number in numbers.items()]
             events.append(self._event(wall_time=clock, step=moment[self._axis], summary={"value": values}))

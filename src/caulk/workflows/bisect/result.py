@@ -48,7 +48,8 @@ def as_text(package: str, search: Search) -> str:
     text = "".join(f"{printable(line)}\n" for line in lines)
     if search.last and search.first and (found := search.comparison):
         names = str(search.last.folder), str(search.first.folder)
-        text += f"\n{comparison.as_text(found, names)}{printable(f'More: caulk report {shlex.quote(names[0])}')}\n"
+        more = printable(f"More: caulk report {shlex.quote(names[bool(search.newer_is_worse)])}")
+        text += f"\n{comparison.as_text(found, names)}{more}\n"
     return text
 
 

@@ -44,7 +44,8 @@ class Bench:
         folder = self.out / str(version)
         folder.mkdir(parents=True)
         with tempfile.TemporaryDirectory(prefix="caulk-bisect-", ignore_cleanup_errors=True) as temporary:
-            overlay, scratch = Path(temporary, "overlay"), Path(temporary, "work", self.original.folder.name or "root")
+            overlay = Path(temporary, "site-packages")  # by this name, its code is not taken for the user's own
+            scratch = Path(temporary, "work", self.original.folder.name or "root")
             try:
                 overlay_with(self.installer, f"{self.package}=={version}", overlay)
             except InstallError as error:
