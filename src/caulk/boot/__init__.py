@@ -1,6 +1,7 @@
 """Starts the probe in each Python process of a run. `site/sitecustomize.py` is the way in."""
 
 import os
+import sys
 
 from caulk import native
 
@@ -11,6 +12,8 @@ SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
 def start() -> None:
+    if native.RAY_VARIABLE in os.environ:
+        return _pass_through_ray()
     from caulk import probe
 
     probe.start(os.environ[ADDRESS_VARIABLE])
@@ -20,11 +23,18 @@ def start() -> None:
         fix.apply(plan.split())
 
 
+def _pass_through_ray() -> None:
+    """Ray's daemons get no probe, and keep their allocator. Its launcher of workers puts the sampler back for them."""
+    if any(word.endswith("setup_worker.py") for word in sys.orig_argv[1:3]):
+        preloads = os.environ.pop(native.RAY_VARIABLE), os.environ.get("LD_PRELOAD")
+        os.environ["LD_PRELOAD"] = ":".join(filter(None, preloads))
+
+
 def environment(address: str, record: str, plan: list[str]) -> dict[str, str]:
     """This process's environment, plus what makes a child and its descendants start the probe."""
-    libraries = [_preloadable("_preload")]
+    libraries = [preloadable("_preload")]
     if "malloc" in os.environ.get("LD_PRELOAD", ""):
-        libraries.append(_preloadable("_operators"))
+        libraries.append(preloadable("_operators"))
     additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": ":".join(filter(None, libraries))}
     result = {**os.environ, ADDRESS_VARIABLE: address, RECORD_VARIABLE: record, PLAN_VARIABLE: " ".join(plan)}
     for name, first in additions.items():
@@ -33,7 +43,11 @@ def environment(address: str, record: str, plan: list[str]) -> dict[str, str]:
     return result
 
 
-def _preloadable(name: str) -> str | None:
+def record_in_use() -> str:
+    return os.environ.get(RECORD_VARIABLE, "")
+
+
+def preloadable(name: str) -> str | None:
     """A path to a library that LD_PRELOAD can take: it splits its value at spaces and colons.
 
     The link is kept for good, since descendants may start programs long after the run.

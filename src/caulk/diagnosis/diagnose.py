@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from caulk.diagnosis import causes, severity
+from caulk.diagnosis import causes, severity, workers
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.causes.wasted_cleanup import cleanups_of
 from caulk.diagnosis.devices import device_of, memories_of, room_on
@@ -14,7 +14,7 @@ from caulk.diagnosis.post_mortem import post_mortem_of
 from caulk.diagnosis.remedies import buffers_of, governing_of
 from caulk.diagnosis.setup import setup_of
 from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
-from caulk.record.run import Record
+from caulk.record.run import Record, Sample
 
 
 def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
@@ -31,7 +31,10 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
         end = _end_of_evidence(inquiry)
         then = sample_at(record, end)
         found = [*inquiry.findings, *(finding for case in inquiry.all_cases for finding in _findings(case))]
-        found, pace = severity.merge_workers(found), _steps_a_second(inquiry)
+        found, pace = (
+            severity.merge_workers(workers.with_workers(inquiry, found), lambda f: f.memory.card),
+            _steps_a_second(inquiry),
+        )
         findings = severity.grade([finding for finding in found if finding.memory is HOST], then, ignored)
         forecast = forecast_of(findings, then, header.seconds - end, pace)
         forecast = against_address_space(forecast, findings, then, header.seconds - end, pace)
@@ -40,7 +43,9 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
             own = severity.grade(own, room_on(inquiry, memory, end) or then, ignored)
             devices.append(device_of(inquiry, memory, own, end, pace))
             findings += own
-        findings = severity.in_order(findings)
+        findings = severity.merge_workers(findings, _place)
+        judged = workers.judged_workers(inquiry)
+        findings = [workers.among_peers(finding, judged) for finding in severity.in_order(findings)]
         forecast = most_pressing(forecast, [device.forecast for device in devices])
     leaks = any(finding.severity == LEAK for finding in findings)
     doubt = None if leaks else doubt_of(inquiry)
@@ -101,6 +106,16 @@ def _findings(case: Case) -> list[Finding]:
         severity.as_note(case.finding(claim), "It is levelling off.") if claim.slowing else case.finding(claim)
         for claim in case.claims
     ]
+
+
+def _place(finding: Finding) -> str:
+    """Each rank or actor may have a GPU of its own."""
+    is_labelled = any(worker.role or worker.rank is not None for worker in finding.workers)
+    return "a GPU" if is_labelled and finding.memory is not HOST else finding.memory.card
+
+
+def room_of(inquiry: Inquiry) -> Sample | None:
+    return sample_at(inquiry.record, _end_of_evidence(inquiry)) if inquiry.record.samples else None
 
 
 def _end_of_evidence(inquiry: Inquiry) -> float:

@@ -7,7 +7,7 @@ from caulk import units
 from caulk.diagnosis import ledger, trend
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.inquiry import Inquiry
-from caulk.record.run import MONITOR, Record
+from caulk.record.run import DAEMON, MONITOR, Record
 
 _SHORTEST_FOR_HEALTH = 2.0  # seconds, warm-up included
 _SHORTEST_FROM_OUTSIDE = 5.0
@@ -102,7 +102,9 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
         for number, size in sample.by_process.items():
             peaks[number] = max(peaks.get(number, 0), size)
     unprobed = [
-        process for process in record.processes if not process.python and process.last_seen - process.began >= 1
+        process
+        for process in record.processes
+        if not process.python and process.role != DAEMON and process.last_seen - process.began >= 1
     ]
     notable = [
         process

@@ -15,7 +15,9 @@ _LASTING_SHARE = 0.25  # of the longest-lived process: a briefer one takes its l
 class Inquiry:
     def __init__(self, record: Record) -> None:
         self.record, self.scene, self.timeline = record, Scene(record), timeline_of(record)
+        self.killed = sorted((process for process in record.processes if process.killed), key=lambda p: p.last_seen)
         probed = self.lasting([process for process in record.processes if process.python]) if record.samples else []
+        probed += [process for process in self.killed[-1:] if process.python and process not in probed]
         windows = (window_of(process, record.censuses.get(process.number, [])) for process in probed)
         self.cases = [Case(window, self.scene) for window in windows if window]
         self.pools = list(find_pools(self.scene)) if record.samples else []

@@ -1,11 +1,12 @@
 """After a kill or a failed allocation: whether it was for memory, and what held the memory at the end."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.largest import holdings_of
-from caulk.diagnosis.scene import line_of
+from caulk.diagnosis.scene import line_of, name_of
 from caulk.diagnosis.verdict import Holding, PostMortem
 from caulk.record.run import Sample
 
@@ -19,6 +20,8 @@ _KILLED = (-9, 128 + 9)  # by SIGKILL, directly or as a shell reports it
 def post_mortem_of(inquiry: Inquiry) -> PostMortem | None:
     header, samples = inquiry.record.header, inquiry.record.samples
     killed = header.status in _KILLED and not header.interrupted
+    if samples and inquiry.killed and not (killed or header.memory_error):
+        return _of_worker(inquiry)
     if not samples or not (killed or header.ended in ("out-of-memory", "lost")):
         return None
     if header.ended == "out-of-memory" and header.on_device:
@@ -28,6 +31,22 @@ def post_mortem_of(inquiry: Inquiry) -> PostMortem | None:
     for_memory = True if header.ended == "out-of-memory" else None if near or header.kills is None else False
     held = tuple(_holdings(inquiry, last)) if for_memory or near else ()
     return PostMortem(for_memory, tuple(_evidence(inquiry, last, for_memory)), held)
+
+
+def _of_worker(inquiry: Inquiry) -> PostMortem:
+    """The monitor picks by its own policy, so the one that it killed may not be the one that took the memory."""
+    victim, others = inquiry.killed[-1], len(inquiry.killed) - 1
+    before = [sample for sample in inquiry.record.samples if str(victim.number) in sample.by_process]
+    last = max(before[-3:] or inquiry.record.samples[-1:], key=lambda sample: sample.bytes)
+    own = last.by_process.get(str(victim.number), 0)
+    evidence = (
+        f"Ray's memory monitor killed {name_of(victim)} (pid {victim.pid}) after {units.duration(victim.last_seen)}"
+        + f", and {others} other worker{'s' * (others > 1)} before it" * bool(others)
+        + ".",
+        victim.killed,
+        f"The worker had {units.size(own)} of the run's {units.size(last.bytes)}.",
+    )
+    return PostMortem(True, evidence, tuple(_holdings(inquiry, last, until=victim.last_seen + 1)))
 
 
 def _evidence(inquiry: Inquiry, last: Sample, for_memory: bool | None) -> Iterator[str]:
@@ -55,15 +74,16 @@ def _evidence(inquiry: Inquiry, last: Sample, for_memory: bool | None) -> Iterat
         yield f"{who} {outcome} {units.size(request.facts['bytes'])}."
 
 
-def _holdings(inquiry: Inquiry, last: Sample) -> Iterator[Holding]:
+def _holdings(inquiry: Inquiry, last: Sample, until: float = float("inf")) -> Iterator[Holding]:
     sizes = {int(number): size for number, size in last.by_process.items() if int(number) in inquiry.scene.processes}
     for number in sorted(sizes, key=lambda number: -sizes[number])[:_MOST_PROCESSES]:
         process = inquiry.scene.processes[number]
         if sizes[number] >= _LEAST_SHARE * max(sizes.values()):
-            censuses = inquiry.record.censuses.get(number)
+            censuses = [census for census in inquiry.record.censuses.get(number, ()) if census.time <= until]
             moment = inquiry.snapshot(process, censuses[-1]) if censuses else None
             parts = holdings_of(moment, _LEAST_SHARE * moment.window.judged[0].resident) if moment else []
-            yield from parts[:_MOST_HOLDERS] or [Holding(process.pid, process.name, sizes[number], None, None)]
+            parts = parts[:_MOST_HOLDERS] or [Holding(process.pid, "", sizes[number], None, None)]
+            yield from (dataclasses.replace(part, process=name_of(process)) for part in parts)
 
 
 def _on_device(inquiry: Inquiry) -> PostMortem:

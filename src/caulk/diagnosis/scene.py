@@ -7,12 +7,18 @@ from functools import cached_property
 
 from caulk.diagnosis.verdict import HOST, Action, Finding, Link, Memory, Site
 from caulk.record.census import Place
-from caulk.record.run import Process, Record
+from caulk.record.run import DAEMON, Process, Record
 
 
 def line_of(stack: Sequence[Place]) -> Place | None:
     """The innermost frame in the user's own code, or the library's where the user has none."""
     return next((place for place in stack if place.user), stack[0] if stack else None)
+
+
+def name_of(process: Process) -> str:
+    role = f"{process.role} {process.role_name!r}" if process.role_name else process.role
+    name = process.name if process.role == DAEMON or not role else role
+    return name if process.rank is None else f"{name}, rank {process.rank}"
 
 
 def fingerprint(kind: str, identity: str) -> str:

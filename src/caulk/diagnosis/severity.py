@@ -1,16 +1,18 @@
 """Which growth is worth a finding, and how loud. Every script keeps a list of returns."""
 
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from caulk import units
 from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Finding
+from caulk.diagnosis.workers import joined
 from caulk.record.run import Sample
 
 LEAST_RATE = 100  # bytes a step
 HORIZON = 30 * 86400  # seconds
 _ORDER = (LEAK, WASTE, NOTE)
+_SUMS = ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
 _LEAST_GROWTH = 256e3
 _LEAST_GROWTH_IN_LIBRARY = 1e6
 _LEAST_SLOW_LEAK = 16e6  # a month's forecast needs this much seen
@@ -22,22 +24,25 @@ def is_worth_stating(case: Case, claim: Claim) -> bool:
     return not claim.accumulates or claim.slope * (case.window.xs[-1] - case.window.xs[0]) >= least
 
 
-def merge_workers(findings: Iterable[Finding]) -> list[Finding]:
-    """The same leak in eight workers is one cause. Rates are by the whole run's steps, so they add up."""
-    merged: dict[tuple[str, str], Finding] = {}
+def merge_workers(findings: Iterable[Finding], place: Callable[[Finding], Hashable]) -> list[Finding]:
+    """The same leak in eight workers is one cause, if it is in one `place`. Rates are by the whole run's steps."""
+    groups: dict[tuple[str, Hashable], list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: -finding.bytes):
-        key = finding.fingerprint, finding.memory.card
-        first = merged.setdefault(key, finding)
-        if first is not finding:
-            sums = {
-                name: None if None in (pair := (getattr(first, name), getattr(finding, name))) else sum(pair)
-                for name in ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
-            }
-            pids = tuple(dict.fromkeys(first.pids + finding.pids))
-            severity = min(first.severity, finding.severity, key=_ORDER.index)
-            curves = first.curves + finding.curves
-            merged[key] = dataclasses.replace(first, pids=pids, severity=severity, curves=curves, **sums)  # type: ignore[arg-type]
-    return list(merged.values())
+        groups.setdefault((finding.fingerprint, place(finding)), []).append(finding)
+    return [_merged(group) if len(group) > 1 else group[0] for group in groups.values()]
+
+
+def _merged(group: list[Finding]) -> Finding:
+    loudest = min(group, key=lambda finding: _ORDER.index(finding.severity))
+    workers = joined(worker for finding in group for worker in finding.workers)
+    figures = {name: [getattr(finding, name) for finding in group] for name in _SUMS}
+    return dataclasses.replace(
+        loudest,
+        pids=tuple(worker.pid for worker in workers) or loudest.pids,
+        curves=tuple(curve for finding in group for curve in finding.curves),
+        workers=workers,
+        **{name: None if None in values else sum(values) for name, values in figures.items()},  # type: ignore[arg-type]
+    )
 
 
 def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> list[Finding]:
@@ -60,7 +65,7 @@ def grade(findings: list[Finding], then: Sample, ignored: Collection[str]) -> li
 
 
 def in_order(findings: list[Finding]) -> list[Finding]:
-    """By severity, and then by cost. A leak of GPU tensors is one cause, though their host halves grow too."""
+    """As `by_cost` has them. A leak of GPU tensors is one cause, though their host halves grow too."""
 
     def cause(finding: Finding) -> tuple[object, ...]:
         return (
@@ -71,7 +76,13 @@ def in_order(findings: list[Finding]) -> list[Finding]:
 
     on_devices = {cause(f): f.bytes for f in findings if f.memory is not HOST and f.path and f.severity == LEAK}
     kept = [f for f in findings if f.memory is not HOST or f.bytes > on_devices.get(cause(f), -1)]
-    return sorted(kept, key=lambda finding: (_ORDER.index(finding.severity), -finding.bytes_per_second, -finding.bytes))
+    return by_cost(kept)
+
+
+def by_cost(findings: list[Finding]) -> list[Finding]:
+    return sorted(
+        findings, key=lambda finding: (_ORDER.index(finding.severity), -finding.bytes_per_second, -finding.bytes)
+    )
 
 
 def as_note(finding: Finding, why: str) -> Finding:

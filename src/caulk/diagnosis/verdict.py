@@ -53,6 +53,21 @@ class Handles:
 
 
 @dataclass(frozen=True)
+class Worker:
+    """One process of a finding, and its part of that."""
+
+    host: str
+    node: str  # the host, and which of Ray's nodes there
+    pid: int
+    rank: int | None = None
+    role: str = ""  # under Ray: "actor Learner" or "task rollout"
+    name: str = ""  # an actor's own, or the start of its id
+    sort: str = field(default="", repr=False)  # the same for workers that do the same job
+    bytes: int = 0
+    bytes_per_second: float = 0.0
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     severity: str
@@ -78,6 +93,9 @@ class Finding:
     governed: bool = False  # it would be a leak, but the governor gives the memory back
     # (seconds, bytes) at each census of one of its processes, if it comes from censuses
     curves: tuple[tuple[tuple[float, float], ...], ...] = field(default=(), compare=False, repr=False)
+    workers: tuple[Worker, ...] = ()  # the fastest growing first
+    odd: tuple[Worker, ...] = ()  # those of them whose rate is far from the usual one
+    spared: tuple[Worker, ...] = ()  # those of the same sort that do not have it
 
     @property
     def holder(self) -> str | None:
@@ -91,6 +109,7 @@ class Forecast:
     seconds_left: float | None = None
     steps_left: int | None = None
     plateau_bytes: int | None = None
+    node: str | None = None  # whose limit it is, in a run of several
 
 
 @dataclass(frozen=True)
@@ -181,6 +200,22 @@ class Device:
     processes: tuple[DeviceUse, ...]
     ledger: Ledger
     forecast: Forecast
+    node: str | None = None  # in a run of several
+
+
+@dataclass(frozen=True)
+class Node:
+    """One machine of a run that has several supervisors."""
+
+    name: str
+    host: str
+    verdict: str
+    ended: str  # "lost" if it went silent
+    seconds: float
+    processes: int
+    steps: int | None
+    peak_bytes: int | None
+    forecast: Forecast
 
 
 @dataclass(frozen=True)
@@ -188,6 +223,7 @@ class PostMortem:
     for_memory: bool | None  # None if the evidence does not say
     evidence: tuple[str, ...]
     held: tuple[Holding, ...]
+    node: str | None = None  # in a run of several
 
 
 @dataclass(frozen=True)
@@ -229,3 +265,4 @@ class Verdict:
     buffers: tuple[Buffer, ...]
     steps_per_second: float | None = None  # after warm-up
     setup: Setup = Setup()
+    nodes: tuple[Node, ...] = ()  # if there are several records

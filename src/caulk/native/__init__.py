@@ -3,6 +3,12 @@
 import os
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
+RAY_VARIABLE = "CAULK_RAY_DAEMON"  # marks Ray's daemons, and holds what was taken out of their LD_PRELOAD
+
+
+def is_ours(preloaded: str) -> bool:
+    """For an entry of LD_PRELOAD, which may be a link, or another installation's."""
+    return os.path.dirname(os.path.realpath(preloaded)).endswith(os.path.join("caulk", "native"))
 
 
 def library_path(library: str) -> str | None:

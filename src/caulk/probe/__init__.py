@@ -76,6 +76,11 @@ def _at_exit() -> None:
 
 def _memory_that_ran_out(error: BaseException | None) -> str | None:
     """torch and XLA raise errors of their own; a jitted function that has run before raises ValueError."""
+    if (type(error).__module__, type(error).__name__.strip(")").rpartition("(")[2]) == (
+        "ray.exceptions",
+        "OutOfMemoryError",
+    ):
+        return "ray"  # a task that waited for the worker wraps its error in RayTaskError(...)
     words = error.args[0] if isinstance(error, RuntimeError | ValueError) and error.args else None
     found = (memory for sign, memory in _SIGNS.items() if type(words) is str and sign in words)
     return "host" if isinstance(error, MemoryError) else next(found, None)

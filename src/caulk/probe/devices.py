@@ -47,14 +47,17 @@ def _read() -> tuple[str, int, bool]:
     for framework, reader in list(_readers.items()):
         try:
             for pool in reader():
+                if "ordinal" not in pool:  # Ray's object store
+                    pools.append({"framework": framework, **pool})
+                    continue
                 if pool["ordinal"] not in _cards:
                     _cards[pool["ordinal"]] = cuda.identify(pool["ordinal"])
                 pools.append({"framework": framework, **_cards[pool["ordinal"]], **pool})
         except library.READING_ERRORS as error:
             del _readers[framework]
-            _core.tell(f"problem The GPU memory of this version of {framework} cannot be read ({error!r:.200}).")
+            _core.tell(f"problem The memory pools of this version of {framework} cannot be read ({error!r:.200}).")
     if not pools:
         return "[]", 0, False
     import json  # the framework has loaded it
 
-    return json.dumps(pools), sum(pool["in_use"] for pool in pools), any("blocks" in pool for pool in pools)
+    return json.dumps(pools), sum(pool.get("in_use", 0) for pool in pools), any("blocks" in pool for pool in pools)

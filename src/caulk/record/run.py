@@ -8,6 +8,9 @@ from caulk.record.census import Census, Place
 # Parts of a process's address space, as seen from outside.
 MALLOC_HEAP, JAVA_HEAP, OTHER_MAPPINGS, SHARED_MEMORY = "malloc heap", "Java heap", "native mappings", "shared memory"
 
+DAEMON = "Ray daemon"
+IN_OBJECT_STORE = "in Ray's object store"  # ends the detail of a census's node whose bytes are there
+
 MONITOR = "caulk.monitor()"  # the program, in a record that it started
 
 
@@ -38,6 +41,8 @@ class Header:
     packages: dict[str, str] = field(default_factory=dict)  # the version of each one on the programs' sys.path
     imported: dict[str, str] = field(default_factory=dict)  # the package of each top-level module that was imported
     settings: dict[str, str] = field(default_factory=dict)  # the memory settings that the first probe started with
+    part: str = ""  # tells it from the run's other records on its host: "task 3", or "node 18d238f5" under Ray
+    job: str = ""  # the launcher's name for the run, if it has several tasks
 
 
 @dataclass
@@ -59,6 +64,11 @@ class Process:
     is_tracker: bool = False  # multiprocessing's resource tracker
     origin: list[Place] = field(default_factory=list)  # the stack that started it
     descriptor_limit: int | None = None
+    # Since format 3.
+    rank: int | None = None
+    role: str = ""  # under Ray: "actor Learner", "task rollout" or DAEMON
+    role_name: str = ""  # an actor's own name, or the start of its id
+    killed: str = ""  # by Ray's memory monitor: what that said
 
     def __post_init__(self) -> None:
         self.origin = [Place(*place) for place in self.origin]
@@ -84,6 +94,8 @@ class Sample:
     shm: list[int] = field(default_factory=list)  # the size of /dev/shm, and its free bytes
     address_space: list[int] = field(default_factory=list)  # `ulimit -v` and the room under it, where that is least
     gpus: dict[str, dict[str, Any]] = field(default_factory=dict)  # by UUID: index, name, total, free and by_process
+    # Since format 3.
+    object_store: list[int] = field(default_factory=list)  # the size of Ray's, and the bytes that it has touched
 
 
 @dataclass

@@ -1,22 +1,21 @@
 """The record's SQLite file: one writer, any number of readers, and whole after a kill at any moment.
 
-It keeps the rollback journal, because records often lie on network file systems, where WAL is not safe.
+Records often lie on network file systems, so it keeps the rollback journal and not WAL, and takes no locks.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
 import re
-import shutil
 import sqlite3
-import tempfile
+import time
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from caulk.errors import UsageError
+from caulk.record import unlocked
 from caulk.record.census import ASIDES, Census
 from caulk.record.run import Event, Header, Process, Record, Sample
 
@@ -27,6 +26,8 @@ MOST_CENSUSES = 64  # of each process
 MOST_SAMPLES = 4000
 MOST_EVENTS = 48  # of each series
 MOST_SERIES = 500  # of each process
+_ATTEMPTS = 3
+_T = TypeVar("_T")
 
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -44,17 +45,31 @@ def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), default=dataclasses.asdict)
 
 
+def path_for(folder: Path, host: str, part: str) -> Path:
+    return folder / PATTERN.replace("*", re.sub(r"[^\w.-]", "_", f"{host}-{part}" if part else host))
+
+
+def create(path: Path) -> sqlite3.Connection:
+    """A file that is there is never overwritten."""
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+    try:
+        db = sqlite3.connect(f"{path.absolute().as_uri()}?nolock=1", uri=True)
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.executescript(f"BEGIN; {_SCHEMA}")
+    except sqlite3.Error:
+        path.unlink()
+        raise
+    return db
+
+
 class Writer:
     def __init__(self, folder: Path, header: Header) -> None:
-        self.path = folder / PATTERN.replace("*", re.sub(r"[^\w.-]", "_", header.host))
-        os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+        self.path = path_for(folder, header.host, header.part)
+        self._db = create(self.path)
         self._census_times: dict[int, list[float]] = {}
         self._sample_times: list[float] = []
         self._series: dict[int, dict[Hashable, list[tuple[Event, int | None]]]] = {}
         try:
-            self._db = sqlite3.connect(self.path, timeout=0.2)
-            self._db.execute("PRAGMA synchronous = NORMAL")
-            self._db.executescript(f"BEGIN; {_SCHEMA}")
             self.commit(header, [])
         except sqlite3.Error:
             self.path.unlink()
@@ -97,19 +112,13 @@ class Writer:
             self._db.execute("DELETE FROM censuses WHERE process = ?", (process,))
 
     def add_source_line(self, file: str, line: int, text: str) -> None:
-        self._db.execute("INSERT OR IGNORE INTO source_lines VALUES (?, ?)", (_json([file, line]), _json(text)))
+        self._db.execute("INSERT OR REPLACE INTO source_lines VALUES (?, ?)", (_json([file, line]), _json(text)))
 
-    def commit(self, header: Header, changed: list[Process], patience: float = 0.2) -> None:
-        """If a reader is in the way, what was written stays pending until the next call."""
+    def commit(self, header: Header, changed: list[Process]) -> None:
         self._db.execute("INSERT OR REPLACE INTO header VALUES (1, ?)", (_json(header),))
         rows = [(process.number, _json(process)) for process in changed]
         self._db.executemany("INSERT OR REPLACE INTO processes VALUES (?, ?)", rows)
-        self._db.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
-        try:
-            self._db.commit()
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error):
-                raise
+        self._db.commit()
 
     def close(self) -> None:
         self._db.close()
@@ -125,8 +134,8 @@ def _pop_most_crowded(times: list[float], recent: int) -> float:
     return times.pop(_most_crowded(times, recent))
 
 
-def find(run: Path) -> Path:
-    """The record file for a run's folder, or for the file itself."""
+def find_all(run: Path) -> list[Path]:
+    """The record files in a run's folder, one for each supervisor; or the file itself."""
     try:
         files = [run] if run.is_file() else sorted(run.glob(PATTERN))
         exists = run.exists()
@@ -135,36 +144,45 @@ def find(run: Path) -> Path:
     if not files:
         problem = "holds no caulk record" if exists else "does not exist"
         raise UsageError(f"{str(run)!r} {problem}: name a folder that `caulk run` wrote, such as one in .caulk/")
-    return files[0]
+    return files
+
+
+def find(run: Path) -> Path:
+    return find_all(run)[0]
 
 
 def read(path: Path) -> Record:
-    try:
+    return _reading(path, _record)
+
+
+def read_header(path: Path) -> Header:
+    return _reading(path, lambda db, version: Header(**json.loads(db.execute("SELECT json FROM header").fetchone()[0])))
+
+
+def _reading(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:
+    for attempt in range(_ATTEMPTS):
         try:
-            return _read(path)
-        except sqlite3.OperationalError:
-            # A writer killed in mid-commit leaves a journal, and rolling it back needs a place that we may write.
-            with tempfile.TemporaryDirectory() as folder:
-                for part in (path, Path(f"{path}-journal")):
-                    if part.exists():
-                        shutil.copyfile(part, Path(folder, part.name))
-                return _read(Path(folder, path.name), "rw")
-    except (OSError, sqlite3.Error, zlib.error, ValueError, TypeError, LookupError) as error:
-        raise UsageError(f"{str(path)!r} is not a readable caulk record ({error}): name another run") from error
+            with unlocked.opened(path) as db:
+                if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+                    raise ValueError("it is some other kind of file")
+                if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                    newer = f"has record format {version}, from a newer caulk: upgrade caulk to read it"
+                    raise UsageError(f"{str(path)!r} {newer}")
+                return take(db, version)
+        except (OSError, sqlite3.Error, zlib.error, ValueError, TypeError, LookupError, AttributeError) as error:
+            reason = error
+            if not isinstance(error, sqlite3.Error):
+                break
+            time.sleep(0.1 * attempt)  # a network file system may show a commit before its journal
+    raise UsageError(f"{str(path)!r} is not a readable caulk record ({reason}): name another run") from reason
 
 
-def _read(path: Path, mode: str = "ro") -> Record:
-    with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True, timeout=10)) as db:
-        db.execute("BEGIN")
-        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise ValueError("it is some other kind of file")
-        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-            raise UsageError(f"{str(path)!r} has record format {version}, from a newer caulk: upgrade caulk to read it")
-        header, processes, samples, censuses, lines = [
-            db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
-            for table in ("header", "processes", "samples", "censuses", "source_lines")
-        ]
-        events = db.execute("SELECT json FROM events").fetchall() if version >= 2 else []
+def _record(db: sqlite3.Connection, version: int) -> Record:
+    header, processes, samples, censuses, lines = [
+        db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
+        for table in ("header", "processes", "samples", "censuses", "source_lines")
+    ]
+    events = db.execute("SELECT json FROM events").fetchall() if version >= 2 else []
     by_process: dict[int, list[Census]] = {}
     for process, _, packed in censuses:
         by_process.setdefault(process, []).append(Census.from_json(json.loads(zlib.decompress(packed))))

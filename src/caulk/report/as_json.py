@@ -4,7 +4,8 @@ import dataclasses
 import json
 from typing import Any
 
-from caulk.diagnosis.verdict import Device, Finding, Holding, Ledger, PostMortem, Site, Verdict
+from caulk.diagnosis.verdict import Device, Finding, Holding, Ledger, PostMortem, Site, Verdict, Worker
+from caulk.report.places import spread_of
 
 SCHEMA = 1
 
@@ -28,6 +29,7 @@ def render(verdict: Verdict) -> str:
             "forecast": dataclasses.asdict(verdict.forecast),
             "ledger": _ledger(verdict.ledger),
             "devices": [_device(device) for device in verdict.devices],
+            "nodes": [dataclasses.asdict(node) for node in verdict.nodes],
             "applied": dict(verdict.applied),
             "governor": verdict.governor and dataclasses.asdict(verdict.governor),
             "buffers": [vars(buffer) for buffer in verdict.buffers],
@@ -67,6 +69,10 @@ def _device(device: Device) -> dict[str, Any]:
     return {**vars(device), "processes": processes, "ledger": _ledger(device.ledger), "forecast": vars(device.forecast)}
 
 
+def _worker(worker: Worker) -> dict[str, Any]:
+    return {name: None if value == "" else value for name, value in vars(worker).items() if name != "sort"}
+
+
 def finding_of(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
@@ -75,6 +81,12 @@ def finding_of(finding: Finding) -> dict[str, Any]:
         "device_uuid": finding.memory.uuid,
         "pid": finding.pids[0],
         "pids": finding.pids,
+        **{name: getattr(finding.workers[0], name) if finding.workers else None for name in ("host", "node", "rank")},
+        "role": (finding.workers[0].role or None) if finding.workers else None,
+        "workers": list(map(_worker, finding.workers)),
+        "spread": (spread := spread_of(finding)) and dict(zip(("least", "median", "most"), spread, strict=True)),
+        "odd": list(map(_worker, finding.odd)),
+        "spared": len(finding.spared),
         "bytes": finding.bytes,
         "bytes_per_step": finding.bytes_per_step,
         "bytes_per_update": finding.bytes_per_update,

@@ -4,6 +4,7 @@ import signal
 
 from caulk import units
 from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Buffer, Finding, Governing, Verdict
+from caulk.report.places import silence
 
 _LEAST_HOURLY = 1e6
 _WITHOUT_GROWTH = {
@@ -22,6 +23,10 @@ _ACTIONS = {
 
 
 def ending(verdict: Verdict) -> str:
+    return f"{_own_ending(verdict)} {silence(verdict)}".strip()
+
+
+def _own_ending(verdict: Verdict) -> str:
     after = f"after {units.duration(verdict.seconds)}"
     if verdict.watched and verdict.ended != "lost":
         endings = {"running": "it is still running", "exited": "it ended", "out-of-memory": "it ran out of memory"}
@@ -123,11 +128,14 @@ def _about_memory(verdict: Verdict) -> str:
         first = verdict.findings[0].kind
         return f"{_WITHOUT_GROWTH.get(first, 'Memory is growing slowly.')} {_outlook(verdict)}"
     end = f", until it is at {units.size(plateau)}" if plateau else ""
+    end += " on all the nodes together" * (not plateau and sum(node.verdict == "growing" for node in verdict.nodes) > 1)
     return f"Memory is growing: {units.size(3600 * rate)} an hour{end}. {_outlook(verdict)}"
 
 
 def limit_of(verdict: Verdict) -> str:
-    return f"{units.size(verdict.forecast.limit_bytes or 0)} limit ({verdict.forecast.limit_source})"
+    forecast = verdict.forecast
+    of_node = f" of {forecast.node}" if forecast.node else ""
+    return f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source}){of_node}"
 
 
 def _outlook(verdict: Verdict) -> str:

@@ -5,6 +5,7 @@ import textwrap
 
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Site, Verdict
+from caulk.report import places
 from caulk.report.summary import ending, governing, headline, rate, substitution
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
@@ -12,6 +13,7 @@ from caulk.text import draw_path, printable
 _WIDTH = 100
 _MOST_ALARMS = 4
 _MOST_NOTES = 2
+_MOST_DEVICES = 8
 
 
 def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
@@ -33,8 +35,11 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
         lines += wrapped(substitution(buffer))
     if verdict.governor:
         lines += wrapped(governing(verdict.governor))
-    for device in verdict.devices:
+    pressed = sorted(verdict.devices, key=lambda device: device.forecast.seconds_left or float("inf"))
+    for device in pressed[:_MOST_ALARMS] if len(pressed) > _MOST_DEVICES else verdict.devices:
         lines += _device(device)
+    if len(pressed) > _MOST_DEVICES:
+        lines += [f"And {len(pressed) - _MOST_ALARMS} more GPUs, in the JSON."]
     lines += [
         *wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
         *wrapped(_totals(verdict)),
@@ -78,7 +83,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | No
         title = f"{number}. {label}  filling  {rate(finding)} until about step {units.count(float(f'{end:.2g}'))}"
     if finding.memory is not HOST:
         title += f"    {finding.memory.name}"
-    if finding.in_workers:
+    if finding.in_workers and not places.is_distributed(finding, verdict):
         others = len(finding.pids) - 1
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
     site = finding.site
@@ -88,7 +93,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | No
         holder = "".join(link.text for link in finding.path[:culprit])
         place = ", ".join(filter(None, (holder, line)))
         return [title, *wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
-    lines = [title]
+    lines = [title, *wrapped(places.whereabouts(finding, verdict), "In", _LABEL)]
     if site:
         lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{line}   {site.source}".rstrip())
     lines += draw_path(finding.path, "   Held by", encoding)
@@ -104,6 +109,7 @@ def _device(device: Device) -> list[str]:
         device.total_bytes and units.size(device.total_bytes),
     )
     lines = [f"{device.memory} ({', '.join(str(part) for part in card if part) or 'a GPU'})"]
+    lines[0] += f" on {device.node}" if device.node else ""
     for use in device.processes[:_MOST_ALARMS]:
         sizes = {f"{use.framework} pool": use.pool_bytes, "in use": use.in_use_bytes, "peak": use.peak_bytes}
         figures = [f"driver {units.size(use.driver_bytes) if use.driver_bytes else 'unknown'}"]
@@ -129,7 +135,9 @@ def _totals(verdict: Verdict) -> str:
     parts = [f"{units.count(count)} {name[:-1] if count == 1 else name}" for name, count in counts.items() if count]
     text = f"{', '.join(parts) or 'No env steps seen'} in {units.duration(verdict.seconds)}."
     if verdict.peak_bytes:
-        text += f" Peak {units.size(verdict.peak_bytes)}."
+        text += (
+            f" {places.about_nodes(verdict)}" if len(verdict.nodes) > 1 else f" Peak {units.size(verdict.peak_bytes)}."
+        )
     if verdict.census_share:
         text += f" Censuses took {verdict.census_share:.1%} of the time."
     return text

@@ -32,6 +32,15 @@ class Events:
             case "forked":
                 process.forked, process.origin = True, process.origin or event.stack
                 return None
+            case "role":
+                process.role, process.role_name = facts["role"], facts["name"]
+                return None
+            case "in-ray":
+                member.in_ray = True
+                return None
+            case "rank":
+                process.rank = facts["rank"]
+                return None
             case "refused":
                 self.refusals[process.number] = event.time
                 facts["address_limit"] = proc.soft_limit(process.pid, "address space") or member.address_limit

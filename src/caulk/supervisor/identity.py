@@ -1,11 +1,15 @@
 """Tells whether the supervisor that wrote a record is still there."""
 
+import os
 import socket
+import tempfile
 import time
+from pathlib import Path
 
 from caulk.record.run import Header
 
 _SILENCE = 60  # seconds; the heartbeat comes at least every five
+_MOST_SKEW = 86400
 
 
 def identity(pid: int) -> str | None:
@@ -18,9 +22,23 @@ def identity(pid: int) -> str | None:
         return None
 
 
-def is_lost(header: Header) -> bool:
+def is_silent(file: Path) -> bool:
+    """By the clock of its file system, since the writer's may differ from ours, and both from that."""
+    try:
+        with tempfile.TemporaryFile(dir=file.parent) as new:
+            now = os.fstat(new.fileno()).st_mtime
+    except OSError:
+        now = time.time()
+    try:
+        return now - file.stat().st_mtime > _SILENCE
+    except OSError:
+        return True
+
+
+def is_lost(header: Header, file: Path) -> bool:
     if header.ended != "running" or (header.watched and header.interrupted):
         return False
-    if header.host == socket.gethostname() and header.supervisor:
-        return identity(int(header.supervisor.split()[0])) != header.supervisor
-    return time.time() - header.heartbeat > _SILENCE
+    theirs, ours = header.supervisor.split(), (identity(os.getpid()) or "").split()
+    if header.host == socket.gethostname() and len(theirs) == 3 and theirs[2:] == ours[2:] and theirs[0].isdecimal():
+        return identity(int(theirs[0])) != header.supervisor
+    return is_silent(file) or time.time() - header.heartbeat > _MOST_SKEW  # a copy's file is new

@@ -12,12 +12,13 @@ from caulk.record.census import STORAGE, Node, Place
 from caulk.record.run import Header, Sample
 from caulk.record.store import Writer
 from caulk.settings import settings_in
-from caulk.supervisor import proc
+from caulk.supervisor import proc, ray_census
 from caulk.supervisor.capacities import promised_bytes, with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.events import Events
 from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
+from caulk.supervisor.launchers import rank_in
 from caulk.supervisor.packages import Packages
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
@@ -32,12 +33,15 @@ _NEAR_CENSUS_GAP = 30.0  # seconds
 
 
 class Recorder:
-    def __init__(self, writer: Writer, header: Header, tree: Tree, limits: Limits, began: float) -> None:
+    def __init__(
+        self, writer: Writer, header: Header, tree: Tree, limits: Limits, began: float, sources: Sources | None = None
+    ) -> None:
         self.header, self.tree = header, tree
         self.near_limit_at: float | None = None
+        self.lost_a_worker = False  # the program ended in Ray's error for one that was killed for memory
         self.failure: str | None = None  # why the record stops early
         self._writer, self._limits, self._began = writer, limits, began
-        self.events, self._sources, self._gpus = Events(tree), Sources(), Gpus()
+        self.events, self._sources, self._gpus = Events(tree), sources or Sources(), Gpus()
         self._packages, self._has_settings = Packages(header.packages, header.imported), False
         header.kill_counter = limits.kill_counter
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
@@ -59,8 +63,10 @@ class Recorder:
     def receive(self, message: Message) -> None:
         if message.kind == "hello" and message.fd is not None:
             self.tree.adopt(message.pid, self.now(), message.text, Counters.share(message.fd))
+            environment = proc.environment(message.pid)
+            self.tree.living[message.pid].process.rank = rank_in(environment, proc.command(message.pid))
             if not self._has_settings:
-                self._has_settings, self.header.settings = True, settings_in(proc.environment(message.pid))
+                self._has_settings, self.header.settings = True, settings_in(environment)
         elif message.kind == "census" and message.fd is not None and message.pid in self.tree.living:
             census = json.loads(os.pread(message.fd, os.fstat(message.fd).st_size, 0).decode(errors="replace"))
             self._store_census(self.tree.living[message.pid], census)
@@ -79,6 +85,8 @@ class Recorder:
             self.problem(message.text)
         elif message.kind == "ran-out-of":
             self.header.ran_out_of = message.text
+        elif message.kind == "out-of-memory" and message.text == "ray":
+            self.lost_a_worker = True
         elif message.kind == "out-of-memory":
             self.header.memory_error, self.header.on_device = message.pid, message.text == "device"
 
@@ -91,8 +99,9 @@ class Recorder:
     def _store_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
         places = {(file, line) for stack in stacks for file, line, _, user in stack if user}
         for file, line in places - self._stored_lines:
-            self._write("add_source_line", file, line, self._sources.line(file, line))
-        self._stored_lines |= places
+            if (text := self._sources.line(file, line)) or not self._sources.may_come(file):
+                self._stored_lines.add((file, line))
+            self._write("add_source_line", file, line, text)
 
     def _store_census(self, member: Member, census: dict[str, Any]) -> None:
         totals = self.tree.totals()
@@ -107,6 +116,8 @@ class Recorder:
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
         member.promised = promised_bytes(census["nodes"])
         member.last_whole = complete(census, member.last_whole)
+        census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
+        member.pinned = ray_census.charge_pins(census)
         pools = census["pools"] = digest_pools(census, member.device_lines)
         self._gpus.reported |= {pool.uuid for pool in pools if pool.uuid}
         running, shared = [Place(*row) for row in census.pop("running")], set(census.pop("shared"))
@@ -114,13 +125,14 @@ class Recorder:
         census["spent"] = find_spent(nodes, pools, shared, running, census.pop("files"), self._sources)
         census["in_use"] = find_in_use(nodes, running, self._sources)
         self._store_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
+        ray_census.name_actor(census["nodes"], member.process.role)
         self._write("add_census", member.process.number, {key: census[key] for key in census if key != "on_devices"})
 
     def sample(self, last: bool = False) -> Sample:
         """Looks at the tree, tells the probes how much room is left, and writes as often as the run's age warrants."""
         now = self.now()
         size = self.tree.measure(now)
-        limit = self._limits.read(size)
+        limit = self.tree.ray.tighten(self._limits.read(size))
         arrived = limit.near and (self.near_limit_at is None or now - self.near_limit_at > _NEAR_CENSUS_GAP)
         if limit.near:
             self.near_limit_at = now
@@ -136,34 +148,37 @@ class Recorder:
             size,
             *limit,
             *self.tree.totals(),
-            by_process={number: member.bytes for number, member in members.items()},
+            by_process={number: member.bytes + member.pinned for number, member in members.items()},
             handles={number: member.handles for number, member in members.items() if member.handles},
             inherited={number: member.inherited for number, member in members.items() if member.inherited is not None},
             mappings={number: member.mappings for number, member in members.items() if member.mappings},
             zombies=self.tree.zombies,
             shm=self._limits.shm(),
             address_space=self.tree.address_space(),
+            object_store=self.tree.ray.store,
             gpus=self._gpus.read(now, {member.process.pid: number for number, member in members.items()}),
         )
         if last or limit.near or now - self._stored_at >= min(now / 200, 5):
             self._stored_at = now
             self._write("add_sample", sample)
         if last or now - self._committed_at >= (0.5 if limit.near else min(max(now / 20, 0.5), 5)):
-            self._commit(now, patience=30 if last else 0.2)
+            self._commit(now)
         return sample
 
-    def _commit(self, now: float, patience: float) -> None:
+    def _commit(self, now: float) -> None:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time()
         changed = [member.process for member in self.tree.living.values()]
         for member in self.tree.take_departed():
             process = member.process
+            process.killed = self.tree.ray.why_killed(process.pid)
             changed.append(process)
             if member.counters.out_of_descriptors:
                 self.header.ran_out_of = "descriptors"
-            if process.last_seen - process.began < _BRIEF_SHARE * now and process.pid != self.header.memory_error:
+            is_brief = process.last_seen - process.began < _BRIEF_SHARE * now
+            if is_brief and process.pid != self.header.memory_error and not process.killed:
                 self._write("drop_censuses", process.number)
-        self._write("commit", self.header, changed, patience)
+        self._write("commit", self.header, changed)
 
     def _write(self, method: str, *arguments: Any) -> None:
         """A full disk ends the record, not the run."""

@@ -14,7 +14,7 @@ _LONGEST_LINE = 160
 _LONGEST_STRING = 24
 
 
-def _read_file(file: str) -> str:
+def read_file(file: str) -> str:
     if not os.path.isfile(file) or os.path.getsize(file) >= _LARGEST_FILE:
         return ""
     with tokenize.open(file) as stream:
@@ -22,13 +22,18 @@ def _read_file(file: str) -> str:
 
 
 class Sources:
-    def __init__(self, read_text: Callable[[str], str] = _read_file) -> None:
-        self._read_text = read_text
+    def __init__(
+        self, read_text: Callable[[str], str] = read_file, may_come: Callable[[str], bool] = lambda file: False
+    ) -> None:
+        """`may_come` tells whether a file that is not here yet will be sent from another machine."""
+        self._read_text, self.may_come = read_text, may_come
         self.rings: list[Ring] = []
         self.trees: dict[str, ast.Module] = {}
         self._lines: dict[str, list[str]] = {}
 
     def read(self, file: str) -> list[str]:
+        if self.may_come(file):
+            return []
         if file not in self._lines:
             self._lines[file] = []
             try:

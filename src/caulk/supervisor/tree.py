@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import psutil
 
 from caulk.record.census import Place
-from caulk.record.run import Process
+from caulk.record.run import DAEMON, Process
 from caulk.supervisor import proc
 from caulk.supervisor.counters import Counters
+from caulk.supervisor.ray import Ray
 
 _COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
 _LEAST_WORTH_MAPPING = 8e6
@@ -32,6 +33,9 @@ class Member:
     counters: Counters = field(default_factory=Counters)
     bytes: int = 0
     shared: int = 0  # the part of `bytes` that other processes account for
+    in_ray: bool = False  # its shared memory is the object store's, and is left out of `bytes`
+    shared_memory: int = 0  # if so, its part of that
+    pinned: int = 0  # the bytes in the object store that it kept alive at its last census
     inherited: int | None = None  # if it was forked: the bytes that it still shares
     handles: list[int] = field(default_factory=list)  # descriptors and threads
     mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
@@ -45,7 +49,9 @@ class Member:
 
 
 class Tree:
-    def __init__(self, root_pid: int) -> None:
+    def __init__(self, root_pid: int, only_probed: bool = False) -> None:
+        """With `only_probed`, the root's descendants count only from those that have a probe, as on a shared node."""
+        self._only_probed, self.ray = only_probed, Ray()
         self.living: dict[int, Member] = {}
         self._numbers = 0
         self._departed: list[Member] = []  # since take_departed() was last called
@@ -82,6 +88,7 @@ class Tree:
             self._retire(old)
         member = self.member(pid, now)
         member.process.python, member.counters, member.mappings = python, counters, {}
+        member.process.role, member.in_ray = "", False  # a worker passes for a daemon until it has replaced itself
         member.process.is_tracker = "multiprocessing.resource_tracker" in proc.command(pid)
         if old is self.root:
             self.root = member
@@ -114,7 +121,9 @@ class Tree:
         self._measure_sharing(now)
         self._measure_mappings(now)
         self._find_driven()
-        return sum(max(member.bytes - member.shared, 0) for member in self.living.values())
+        self.ray.measure()
+        in_ray = max(sum(member.shared_memory for member in self.living.values()), *self.ray.store[1:], 0)
+        return in_ray + sum(max(member.bytes - member.shared, 0) for member in self.living.values())
 
     @staticmethod
     def _look_at(member: Member) -> int | None:
@@ -124,7 +133,7 @@ class Tree:
                 status = proc.fields(member.process.pid, "status")
                 member.mapped = 1024 * status.get("VmSize", 0)
                 member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
-                size = proc.total(status, "RssAnon", "RssShmem", "VmSwap")
+                size = proc.total(status, "RssAnon", "VmSwap", *["RssShmem"] * (not member.in_ray))
                 return member.handle.memory_info().rss if size is None else size
         return None
 
@@ -133,11 +142,11 @@ class Tree:
             return
         began = time.thread_time()
         with contextlib.suppress(psutil.Error):
-            children = self.root.handle.children(recursive=True)
+            children = self._descendants()
             self.zombies = 0
             for child in children:
                 with contextlib.suppress(psutil.Error):
-                    if child.pid not in self.living and child.status() == psutil.STATUS_ZOMBIE:
+                    if child.status() == psutil.STATUS_ZOMBIE:
                         self.zombies += 1
                     elif child.pid != os.getpid():  # `caulk watch` of its own shell
                         self.member(child.pid, now)
@@ -147,7 +156,19 @@ class Tree:
             process.descriptor_limit = proc.soft_limit(process.pid, "open files") or process.descriptor_limit
             with contextlib.suppress(psutil.Error):
                 process.name = member.handle.name() if member.handle else ""
+            if not process.python:
+                self.ray.notice(process)
+                member.in_ray |= process.role == DAEMON
         self._search_due = now + max(0.5, min(now / 10, 5), _COST_SHARE * (time.thread_time() - began))
+
+    def _descendants(self) -> list[psutil.Process]:
+        """Of every member: a launcher may have ended, and left its workers to another parent."""
+        parents = [pid for pid, member in self.living.items() if member is not self.root or not self._only_probed]
+        found = []
+        for pid in proc.descendants(parents):
+            with contextlib.suppress(psutil.Error):
+                found.append(psutil.Process(pid))
+        return found
 
     def _measure_sharing(self, now: float) -> None:
         """PSS walks the page tables, so it is read seldom, and the cheap figure is corrected by the difference."""
@@ -156,7 +177,8 @@ class Tree:
         began = time.thread_time()
         for pid, member in self.living.items():
             rollup = proc.fields(pid, "smaps_rollup") if len(self.living) > 1 else {}
-            share = proc.total(rollup, "Pss_Anon", "Pss_Shmem", "SwapPss")
+            share = proc.total(rollup, "Pss_Anon", "SwapPss", *["Pss_Shmem"] * (not member.in_ray))
+            member.shared_memory = (proc.total(rollup, "Pss_Shmem") or 0) * member.in_ray
             member.shared = 0 if share is None else max(member.bytes - share, 0)
             if member.process.forked and share is not None:
                 segments = max(member.bytes - 1024 * rollup.get("Anonymous", 0), 0)
@@ -168,7 +190,7 @@ class Tree:
             return
         began = time.thread_time()
         for pid, member in self.living.items():
-            if not member.process.python and member.bytes >= _LEAST_WORTH_MAPPING:
+            if not member.process.python and not member.in_ray and member.bytes >= _LEAST_WORTH_MAPPING:
                 member.mappings = proc.mappings(pid)
         self._mappings_due = now + _COST_SHARE / 4 * (time.thread_time() - began)
 

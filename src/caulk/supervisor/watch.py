@@ -178,7 +178,7 @@ def _ending(status: int, recorder: Recorder) -> str:
     full = _was_lately(recorder.near_limit_at, recorder)
     # A worker's error reaches no exit hook, nor does an abort. The root's own would have, had it not been caught.
     refusals = (time for number, time in recorder.events.refusals.items() if status < 0 or number != root.number)
-    refused = header.memory_error or any(_was_lately(time, recorder) for time in refusals)
+    refused = header.memory_error or recorder.lost_a_worker or any(_was_lately(time, recorder) for time in refusals)
     if status and not header.interrupted:
         if refused or (killed and (header.kills or full)) or (header.kills and full):
             return "out-of-memory"

@@ -1,9 +1,13 @@
 """From a run's folder to its verdict."""
 
+import contextlib
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from caulk.diagnosis.diagnose import diagnose
+from caulk.diagnosis.diagnose import diagnose, examine
+from caulk.diagnosis.merge import Part, merge, part_of
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
@@ -16,31 +20,60 @@ else:
     import tomli as tomllib
 
 RUNS = Path(".caulk")
+STAMP, JOB_PREFIX = "%Y%m%d-%H%M%S", "job-"  # of the folders there
 
 
 def judge(file: Path, ignored: frozenset[str]) -> Verdict:
+    """One supervisor's record, by itself."""
     return diagnose(load(file), ignored)
 
 
 def judge_run(run: Path, ignored: frozenset[str]) -> Verdict:
-    return judge(store.find(run), ignored)
+    files = store.find_all(run)
+    return merged([part_or_fault(file, ignored) for file in files])
+
+
+def part_or_fault(file: Path, ignored: frozenset[str]) -> Part | UsageError:
+    try:
+        return part_of(examine(load(file)), ignored)
+    except UsageError as error:
+        return error
+
+
+def merged(parts: Sequence[Part | UsageError]) -> Verdict:
+    """One node's damaged record does not take the others with it."""
+    faults = [part for part in parts if isinstance(part, UsageError)]
+    if len(faults) == len(parts):
+        raise faults[0]
+    unread = [f"{str(fault).removesuffix(': name another run')}." for fault in faults]
+    return merge([part for part in parts if isinstance(part, Part)], unread)
 
 
 def load(file: Path) -> Record:
     record = store.read(file)
-    if is_lost(record.header):
-        record = store.read(file)  # it may have ended since
+    if is_lost(record.header, file):
+        record = store.read(file) if store.read_header(file).ended != "running" else record  # it may have ended since
         if record.header.ended == "running":
             record.header.ended = "lost"
     return record
 
 
 def newest_run() -> Path:
-    """Default folders are named by their time, so that copying them changes nothing."""
-    files = sorted(RUNS.glob(f"*/{store.PATTERN}"), key=lambda file: (file.parent.name[:1].isdigit(), file.parent.name))
+    """One of its records. Default folders are named by their time, so that copying them changes nothing."""
+    patterns = (f"*/{store.PATTERN}", f"{JOB_PREFIX}*/restart-*/{store.PATTERN}")
+    files = {file.parent: file for pattern in patterns for file in sorted(RUNS.glob(pattern))}
     if not files:
         raise UsageError(f"there is no run in {RUNS}/ here: name a run's folder, or make one with `caulk run`")
-    return files[-1]
+    return max(files.values(), key=_age)
+
+
+def _age(file: Path) -> tuple[bool, str]:
+    name = file.relative_to(RUNS).parts[0]
+    with contextlib.suppress(UsageError):
+        name = (
+            time.strftime(STAMP, time.gmtime(store.read_header(file).started)) if name.startswith(JOB_PREFIX) else name
+        )
+    return name[:1].isdigit(), name
 
 
 def ignored_fingerprints(folder: Path) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Runs a program under the supervisor, and prints its verdict."""
 
 import contextlib
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -10,19 +11,21 @@ from caulk import boot
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
+from caulk.record import store
 from caulk.record.run import Sample
 from caulk.report import terminal
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
+from caulk.supervisor.launchers import task_of
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
 from caulk.workflows.curves import Curves
-from caulk.workflows.judge import ignored_fingerprints, judge
+from caulk.workflows.judge import ignored_fingerprints, judge, judge_run
 from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, open_record, report_command, say
-from caulk.workflows.warn import Warner
+from caulk.workflows.warn import Warner, in_brief
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,11 @@ def run(
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
     ignored, header, limits = ignored_fingerprints(Path.cwd()), new_header(name), Limits(limit)
+    task = task_of(os.environ, command)
     with contextlib.ExitStack() as cleanup:
         curves = cleanup.enter_context(contextlib.closing(Curves(tensorboard, say))) if tensorboard else None
-        writer = cleanup.enter_context(contextlib.closing(open_record(out, header)))
+        writer = cleanup.enter_context(contextlib.closing(open_record(out, header, task)))
+        more = report_command(writer.path.parent)
         plan: list[str] = []
         if fix:
             from caulk.workflows.fix import (
@@ -65,7 +70,7 @@ def run(
                     writer.path.parent.rmdir()
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
         recorder = Recorder(writer, header, Tree(child.pid), limits, began)
-        warner = Warner(lambda: judge(writer.path, ignored), recorder.promised, say, report_command(writer))
+        warner = Warner(lambda: judge(writer.path, ignored), recorder.promised, say, more)
         poster = Poster(lambda: judge(writer.path, ignored), recorder.tree, curves)
 
         def on_sample(sample: Sample) -> None:
@@ -80,7 +85,11 @@ def run(
                 say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
             verdict = judge(writer.path, ignored)
             poster.finish(verdict)
-            say("\n" + terminal.render(verdict, report_command(writer), getattr(sys.stderr, "encoding", None)))
+            if task:  # its fellows would each fill a screen too
+                say(printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n")
+            else:
+                verdict = judge_run(writer.path.parent, ignored) if store.find_all(writer.path.parent)[1:] else verdict
+                say("\n" + terminal.render(verdict, more, getattr(sys.stderr, "encoding", None)))
         except Exception as error:  # the program's exit status matters more than our verdict
             say(printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
     return Outcome(0 if header.interrupted else header.status or 0, verdict)

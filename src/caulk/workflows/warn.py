@@ -7,7 +7,7 @@ from collections.abc import Callable
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.errors import UsageError
 from caulk.record.run import Sample
-from caulk.report import summary
+from caulk.report import places, summary
 from caulk.text import printable
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
@@ -95,9 +95,15 @@ def _is_time_to_tell(finding: Finding, verdict: Verdict) -> bool:
     return urgent or verdict.seconds >= (_PATIENCE if in_training else _PATIENCE_IN_SET_UP)
 
 
+def in_brief(verdict: Verdict) -> str:
+    leak = next((finding for finding in verdict.findings if finding.severity == LEAK), None)
+    return f"{summary.ending(verdict)} {_warning(leak, verdict) if leak else summary.headline(verdict)}".strip()
+
+
 def _warning(finding: Finding, verdict: Verdict) -> str:
     site = f" at {finding.site.file}:{finding.site.line}" if finding.site else ""
     if finding.severity == WASTE:
         return f"A buffer{site} will not fit the {summary.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
     holder = f", held by {finding.holder}" if finding.holder else ""
-    return f"{summary.headline(verdict)} Cause: {finding.kind}, {summary.rate(finding)}{site}{holder}."
+    inside = f" In {places.whereabouts(finding, verdict)}" if places.is_distributed(finding, verdict) else ""
+    return f"{summary.headline(verdict)} Cause: {finding.kind}, {summary.rate(finding)}{site}{holder}.{inside}"

@@ -36,7 +36,7 @@ def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) 
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: stop.set())
     with contextlib.closing(open_record(out, header)) as writer:
-        command = report_command(writer)
+        command = report_command(writer.path.parent)
         say(printable(f"caulk: watching {name} (pid {pid}). Ctrl-C ends the watch, and not the process.") + "\n")
         recorder = Recorder(writer, header, Tree(pid), limits, time.monotonic())
         with contextlib.closing(Warner(lambda: judge(writer.path, ignored), recorder.promised, say, command)) as warner:

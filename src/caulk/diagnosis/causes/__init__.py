@@ -10,6 +10,7 @@ from caulk.diagnosis.causes import (
     handles,
     late_setting,
     native,
+    object_store,
     on_devices,
     outside,
     overflow,
@@ -27,6 +28,7 @@ from caulk.diagnosis.causes import (
 FIRST = (recompile, scopes, handles)  # these take an Inquiry
 IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, unsampled, fragmentation)  # these a Case
 LAST = (
+    object_store,
     copy_on_write,
     outside,
     overflow,

@@ -12,7 +12,7 @@ from caulk.diagnosis.holders import Holder
 from caulk.diagnosis.inquiry import Inquiry
 from caulk.diagnosis.largest import locate
 from caulk.diagnosis.verdict import Link, Site
-from caulk.record.census import ATTRIBUTE, BEFORE_COLLECT, Closer
+from caulk.record.census import ATTRIBUTE, BEFORE_COLLECT, CLOSURE, INDEX, Closer
 from caulk.record.run import Process
 
 _LEAST_PILE = 32e6  # less is the ordinary wait for a young collection
@@ -86,20 +86,29 @@ def heaviest_garbage(root: Holder) -> Holder:
 
 def describe_cycle(case: Case, start: Holder) -> tuple[list[str], str]:
     """Evidence, and a fix."""
-    closing = _closing_reference(case, start)
-    if closing is None:
-        return (
-            [],
-            "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref.",
+    name, (loop, reference) = naming.short_type(start.latest), _closing_reference(case, start) or (None, None)
+    evidence = [f"The cycle: {loop} is the {name} itself."] if loop else []
+    if loop and not reference:
+        evidence = [f"The cycle: {loop} has a library's function whose closure is the {name} itself."]
+    header = case.scene.record.header
+    package = header.imported.get(start.latest.detail.partition(".")[0])
+    if package and (not reference or reference.startswith(f"{name}._")):
+        return [*evidence, f"{name} is from {package} {header.packages.get(package, '')}."], (
+            f"The cycle is {package}'s own. Try a newer release of it or of the library that calls it (`caulk bisect` "
+            "finds one), or have the garbage collected in time with `caulk run --fix`."
         )
-    loop, reference = closing
-    return [f"The cycle: {loop} is the {naming.short_type(start.latest)} itself."], (
+    if not reference:
+        return evidence, (
+            "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref."
+        )
+    return evidence, (
         f"{reference} closes the cycle. Keep only what is needed in its place, make it a weakref, or set it to None "
         "when the object is done with."
     )
 
 
-def _closing_reference(case: Case, start: Holder) -> tuple[str, str] | None:
+def _closing_reference(case: Case, start: Holder) -> tuple[str, str | None] | None:
+    """The way round the cycle, and the reference to change. There is none if a library's closure ends the way."""
     counts: Counter[tuple[Holder, Closer]] = Counter()
     for census, holders in zip(case.window.censuses, case.forest.by_number, strict=True):
         for closer in census.closers:
@@ -109,10 +118,11 @@ def _closing_reference(case: Case, start: Holder) -> tuple[str, str] | None:
         return None
     source, closer = counts.most_common(1)[0][0]
     steps = [(link.latest.edge, link.latest.name, link.parent) for link in source.lineage[2:]]
-    steps.append((closer.edge, closer.name, source))
+    is_hidden = closer.edge in (CLOSURE, INDEX) and not closer.name  # records before format 3 have the second
+    steps += [(closer.edge, closer.name, source)] * (not is_hidden)
     loop = naming.short_type(start.latest) + "".join(naming.step_text(edge, name) for edge, name, _ in steps)
     # The last attribute that is the user's own to change: not a bound method's __self__.
     for edge, name, owner in reversed(steps):
         if edge == ATTRIBUTE and not name.startswith("__") and owner:
             return loop, f"{naming.short_type(owner.latest)}.{name}"
-    return loop, loop
+    return loop, None if is_hidden else loop

@@ -88,4 +88,16 @@ def _read_failed_guard(reason: str) -> tuple[str, str]:
 
 
 SIZERS = {"torch": _tensors}
-HOOKS = {"torch": _torch, "torch._dynamo.convert_frame": _dynamo}
+
+
+def _distributed(module: Any) -> None:
+    """torchrun gives the rank in the environment, but a program that spawns its own processes does not."""
+
+    def tell(group: Any = None) -> None:
+        if group is not None and hasattr(group, "rank"):
+            library.event("rank", rank=group.rank())
+
+    library.after_each_call(module, "_update_default_pg", tell)
+
+
+HOOKS = {"torch.distributed.distributed_c10d": _distributed, "torch": _torch, "torch._dynamo.convert_frame": _dynamo}

@@ -1,0 +1,220 @@
+"""One verdict from the records of several supervisors. No time of one is ever compared with another's clock."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from caulk.diagnosis import severity, workers
+from caulk.diagnosis.diagnose import conclude, room_of
+from caulk.diagnosis.forecast import forecast_of, most_pressing
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.verdict import (
+    HOST,
+    LEAK,
+    Action,
+    Finding,
+    Forecast,
+    Governing,
+    Ledger,
+    Node,
+    PostMortem,
+    Verdict,
+    Worker,
+)
+from caulk.record.run import Sample
+
+_T = TypeVar("_T")
+_ENDINGS = ("out-of-memory", "running", "signalled", "exited", "lost")
+_MOST_BLIND_SPOTS = 8
+_LEAST_GROWTH = 8e6
+
+
+@dataclass(frozen=True)
+class Part:
+    """All that the merge needs of one record, which can then be dropped."""
+
+    host: str
+    node: str
+    is_ray_node: bool
+    verdict: Verdict
+    room: Sample | None  # at the end of the evidence
+    judged: tuple[Worker, ...]
+    processes: int  # that had a probe
+    has_grown: bool  # from outside, in the second half
+
+
+def part_of(inquiry: Inquiry, ignored: Collection[str]) -> Part:
+    header, judged = inquiry.record.header, tuple(workers.judged_workers(inquiry))
+    probed = len({process.pid for process in inquiry.record.processes if process.python})
+    node, verdict = workers.node_of(header), conclude(inquiry, ignored)
+    late = [sample.bytes for sample in inquiry.record.samples if sample.time >= header.seconds / 2]
+    has_grown = bool(late) and max(late) - late[0] >= _LEAST_GROWTH
+    return Part(header.host, node, node != header.host, verdict, room_of(inquiry), judged, probed, has_grown)
+
+
+def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
+    """`unread` says why each of the run's other records could not be read."""
+    if len(parts) == 1 and not unread and not parts[0].is_ray_node:
+        return parts[0].verdict
+    verdicts = [part.verdict for part in parts]
+    speed = _total(verdict.steps_per_second for verdict in verdicts)
+    findings = _findings(parts, speed)
+    forecasts = {host: _forecast(group, speed) for host, group in _grouped(parts, lambda part: part.host).items()}
+    heard = {part.host for part in parts if part.verdict.ended != "lost"} or forecasts.keys()
+    first, *others = (forecast for host, forecast in forecasts.items() if host in heard)
+    programs = [part.verdict for part in parts if not part.is_ray_node] or verdicts
+    ending = min(programs, key=lambda verdict: (_ENDINGS.index(verdict.ended), not verdict.status))
+    # A process that only waits, as a driver does, leaves too little to judge, and takes too little to matter.
+    doubtful = [part for part in parts if part.verdict.verdict == "inconclusive" and not _is_idle(part, parts)]
+    states = {verdict.verdict for verdict in verdicts} - {"inconclusive"}
+    state = "inconclusive" if doubtful or unread else "bounded" if "bounded" in states else "steady"
+    doubt = doubtful[0] if doubtful and "growing" not in states else None
+    reason = doubt and f"On {doubt.node}: {doubt.verdict.reason}"
+    return dataclasses.replace(
+        ending,
+        verdict="growing" if "growing" in states else state,
+        reason=reason or ("Not every record could be read." if unread and "growing" not in states else None),
+        seconds_needed=doubt.verdict.seconds_needed if doubt else None,
+        seconds=max(verdict.seconds for verdict in verdicts),
+        watched=False,
+        steps=_total(verdict.steps for verdict in verdicts),
+        episodes=_total(verdict.episodes for verdict in verdicts),
+        resets=_total(verdict.resets for verdict in verdicts),
+        updates=_total(verdict.updates for verdict in verdicts),
+        peak_bytes=_total(verdict.peak_bytes for verdict in verdicts),
+        steps_per_second=speed,
+        census_share=max((verdict.census_share or 0 for verdict in verdicts), default=None),
+        findings=findings,
+        forecast=most_pressing(first, others),
+        ledger=_ledger([verdict.ledger for verdict in verdicts]),
+        blind_spots=(*unread, *_blind_spots(parts))[:_MOST_BLIND_SPOTS],
+        cleanups=tuple(cleanup for verdict in verdicts for cleanup in verdict.cleanups),
+        post_mortem=_post_mortem(parts),
+        devices=tuple(dataclasses.replace(device, node=p.node) for p in parts for device in p.verdict.devices),
+        applied=tuple(dict.fromkeys(setting for verdict in verdicts for setting in verdict.applied)),
+        governor=_governor([verdict.governor for verdict in verdicts if verdict.governor]),
+        buffers=tuple(dict.fromkeys(buffer for verdict in verdicts for buffer in verdict.buffers)),
+        setup=max((verdict.setup for verdict in verdicts), key=lambda setup: len(setup.imported)),
+        nodes=tuple(_node(group, forecasts) for group in _grouped(parts, lambda part: part.node).values()),
+    )
+
+
+def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> dict[Hashable, list[_T]]:
+    groups: dict[Hashable, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _total(figures: Iterable[_T | None]) -> _T | None:
+    known = [figure for figure in figures if figure is not None]
+    return sum(known[1:], known[0]) if known else None  # type: ignore[call-overload]
+
+
+def _is_idle(part: Part, parts: Sequence[Part]) -> bool:
+    is_any_judged = any(other.verdict.verdict != "inconclusive" and other.judged for other in parts)
+    return is_any_judged and not part.verdict.steps and not part.verdict.updates and not part.has_grown
+
+
+def _findings(parts: Sequence[Part], speed: float | None) -> tuple[Finding, ...]:
+    """A record's rate a step is by its own steps, and the run's is by all of them."""
+    found = []
+    for part in parts:
+        own_speed = part.verdict.steps_per_second
+        for finding in part.verdict.findings:
+            each = finding.bytes_per_step
+            if speed and own_speed and each is not None:
+                each *= own_speed / speed
+            elif speed and finding.bytes_per_second:
+                each = finding.bytes_per_second / speed
+            found.append(dataclasses.replace(finding, bytes_per_step=each))
+    judged = [worker for part in parts for worker in part.judged]
+    merged = severity.merge_workers(found, lambda finding: finding.memory == HOST)
+    return tuple(workers.among_peers(finding, judged) for finding in severity.by_cost(merged))
+
+
+def _forecast(parts: list[Part], speed: float | None) -> Forecast:
+    """Of one host. Its supervisors share its limit, unless each was given one of its own."""
+    forecasts = [part.verdict.forecast for part in parts]
+    living = [part for part in parts if part.verdict.ended != "lost"] or parts
+    rooms = [part.room for part in living if part.room and part.room.limit_source != "--limit"]
+    if len(rooms) > 1:
+        used = sum(room.bytes for room in rooms)
+        # The kernel's figures count the other supervisors' processes already. Slurm's variables do not.
+        rooms = [dataclasses.replace(r, headroom=r.limit - used) if r.limit_source == "Slurm" else r for r in rooms]
+        room = dataclasses.replace(min(rooms, key=lambda room: room.headroom), bytes=used)
+        on_host = [finding for part in living for finding in part.verdict.findings if finding.memory == HOST]
+        forecasts.insert(
+            0,
+            forecast_of(
+                on_host, room, max(part.verdict.seconds - part.room.time for part in living if part.room), None
+            ),
+        )
+    forecast = most_pressing(forecasts[0], forecasts[1:])
+    left = forecast.seconds_left
+    names = [part.node for part in parts if any(finding.severity == LEAK for finding in part.verdict.findings)]
+    node = names[0] if len(set(names)) == 1 else parts[0].host
+    return dataclasses.replace(
+        forecast, node=node, steps_left=round(left * speed) if left is not None and speed else None
+    )
+
+
+def _node(parts: list[Part], forecasts: dict[Hashable, Forecast]) -> Node:
+    verdicts = [part.verdict for part in parts]
+    states = [verdict.verdict for verdict in verdicts]
+    lost = [verdict for verdict in verdicts if verdict.ended == "lost"]
+    return Node(
+        name=parts[0].node,
+        host=parts[0].host,
+        verdict=next(state for state in ("growing", "inconclusive", "bounded", "steady") if state in states),
+        ended="lost" if lost else min((verdict.ended for verdict in verdicts), key=_ENDINGS.index),
+        seconds=max(verdict.seconds for verdict in lost or verdicts),
+        processes=sum(part.processes for part in parts),
+        steps=_total(verdict.steps for verdict in verdicts),
+        peak_bytes=_total(verdict.peak_bytes for verdict in verdicts),
+        forecast=forecasts[parts[0].host],
+    )
+
+
+def _ledger(ledgers: list[Ledger]) -> Ledger:
+    parts: Counter[str] = Counter()
+    for ledger in ledgers:
+        parts.update(dict(ledger.parts))
+    growth, unexplained = (
+        _total(getattr(one, name) for one in ledgers) for name in ("growth_bytes", "unexplained_bytes")
+    )
+    return Ledger(growth, unexplained, tuple(parts.most_common()))
+
+
+def _blind_spots(parts: Sequence[Part]) -> Iterable[str]:
+    if all(part.is_ray_node for part in parts):
+        yield "Ray's driver had no probe. It gets one if it is started with `caulk run`."
+    pairs = [(spot, part.node) for part in parts for spot in part.verdict.blind_spots]
+    for spot, group in _grouped(pairs, lambda pair: pair[0]).items():
+        nodes = {node for _, node in group}
+        yield f"{spot} ({f'On {len(nodes)} nodes' if len(nodes) > 1 else f'On {group[0][1]}'}.)"
+
+
+def _post_mortem(parts: Sequence[Part]) -> PostMortem | None:
+    """Of the record whose end is likeliest to have been for memory. A silent node has a line of its own."""
+    is_all_lost = all(part.verdict.ended == "lost" for part in parts)
+    found = [(part.node, told) for part in parts if (told := part.verdict.post_mortem)]
+    found = [(node, told) for node, told in found if told.held or told.for_memory is not None or is_all_lost]
+    if not found:
+        return None
+    node, told = max(found, key=lambda pair: (bool(pair[1].for_memory), sum(part.bytes for part in pair[1].held)))
+    return dataclasses.replace(told, evidence=(f"On {node}:", *told.evidence), node=node)
+
+
+def _governor(governors: list[Governing]) -> Governing | None:
+    actions = _grouped((action for governor in governors for action in governor.actions), lambda action: action.action)
+    fields = ("runs", "paid", "seconds", "bytes")
+    totals = (
+        Action(all_[0].action, *(sum(getattr(one, name) for one in all_) for name in fields))
+        for all_ in actions.values()
+    )
+    if not governors:
+        return None
+    return Governing(sum(one.processes for one in governors), max(one.share for one in governors), tuple(totals))

@@ -1,0 +1,55 @@
+"""What torchrun, Slurm and mpirun say in a process's environment."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# torchrun's come first: its workers under one Slurm task all have that task's number.
+_RANKS = (
+    ("RANK", "WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+)
+_TORCHRUN = re.compile(r"(?:^|[/\0])(?:torchrun|torch\.distributed\.(?:run|launch))\0")
+_NODE_RANK = re.compile(r"\0--node[-_]rank[=\0](\d{1,9})\0")
+
+
+class Task(NamedTuple):
+    """One of a job's several supervisors."""
+
+    part: str
+    job: str  # the same for all of them, if the launcher says
+    restarts: int
+
+
+def _number(environment: Mapping[str, str], name: str) -> int | None:
+    text = environment.get(name, "")
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
+
+
+def _rank(environment: Mapping[str, str]) -> int | None:
+    for rank, size in _RANKS:
+        if (_number(environment, size) or 0) > 1 and _number(environment, rank) is not None:
+            return _number(environment, rank)
+    return None
+
+
+def rank_in(environment: Mapping[str, str], command: str) -> int | None:
+    """`command` has a NUL after each word. torchrun itself has no rank, though it may be a task of Slurm's."""
+    return None if _TORCHRUN.search(command) else _rank(environment)
+
+
+def task_of(environment: Mapping[str, str], command: Sequence[str]) -> Task | None:
+    """None if nothing shows that the command is one of several."""
+    words, rank = "".join(f"{word}\0" for word in command), _rank(environment)
+    if rank is None and _TORCHRUN.search(words) and (given := _NODE_RANK.search(words)):
+        rank = int(given[1])
+    if rank is None:
+        return None
+    slurm = ".".join(
+        str(n) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID") if (n := _number(environment, name)) is not None
+    )
+    elastic = re.sub(r"\W", "", environment.get("TORCHELASTIC_RUN_ID", ""))[:12].removeprefix("none")
+    restarts = sum(_number(environment, name) or 0 for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
+    return Task(f"task {rank}", slurm or elastic, restarts)

@@ -1,0 +1,89 @@
+"""A Ray node from outside: its daemons, its object store, and what its memory monitor allows and kills."""
+
+import contextlib
+import os
+import re
+
+from caulk.limits import Limit
+from caulk.native import RAY_VARIABLE
+from caulk.record.run import DAEMON, Process
+from caulk.supervisor import proc
+
+MONITOR = "Ray's memory monitor"
+
+_AGENTS = ("ray::DashboardAgent", "ray::RuntimeEnvAgent", "ray-dashboard")  # their titles overwrite their environments
+_THRESHOLD = re.compile(rb"usage threshold at (\d+) bytes.*?total system memory bytes: (\d+)")
+_KILL = re.compile(rb"Selected to kill: .*?\bpid=(\d+)")
+_USAGE = re.compile(rb"Memory on the node \(.*?\) was ([\d.]+)GB[^/\n]*/ ([\d.]+)GB")
+_MOST_READ = 4_000_000
+_MOST_KILLS = 1000
+
+
+class _Raylet:
+    def __init__(self, pid: int) -> None:
+        options = dict(word.partition("=")[::2] for word in proc.command(pid).split("\0"))
+        self.pid, self._log = pid, os.path.join(options.get("--log_dir", ""), "raylet.out").encode("latin-1")
+        self._log = options.get("--stdout_filepath", "").encode("latin-1") or self._log
+        self._offset, self._store = 0, ""
+        self.threshold: tuple[int, int] | None = None  # the usage at which it kills, and the node's memory
+        self.kills: dict[int, str] = {}
+        self._usage = ""
+
+    def store(self) -> tuple[int, int]:
+        """Its size, and the bytes that it has touched. It is a deleted file, which few processes map whole."""
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder := f"/proc/{self.pid}/fd") if not self._store else ():
+                with contextlib.suppress(OSError):
+                    if os.readlink(f"{folder}/{name}").startswith("/dev/shm/plasma"):
+                        self._store = f"{folder}/{name}"
+            status = os.stat(self._store)
+            return status.st_size, 512 * status.st_blocks
+        return 0, 0
+
+    def read_log(self) -> None:
+        with contextlib.suppress(OSError), open(self._log, "rb") as log:
+            size = os.fstat(log.fileno()).st_size
+            log.seek(0 if size < self._offset else self._offset)  # it is rotated
+            text = log.read(_MOST_READ if not self._offset else -1)
+            whole = text.rpartition(b"\n")[0]
+            self._offset = log.tell() - len(text) + len(whole)
+            if not self.threshold and (found := _THRESHOLD.search(whole)):
+                self.threshold = int(found[1]), int(found[2])
+                self._offset = max(self._offset, size - _MOST_READ)  # an old node's past is not ours
+            for line in whole.splitlines() if b"to kill" in whole or b"Killing" in whole else ():
+                if usage := _USAGE.search(line):
+                    self._usage = f" The node was using {usage[1].decode()} of its {usage[2].decode()} GiB."
+                if (kill := _KILL.search(line)) and len(self.kills) < _MOST_KILLS:
+                    self.kills[int(kill[1])] = self._usage.strip() or "The node was low on memory."
+
+
+class Ray:
+    def __init__(self) -> None:
+        self._raylets: dict[int, _Raylet] = {}
+        self.store: list[int] = []  # of all the nodes here
+
+    def notice(self, process: Process) -> None:
+        """For a process with no probe."""
+        if process.name == "raylet" and process.pid not in self._raylets:
+            self._raylets[process.pid] = _Raylet(process.pid)
+        is_daemon = process.pid in self._raylets or proc.command(process.pid).startswith(_AGENTS)
+        process.role = DAEMON if is_daemon or RAY_VARIABLE in proc.environment(process.pid) else process.role
+
+    def measure(self) -> None:
+        self.store = [sum(sizes) for sizes in zip(*(raylet.store() for raylet in self._raylets.values()), strict=True)]
+        for raylet in self._raylets.values():
+            if not raylet.threshold:
+                raylet.read_log()
+
+    def tighten(self, limit: Limit) -> Limit:
+        """The monitor kills before the machine or the cgroup is full."""
+        for threshold, total in filter(None, (raylet.threshold for raylet in self._raylets.values())):
+            if limit.source in ("machine RAM", "cgroup") and threshold < limit.bytes <= 1.01 * total:
+                return Limit(threshold, MONITOR, limit.headroom - (limit.bytes - threshold))
+        return limit
+
+    def why_killed(self, pid: int) -> str:
+        """Empty unless the monitor killed this process, which has ended."""
+        for raylet in self._raylets.values():
+            raylet.read_log()
+        return next((raylet.kills.pop(pid) for raylet in self._raylets.values() if pid in raylet.kills), "")
