@@ -10,7 +10,7 @@ from conftest import CAULK, Project
 
 from caulk.diagnosis.comparison import compare
 from caulk.diagnosis.verdict import Forecast
-from caulk.workflows.judge import judge_run
+from caulk.workflows.parts import judge_run
 
 TRAIN = """
 import envlib

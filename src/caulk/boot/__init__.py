@@ -24,10 +24,12 @@ def start() -> None:
 
 
 def _pass_through_ray() -> None:
-    """Ray's daemons get no probe, and keep their allocator. Its launcher of workers puts the sampler back for them."""
-    if any(word.endswith("setup_worker.py") for word in sys.orig_argv[1:3]):
+    """Ray's daemons get no probe, and keep their allocator. A worker that they start begins again with the sampler."""
+    is_for_spilling = any(word.startswith("--worker-type") for word in sys.orig_argv)
+    if sys.argv[0].endswith("default_worker.py") and not is_for_spilling:
         preloads = os.environ.pop(native.RAY_VARIABLE), os.environ.get("LD_PRELOAD")
         os.environ["LD_PRELOAD"] = ":".join(filter(None, preloads))
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def environment(address: str, record: str, plan: list[str]) -> dict[str, str]:

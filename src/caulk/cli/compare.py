@@ -7,7 +7,8 @@ from typing import Any
 from caulk.cli.options import INCONCLUSIVE_STATUS, LEAK_STATUS, folder, write
 from caulk.diagnosis.comparison import INCONCLUSIVE, WORSE, compare
 from caulk.report import comparison as render
-from caulk.workflows.judge import ignored_fingerprints, judge_run
+from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.parts import judge_run
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:

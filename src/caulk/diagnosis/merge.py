@@ -61,10 +61,10 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
     verdicts = [part.verdict for part in parts]
     speed = _total(verdict.steps_per_second for verdict in verdicts)
     findings = _findings(parts, speed)
+    parts = [_on_its_node(part, parts) for part in parts]
     forecasts = {host: _forecast(group, speed) for host, group in _grouped(parts, lambda part: part.host).items()}
-    heard = {part.host for part in parts if part.verdict.ended != "lost"} or forecasts.keys()
-    first, *others = (forecast for host, forecast in forecasts.items() if host in heard)
-    programs = [part.verdict for part in parts if not part.is_ray_node] or verdicts
+    programs = [part.verdict for part in parts if not part.is_ray_node]
+    programs = programs or [dataclasses.replace(verdict, interrupted=False) for verdict in verdicts]
     ending = min(programs, key=lambda verdict: (_ENDINGS.index(verdict.ended), not verdict.status))
     # A process that only waits, as a driver does, leaves too little to judge, and takes too little to matter.
     doubtful = [part for part in parts if part.verdict.verdict == "inconclusive" and not _is_idle(part, parts)]
@@ -87,7 +87,7 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
         steps_per_second=speed,
         census_share=max((verdict.census_share or 0 for verdict in verdicts), default=None),
         findings=findings,
-        forecast=most_pressing(first, others),
+        forecast=_first_to_fill(parts, forecasts),
         ledger=_ledger([verdict.ledger for verdict in verdicts]),
         blind_spots=(*unread, *_blind_spots(parts))[:_MOST_BLIND_SPOTS],
         cleanups=tuple(cleanup for verdict in verdicts for cleanup in verdict.cleanups),
@@ -106,6 +106,12 @@ def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> dict[Hashabl
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def _on_its_node(part: Part, parts: Sequence[Part]) -> Part:
+    """Ray's driver has a record of its own, and is usually on one of the nodes."""
+    nodes = [] if part.is_ray_node else [other.node for other in parts if other.is_ray_node and other.host == part.host]
+    return dataclasses.replace(part, node=nodes[0]) if len(nodes) == 1 else part
 
 
 def _total(figures: Iterable[_T | None]) -> _T | None:
@@ -159,6 +165,20 @@ def _forecast(parts: list[Part], speed: float | None) -> Forecast:
     return dataclasses.replace(
         forecast, node=node, steps_left=round(left * speed) if left is not None and speed else None
     )
+
+
+def _first_to_fill(parts: Sequence[Part], forecasts: dict[Hashable, Forecast]) -> Forecast:
+    """Nothing is known of a silent host's future, while others go on."""
+    heard = {part.host for part in parts if part.verdict.ended != "lost"} or forecasts.keys()
+    growing = [part.host for part in parts if part.verdict.verdict == "growing"]
+    if growing and not heard & set(growing):
+        silent = forecasts[growing[0]]
+        return Forecast(silent.limit_bytes, silent.limit_source, node=silent.node)
+    first, *others = sorted(
+        (forecast for host, forecast in forecasts.items() if host in heard),
+        key=lambda forecast: -(forecast.plateau_bytes or 0) / (forecast.limit_bytes or 1),
+    )
+    return most_pressing(first, others)
 
 
 def _node(parts: list[Part], forecasts: dict[Hashable, Forecast]) -> Node:

@@ -6,7 +6,8 @@ from typing import Any
 
 from caulk.record import store, unlocked
 
-_KEYS = {"header": 1, "processes": 1, "samples": 1, "censuses": 2, "events": 1, "source_lines": 1}  # leading columns
+# How many of each table's first columns are its key.
+_KEYS = {"header": 1, "processes": 1, "samples": 1, "censuses": 2, "events": 1, "source_lines": 1, "conclusion": 1}
 
 Row = tuple[Any, ...]
 # For each table: its new and changed rows, and the keys of those that are gone.

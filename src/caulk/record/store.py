@@ -3,6 +3,7 @@
 Records often lie on network file systems, so it keeps the rollback journal and not WAL, and takes no locks.
 """
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -38,6 +39,7 @@ CREATE TABLE samples (time REAL PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE censuses (process INTEGER, time REAL, zlib_json BLOB NOT NULL, PRIMARY KEY (process, time));
 CREATE TABLE events (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE source_lines (place TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE conclusion (basis TEXT PRIMARY KEY, json TEXT NOT NULL);
 """
 
 
@@ -120,6 +122,11 @@ class Writer:
         self._db.executemany("INSERT OR REPLACE INTO processes VALUES (?, ?)", rows)
         self._db.commit()
 
+    def conclude(self, basis: str, text: str) -> None:
+        """Only a shortcut for readers, so it may fail."""
+        with contextlib.suppress(sqlite3.Error), self._db:
+            self._db.execute("INSERT OR REPLACE INTO conclusion VALUES (?, ?)", (basis, text))
+
     def close(self) -> None:
         self._db.close()
 
@@ -157,6 +164,14 @@ def read(path: Path) -> Record:
 
 def read_header(path: Path) -> Header:
     return _reading(path, lambda db, version: Header(**json.loads(db.execute("SELECT json FROM header").fetchone()[0])))
+
+
+def read_conclusion(path: Path, basis: str) -> str | None:
+    def take(db: sqlite3.Connection, version: int) -> str | None:
+        rows = db.execute("SELECT json FROM conclusion WHERE basis = ?", (basis,)).fetchall() if version >= 3 else []
+        return str(rows[0][0]) if rows else None
+
+    return _reading(path, take)
 
 
 def _reading(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:

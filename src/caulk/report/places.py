@@ -15,9 +15,9 @@ def label(worker: Worker, with_node: bool = True) -> str:
     return (f"{who} (pid {worker.pid})" if who else f"pid {worker.pid}") + f" on {worker.node}" * with_node
 
 
-def _named(workers: Sequence[Worker], with_rates: bool = False) -> str:
+def _named(workers: Sequence[Worker], with_node: bool, with_rates: bool = False) -> str:
     names = [
-        label(worker) + f" at +{units.size(worker.bytes_per_second)} a second" * with_rates
+        label(worker, with_node) + f" at +{units.size(worker.bytes_per_second)} a second" * with_rates
         for worker in workers[:_MOST_NAMED]
     ]
     return "; ".join(names) + f"; and {len(workers) - _MOST_NAMED} more" * (len(workers) > _MOST_NAMED)
@@ -42,18 +42,23 @@ def whereabouts(finding: Finding, verdict: Verdict) -> str:
         others = "the other one like it" if len(spared) == 1 else f"the {len(spared)} others like it"
         return label(finding.workers[0]) + f", and not in {others}" * bool(spared) + "."
     nodes = {worker.node for worker in finding.workers}
+    several = len(nodes) > 1
     text = f"{count} of {count + len(spared)} workers" if spared else f"{count} workers"
-    text += f" on {len(nodes)} nodes" if len(nodes) > 1 else f" on {finding.workers[0].node}"
+    text += f" on {len(nodes)} nodes" if several else f" on {finding.workers[0].node}"
     if (spread := spread_of(finding)) and spread[2]:
         least, usual, most = map(units.size, spread)
         text += (
             f", each +{least} to +{most} a second (median {usual})" if least != most else f", each +{usual} a second"
         )
     if finding.odd:
-        text += f". Odd one out: {_named(finding.odd, with_rates=True)}"
+        text += f". Odd one out: {_named(finding.odd, several, with_rates=True)}"
     if spared and len(spared) < count:
-        return f"{text}. Not in {_named(spared)}."
-    return f"{text}." if finding.odd or (count > _MOST_NAMED and not spared) else f"{text}: {_named(finding.workers)}."
+        return f"{text}. Not in {_named(spared, bool(verdict.nodes))}."
+    return (
+        f"{text}."
+        if finding.odd or (count > _MOST_NAMED and not spared)
+        else f"{text}: {_named(finding.workers, several)}."
+    )
 
 
 def about_nodes(verdict: Verdict) -> str:

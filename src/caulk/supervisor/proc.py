@@ -44,6 +44,14 @@ def descendants(parents: list[int]) -> list[int]:
     return found[len(parents) :]
 
 
+def stack_address(pid: int) -> str:
+    return "".join(_text(pid, "stat").rpartition(")")[2].split()[25:26])
+
+
+def lacks_mapping(pid: int, name: str) -> bool:
+    return bool(maps := _text(pid, "maps")) and name not in maps
+
+
 def fields(pid: int, file: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
 

@@ -11,7 +11,8 @@ from caulk.supervisor import proc
 
 MONITOR = "Ray's memory monitor"
 
-_AGENTS = ("ray::DashboardAgent", "ray::RuntimeEnvAgent", "ray-dashboard")  # their titles overwrite their environments
+# The titles of daemons, which overwrite their environments.
+_HELPERS = ("ray::DashboardAgent", "ray::RuntimeEnvAgent", "ray-dashboard", "ray::IDLE_", "ray::SPILL", "ray::RESTORE")
 _THRESHOLD = re.compile(rb"usage threshold at (\d+) bytes.*?total system memory bytes: (\d+)")
 _KILL = re.compile(rb"Selected to kill: .*?\bpid=(\d+)")
 _USAGE = re.compile(rb"Memory on the node \(.*?\) was ([\d.]+)GB[^/\n]*/ ([\d.]+)GB")
@@ -66,8 +67,15 @@ class Ray:
         """For a process with no probe."""
         if process.name == "raylet" and process.pid not in self._raylets:
             self._raylets[process.pid] = _Raylet(process.pid)
-        is_daemon = process.pid in self._raylets or proc.command(process.pid).startswith(_AGENTS)
-        process.role = DAEMON if is_daemon or RAY_VARIABLE in proc.environment(process.pid) else process.role
+        command = proc.command(process.pid)
+        if command.startswith("ray::") and not command.startswith(_HELPERS):
+            process.role = ""  # a worker of another Python
+        elif (
+            process.pid in self._raylets
+            or command.startswith(_HELPERS)
+            or RAY_VARIABLE in proc.environment(process.pid)
+        ):
+            process.role = DAEMON
 
     def measure(self) -> None:
         self.store = [sum(sizes) for sizes in zip(*(raylet.store() for raylet in self._raylets.values()), strict=True)]

@@ -11,14 +11,14 @@ _FIRST_STACK = 1 << 19  # above the sampler's numbers, and below those of torch'
 _REFERENCE = -2  # as in native/stored.c; other rows are arrays
 
 
-def charge_pins(census: dict[str, Any]) -> int:
+def charge_pins(census: dict[str, Any]) -> int | None:
     """Puts the bytes that the process pins in place of the store's pages that it happens to have touched.
 
-    It returns them. An object that is pinned both by a reference and by an array counts once.
+    It returns them, or None outside Ray. An object that is pinned both by a reference and by an array counts once.
     """
     report = next((report for report in census["devices"] if report["framework"] == "ray"), None)
     if report is None:
-        return 0
+        return None
     census["devices"] = [other for other in census["devices"] if other is not report]
     objects = {number: (size, stack) for number, size, stack, _ in report["objects"]}
     read = sorted((address, address + size, number) for number, size, _, address in report["objects"] if address)

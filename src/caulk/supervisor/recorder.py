@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from caulk.limits import Limits
-from caulk.record.census import STORAGE, Node, Place
+from caulk.record.census import AT_END, STORAGE, Node, Place
 from caulk.record.run import Header, Sample
 from caulk.record.store import Writer
 from caulk.settings import settings_in
@@ -30,6 +30,7 @@ from caulk.supervisor.tree import Member, Tree
 _MOST_PROBLEMS = 20
 _BRIEF_SHARE = 0.05  # of the run so far: the censuses of a process that lived for less are never judged
 _NEAR_CENSUS_GAP = 30.0  # seconds
+_SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
 
 
 class Recorder:
@@ -117,7 +118,13 @@ class Recorder:
         member.promised = promised_bytes(census["nodes"])
         member.last_whole = complete(census, member.last_whole)
         census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
-        member.pinned = ray_census.charge_pins(census)
+        pinned = ray_census.charge_pins(census)
+        if pinned is not None:
+            member.pinned, member.pinned_at = pinned, census["time"]
+        elif member.pinned and census["time"] - member.pinned_at < _SHUTDOWN:
+            census["trigger"] = AT_END  # Ray has taken its store away, and that is no end to a leak
+        else:
+            member.pinned = 0
         pools = census["pools"] = digest_pools(census, member.device_lines)
         self._gpus.reported |= {pool.uuid for pool in pools if pool.uuid}
         running, shared = [Place(*row) for row in census.pop("running")], set(census.pop("shared"))

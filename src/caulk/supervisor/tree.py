@@ -36,6 +36,7 @@ class Member:
     in_ray: bool = False  # its shared memory is the object store's, and is left out of `bytes`
     shared_memory: int = 0  # if so, its part of that
     pinned: int = 0  # the bytes in the object store that it kept alive at its last census
+    pinned_at: float = 0.0
     inherited: int | None = None  # if it was forked: the bytes that it still shares
     handles: list[int] = field(default_factory=list)  # descriptors and threads
     mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
@@ -43,6 +44,7 @@ class Member:
     device_lines: dict[tuple[int, int], Any] = field(default_factory=dict)  # the stack of each address and size
     address_limit: int | None = None
     mapped: int = 0
+    stack: str = ""  # its address, when the probe was last seen to be there
     compiles: dict[object, tuple[int, float]] = field(default_factory=dict)  # by function and line: count, seconds
     driven: bool = False
     last_whole: dict[str, Any] | None = None  # census
@@ -150,6 +152,11 @@ class Tree:
                         self.zombies += 1
                     elif child.pid != os.getpid():  # `caulk watch` of its own shell
                         self.member(child.pid, now)
+        for member in [member for member in self.living.values() if self._has_lost_its_probe(member)]:
+            self._retire(member)
+            successor = self.member(member.process.pid, now)
+            successor.process.origin = member.process.origin
+            self.root = successor if member is self.root else self.root
         for member in self.living.values():  # a program may raise its own limit, or become another
             process = member.process
             member.address_limit = proc.soft_limit(process.pid, "address space")
@@ -160,6 +167,14 @@ class Tree:
                 self.ray.notice(process)
                 member.in_ray |= process.role == DAEMON
         self._search_due = now + max(0.5, min(now / 10, 5), _COST_SHARE * (time.thread_time() - began))
+
+    @staticmethod
+    def _has_lost_its_probe(member: Member) -> bool:
+        """By exec, as a child does that subprocess forks with a preexec_fn. Each exec moves the stack."""
+        if not member.process.python or (stack := proc.stack_address(member.process.pid)) == member.stack:
+            return False
+        member.stack = stack
+        return proc.lacks_mapping(member.process.pid, "caulk-counters")
 
     def _descendants(self) -> list[psutil.Process]:
         """Of every member: a launcher may have ended, and left its workers to another parent."""

@@ -28,27 +28,6 @@ def judge(file: Path, ignored: frozenset[str]) -> Verdict:
     return diagnose(load(file), ignored)
 
 
-def judge_run(run: Path, ignored: frozenset[str]) -> Verdict:
-    files = store.find_all(run)
-    return merged([part_or_fault(file, ignored) for file in files])
-
-
-def part_or_fault(file: Path, ignored: frozenset[str]) -> Part | UsageError:
-    try:
-        return part_of(examine(load(file)), ignored)
-    except UsageError as error:
-        return error
-
-
-def merged(parts: Sequence[Part | UsageError]) -> Verdict:
-    """One node's damaged record does not take the others with it."""
-    faults = [part for part in parts if isinstance(part, UsageError)]
-    if len(faults) == len(parts):
-        raise faults[0]
-    unread = [f"{str(fault).removesuffix(': name another run')}." for fault in faults]
-    return merge([part for part in parts if isinstance(part, Part)], unread)
-
-
 def load(file: Path) -> Record:
     record = store.read(file)
     if is_lost(record.header, file):

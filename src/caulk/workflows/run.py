@@ -22,7 +22,8 @@ from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
 from caulk.workflows.curves import Curves
-from caulk.workflows.judge import ignored_fingerprints, judge, judge_run
+from caulk.workflows.judge import ignored_fingerprints, judge
+from caulk.workflows.parts import judge_run, leave_conclusion
 from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, open_record, report_command, say
 from caulk.workflows.warn import Warner, in_brief
@@ -83,12 +84,13 @@ def run(
         try:
             if recorder.failure:
                 say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
-            verdict = judge(writer.path, ignored)
+            is_one_of_several = task or store.find_all(writer.path.parent)[1:]
+            verdict = leave_conclusion(writer, ignored) if is_one_of_several else judge(writer.path, ignored)
             poster.finish(verdict)
             if task:  # its fellows would each fill a screen too
                 say(printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n")
             else:
-                verdict = judge_run(writer.path.parent, ignored) if store.find_all(writer.path.parent)[1:] else verdict
+                verdict = judge_run(writer.path.parent, ignored) if is_one_of_several else verdict
                 say("\n" + terminal.render(verdict, more, getattr(sys.stderr, "encoding", None)))
         except Exception as error:  # the program's exit status matters more than our verdict
             say(printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")

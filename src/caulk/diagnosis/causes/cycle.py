@@ -89,7 +89,7 @@ def describe_cycle(case: Case, start: Holder) -> tuple[list[str], str]:
     name, (loop, reference) = naming.short_type(start.latest), _closing_reference(case, start) or (None, None)
     evidence = [f"The cycle: {loop} is the {name} itself."] if loop else []
     if loop and not reference:
-        evidence = [f"The cycle: {loop} has a library's function whose closure is the {name} itself."]
+        evidence = [f"The cycle: {loop} keeps a library's function, whose closure has the {name} itself."]
     header = case.scene.record.header
     package = header.imported.get(start.latest.detail.partition(".")[0])
     if package and (not reference or reference.startswith(f"{name}._")):

@@ -17,7 +17,7 @@ from caulk.text import package_name
 from caulk.workflows import ourselves
 from caulk.workflows.bisect.installer import Installer, InstallError, overlay_with
 from caulk.workflows.bisect.scratch import Original
-from caulk.workflows.judge import judge_run
+from caulk.workflows.parts import judge_run
 
 _LOG = "output.log"
 

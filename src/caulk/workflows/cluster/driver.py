@@ -15,7 +15,8 @@ from caulk.errors import UsageError
 from caulk.remedy import telling
 from caulk.text import printable
 from caulk.workflows.cluster.spool import COURIER_VARIABLE, IGNORE_VARIABLE, JOB_VARIABLE
-from caulk.workflows.judge import ignored_fingerprints, judge_run
+from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.parts import judge_run
 from caulk.workflows.recording import report_command, say, unused_folder
 
 _HOOK = "worker_process_setup_hook"

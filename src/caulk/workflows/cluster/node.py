@@ -19,6 +19,7 @@ from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import attend
 from caulk.workflows.cluster.spool import IGNORE_VARIABLE, Spool
 from caulk.workflows.judge import judge
+from caulk.workflows.parts import leave_conclusion
 from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, say
 from caulk.workflows.warn import Warner
@@ -55,12 +56,13 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
     sources = Sources(
         lambda file: read_file(str(spool.script) if file == script and spool.script.exists() else file), may_come
     )
+    ignored = frozenset(os.environ.get(IGNORE_VARIABLE, "").split())
     stop, stopper = os.pipe()
     with contextlib.closing(store.Writer(spool.folder, header)) as writer, contextlib.closing(Inbox()) as inbox:
         recorder = Recorder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
 
         def verdict() -> Verdict:
-            return judge(writer.path, frozenset(os.environ.get(IGNORE_VARIABLE, "").split()))
+            return judge(writer.path, ignored)
 
         warner, poster = Warner(verdict, recorder.promised, say, "caulk report"), Poster(verdict, recorder.tree)
 
@@ -78,3 +80,6 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
         spool.publish(spool.address, f"{inbox.address}\n{writer.path}".encode())
         with contextlib.closing(warner):
             attend(inbox, recorder, limits, stop, on_sample)
+        header.ended = "exited" if header.interrupted else "lost"  # with its raylet
+        writer.commit(header, [])
+        leave_conclusion(writer, ignored)
