@@ -1,15 +1,19 @@
 """caulk report"""
 
 import argparse
+import gc
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
+from caulk import units
 from caulk.diagnosis.verdict import Verdict
-from caulk.record import store
+from caulk.errors import UsageError
 from caulk.report import as_json, terminal
-from caulk.workflows.judge import ignored_fingerprints, judge, newest_run
+from caulk.text import printable
+from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.study import Study, records_of
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -17,15 +21,41 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(
         "report", help=summary, description=summary, allow_abbrev=False
     )
-    parser.add_argument("run", nargs="?", type=Path, metavar="RUN", help="its folder (default: the newest in .caulk/)")
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    add = parser.add_argument
+    add("run", nargs="?", type=Path, metavar="RUN", help="its folder (default: the newest in .caulk/)")
+    add("--json", action="store_true", help="print it as JSON")
+    add("--html", metavar="FILE", help="also write a page with charts, as one file that opens offline")
+    add("--live", action="store_true", help="follow a running run until it ends")
+    add("--redact", action="store_true", help="leave out source lines, keys, paths, and host and user names")
     return parser
 
 
 def execute(options: argparse.Namespace) -> int:
-    file = store.find(options.run) if options.run else newest_run()
-    verdict = judge(file, ignored_fingerprints(Path.cwd()))
-    show(verdict, options.json, f"caulk report {shlex.quote(str(options.run or file.parent))}")
+    if options.live and (options.json or options.html is not None):
+        raise UsageError("--live is a view for the terminal: leave out --json and --html, or run them separately")
+    if options.html is not None:
+        from caulk.workflows import page
+
+        page.check(options.html)
+    files, ignored = records_of(options.run), ignored_fingerprints(Path.cwd())
+    where = "RUN --redact" if options.redact else shlex.quote(str(options.run or files[0].parent))
+    command = f"caulk report {where}"
+    if options.live:
+        from caulk.workflows.follow import follow
+
+        show(follow(options.run or files[0].parent, ignored, options.redact), False, command)
+        return 0
+    was_collecting = gc.isenabled()
+    gc.disable()  # a long record is millions of objects, and none is garbage
+    try:
+        study = Study(files, ignored, options.redact)
+        size = page.write(options.html, study, command, options.redact) if options.html else None
+    finally:
+        if was_collecting:
+            gc.enable()
+    show(study.verdict, options.json, command)
+    if size:
+        print(printable(f"caulk: wrote {options.html} ({units.size(size)})"), file=sys.stderr)
     return 0
 
 

@@ -27,7 +27,7 @@ def memories_of(inquiry: Inquiry) -> list[Memory]:
     return list(memories.values())
 
 
-def _pools_on(inquiry: Inquiry, memory: Memory) -> list[PoolCase]:
+def pools_on(inquiry: Inquiry, memory: Memory) -> list[PoolCase]:
     return [pool for pool in inquiry.pools if pool.memory.card == memory.card]
 
 
@@ -39,7 +39,7 @@ def _card_at(inquiry: Inquiry, memory: Memory, time: float) -> dict[str, Any]:
 
 def room_on(inquiry: Inquiry, memory: Memory, time: float) -> Sample | None:
     """The card as a sample: its limit, and what its pools can still hand out. None if its size is unknown."""
-    pools, card = [pool.last for pool in _pools_on(inquiry, memory)], _card_at(inquiry, memory, time)
+    pools, card = [pool.last for pool in pools_on(inquiry, memory)], _card_at(inquiry, memory, time)
     total = card.get("total") or next((pool.total for pool in pools if pool.total), None)
     if total is None:
         return None
@@ -53,7 +53,7 @@ def room_on(inquiry: Inquiry, memory: Memory, time: float) -> Sample | None:
 
 
 def device_of(inquiry: Inquiry, memory: Memory, findings: Sequence[Finding], end: float, pace: float | None) -> Device:
-    pools, card, room = _pools_on(inquiry, memory), _card_at(inquiry, memory, end), room_on(inquiry, memory, end)
+    pools, card, room = pools_on(inquiry, memory), _card_at(inquiry, memory, end), room_on(inquiry, memory, end)
     known = pools[0].last if pools else None
     return Device(
         memory=memory.name,

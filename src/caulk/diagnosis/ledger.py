@@ -11,21 +11,19 @@ from caulk.diagnosis.lines import add, subtract
 from caulk.diagnosis.verdict import Ledger
 from caulk.record.run import Record, Sample
 
-OTHER_PROCESSES = "other processes"
+OTHER_PROCESSES, OTHER_LIVE = "other processes", "other live memory"
 
 
 def ledger_of(record: Record, cases: list[Case], others_kind: str | None) -> Ledger:
     """`others_kind` is the cause, if one was found, of the growth outside the judged processes."""
     parts: Counter[str] = Counter()
     growth = 0
-    for case in _concurrent(cases):
+    for case in concurrent(cases):
         growth += case.window.judged[-1].resident - case.window.judged[0].resident
         parts.update({name: round(size) for name, size in parts_of(case).items()})
     others = elsewhere(record, cases)
     if len(others) > 1:
-        ends = max(len(others) // 10, 1)
-        sizes = [size for _, size in others]
-        change = round(statistics.median(sizes[-ends:]) - statistics.median(sizes[:ends]))
+        change = change_elsewhere([size for _, size in others], len(others) - 1)
         parts[others_kind or OTHER_PROCESSES] += change
         growth += change
     ordered = tuple((name, size) for name, size in parts.most_common() if size)
@@ -36,7 +34,10 @@ def ledger_from_outside(inquiry: Inquiry) -> Ledger:
     """By part of the address space, for a run with no probe."""
     if inquiry.timeline is None or any(process.python for process in inquiry.record.processes):
         return Ledger()
-    first, last = inquiry.timeline.samples[0], inquiry.timeline.samples[-1]
+    return ledger_between(inquiry.timeline.samples[0], inquiry.timeline.samples[-1])
+
+
+def ledger_between(first: Sample, last: Sample) -> Ledger:
     parts: Counter[str] = Counter()
     rest = 0  # the mappings are read at moments of their own, so the growth is their sum too
     for sample, sign in ((first, -1), (last, 1)):
@@ -47,24 +48,34 @@ def ledger_from_outside(inquiry: Inquiry) -> Ledger:
 
 
 def parts_of(case: Case) -> dict[str, float]:
+    return {name: series[-1] for name, series in parts_through(case).items()}
+
+
+def parts_through(case: Case) -> dict[str, list[float]]:
+    """Each part's change since the warm-up, at each judged census."""
     window = case.window
-    parts: dict[str, float] = {}
+
+    def changes(series: list[float]) -> list[float]:
+        return [value - series[window.start] for value in series[window.start :]]
+
+    parts: dict[str, list[float]] = {}
     for claim in case.claims + case.absorbed:
-        parts[claim.kind] = parts.get(claim.kind, 0) + window.change(claim.series)
-    slack = window.change(case.remainder)
-    live = window.change(subtract([census.resident for census in window.censuses], case.remainder))
+        parts[claim.kind] = add(parts.get(claim.kind, [0] * len(window.judged)), changes(claim.series))
+    slack = changes(case.remainder)
+    live = changes(subtract([census.resident for census in window.censuses], case.remainder))
     if case.slack_is_claimed:
-        return {**parts, "other live memory": live + slack - sum(parts.values())}
+        return {**parts, OTHER_LIVE: subtract(add(live, slack), *parts.values())}
     # Slack cannot have changed by more than the allocators had free.
     free = add(free_bytes(case), [-min(census.arena_free for census in window.censuses)] * len(window.censuses))
+    free = free[window.start :]
     return {
         **parts,
-        "other live memory": live - sum(parts.values()),
-        "allocator slack": min(max(slack, -free[window.start]), free[-1]),
+        OTHER_LIVE: subtract(live, *parts.values()),
+        "allocator slack": [min(max(change, -free[0]), most) for change, most in zip(slack, free, strict=True)],
     }
 
 
-def _concurrent(cases: list[Case]) -> list[Case]:
+def concurrent(cases: list[Case]) -> list[Case]:
     """Those judged for most of the longest window. A worker that has gone idle counts among the other processes."""
     longest = max((case.window for case in cases), key=lambda window: window.seconds)
 
@@ -77,7 +88,7 @@ def _concurrent(cases: list[Case]) -> list[Case]:
 
 def elsewhere(record: Record, cases: list[Case]) -> list[tuple[float, int]]:
     """(time, bytes) of all but the judged processes, while every one of those was being judged."""
-    cases = _concurrent(cases)
+    cases = concurrent(cases)
     start = max(case.window.judged[0].time for case in cases)
     end = min(case.window.judged[-1].time for case in cases)
     numbers = [str(case.window.process.number) for case in cases]
@@ -86,6 +97,13 @@ def elsewhere(record: Record, cases: list[Case]) -> list[tuple[float, int]]:
         for sample in record.samples
         if start <= sample.time <= end
     ]
+
+
+def change_elsewhere(sizes: list[int], index: int) -> int:
+    """Since the start, by the median of the tenth around each end, since other processes come and go."""
+    width = max(len(sizes) // 10, 1)
+    first = min(max(index - width // 2, 0), len(sizes) - width)
+    return round(statistics.median(sizes[first : first + width]) - statistics.median(sizes[:width]))
 
 
 def sample_at(record: Record, time: float) -> Sample:

@@ -8,6 +8,7 @@ from caulk.diagnosis.verdict import Link
 from caulk.diagnosis.window import Window
 from caulk.record import census
 from caulk.record.census import Node
+from caulk.record.run import Process
 
 _FORMS = {
     census.MODULE: "{}",
@@ -38,6 +39,10 @@ KEPT_BY_THE_SHELL = {
 }
 
 
+def process_name(process: Process) -> str:
+    return f"{'resource tracker' if process.is_tracker else process.name or 'process'} (pid {process.pid})"
+
+
 def short_type(node: Node) -> str:
     if node.type in ("type", "ABCMeta"):
         return "class"
@@ -48,7 +53,7 @@ def step_text(edge: str, name: str) -> str:
     return _FORMS[edge].format(name.rpartition(".")[2] if edge == census.INSIDE else name)
 
 
-def _text(holder: Holder) -> str:
+def text_of(holder: Holder) -> str:
     node, parent = holder.latest, holder.parent
     if node.edge == census.MODULE and node.name == "__main__":
         return "" if holder.children else "the script's globals"
@@ -66,7 +71,7 @@ def variable(holder: Holder) -> str:
             break
         if link.latest.edge in _NAMED:
             start = index
-    return lineage[start].latest.name + "".join(_text(link) for link in lineage[start + 1 :]) or "it"
+    return lineage[start].latest.name + "".join(text_of(link) for link in lineage[start + 1 :]) or "it"
 
 
 def heaviest_below(window: Window, holder: Holder, members: list[Holder]) -> list[Holder]:
@@ -95,10 +100,10 @@ def describe(node: Node) -> str:
 def path_of(holder: Holder, below: list[Holder]) -> tuple[Link, ...]:
     """Links for display: the way to the holder, the holder, and what it holds."""
     lineage = holder.lineage
-    way = "".join(map(_text, lineage[:-1]))
-    links = [Link(way + _text(holder) or "the script's globals" * (not below), describe(holder.latest), culprit=True)]
+    way = "".join(map(text_of, lineage[:-1]))
+    links = [Link(way + text_of(holder) or "the script's globals" * (not below), describe(holder.latest), culprit=True)]
     if len(lineage) > 2:
-        links = [Link(way, short_type(lineage[-2].latest)), Link(_text(holder), links[0].remark, culprit=True)]
+        links = [Link(way, short_type(lineage[-2].latest)), Link(text_of(holder), links[0].remark, culprit=True)]
     if below:
-        links.append(Link("".join(map(_text, below)), describe(below[-1].latest)))
+        links.append(Link("".join(map(text_of, below)), describe(below[-1].latest)))
     return tuple(links)

@@ -55,14 +55,12 @@ def recast(census: Census, pool: Pool) -> Census:
     hints = [blocks._replace(bytes=blocks.bytes // _HINT + 1) for blocks in census.blocks if blocks.node]
     placed = sum(size for size, _ in held.values()) + sum(blocks.bytes for blocks in pool.blocks if not blocks.node)
     rest = Blocks(0, FRAMELESS, UNHELD_NATIVE, max(pool.in_use - placed, 0), 0)
-    # JAX takes its pool in a few large pieces whatever it needs, so there the bytes in use are what grows.
-    resident = pool.pool if pool.framework == "torch" and pool.pool is not None else pool.in_use
     return dataclasses.replace(
         census,
         nodes=nodes,
         blocks=[*pool.blocks, *hints, rest],
-        resident=resident,
-        malloc_free=resident - pool.in_use,
+        resident=pool.taken,
+        malloc_free=pool.taken - pool.in_use,
         arena_free=0,
         minor_bytes=0,
         repeats=[],

@@ -142,6 +142,11 @@ class Pool:
     held: list[list[int]]  # node, bytes, and the part of those that is pinned
     blocks: list[Blocks]
 
+    @property
+    def taken(self) -> int:
+        """JAX takes its pool in a few large pieces whatever it needs, so there the bytes in use are what grows."""
+        return self.pool if self.framework == "torch" and self.pool is not None else self.in_use
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Pool":
         return cls(**{**data, "blocks": [Blocks(*row) for row in data["blocks"]]})

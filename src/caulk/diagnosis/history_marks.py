@@ -1,0 +1,61 @@
+"""The moments that are worth a mark on a chart. Most events give totals so far, and the record has only some."""
+
+import itertools
+from collections.abc import Iterator
+
+from caulk import units
+from caulk.diagnosis.history import Mark
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.scene import line_of
+from caulk.record.run import Event
+
+COLLECTION = "collection"
+_LEAST_GARBAGE = 1e6
+
+
+def marks_of(inquiry: Inquiry) -> tuple[Mark, ...]:
+    return tuple(sorted([*_told(inquiry), *_collections(inquiry)], key=lambda mark: mark.seconds))
+
+
+def _told(inquiry: Inquiry) -> Iterator[Mark]:
+    runs: dict[tuple[int, str], int] = {}
+    for event in inquiry.record.events:
+        if event.kind == "governor":  # it gives its totals now and then, whether or not it has acted
+            key = event.process, event.facts["name"]
+            before, runs[key] = runs.get(key, 0), event.facts["runs"]
+            if runs[key] == before or key[1] == "look":
+                continue
+        if event.process in inquiry.scene.processes and (words := _words(event)):
+            yield Mark(event.time, *words, event.process, inquiry.scene.site(line_of(event.stack), "Called"))
+
+
+def _words(event: Event) -> tuple[str, str] | None:
+    facts, size = event.facts, units.size(event.facts.get("bytes", 0))
+    match event.kind:
+        case "collect":
+            return COLLECTION, f"gc.collect(), call {units.count(facts['calls'])}: {size} freed so far"
+        case "empty_cache":
+            return "GPU cache", f"empty_cache(), call {units.count(facts['calls'])}: {size} freed so far"
+        case "governor":
+            return "governor", f"{facts['name']}, run {units.count(facts['runs'])}: {size} given back so far"
+        case "compile":
+            return "compile", f"{facts['function']}(), compile {units.count(facts['count'])}"
+        case "peak":
+            return "peak", f"A peak of {size}"
+        case "large":
+            return "large block", f"{size} was allocated at once"
+        case "refused":
+            return "refused", f"An allocation of {size} failed"
+        case "buffer":
+            return "--fix", f"A replay buffer was {facts['outcome']}"
+    return None
+
+
+def _collections(inquiry: Inquiry) -> Iterator[Mark]:
+    """Python's own collections make no event, but they show in the garbage."""
+    for case in inquiry.cases:
+        sizes = case.garbage.holder.total("bytes") if case.garbage else []
+        for census, (before, after) in zip(case.window.censuses[1:], itertools.pairwise(sizes), strict=False):
+            if before - after >= max(before / 2, _LEAST_GARBAGE):
+                text = f"Garbage fell from {units.size(before)} to {units.size(after)} since the census before"
+                yield Mark(census.time, COLLECTION, text, case.window.process.number)

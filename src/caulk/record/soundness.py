@@ -1,0 +1,65 @@
+"""Finds the damage that SQLite and JSON let through, before a verdict is built on it."""
+
+import dataclasses
+import itertools
+import math
+import types
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from caulk.record.census import Census, Node
+from caulk.record.run import Event, Header, Process, Record, Sample
+
+_ENDINGS = ("running", "exited", "signalled", "out-of-memory", "lost")
+_LARGEST = 2.0**64
+
+
+def flaw_of(record: Record) -> str | None:
+    return next(_flaws(record), None)
+
+
+def _flaws(record: Record) -> Iterator[str]:
+    censuses = [census for group in record.censuses.values() for census in group]
+    tables: dict[type, Sequence[Any]] = {
+        Header: [record.header],
+        Process: record.processes,
+        Sample: record.samples,
+        Census: censuses,
+        Event: record.events,
+    }
+    for kind, rows in tables.items():
+        hints = typing.get_type_hints(kind)
+        for field in dataclasses.fields(kind):
+            if not _fit([getattr(row, field.name) for row in rows], hints[field.name]):
+                yield f"a {kind.__name__.lower()} has a wrong `{field.name}`"
+    if not _fit(list(record.source_lines.values()), str):
+        yield "a source line is no text"
+    if record.header.ended not in _ENDINGS:
+        yield "its header has a wrong `ended`"
+    timed: list[Sequence[Sample | Census]] = [record.samples, *record.censuses.values()]
+    if any(later.time < earlier.time for rows in timed for earlier, later in itertools.pairwise(rows)):
+        yield "its times are out of order"
+    if any(not 0 <= node.parent <= index for census in censuses for index, node in enumerate(census.nodes)):
+        yield "a census has a holder with no parent"
+
+
+def _fit(values: Sequence[Any], hint: Any) -> bool:
+    """A whole column at once, which keeps a long record quick."""
+    origin, inner, found = typing.get_origin(hint), typing.get_args(hint), set(map(type, values))
+    if hint is Any or not values:
+        return True
+    if hint in (int, float):  # a bool stands for 0 or 1, and JSON does not tell 1.0 from 1
+        return found <= {int, float, bool} and max(map(abs, values)) < _LARGEST and not math.isnan(sum(values))
+    if origin is types.UnionType:
+        return _fit([value for value in values if value is not None], inner[0])
+    if origin is list:
+        # zlib's checksum covers the nodes, which are too many to go through.
+        items = (value[:1] if inner[0] is Node else value for value in values)
+        return found == {list} and _fit(list(itertools.chain.from_iterable(items)), inner[0])
+    if origin is dict:
+        return found == {dict} and _fit(list(itertools.chain.from_iterable(map(dict.values, values))), inner[1])
+    if issubclass(hint, tuple):
+        columns = zip(zip(*values, strict=True), typing.get_type_hints(hint).values(), strict=True)
+        return found == {hint} and all(_fit(column, part) for column, part in columns)
+    return found == {hint} or (hint is bool and found <= {bool, int})

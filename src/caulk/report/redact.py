@@ -1,0 +1,134 @@
+"""--redact: takes source lines, keys, paths and the names of machines and users out of any value that is shown.
+
+The verdict is made from the whole record first, so it stays the same. Then every text in it is cleaned, wherever it
+lies, of all that the records know to be private and of whatever looks like a key or a path.
+"""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from caulk.diagnosis.verdict import Site
+from caulk.record.census import Place
+from caulk.record.run import MONITOR, Record
+
+_Value = TypeVar("_Value")
+
+# Fields that hold only caulk's own words, which a machine may be named after.
+_OWN_WORDS = frozenset({"verdict", "ended", "kind", "severity", "fingerprint", "outcome", "action", "call", "verb"})
+_PLAIN_NAMES = re.compile(r"(python|pypy)[\d.]*t?|java|(ba|da|z)?sh|pt_main_thread|host|localhost|root|caulk")
+_IN_LIBRARY = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python3[\d.]*t?)/(.+)")
+_HOME = re.compile(r"/(?:home|Users|users)/([^/]+)")
+_LONG_SOURCE = 30  # characters; a shorter line, such as gc.collect(), is also a part of honest advice
+_SHAPES = (
+    r"(?P<error>(?<= \()(?P<type>\w+)\(.*(?=\)\.$))",  # an exception's repr, whose message may hold anything
+    r"""(?P<key>\[(?P<quote>["']).*?(?P=quote)\])""",
+    r"(?P<kept>/dev/shm\b(?!/))",
+    r"(?P<card>\b(?:GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*)",
+    r"""(?P<path>(?<![\w>)\]])(?:~|\.\.?)?/[^\s'",:;()]*[^\s'",:;().]|[\w./-]*\w\.(?:pyx?|ipynb)\b)""",
+)
+
+
+class Redactor:
+    """Gives one thing the same stand-in throughout, so that a report still reads."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._numbers: dict[str, dict[str, int]] = {}
+        self._known: dict[str, tuple[str, str]] = {}  # a text, its sort ("" if it may stay) and what it stands for
+        self._cleaned: dict[str, str] = {}
+        self._sources = {text for record in records for text in record.source_lines.values() if text}
+        for record in records:
+            self._learn(record)
+        texts = sorted(filter(None, self._known), key=len, reverse=True)
+        known = "|".join(_whole(text, self._known[text][0]) for text in texts) or "(?!)"
+        self._pattern = re.compile("|".join((_SHAPES[0], f"(?P<known>{known})", *_SHAPES[1:])), re.DOTALL)
+
+    def __call__(self, value: _Value) -> _Value:
+        cleaned: _Value = self._clean(value)
+        return cleaned
+
+    def _learn(self, record: Record) -> None:
+        header, known = record.header, self._known
+        files = {place.file: bool(place.user) for place in sorted(set(_places(record)), key=lambda place: place.user)}
+        for file, is_users in files.items():
+            library = None if is_users else _IN_LIBRARY.fullmatch(file)
+            forms = [file, file.rpartition("-packages/")[2]]
+            if is_users:
+                forms += [file.removeprefix(header.folder.rstrip(os.sep) + os.sep), os.path.basename(file)]
+            if library or not file.startswith("<frozen "):
+                known |= dict.fromkeys(forms, ("", library[1]) if library else ("file", file))
+        names = [("machine", header.host), ("machine", header.host.partition(".")[0])]
+        names += [("user", home[1]) for path in (header.folder, *files) if (home := _HOME.match(path))]
+        names += [("program", name) for name in (header.program, *(process.name for process in record.processes))]
+        for sort, name in names:
+            if name != MONITOR and not _PLAIN_NAMES.fullmatch(name):
+                known.setdefault(name, (sort, header.host if sort == "machine" else name))
+        if header.folder.strip(os.sep):
+            known.setdefault(header.folder, ("folder", header.folder))
+        known |= {source: ("source", source) for source in self._sources if len(source) >= _LONG_SOURCE}
+
+    def _clean(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, Site):
+            return dataclasses.replace(self._fields(value), source="")
+        if dataclasses.is_dataclass(value):
+            return self._fields(value)
+        if isinstance(value, dict):
+            return {self._clean(key): self._clean(item) for key, item in value.items()}
+        if isinstance(value, tuple | list | set | frozenset):
+            if set(map(type, value)) <= {int, float}:
+                return value
+            return getattr(value, "_make", type(value))(map(self._clean, value))
+        if value is None or isinstance(value, int | float):
+            return value
+        raise TypeError(f"cannot redact a {type(value).__name__}")
+
+    def _fields(self, value: Any) -> Any:
+        """One with nothing to hide stays the same object, as HOST must."""
+        old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        new = {
+            name: part if name in _OWN_WORDS and isinstance(part, str) else self._clean(part)
+            for name, part in old.items()
+        }
+        return value if new == old else dataclasses.replace(value, **new)
+
+    def _text(self, text: str) -> str:
+        if text not in self._cleaned:
+            start, colon, rest = text.partition(": ")
+            cut = f"{start}: <source>" if colon and rest in self._sources else text
+            self._cleaned[text] = self._pattern.sub(self._replacement, cut)
+        return self._cleaned[text]
+
+    def _replacement(self, match: re.Match[str]) -> str:
+        if match["error"] or match["kept"]:
+            return match["type"] or match["kept"]
+        if match["key"]:
+            return f"[{self._stand_in('key', match['key'][2:-2])}]"
+        if not match["known"]:
+            return self._stand_in("GPU" if match["card"] else "path", match[0])
+        sort, meaning = self._known.get(match[0], ("path", match[0]))
+        return "<source>" if sort == "source" else self._stand_in(sort, meaning) if sort else meaning
+
+    def _stand_in(self, sort: str, meaning: str) -> str:
+        numbers = self._numbers.setdefault(sort, {})
+        return f"<{sort} {numbers.setdefault(meaning, len(numbers) + 1)}>"
+
+
+def _whole(text: str, sort: str) -> str:
+    """Not as a part of a longer word; but a folder goes with whatever is below it."""
+    start, end = r"(?<!\w)" * text[0].isalnum(), r"(?!\w)" * text[-1].isalnum()
+    return start + re.escape(text) + (r"""[^\s'",:;()]*""" if sort == "folder" else end)
+
+
+def _places(record: Record) -> Iterator[Place]:
+    for process in record.processes:
+        yield from process.origin
+    for event in record.events:
+        yield from event.stack
+        yield from (Place(*place) for line in event.facts.get("lines", ()) for place in line[-1])
+    for census in (census for group in record.censuses.values() for census in group):
+        yield from (place for stack in census.stacks.values() for place in stack)
+    yield from (Place(file, line, "", 1) for file, line in record.source_lines)
