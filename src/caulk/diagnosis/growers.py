@@ -1,5 +1,6 @@
 """Finds the holders that keep growing."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from caulk.record.census import AMONG_MANY, GARBAGE, Place
 LEAST_BYTES = 16_000
 LEAST_OBJECTS = 4
 _COUNTS = ("opaque", "graphs", "handles", "envs")  # of objects that cost more than the census can size
+_FIGURES = operator.attrgetter("bytes", *_COUNTS)
 
 
 @dataclass(eq=False)
@@ -52,6 +54,8 @@ def _lasting_below(window: Window, holder: Holder, among_many: bool = False) -> 
 
 
 def _search(window: Window, holder: Holder) -> list[Grower]:
+    if all(len(set(map(_FIGURES, filter(None, one.nodes)))) == 1 and all(one.nodes) for one in holder.subtree()):
+        return []  # nothing ever changes here, as in most modules
     total = holder.total("bytes")
     if max(total[window.start :]) < LEAST_BYTES and not any(max(holder.total(count)) for count in _COUNTS):
         return []

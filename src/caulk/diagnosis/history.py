@@ -118,6 +118,7 @@ class Trace:
 class History:
     name: str  # tells it from the run's other records
     program: str
+    caulk_version: str
     started: float  # seconds since the epoch, as is the heartbeat
     heartbeat: float
     steps: Series  # empty if none was seen

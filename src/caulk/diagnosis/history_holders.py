@@ -8,19 +8,20 @@ from caulk.diagnosis.history import Branch, Holders
 from caulk.diagnosis.holders import Holder, grow_forest
 from caulk.diagnosis.verdict import Memory
 from caulk.record.census import Census
-from caulk.record.run import Process
+from caulk.record.run import Process, Record
 
 
 def holders_of_case(case: Case, kinds: set[str]) -> Holders:
     """`kinds` are those of the verdict's findings in this process."""
     culprits = {claim.grower.holder: claim.kind for claim in case.claims if claim.grower and claim.kind in kinds}
     roots = _branches(case.forest.roots, case.window.start, culprits)
-    return Holders(naming.process_name(case.window.process), case.memory, case.window.judged[-1].time, roots)
+    name = naming.process_name(case.window.process, case.scene.record)
+    return Holders(name, case.memory, case.window.judged[-1].time, roots)
 
 
-def holders_of_census(process: Process, census: Census, memory: Memory) -> Holders:
+def holders_of_census(process: Process, record: Record, census: Census, memory: Memory) -> Holders:
     roots = _branches(grow_forest([census]).roots, None, {})
-    return Holders(naming.process_name(process), memory, census.time, roots)
+    return Holders(naming.process_name(process, record), memory, census.time, roots)
 
 
 def _branches(holders: Iterable[Holder], start: int | None, culprits: dict[Holder, str]) -> tuple[Branch, ...]:

@@ -53,9 +53,14 @@ def _words(event: Event) -> tuple[str, str] | None:
 
 def _collections(inquiry: Inquiry) -> Iterator[Mark]:
     """Python's own collections make no event, but they show in the garbage."""
+    calls = inquiry.events("collect")
     for case in inquiry.cases:
         sizes = case.garbage.holder.total("bytes") if case.garbage else []
-        for census, (before, after) in zip(case.window.censuses[1:], itertools.pairwise(sizes), strict=False):
-            if before - after >= max(before / 2, _LEAST_GARBAGE):
+        number = case.window.process.number
+        told = [event.time for event in calls if event.process == number]
+        moments = zip(itertools.pairwise(case.window.censuses), itertools.pairwise(sizes), strict=False)
+        for (earlier, census), (before, after) in moments:
+            has_fallen = before - after >= max(before / 2, _LEAST_GARBAGE)
+            if has_fallen and not any(earlier.time <= time <= census.time for time in told):
                 text = f"Garbage fell from {units.size(before)} to {units.size(after)} since the census before"
-                yield Mark(census.time, COLLECTION, text, case.window.process.number)
+                yield Mark(census.time, COLLECTION, text, number)

@@ -34,6 +34,7 @@ def history_of(inquiry: Inquiry, verdict: Verdict) -> History:
     return History(
         name=header.host,
         program=header.program,
+        caulk_version=header.caulk_version,
         started=header.started,
         heartbeat=header.heartbeat,
         steps=Series(tuple(sample.time for sample in samples), steps) if any(steps) else Series(),
@@ -48,7 +49,7 @@ def history_of(inquiry: Inquiry, verdict: Verdict) -> History:
 def _outlook(inquiry: Inquiry, verdict: Verdict, total: Series, end: float) -> Outlook | None:
     if not total.values:
         return None
-    then = sample_at(inquiry.record, end)
+    then = dataclasses.replace(sample_at(inquiry.record, end), time=end)
     findings, forecast = [finding for finding in verdict.findings if finding.memory is HOST], verdict.forecast
     if any(forecast == device.forecast for device in verdict.devices):
         forecast = forecast_of(findings, then, verdict.seconds - end, None)
@@ -71,9 +72,11 @@ def _processes(inquiry: Inquiry, verdict: Verdict) -> Iterator[View]:
         if case := cases.get(process.number):
             stack, holders = stack_of_cases([case]), [holders_of_case(case, _kinds(verdict, process.pid))]
         else:
-            holders = [holders_of_census(process, census, HOST) for census in inquiry.censuses(process)[-1:]]
+            holders = [
+                holders_of_census(process, inquiry.record, census, HOST) for census in inquiry.censuses(process)[-1:]
+            ]
         if (total := Series.of(points[str(process.number)])).values:
-            name = naming.process_name(process)
+            name = naming.process_name(process, inquiry.record)
             yield View(name, total, stack, None, tuple(holders), process.pid, process.number)
 
 
@@ -86,7 +89,7 @@ def _devices(inquiry: Inquiry, verdict: Verdict, end: float) -> Iterator[View]:
         holders = tuple(
             holders_of_case(pool.case, _kinds(verdict, pool.process.pid))
             if pool.case
-            else holders_of_census(pool.process, recast(*pool.seen[-1]), pool.memory)
+            else holders_of_census(pool.process, inquiry.record, recast(*pool.seen[-1]), pool.memory)
             for pool in pools
         )
         outlook = None

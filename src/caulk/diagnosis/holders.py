@@ -22,7 +22,7 @@ class Holder:
         """Including everything below."""
         if figure not in self._totals:
             parts = [self.own(figure), *(child.total(figure) for child in self.children.values())]
-            self._totals[figure] = [sum(values) for values in zip(*parts, strict=True)]
+            self._totals[figure] = list(map(sum, zip(*parts, strict=True))) if self.children else parts[0]
         return self._totals[figure]
 
     def subtree(self) -> Iterator["Holder"]:
@@ -50,23 +50,26 @@ Path = tuple[tuple[str, str], ...]
 
 
 def grow_forest(censuses: list[Census]) -> Forest:
-    homes = _homes(censuses)
+    seen = [_paths(census) for census in censuses]
+    homes = _homes(censuses, seen)
     holders: dict[Path, Holder] = {}
     by_number = []
     for index, census in enumerate(censuses):
-        found = set(_paths(census))
+        found = set(seen[index])
         paths: list[Path] = []
+        numbered: list[Holder] = []
         for node in census.nodes:
             path = (*(paths[node.parent - 1] if node.parent else ()), (node.edge, node.name))
             home, lineage = homes.get((node.address, node.type), (path, []))
-            if node.objects == 1 and home not in found and home != path:
+            if node.objects == 1 and home != path and home not in found:
                 for depth, ancestor in enumerate(lineage, 1):
                     _holder_at(holders, home[:depth], ancestor, len(censuses))
                 path, node = home, node._replace(edge=home[-1][0], name=home[-1][1])
-            holder = _holder_at(holders, path, node, len(censuses))
+            holder = holders.get(path) or _holder_at(holders, path, node, len(censuses))
             holder.nodes[index] = holder.latest = _merged(holder.nodes[index], node)
             paths.append(path)
-        by_number.append([holders[path] for path in paths])
+            numbered.append(holder)
+        by_number.append(numbered)
     return Forest([holder for holder in holders.values() if not holder.parent], by_number)
 
 
@@ -90,7 +93,7 @@ def _paths(census: Census) -> list[Path]:
     return paths
 
 
-def _homes(censuses: list[Census]) -> dict[tuple[int, str], tuple[Path, list[Node]]]:
+def _homes(censuses: list[Census], seen: list[list[Path]]) -> dict[tuple[int, str], tuple[Path, list[Node]]]:
     """The usual path of each lasting object, with the nodes along it.
 
     A census names an object by the first path that reaches it, and that changes when a local variable points to it
@@ -99,11 +102,11 @@ def _homes(censuses: list[Census]) -> dict[tuple[int, str], tuple[Path, list[Nod
     sightings: dict[Path, Counter[tuple[int, str]]] = defaultdict(Counter)
     nodes: dict[Path, Node] = {}
     late: set[Path] = set()  # a name from a function that has long returned is no use, however often it was seen
-    for census in censuses:
-        for path, node in zip(_paths(census), census.nodes, strict=True):
-            nodes[path] = node
-            if 2 * census.time >= censuses[0].time + censuses[-1].time:
-                late.add(path)
+    for census, paths in zip(censuses, seen, strict=True):
+        nodes.update(zip(paths, census.nodes, strict=True))
+        if 2 * census.time >= censuses[0].time + censuses[-1].time:
+            late.update(paths)
+        for path, node in zip(paths, census.nodes, strict=True):
             if node.parent:
                 sightings[path][node.address * (node.objects == 1), node.type] += 1
     homes = {}

@@ -86,7 +86,7 @@ class Lines:
 
 
 def add(*series: list[float]) -> list[float]:
-    return [sum(values) for values in zip(*series, strict=True)]
+    return list(map(sum, zip(*series, strict=True)))
 
 
 def subtract(whole: list[float], *parts: list[float]) -> list[float]:

@@ -8,7 +8,7 @@ from caulk.diagnosis.verdict import Link
 from caulk.diagnosis.window import Window
 from caulk.record import census
 from caulk.record.census import Node
-from caulk.record.run import Process
+from caulk.record.run import Process, Record
 
 _FORMS = {
     census.MODULE: "{}",
@@ -39,8 +39,10 @@ KEPT_BY_THE_SHELL = {
 }
 
 
-def process_name(process: Process) -> str:
-    return f"{'resource tracker' if process.is_tracker else process.name or 'process'} (pid {process.pid})"
+def process_name(process: Process, record: Record) -> str:
+    """For the page, the live view and `caulk.open_run`."""
+    role = ", main" if process is record.processes[0] and len(record.processes) > 1 else ""
+    return f"{'resource tracker' if process.is_tracker else process.name or 'process'} (pid {process.pid}{role})"
 
 
 def short_type(node: Node) -> str:

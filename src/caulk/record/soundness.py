@@ -13,6 +13,7 @@ from caulk.record.run import Event, Header, Process, Record, Sample
 
 _ENDINGS = ("running", "exited", "signalled", "out-of-memory", "lost")
 _LARGEST = 2.0**64
+_LATEST = 1e11  # seconds since the epoch; a later moment has no date
 
 
 def flaw_of(record: Record) -> str | None:
@@ -37,6 +38,8 @@ def _flaws(record: Record) -> Iterator[str]:
         yield "a source line is no text"
     if record.header.ended not in _ENDINGS:
         yield "its header has a wrong `ended`"
+    if not 0 <= record.header.started < _LATEST:
+        yield "its header has a wrong `started`"
     timed: list[Sequence[Sample | Census]] = [record.samples, *record.censuses.values()]
     if any(later.time < earlier.time for rows in timed for earlier, later in itertools.pairwise(rows)):
         yield "its times are out of order"
@@ -51,7 +54,7 @@ def _fit(values: Sequence[Any], hint: Any) -> bool:
         return True
     if hint in (int, float):  # a bool stands for 0 or 1, and JSON does not tell 1.0 from 1
         return found <= {int, float, bool} and max(map(abs, values)) < _LARGEST and not math.isnan(sum(values))
-    if origin is types.UnionType:
+    if origin is types.UnionType and inner[1:] == (types.NoneType,):
         return _fit([value for value in values if value is not None], inner[0])
     if origin is list:
         # zlib's checksum covers the nodes, which are too many to go through.
@@ -59,6 +62,8 @@ def _fit(values: Sequence[Any], hint: Any) -> bool:
         return found == {list} and _fit(list(itertools.chain.from_iterable(items)), inner[0])
     if origin is dict:
         return found == {dict} and _fit(list(itertools.chain.from_iterable(map(dict.values, values))), inner[1])
+    if origin:  # a form that this does not know is no reason to refuse a record
+        return True
     if issubclass(hint, tuple):
         columns = zip(zip(*values, strict=True), typing.get_type_hints(hint).values(), strict=True)
         return found == {hint} and all(_fit(column, part) for column, part in columns)

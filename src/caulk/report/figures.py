@@ -1,7 +1,7 @@
 """The short labels and figures that the page and the live view share."""
 
 from caulk import units
-from caulk.diagnosis.verdict import NOTE, Finding, Site, Verdict
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Site, Verdict
 
 
 def where(site: Site) -> str:
@@ -22,9 +22,12 @@ def culprit(finding: Finding) -> str:
     return "".join(link.text for link in finding.path[:end]) or (where(finding.site) if finding.site else "")
 
 
-def time_left(verdict: Verdict) -> str | None:
-    """Until the first limit, of memory or of handles."""
-    piles = (pile for finding in verdict.findings if finding.severity != NOTE for pile in finding.handles)
-    times = [verdict.forecast.seconds_left, *(pile.seconds_left for pile in piles)]
-    left = min((seconds for seconds in times if seconds is not None), default=None)
-    return None if left is None or verdict.ended == "out-of-memory" else units.duration(left) if left else "none"
+def time_left(verdict: Verdict) -> tuple[str, str] | None:
+    """Until the first limit, and what that is a limit on, unless it is memory."""
+    piles = (pile for finding in verdict.findings if finding.severity == LEAK for pile in finding.handles)
+    ends = [(verdict.forecast.seconds_left, ""), *((pile.seconds_left, f"for {pile.what}") for pile in piles)]
+    known = [(seconds, what) for seconds, what in ends if seconds is not None]
+    if not known or verdict.ended == "out-of-memory" or verdict.ran_out_of:
+        return None
+    seconds, what = min(known)
+    return units.duration(seconds) if seconds else "none", what

@@ -24,7 +24,7 @@ _BLOCKS, _PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", " ...::::#"
 _PACE_SECONDS = 10.0
 _STALE_SECONDS = 20.0  # the record is written at least every five
 _AXIS = 9  # columns
-_TALLEST_CURVE = 14
+_LOWEST_CURVE, _TALLEST_CURVE = 3, 14  # rows
 _MOST_GROWERS = 6
 _LEAST_GROWTH = 10_000
 _MOST_OF_IT = 0.5
@@ -40,19 +40,19 @@ def frame(
     title = _line(
         (f" {verdict.verdict.upper()} ", f"bold reverse {tone}"), f" {history.program} on {history.name}{place}"
     )
-    status = _packed([f"{name} {value}" for name, value in _readings(verdict, history, now)], width)
+    status = _packed(_readings(verdict, history, now), width)
     words = [_line((text, "bold")) for text in textwrap.wrap(printable(summary.headline(verdict)), max(width, 1))]
     growers = list(_growers(verdict, history))[:_MOST_GROWERS]
     growers = [Text(), _line(("Top growers", "dim")), *growers] if growers else []
     keys = "q leaves, and the run goes on" + ("; Tab shows the next machine" if len(histories) > 1 else "")
-    rows = min(height - len(status) - len(words) - len(growers) - 6, _TALLEST_CURVE)
-    if rows < 3 and height >= 12:
-        rows, growers = 3, growers[: max(height - len(status) - len(words) - 9, 0)]
+    room = height - len(status) - len(words) - 5  # the title, two gaps, the curve's axis and the keys
+    shown = growers[: max(room - _LOWEST_CURVE, 3)]  # their gap, their heading and the first
+    rows = min(room - len(shown), _TALLEST_CURVE)
     curve = _curve(history.whole.total, width, rows, tone, _PLAIN_BLOCKS if is_plain else _BLOCKS)
     if curve:
-        lines = [title, *words, Text(), *status, Text(), *curve, *growers, _line((keys, "dim"))]
+        lines = [title, *words, Text(), *status, Text(), *curve, *shown, _line((keys, "dim"))]
     else:
-        lines = [title, *status, *words, *growers[1:]]
+        lines = [title, *status, *words, *growers[2:]]
     for line in lines:
         if is_plain:
             line.plain = line.plain.encode("ascii", "replace").decode()
@@ -73,11 +73,15 @@ def _line(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in styled))
 
 
-def _packed(texts: list[str], width: int) -> list[Text]:
-    rows = texts[:1]
-    for text in texts[1:]:
-        rows[-1:] = [f"{rows[-1]}   {text}"] if len(rows[-1]) + 3 + len(text) <= width else [rows[-1], text]
-    return [_line(row) for row in rows]
+def _packed(readings: Iterator[tuple[str, str]], width: int) -> list[Text]:
+    rows: list[Text] = []
+    for name, value in readings:
+        text = _line((f"{name} ", "dim"), (value, "bold"))
+        if rows and len(rows[-1]) + 3 + len(text) <= width:
+            rows[-1] += _line("   ") + text
+        else:
+            rows.append(text)
+    return rows
 
 
 def _readings(verdict: Verdict, history: History, now: float) -> Iterator[tuple[str, str]]:
@@ -85,10 +89,8 @@ def _readings(verdict: Verdict, history: History, now: float) -> Iterator[tuple[
     if total.values:
         limit = history.whole.outlook and history.whole.outlook.forecast.limit_bytes
         yield "memory", units.size(total.values[-1]) + (f" of {units.size(limit)}" if limit else "")
-    yield (
-        "time left",
-        figures.time_left(verdict) or ("unknown" if verdict.verdict == "inconclusive" else "no end in sight"),
-    )
+    left = figures.time_left(verdict) or ["unknown" if verdict.verdict == "inconclusive" else "no limit in sight"]
+    yield "time left", " ".join(left).strip()
     if steps.values:
         yield "steps a second", f"{pace:.2g}" if (pace := _pace(steps)) < 10 else units.count(pace)
         yield "steps", units.count(steps.values[-1])
@@ -109,7 +111,7 @@ def _pace(steps: Series) -> float:
 
 def _curve(total: Series, width: int, rows: int, tone: str, blocks: str) -> list[Text]:
     columns = width - _AXIS - 1
-    if rows < 2 or columns < 16 or len(total.values) < 2:
+    if rows < _LOWEST_CURVE or columns < 16 or len(total.values) < 2:
         return []
     start, span = total.seconds[0], total.seconds[-1] - total.seconds[0]
     heights = [total.at(start + span * (column + 0.5) / columns) for column in range(columns)]

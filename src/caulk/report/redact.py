@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from caulk.diagnosis.verdict import Site
-from caulk.record.census import Place
+from caulk.record.census import LAST_TRACEBACK, MODULE, OUTPUT_HISTORY, Place
 from caulk.record.run import MONITOR, Record
 
 _Value = TypeVar("_Value")
@@ -67,6 +67,10 @@ class Redactor:
                 known.setdefault(name, (sort, header.host if sort == "machine" else name))
         if header.folder.strip(os.sep):
             known.setdefault(header.folder, ("folder", header.folder))
+        censuses = (census for group in record.censuses.values() for census in group)
+        roots = {node.name for census in censuses for node in census.nodes if node.edge == MODULE and not node.library}
+        for name in roots - {"__main__", OUTPUT_HISTORY, LAST_TRACEBACK}:  # a module's name spells its path
+            known.setdefault(name, ("module", name))
         known |= {source: ("source", source) for source in self._sources if len(source) >= _LONG_SOURCE}
 
     def _clean(self, value: Any) -> Any:
@@ -120,6 +124,8 @@ class Redactor:
 def _whole(text: str, sort: str) -> str:
     """Not as a part of a longer word; but a folder goes with whatever is below it."""
     start, end = r"(?<!\w)" * text[0].isalnum(), r"(?!\w)" * text[-1].isalnum()
+    if sort == "module" and "." not in text:  # `agent` may well be a variable too, but a holder starts with its module
+        start = "^"
     return start + re.escape(text) + (r"""[^\s'",:;()]*""" if sort == "folder" else end)
 
 

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-import caulk
 from caulk import units
 from caulk.diagnosis.history import History
 from caulk.diagnosis.verdict import HOST, Verdict
@@ -49,7 +48,6 @@ def render(verdict: Verdict, histories: Sequence[History], command: str, is_reda
         figures=figures,
         HOST=HOST,
         started=f"{started:%Y-%m-%d %H:%M} UTC",
-        version=caulk.__version__,
         is_redacted=is_redacted,
         as_text=terminal.render(verdict, command, "utf-8").splitlines(),
         data=data_of(findings, histories),

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from caulk import units
-from caulk.diagnosis.history import Branch, History, Holders, Mark, Outlook, Series, Stack, View
-from caulk.diagnosis.verdict import Finding
+from caulk.diagnosis.history import Branch, History, Holders, Mark, Outlook, Series, Stack, Trace, View
+from caulk.diagnosis.verdict import HOST, Finding
 from caulk.report.figures import where
 from caulk.text import printable
 
@@ -37,11 +37,15 @@ def data_of(findings: Sequence[Finding], histories: Sequence[History]) -> _Json:
                 | _series(trace.series, each)
                 for index, history in enumerate(histories)
                 for trace in history.traces
-                if (trace.fingerprint, trace.memory.card) == (finding.fingerprint, finding.memory.card)
+                if _is_of(trace, finding)
             ]
             for finding in findings
         ],
     }
+
+
+def _is_of(trace: Trace, finding: Finding) -> bool:
+    return (trace.fingerprint, trace.memory.card) == (finding.fingerprint, finding.memory.card)
 
 
 def _record(history: History, findings: Sequence[Finding], shares: int) -> _Json:
@@ -58,7 +62,18 @@ def _record(history: History, findings: Sequence[Finding], shares: int) -> _Json
     trees = [(index, tree) for index, view in enumerate(views, 1) for tree in view.holders if tree.roots]
     kept = _heaviest([tree for _, tree in trees], _BRANCHES // shares)
     marks = _some(history.marks, _MARKS // shares)
+    first = next((finding for finding in findings if any(_is_of(trace, finding) for trace in history.traces)), None)
+    card = first.memory.card if first else HOST.card
+
+    def urgency(index: int) -> tuple[bool, int]:
+        tree = trees[index][1]
+        return tree.memory.card == card, sum(root.growth or 0 for root in tree.roots)
+
     return {
+        "firstView": next(
+            (index for index, view in enumerate(views, 1) if view.memory and view.memory.card == card), 0
+        ),
+        "firstTree": max(range(len(trees)), key=urgency, default=0),
         "steps": _series(history.steps, _POINTS_OF_RUNS // shares // 4),
         "views": [
             _view(history.whole, _POINTS_OF_RUNS // shares, max(moments, 200 // shares)),

@@ -48,7 +48,7 @@ class Chart {
             ...axis,
             grid: { show: false },
             size: 30,
-            space: 80,
+            space: this.bySteps ? 56 : 76,
             incrs: this.bySteps ? WHOLE_NUMBERS : SECONDS,
             values: (_, ticks) => ticks.map((tick) => (this.bySteps ? shortCount(tick) : duration(tick, 4))),
           },
@@ -148,7 +148,7 @@ class Chart {
     const ceiling = this.outlook?.ceiling;
     const bottom = this.fromZero ? Math.min(low, 0) : Math.max(low - 0.15 * (high - low || high), Math.min(low, 0));
     if (ceiling != null && (this.far || ceiling - bottom <= NEAR * (high - bottom))) high = Math.max(high, ceiling);
-    return [bottom, high + 0.06 * (high - bottom) || 1];
+    return [bottom, high + (this.outlook && high !== ceiling ? 0.12 : 0.05) * (high - bottom) || 1];
   }
 
   clipped({ ctx, bbox }, draw) {
@@ -168,7 +168,7 @@ class Chart {
       across.forEach((x, index) => ctx.lineTo(x, plot.valToPos(band.to[index], "y", true)));
       for (let index = across.length; index--; ) ctx.lineTo(across[index], plot.valToPos(band.from[index], "y", true));
       ctx.fillStyle = band.color;
-      ctx.globalAlpha = band.isLoss ? 0.45 : 0.85;
+      ctx.globalAlpha = band.isLoss ? 0.4 : 0.78;
       ctx.fill();
     }
   }
@@ -187,13 +187,17 @@ class Chart {
       const y = this.showsLimit ? plot.valToPos(ceiling, "y", true) : bbox.top;
       ctx.fillStyle = tone(this.showsLimit ? "red" : "faint");
       if (this.showsLimit && y < bbox.top + bbox.height) ctx.fillRect(bbox.left, y, bbox.width, 1.5 * dot);
-      ctx.fillText((this.showsLimit ? "" : "↑ ") + this.outlook.label, bbox.left + 4 * dot, y + 6 * dot, bbox.width - 8 * dot);
+      ctx.fillText((this.showsLimit || ceiling == null ? "" : "↑ ") + this.outlook.label, bbox.left + 4 * dot, y + 6 * dot, bbox.width - 8 * dot);
     }
     if (this.stack) {
-      const width = Math.min(plot.valToPos(this.x(this.stack.t[0]), "x", true), right) - bbox.left;
+      const place = (time) => Math.min(Math.max(plot.valToPos(this.x(time), "x", true), bbox.left), right);
+      const { t } = this.lines[0];
       ctx.fillStyle = tone("faint");
       ctx.textAlign = "center";
-      if (width > 64 * dot) ctx.fillText("warm-up", bbox.left + width / 2, bbox.top + bbox.height - 18 * dot);
+      for (const [text, ...times] of [["warm-up", t[0], this.stack.t[0]], ["not judged", this.stack.t.at(-1), t.at(-1)]]) {
+        const [from, to] = times.map(place);
+        if (to - from > ctx.measureText(text).width + 12 * dot) ctx.fillText(text, (from + to) / 2, bbox.top + bbox.height - 18 * dot);
+      }
     }
     for (const mark of this.marks) {
       const x = plot.valToPos(this.x(mark.t), "x", true);

@@ -44,7 +44,7 @@ function drawMemory() {
   find("#memory .controls").hidden = isEmpty && data.records.length + record().views.length === 2;
   find("#axis [value=steps]").disabled = !record().steps.t.length;
   pressOne(find("#axis"), charts.memory?.bySteps ? "steps" : "time");
-  find("#far").disabled = !view.outlook;
+  find("#far").disabled = view.outlook?.ceiling == null && !view.outlook?.course.t.length;
   find("#far").textContent = view.outlook?.course.t.length ? "Whole forecast" : "Up to the limit";
   press(find("#far"), chosen.far && !!view.outlook);
   press(find("#zero"), fromZero);
@@ -142,9 +142,8 @@ function chooseView(index) {
 }
 
 function chooseRecord(index) {
-  const { views, trees } = data.records[index];
-  const growths = trees.map((tree) => tree.roots.reduce((sum, root) => sum + (root[3] ?? -1e15), 0));
-  Object.assign(chosen, { record: index, view: 0, fromZero: null, tree: growths.indexOf(Math.max(...growths)) });
+  const { views, trees, firstView, firstTree } = data.records[index];
+  Object.assign(chosen, { record: index, view: firstView, fromZero: null, tree: firstTree });
   find("#view").replaceChildren(...views.map((view, number) => new Option(view.name, number)));
   find("#tree-of").replaceChildren(...trees.map((tree, number) => new Option(tree.name, number)));
   drawCharts();
@@ -185,4 +184,5 @@ on("#zoom-reset", "click", () => charts.memory?.reset());
 
 root.classList.toggle("dark", prefersDark.matches);
 root.classList.add("ready");
-chooseRecord(0);
+find("#record").selectedIndex = data.findings[0]?.[0]?.record ?? 0;
+chooseRecord(find("#record").selectedIndex);
