@@ -107,7 +107,8 @@ def test_redact_leaves_no_canary_and_changes_no_figure(leaky, tmp_path, report):
     file = copied(leaky, tmp_path / "canary_run")
     problems = [
         "The governor switched itself off (OSError(2, 'canary message, in /srv/canary data/x')).",
-        "It was canary_user on canary-host, with /opt/canary/lib.so and GPU-ca0a0a0a-1111-2222-3333-444444444444.",
+        "It was canary_user on canary-host (10.9.8.7), with /opt/canary/lib.so.",
+        "The card was GPU-ca0a0a0a-1111-2222-3333-444444444444.",
     ]
     folder = store.read(file).header.folder
     edit(file, "header", lambda row: row.update(host="canary-host.example", ended="out-of-memory", problems=problems))
@@ -122,7 +123,7 @@ def test_redact_leaves_no_canary_and_changes_no_figure(leaky, tmp_path, report):
         assert all(canary in text for text in plain[1:]), canary
     for text in redacted:
         assert not re.findall(
-            f".{{0,40}}(?:canary|ca0a0a0a|import numpy|{re.escape(str(Path(folder).parent))}).*", text
+            f".{{0,40}}(?:canary|ca0a0a0a|10[.]9[.]8[.]7|import numpy|{re.escape(str(Path(folder).parent))}).*", text
         )
         assert ".frames" in text
     before, after = json.loads(plain[1]), json.loads(redacted[1])

@@ -1,6 +1,5 @@
 """caulk report --live, beside a real run."""
 
-import contextlib
 import dataclasses
 import fcntl
 import os
@@ -8,7 +7,6 @@ import pty
 import re
 import select
 import signal
-import sqlite3
 import struct
 import subprocess
 import sys
@@ -21,7 +19,7 @@ from conftest import CAULK, PATIENCE
 from report_tools import MARKUP, copied
 
 from caulk.diagnosis.history import Series
-from caulk.record import snapshot, store
+from caulk.record import store
 from caulk.report import live
 from caulk.workflows.study import Study
 
@@ -134,19 +132,6 @@ def test_a_frame_fits_its_window_and_names_are_text(leaky, size, is_plain):
     assert "time left" in text or size[1] < 3
     if size[1] >= 14:
         assert "[red]x" in text and "retained" in text and "#█"[not is_plain] in text and "as of 90 s ago" in text
-
-
-def test_a_copy_takes_no_lock_and_is_refused_while_the_file_is_half_written(leaky, tmp_path):
-    file, copy = copied(leaky, tmp_path / "run"), tmp_path / "copy.sqlite"
-    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as writer:
-        writer.execute("BEGIN EXCLUSIVE")  # no reader of SQLite's gets past this
-        writer.execute("DELETE FROM events")
-        assert snapshot.copy(file, copy) and store.read(copy).events
-        writer.execute("PRAGMA cache_size = 1")
-        writer.execute("UPDATE censuses SET zlib_json = zeroblob(100000)")  # spills into the file
-        assert not snapshot.copy(file, copy)
-        writer.execute("ROLLBACK")
-    assert snapshot.copy(file, copy) and store.read(copy) == store.read(store.find(leaky))
 
 
 def test_steps_a_second_are_the_recent_ones_and_growers_need_no_finding(leaky):

@@ -26,6 +26,7 @@ _SHAPES = (
     r"(?P<error>(?<= \()(?P<type>\w+)\(.*(?=\)\.$))",  # an exception's repr, whose message may hold anything
     r"""(?P<key>\[(?P<quote>["']).*?(?P=quote)\])""",
     r"(?P<kept>/dev/shm\b(?!/))",
+    r"(?P<address>(?<=[ (=@/])\d{1,3}(?:\.\d{1,3}){3}\b)",  # a text of its own may be a version
     r"(?P<card>\b(?:GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*)",
     r"""(?P<path>(?<![\w>)\]])(?:~|\.\.?)?/[^\s'",:;()]*[^\s'",:;().]|[\w./-]*\w\.(?:pyx?|ipynb)\b)""",
 )
@@ -112,7 +113,7 @@ class Redactor:
         if match["key"]:
             return f"[{self._stand_in('key', match['key'][2:-2])}]"
         if not match["known"]:
-            return self._stand_in("GPU" if match["card"] else "path", match[0])
+            return self._stand_in("GPU" if match["card"] else "address" if match["address"] else "path", match[0])
         sort, meaning = self._known.get(match[0], ("path", match[0]))
         return "<source>" if sort == "source" else self._stand_in(sort, meaning) if sort else meaning
 

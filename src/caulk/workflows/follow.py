@@ -4,26 +4,19 @@ import contextlib
 import gc
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 from caulk.diagnosis.history import History
 from caulk.diagnosis.verdict import Verdict
-from caulk.errors import UsageError
-from caulk.record import snapshot, store
-from caulk.record.run import Record
 from caulk.report import live
-from caulk.supervisor.identity import is_lost
-from caulk.workflows.judge import load
 from caulk.workflows.screen import Screen
 from caulk.workflows.study import Study, records_of
 
 _SHARE_OF_A_CORE = 0.05
 _NICENESS = 10
 _LEAST_PAUSE, _LEAST_PAUSE_IN_A_LOG = 1.0, 5.0  # seconds
-_COPY_TRIES, _COPY_PAUSE = 40, 0.05
 
 
 class _Look(NamedTuple):
@@ -66,22 +59,8 @@ def follow(run: Path, ignored: frozenset[str], redact: bool) -> Verdict:
 
 def _look(run: Path, ignored: frozenset[str], redact: bool) -> _Look:
     began = time.process_time()
-    study = Study(records_of(run), ignored, redact, _read_unnoticed)
+    study = Study(records_of(run), ignored, redact)
     verdict, histories = study.verdict, study.histories
     del study
     gc.collect()  # the holders are in cycles, and we may share the run's memory limit
     return _Look(verdict, histories, (time.process_time() - began) * (1 / _SHARE_OF_A_CORE - 1))
-
-
-def _read_unnoticed(file: Path) -> Record:
-    """Falls back on a plain read where the writer is gone, or where no copy can be made."""
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix="caulk-") as folder:
-        copy = Path(folder, file.name)
-        for _ in range(_COPY_TRIES):
-            if snapshot.copy(file, copy):
-                with contextlib.suppress(UsageError):  # the plain read names the right file
-                    if not is_lost((record := store.read(copy)).header):
-                        return record
-                break
-            time.sleep(_COPY_PAUSE)
-    return load(file)

@@ -1,7 +1,7 @@
 """A run, read and diagnosed once, for whatever shows it: the terminal, the page, the live view or Python."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from caulk.diagnosis.history import History
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
-from caulk.record.run import Record
 from caulk.record.soundness import flaw_of
 from caulk.workflows.judge import load, newest_run
 
@@ -21,13 +20,11 @@ def records_of(run: Path | None) -> list[Path]:
 
 
 class Study:
-    def __init__(
-        self, files: list[Path], ignored: frozenset[str], redact: bool = False, read: Callable[[Path], Record] = load
-    ) -> None:
+    def __init__(self, files: list[Path], ignored: frozenset[str], redact: bool = False) -> None:
         self._diagnosed = []
         for file in files:
             with _blaming(file):
-                record = read(file)
+                record = load(file)
                 if flaw := flaw_of(record):
                     raise UsageError(f"{str(file)!r} is damaged ({flaw}): copy it again, or name another run")
                 inquiry = examine(record)

@@ -36,16 +36,19 @@ def data_of(findings: Sequence[Finding], histories: Sequence[History]) -> _Json:
                 {"record": index, "measure": _text(trace.measure), "isCount": trace.is_count}
                 | _series(trace.series, each)
                 for index, history in enumerate(histories)
-                for trace in history.traces
-                if _is_of(trace, finding)
+                if (trace := _trace(history, finding, findings))
             ]
             for finding in findings
         ],
     }
 
 
-def _is_of(trace: Trace, finding: Finding) -> bool:
-    return (trace.fingerprint, trace.memory.card) == (finding.fingerprint, finding.memory.card)
+def _trace(history: History, finding: Finding, findings: Sequence[Finding]) -> Trace | None:
+    """A finding of several records may be on another card in each."""
+    others = {other.memory.card for other in findings if other.fingerprint == finding.fingerprint}
+    others.remove(finding.memory.card)
+    traces = (trace for trace in history.traces if trace.fingerprint == finding.fingerprint)
+    return next((trace for trace in traces if trace.memory.card not in others), None)
 
 
 def _record(history: History, findings: Sequence[Finding], shares: int) -> _Json:
@@ -62,7 +65,7 @@ def _record(history: History, findings: Sequence[Finding], shares: int) -> _Json
     trees = [(index, tree) for index, view in enumerate(views, 1) for tree in view.holders if tree.roots]
     kept = _heaviest([tree for _, tree in trees], _BRANCHES // shares)
     marks = _some(history.marks, _MARKS // shares)
-    first = next((finding for finding in findings if any(_is_of(trace, finding) for trace in history.traces)), None)
+    first = next(filter(None, (_trace(history, finding, findings) for finding in findings)), None)
     card = first.memory.card if first else HOST.card
 
     def urgency(index: int) -> tuple[bool, int]:
