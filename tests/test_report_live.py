@@ -36,6 +36,7 @@ ENDLESS = """
             break
 """
 WITH_TERMINAL = "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY); os.execv(sys.argv[1], sys.argv[1:])"
+HOME = "\x1b[H"
 ENTER, LEAVE = "\x1b[?1049h", "\x1b[?1049l"  # the second screen
 
 
@@ -86,7 +87,9 @@ def test_it_shows_the_run_until_the_user_leaves_or_the_run_ends(project):
     staying.wait_for(r"leak +retained +\+16 kB a step +kept +train.py:6")
     staying.wait_for(r"time left \d+ (h|min)")
     staying.wait_for(r"GROWING(?s:.*?)steps a second [1-9]")
-    assert "█" in staying.seen.decode(errors="ignore")
+    *frames, _ = staying.seen.decode(errors="ignore").split(HOME)  # each is drawn over the last
+    assert all(frame.count("\n") < 24 for frame in frames) and "█" in staying.seen.decode(errors="ignore")
+    assert staying.seen.count(b"q leaves") <= len(frames)
     for terminal in leaving:
         terminal.wait_for(re.escape(ENTER))
     os.write(leaving[0].ours, b"q")

@@ -8,6 +8,7 @@ import sys
 import time
 
 from rich.console import Console
+from rich.control import Control
 from rich.text import Text
 
 
@@ -42,7 +43,9 @@ class Screen(contextlib.ExitStack):
         return self._console.size
 
     def show(self, frame: Text) -> None:
-        self._screen.update(frame)
+        with self._console:  # in one write
+            self._console.control(Control.home())
+            self._screen.update(frame)
 
     def wait(self, seconds: float) -> str:
         """Until a key is pressed, or for that long. Gives the keys."""
