@@ -146,6 +146,11 @@ def test_dark_on_a_phone_and_without_scripts(show, leaky):
     whole = scale(page, "x")
     page.tap("#zoom-in")
     assert scale(page, "x")[1] - scale(page, "x")[0] == pytest.approx((whole[1] - whole[0]) / 2)
+    box, touch = page.locator("#chart .u-over").bounding_box(), page.context.new_cdp_session(page)
+    for kind, apart in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90), ("touchEnd", 0)):
+        fingers = [{"x": box["x"] + 130 + side * apart, "y": box["y"] + 80} for side in (-1, 1) if apart]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    assert scale(page, "x")[1] - scale(page, "x")[0] == pytest.approx((whole[1] - whole[0]) / 6, rel=0.05)
     page = show(study, java_script_enabled=False)
     assert page.is_visible("h1") and page.is_visible("#finding-1 .fix") and not page.is_visible("#memory")
 
