@@ -1,0 +1,33 @@
+"""The short labels and figures that the page and the live view share."""
+
+from caulk import units
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Site, Verdict
+
+
+def where(site: Site) -> str:
+    return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
+
+
+def signed(size: float) -> str:
+    return f"{'-' if size < 0 else '+'}{units.size(abs(size))}" if size else "0 B"
+
+
+def grade(finding: Finding) -> str:
+    return "fine" if (finding.severity, finding.kind) == (NOTE, "filling") else finding.severity
+
+
+def culprit(finding: Finding) -> str:
+    """The holder, or else the line."""
+    end = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
+    return "".join(link.text for link in finding.path[:end]) or (where(finding.site) if finding.site else "")
+
+
+def time_left(verdict: Verdict) -> tuple[str, str] | None:
+    """Until the first limit, and what that is a limit on, unless it is memory."""
+    piles = (pile for finding in verdict.findings if finding.severity == LEAK for pile in finding.handles)
+    ends = [(verdict.forecast.seconds_left, ""), *((pile.seconds_left, f"for {pile.what}") for pile in piles)]
+    known = [(seconds, what) for seconds, what in ends if seconds is not None]
+    if not known or verdict.ended == "out-of-memory" or verdict.ran_out_of:
+        return None
+    seconds, what = min(known)
+    return units.duration(seconds) if seconds else "none", what
