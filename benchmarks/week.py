@@ -29,6 +29,7 @@ from caulk.record.run import Event
 WEEK, STEPS_A_SECOND, ITEM = 7 * 86400, 2000, 500  # a worker keeps ITEM bytes every 100 steps of the run
 CAULK = [sys.executable, "-m", "caulk"]
 TRAINER = """
+import sys
 import gymnasium as gym
 import numpy as np
 from stable_baselines3 import PPO
@@ -44,8 +45,17 @@ class Traced(gym.Wrapper):
         return self.env.step(action)
 
 if __name__ == "__main__":
-    PPO("MlpPolicy", SubprocVecEnv([Traced] * 8, start_method="fork"), n_steps=128, device="cpu").learn(20_000)
+    envs = SubprocVecEnv([Traced] * int(sys.argv[1]), start_method="fork")
+    PPO("MlpPolicy", envs, n_steps=128, device="cpu").learn(2500 * envs.num_envs)
 """
+
+
+def record_a_short_run(folder: Path, workers: int) -> Path:
+    (folder / "train.py").write_text(TRAINER)
+    subprocess.run(
+        [*CAULK, "run", "--out", "short", "train.py", str(workers)], cwd=folder, check=True, capture_output=True
+    )
+    return store.find(folder / "short")
 
 
 def stretch(short: Path, folder: Path) -> Path:
@@ -137,9 +147,7 @@ def main():
         week, page = folder / "week", folder / "week.html"
         if not week.exists():
             week.mkdir(parents=True)
-            (folder / "train.py").write_text(TRAINER)
-            subprocess.run([*CAULK, "run", "--out", "short", "train.py"], cwd=folder, check=True, capture_output=True)
-            stretch(store.find(folder / "short"), week)
+            stretch(record_a_short_run(folder, 8), week)
         record = store.read(file := store.find(week))
         nodes = [len(census.nodes) for group in record.censuses.values() for census in group]
         print(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -126,8 +127,33 @@ def on_hosts(job, folder, **headers):
         with contextlib.closing(sqlite3.connect(shutil.copy(file, folder / f"record-n{task}.sqlite"))) as db, db:
             header = json.loads(db.execute("SELECT json FROM header").fetchone()[0])
             header |= {name: header[name] + (task - 2) * 7200 for name in ("started", "heartbeat")}
+            db.execute("DELETE FROM conclusion")
             db.execute("UPDATE header SET json = ?", [json.dumps(header | {"host": f"n{task}"} | headers)])
     return str(folder)
+
+
+def test_the_conclusions_that_tasks_leave_are_what_a_diagnosis_gives(job, tmp_path):
+    shutil.copytree(job.folder / "shared", tmp_path / "run")
+    for file in store.find_all(tmp_path / "run"):
+        with contextlib.closing(sqlite3.connect(file)) as db, db:
+            assert db.execute("UPDATE conclusion SET json = '{\"verdict\": 3}'").rowcount == 1
+    report = job.report("shared")
+    assert job.report(str(tmp_path / "run")) == report
+    Path(tmp_path, "pyproject.toml").write_text(f"tool.caulk.ignore = ['{report['findings'][0]['fingerprint']}']")
+    assert (
+        json.loads(job.caulk("report", str(job.folder / "shared"), "--json", cwd=tmp_path).stdout)["verdict"]
+        == "steady"
+    )
+
+
+def test_the_page_has_every_node_and_redaction_hides_their_names(job, tmp_path):
+    run = on_hosts(job, tmp_path / "run")
+    pages = []
+    for options in ([], ["--redact"]):
+        assert job.caulk("report", run, "--html", str(tmp_path / "page.html"), *options).returncode == 0
+        pages.append((tmp_path / "page.html").read_text())
+    assert all(f"<td>n{task}</td>" in pages[0] for task in range(4)) and "Odd one out: rank 2" in pages[1]
+    assert not re.search(r"\bn[0-3]\b", pages[1].partition("<body>")[2].rpartition("<script>")[0])
 
 
 def test_the_forecast_is_for_the_node_that_fills_first_whatever_the_clocks_say(job, tmp_path):

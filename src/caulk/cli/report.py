@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from caulk import units
+from caulk.cli.options import write
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.report import as_json, terminal
@@ -48,7 +49,7 @@ def execute(options: argparse.Namespace) -> int:
     was_collecting = gc.isenabled()
     gc.disable()  # a long record is millions of objects, and none is garbage
     try:
-        study = Study(files, ignored, options.redact)
+        study = Study(files, ignored, options.redact, on_all_cores=True)
         size = page.write(options.html, study, command, options.redact) if options.html else None
     finally:
         if was_collecting:
@@ -60,6 +61,4 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def show(verdict: Verdict, in_json: bool, command: str) -> None:
-    text = as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command, sys.stdout.encoding)
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
+    write(as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command, sys.stdout.encoding))

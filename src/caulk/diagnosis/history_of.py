@@ -32,7 +32,7 @@ def history_of(inquiry: Inquiry, verdict: Verdict) -> History:
     holders = tuple(tree for view in processes for tree in view.holders)
     steps = tuple(itertools.accumulate((sample.steps for sample in samples), max))
     return History(
-        name=header.host,
+        name=f"{header.host} ({header.part})" if header.part else header.host,
         program=header.program,
         caulk_version=header.caulk_version,
         started=header.started,

@@ -4,6 +4,7 @@ from collections import Counter
 
 from caulk import units
 from caulk.diagnosis.holders import Holder
+from caulk.diagnosis.scene import name_of
 from caulk.diagnosis.verdict import Link
 from caulk.diagnosis.window import Window
 from caulk.record import census
@@ -42,7 +43,7 @@ KEPT_BY_THE_SHELL = {
 def process_name(process: Process, record: Record) -> str:
     """For the page, the live view and `caulk.open_run`."""
     role = ", main" if process is record.processes[0] and len(record.processes) > 1 else ""
-    return f"{'resource tracker' if process.is_tracker else process.name or 'process'} (pid {process.pid}{role})"
+    return f"{'resource tracker' if process.is_tracker else name_of(process) or 'process'} (pid {process.pid}{role})"
 
 
 def short_type(node: Node) -> str:

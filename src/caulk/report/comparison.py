@@ -8,8 +8,9 @@ from caulk import units
 from caulk.diagnosis.comparison import BETTER, INCONCLUSIVE, SAME, WORSE, Comparison, Difference, Pair, growth
 from caulk.diagnosis.verdict import Verdict
 from caulk.report.as_json import SCHEMA, finding_of
+from caulk.report.figures import where
 from caulk.report.summary import rate
-from caulk.report.terminal import where, wrapped
+from caulk.report.terminal import wrapped
 from caulk.text import LABEL_WIDTH, printable
 
 _HEADLINES = {WORSE: "B is worse.", BETTER: "B is better.", SAME: "No change in memory.", INCONCLUSIVE: "Inconclusive."}

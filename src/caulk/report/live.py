@@ -98,7 +98,7 @@ def _readings(verdict: Verdict, history: History, now: float) -> Iterator[tuple[
     for view in history.devices:
         if view.memory and view.total.values:
             yield view.memory.name, units.size(view.total.values[-1])
-    if now - history.heartbeat > _STALE_SECONDS:
+    if now - history.heartbeat > _STALE_SECONDS and not verdict.nodes:  # another host's clock may be anywhere
         yield "as of", f"{units.duration(now - history.heartbeat)} ago"
 
 

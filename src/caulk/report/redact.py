@@ -7,7 +7,7 @@ lies, of all that the records know to be private and of whatever looks like a ke
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from caulk.diagnosis.verdict import Site
@@ -35,12 +35,13 @@ _SHAPES = (
 class Redactor:
     """Gives one thing the same stand-in throughout, so that a report still reads."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Iterable[Record]) -> None:
         self._numbers: dict[str, dict[str, int]] = {}
         self._known: dict[str, tuple[str, str]] = {}  # a text, its sort ("" if it may stay) and what it stands for
         self._cleaned: dict[str, str] = {}
-        self._sources = {text for record in records for text in record.source_lines.values() if text}
+        self._sources: set[str] = set()
         for record in records:
+            self._sources.update(filter(None, record.source_lines.values()))
             self._learn(record)
         texts = sorted(filter(None, self._known), key=len, reverse=True)
         known = "|".join(_whole(text, self._known[text][0]) for text in texts) or "(?!)"
@@ -63,6 +64,7 @@ class Redactor:
         names = [("machine", header.host), ("machine", header.host.partition(".")[0])]
         names += [("user", home[1]) for path in (header.folder, *files) if (home := _HOME.match(path))]
         names += [("program", name) for name in (header.program, *(process.name for process in record.processes))]
+        names += [("actor", process.role_name) for process in record.processes if len(process.role_name) > 2]
         for sort, name in names:
             if name != MONITOR and not _PLAIN_NAMES.fullmatch(name):
                 known.setdefault(name, (sort, header.host if sort == "machine" else name))

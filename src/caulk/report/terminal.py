@@ -4,8 +4,9 @@ import re
 import textwrap
 
 from caulk import units
-from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Site, Verdict
+from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Verdict
 from caulk.report import places
+from caulk.report.figures import where
 from caulk.report.summary import ending, governing, headline, rate, substitution
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
@@ -43,7 +44,7 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
     lines += [
         *wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
         *wrapped(_totals(verdict)),
-        f"More: {command} --json",
+        f"More: {command} --html report.html",
     ]
     return "\n".join(printable(line) for line in lines) + "\n"
 
@@ -70,10 +71,6 @@ def _post_mortem(post_mortem: PostMortem) -> list[str]:
     return lines
 
 
-def where(site: Site) -> str:
-    return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
-
-
 def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | None) -> list[str]:
     label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
     title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
@@ -81,7 +78,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | No
     if finding.kind == "filling" and finding.bytes_to_come and finding.bytes_per_step and verdict.steps:
         end = verdict.steps + finding.bytes_to_come / finding.bytes_per_step
         title = f"{number}. {label}  filling  {rate(finding)} until about step {units.count(float(f'{end:.2g}'))}"
-    if finding.memory is not HOST:
+    if finding.memory != HOST:
         title += f"    {finding.memory.name}"
     if finding.in_workers and not places.is_distributed(finding, verdict):
         others = len(finding.pids) - 1

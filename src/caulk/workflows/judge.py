@@ -3,11 +3,9 @@
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
-from caulk.diagnosis.diagnose import diagnose, examine
-from caulk.diagnosis.merge import Part, merge, part_of
+from caulk.diagnosis.diagnose import diagnose
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store

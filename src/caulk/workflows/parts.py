@@ -5,9 +5,10 @@ only the records that have none are diagnosed here, one at a time on each core.
 """
 
 import contextlib
+import gc
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import caulk
@@ -17,7 +18,9 @@ from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
 from caulk.record.plain import from_plain, to_plain
-from caulk.workflows.judge import blaming, load
+from caulk.record.run import Record
+from caulk.record.soundness import flaw_of
+from caulk.workflows.judge import load
 
 _FEWEST_FOR_CORES = 4  # records
 _MOST_CORES = 8
@@ -65,9 +68,30 @@ def _left_in(file: Path, ignored: frozenset[str]) -> Part | None:
 def _diagnosed(file: Path, ignored: frozenset[str]) -> Part | UsageError:
     try:
         with blaming(file):
-            return part_of(examine(load(file)), ignored)
+            return part_of(examine(load_sound(file)), ignored)
     except UsageError as error:
-        return error
+        return UsageError(str(error))  # with no traceback, which would keep the record
+    finally:
+        gc.collect()  # the holders are in cycles
+
+
+def load_sound(file: Path) -> Record:
+    record = load(file)
+    if flaw := flaw_of(record):
+        raise UsageError(f"{str(file)!r} is damaged ({flaw}): copy it again, or name another run")
+    return record
+
+
+@contextlib.contextmanager
+def blaming(file: Path) -> Iterator[None]:
+    """Damage can take more shapes than any check knows."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{str(file)!r} cannot be judged ({error!r:.200}). It is probably damaged: copy it again, or name another "
+            "run. If it is just as caulk wrote it, report this as a bug, with the file"
+        ) from error
 
 
 def merged(parts: Sequence[Part | UsageError]) -> Verdict:

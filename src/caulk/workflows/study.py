@@ -1,61 +1,65 @@
-"""A run, read and diagnosed once, for whatever shows it: the terminal, the page, the live view or Python."""
+"""A run, read and diagnosed for whatever shows it: the terminal, the page, the live view or Python."""
 
-import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from caulk.diagnosis.diagnose import conclude, examine
+from caulk.diagnosis.diagnose import examine
 from caulk.diagnosis.history import History
-from caulk.diagnosis.verdict import Verdict
-from caulk.errors import UsageError
+from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.merge import Part, part_of
+from caulk.diagnosis.verdict import LEAK, Verdict
 from caulk.record import store
-from caulk.record.soundness import flaw_of
-from caulk.workflows.judge import load, newest_run
+from caulk.record.run import Record
+from caulk.workflows.judge import newest_run
+from caulk.workflows.parts import blaming, load_sound, merged, parts_of
+
+MOST_HISTORIES = 8
 
 
 def records_of(run: Path | None) -> list[Path]:
     """The files of a run, or of the newest."""
-    return [store.find(run) if run else newest_run()]
+    return store.find_all(run or newest_run().parent)
 
 
 class Study:
-    def __init__(self, files: list[Path], ignored: frozenset[str], redact: bool = False) -> None:
-        self._diagnosed = []
-        for file in files:
-            with _blaming(file):
-                record = load(file)
-                if flaw := flaw_of(record):
-                    raise UsageError(f"{str(file)!r} is damaged ({flaw}): copy it again, or name another run")
-                inquiry = examine(record)
-                self._diagnosed.append((file, inquiry, conclude(inquiry, ignored)))
-        [(_, _, verdict)] = self._diagnosed
+    def __init__(
+        self, files: list[Path], ignored: frozenset[str], redact: bool = False, on_all_cores: bool = False
+    ) -> None:
+        self._ignored = ignored
+        self._only = self._diagnose(files[0]) if len(files) == 1 else None
+        parts = [self._only[1]] if self._only else parts_of(files, ignored, on_all_cores)
+        self._parts = {file: part for file, part in zip(files, parts, strict=True) if isinstance(part, Part)}
+        self.verdict: Verdict = merged(parts)
         self._redactor = None
         if redact:
             from caulk.report.redact import Redactor
 
-            with _blaming(files[0]):
-                self._redactor = Redactor([inquiry.record for _, inquiry, _ in self._diagnosed])
-        self.verdict: Verdict = self._redactor(verdict) if self._redactor else verdict
+            with blaming(files[0]):
+                self._redactor = Redactor(self._records())
+            self.verdict = self._redactor(self.verdict)
+
+    def _diagnose(self, file: Path) -> tuple[Inquiry, Part]:
+        with blaming(file):
+            inquiry = examine(load_sound(file))
+            return inquiry, part_of(inquiry, self._ignored)
+
+    def _records(self) -> Iterator[Record]:
+        return (self._only[0].record if self._only else store.read(file) for file in self._parts)
 
     @cached_property
     def histories(self) -> list[History]:
+        """Of the records that matter most, if there are many."""
         from caulk.diagnosis.history_of import history_of
 
         histories = []
-        for file, inquiry, verdict in self._diagnosed:
-            with _blaming(file):
-                histories.append(history_of(inquiry, verdict))
+        for file in sorted(self._parts, key=lambda file: _urgency(self._parts[file].verdict))[:MOST_HISTORIES]:
+            inquiry, part = self._only or self._diagnose(file)
+            with blaming(file):
+                histories.append(history_of(inquiry, part.verdict))
         return self._redactor(histories) if self._redactor else histories
 
 
-@contextlib.contextmanager
-def _blaming(file: Path) -> Iterator[None]:
-    """Damage can take more shapes than any check knows."""
-    try:
-        yield
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError) as error:
-        raise UsageError(
-            f"{str(file)!r} cannot be judged ({error!r:.200}). It is probably damaged: copy it again, or name another "
-            "run. If it is just as caulk wrote it, report this as a bug, with the file"
-        ) from error
+def _urgency(verdict: Verdict) -> tuple[bool, float, int]:
+    leaking = sum(finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK)
+    return not verdict.post_mortem, -leaking, -(verdict.peak_bytes or 0)

@@ -14,7 +14,7 @@ from typing import Any
 from caulk import units
 from caulk.diagnosis.history import History
 from caulk.diagnosis.verdict import HOST, Verdict
-from caulk.report import figures, summary, terminal
+from caulk.report import figures, places, summary, terminal
 from caulk.report.html.data import data_of
 from caulk.text import printable
 
@@ -46,6 +46,7 @@ def render(verdict: Verdict, histories: Sequence[History], command: str, is_reda
         histories=histories,
         summary=summary,
         figures=figures,
+        places=places,
         HOST=HOST,
         started=f"{started:%Y-%m-%d %H:%M} UTC",
         is_redacted=is_redacted,
