@@ -1,7 +1,7 @@
 """The time and memory of `caulk report` on a job of many hosts, each with 20 processes and a full, week-long record.
 
 The records are those of week.py, for a trainer and 19 workers, under each host's name. A finished job has each
-supervisor's conclusion in its record. One that is still running, or was killed outright, has none.
+supervisor's conclusion in its record. One that is still running has an earlier one, unless it is in its first minute.
 """
 
 import argparse
@@ -28,7 +28,7 @@ class Reopened(store.Writer):
         self.path, self._db = path, sqlite3.connect(path)
 
 
-def spread(week: Path, folder: Path, hosts: int, concluded: bool) -> None:
+def spread(week: Path, folder: Path, hosts: int, state: str) -> None:
     folder.mkdir()
     for number in range(hosts):
         host = f"host-{number:03}"
@@ -36,11 +36,15 @@ def spread(week: Path, folder: Path, hosts: int, concluded: bool) -> None:
         with contextlib.closing(sqlite3.connect(file)) as db, db:
             header = json.loads(db.execute("SELECT json FROM header").fetchone()[0])
             header |= {"host": host, "part": f"task {number}", "started": header["started"] + 1000 * number}
+            header |= {"ended": "running", "seconds": header["seconds"] + 300} if state != "finished" else {}
             db.execute("UPDATE header SET json = ?", [json.dumps(header)])
             db.execute(
                 "UPDATE conclusion SET json = replace(json, ?, ?)", [f'"{store.read_header(week).host}"', f'"{host}"']
             )
-            db.execute("DELETE FROM conclusion WHERE NOT ?", [concluded])
+            if state == "running":
+                db.execute("UPDATE conclusion SET json = json_set(json, '$.verdict.ended', 'running')")
+            elif state == "unjudged":
+                db.execute("DELETE FROM conclusion")
 
 
 def measure(folder: Path) -> tuple[float, int, dict]:
@@ -60,7 +64,8 @@ def measure(folder: Path) -> tuple[float, int, dict]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--finished", type=int, nargs="*", default=[25, 50, 100], metavar="HOSTS")
-    parser.add_argument("--running", type=int, nargs="*", default=[10, 50], metavar="HOSTS")
+    parser.add_argument("--running", type=int, nargs="*", default=[25, 50, 100], metavar="HOSTS")
+    parser.add_argument("--unjudged", type=int, nargs="*", default=[10], metavar="HOSTS")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -68,9 +73,9 @@ def main() -> None:
         with contextlib.closing(Reopened(week)) as writer:
             leave_conclusion(writer, frozenset())
         print(f"Each host's record is {units.size(week.stat().st_size)}.")
-        for state, counts in (("finished", options.finished), ("running", options.running)):
+        for state, counts in vars(options).items():
             for hosts in counts:
-                spread(week, folder / "job", hosts, state == "finished")
+                spread(week, folder / "job", hosts, state)
                 seconds, peak, report = measure(folder / "job")
                 leaks = [len(finding["workers"]) for finding in report["findings"] if finding["severity"] == "leak"]
                 processes = sum(node["processes"] for node in report["nodes"])

@@ -173,6 +173,19 @@ def test_a_silent_node_is_named_and_a_damaged_record_takes_no_other_with_it(job,
     assert "record-n3.sqlite" in report["blind_spots"][0] and "Went silent: n2 after" in job.caulk("report", run).stdout
 
 
+def test_a_large_running_job_is_read_from_earlier_conclusions_and_says_so(job, tmp_path):
+    (tmp_path / "run").mkdir()
+    for number in range(6):
+        file = shutil.copy(store.find_all(job.folder / "shared")[0], tmp_path / "run" / f"record-{number}.sqlite")
+        with contextlib.closing(sqlite3.connect(file)) as db, db:
+            db.execute("UPDATE header SET json = json_set(json, '$.ended', 'running', '$.host', ?)", [f"n{number}"])
+            db.execute(
+                "UPDATE conclusion SET json = json_set(json, '$.verdict.ended', 'running', '$.verdict.seconds', 1)"
+            )
+    report = job.report(str(tmp_path / "run"))
+    assert (report["verdict"], report["ended"]) == ("growing", "running") and "of 4 records" in report["blind_spots"][0]
+
+
 def sample(moment):
     return Sample(moment, 1, 2, "x" * 2000, 1, 0, 0, 0, 0, {})
 

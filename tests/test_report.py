@@ -206,7 +206,7 @@ WRONG_SHAPES = [
     ("header", lambda row: row.update(seconds="4")),
     ("header", lambda row: row.update(ended="exitad")),
     ("header", lambda row: row.update(started=1e18)),
-    ("header", lambda row: row.update(ended="running", supervisor="x")),
+    ("header", lambda row: row.update(ended="running", supervisor=7)),
     ("header", lambda row: [row]),
     ("processes", lambda row: row.update(last_seen=None)),
     ("samples", lambda row: row.update(bytes=float("nan"))),

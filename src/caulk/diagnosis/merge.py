@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from caulk import units
 from caulk.diagnosis import severity, workers
 from caulk.diagnosis.diagnose import conclude, room_of
 from caulk.diagnosis.forecast import forecast_of, most_pressing
@@ -23,7 +24,7 @@ from caulk.diagnosis.verdict import (
     Verdict,
     Worker,
 )
-from caulk.record.run import Sample
+from caulk.record.run import Header, Sample
 
 _T = TypeVar("_T")
 _ENDINGS = ("out-of-memory", "running", "signalled", "exited", "lost")
@@ -43,6 +44,7 @@ class Part:
     judged: tuple[Worker, ...]
     processes: int  # that had a probe
     has_grown: bool  # from outside, in the second half
+    age: float = 0.0  # the seconds that its record has gone on since it was judged
 
 
 def part_of(inquiry: Inquiry, ignored: Collection[str]) -> Part:
@@ -52,6 +54,22 @@ def part_of(inquiry: Inquiry, ignored: Collection[str]) -> Part:
     late = [sample.bytes for sample in inquiry.record.samples if sample.time >= header.seconds / 2]
     has_grown = bool(late) and max(late) - late[0] >= _LEAST_GROWTH
     return Part(header.host, node, node != header.host, verdict, room_of(inquiry), judged, probed, has_grown)
+
+
+def brought_forward(part: Part, header: Header, last: Sample) -> Part:
+    """An earlier conclusion, with the counts and the ending that its record has now."""
+    verdict, age = part.verdict, max(header.seconds - part.verdict.seconds, 0)
+    left = verdict.forecast.seconds_left
+    verdict = dataclasses.replace(
+        verdict,
+        ended=header.ended,
+        status=header.status,
+        seconds=header.seconds,
+        steps=last.steps or None,
+        peak_bytes=max(verdict.peak_bytes or 0, last.bytes),
+        forecast=dataclasses.replace(verdict.forecast, seconds_left=left and max(left - age, 0)),
+    )
+    return dataclasses.replace(part, verdict=verdict, age=age)
 
 
 def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
@@ -211,6 +229,11 @@ def _ledger(ledgers: list[Ledger]) -> Ledger:
 def _blind_spots(parts: Sequence[Part]) -> Iterable[str]:
     if all(part.is_ray_node for part in parts):
         yield "Ray's driver had no probe. It gets one if it is started with `caulk run`."
+    if ages := [part.age for part in parts if part.age]:
+        yield (
+            f"Up to the last {units.duration(max(ages))} of {len(ages)} records, which are taken as their supervisors "
+            "last judged them. For one as it is now, report on its own file."
+        )
     pairs = [(spot, part.node) for part in parts for spot in part.verdict.blind_spots]
     for spot, group in _grouped(pairs, lambda pair: pair[0]).items():
         nodes = {node for _, node in group}

@@ -163,7 +163,19 @@ def read(path: Path) -> Record:
 
 
 def read_header(path: Path) -> Header:
-    return _reading(path, lambda db, version: Header(**json.loads(db.execute("SELECT json FROM header").fetchone()[0])))
+    return _reading(path, _header)
+
+
+def read_latest(path: Path) -> tuple[Header, Sample]:
+    def take(db: sqlite3.Connection, version: int) -> tuple[Header, Sample]:
+        (text,) = db.execute("SELECT json FROM samples ORDER BY time DESC LIMIT 1").fetchone()
+        return _header(db, version), Sample(**json.loads(text))
+
+    return _reading(path, take)
+
+
+def _header(db: sqlite3.Connection, version: int) -> Header:
+    return Header(**json.loads(db.execute("SELECT json FROM header").fetchone()[0]))
 
 
 def read_conclusion(path: Path, basis: str) -> str | None:

@@ -32,13 +32,13 @@ def environment(pid: int) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in _text(pid, "environ").split("\0") if "=" in entry)
 
 
-def descendants(parents: list[int]) -> list[int]:
-    """Those that are not among `parents` themselves."""
+def descendants(parents: list[int], but: int) -> list[int]:
+    """Those that are not among `parents` themselves, less the process `but` and its own."""
     children: dict[int, list[int]] = {}
     for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
         if after_name := _text(pid, "stat").rpartition(")")[2].split(maxsplit=2):
             children.setdefault(int(after_name[1]), []).append(pid)
-    found, known = list(parents), set(parents)
+    found, known = list(parents), {*parents, but}
     for pid in found:
         found += [child for child in children.pop(pid, ()) if child not in known]
     return found[len(parents) :]

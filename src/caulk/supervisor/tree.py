@@ -150,7 +150,7 @@ class Tree:
                 with contextlib.suppress(psutil.Error):
                     if child.status() == psutil.STATUS_ZOMBIE:
                         self.zombies += 1
-                    elif child.pid != os.getpid():  # `caulk watch` of its own shell
+                    else:
                         self.member(child.pid, now)
         for member in [member for member in self.living.values() if self._has_lost_its_probe(member)]:
             self._retire(member)
@@ -180,7 +180,7 @@ class Tree:
         """Of every member: a launcher may have ended, and left its workers to another parent."""
         parents = [pid for pid, member in self.living.items() if member is not self.root or not self._only_probed]
         found = []
-        for pid in proc.descendants(parents):
+        for pid in proc.descendants(parents, but=os.getpid()):  # we may be one, as under a monitor
             with contextlib.suppress(psutil.Error):
                 found.append(psutil.Process(pid))
         return found

@@ -14,7 +14,7 @@ from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import attend
-from caulk.workflows.judge import judge
+from caulk.workflows.apart import Judge
 from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, open_record
 
@@ -39,5 +39,5 @@ def main(arguments: list[str]) -> None:
             recorder,
             limits,
             sys.stdin.fileno(),
-            Poster(lambda: judge(writer.path, frozenset()), recorder.tree).tick,
+            Poster(Judge(writer.path, frozenset()), recorder.tree).tick,
         )

@@ -1,7 +1,7 @@
 """The verdict of a run that may have many records.
 
-A process takes a sixth of a second to diagnose. So each supervisor of a job leaves its conclusion in its record, and
-only the records that have none are diagnosed here, one at a time on each core.
+A process takes a sixth of a second to diagnose. So each supervisor of a job leaves its conclusion in its record, now
+and then and at its end, and few records are diagnosed here, one at a time on each core.
 """
 
 import contextlib
@@ -13,16 +13,19 @@ from pathlib import Path
 
 import caulk
 from caulk.diagnosis.diagnose import examine
-from caulk.diagnosis.merge import Part, merge, part_of
+from caulk.diagnosis.merge import Part, brought_forward, merge, part_of
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
 from caulk.record.plain import from_plain, to_plain
 from caulk.record.run import Record
 from caulk.record.soundness import flaw_of
+from caulk.supervisor.identity import is_lost
 from caulk.workflows.judge import load
 
-_FEWEST_FOR_CORES = 4  # records
+_MOST_FRESH = 4  # records of a running or killed job, which are then all diagnosed as they are now
+_FULLEST = 2  # in a larger job, so many are
+_FEWEST_FOR_CORES = 2
 _MOST_CORES = 8
 
 
@@ -33,17 +36,17 @@ def judge_run(run: Path, ignored: frozenset[str]) -> Verdict:
 def leave_conclusion(writer: store.Writer, ignored: frozenset[str]) -> Verdict:
     """For a record that is finished."""
     part = part_of(examine(load(writer.path)), ignored)
-    writer.conclude(_basis(ignored), json.dumps(part, default=to_plain))
+    writer.conclude(basis_of(ignored), json.dumps(part, default=to_plain))
     return part.verdict
 
 
-def _basis(ignored: frozenset[str]) -> str:
+def basis_of(ignored: frozenset[str]) -> str:
     return " ".join((caulk.__version__, *sorted(ignored)))
 
 
 def parts_of(files: Sequence[Path], ignored: frozenset[str], on_all_cores: bool = False) -> list[Part | UsageError]:
     """`on_all_cores` forks, which only a command of ours may do."""
-    known = {file: part for file in files if len(files) > 1 and (part := _left_in(file, ignored))}
+    known = _usable({file: part for file in files if len(files) > 1 and (part := _left_in(file, ignored))}, len(files))
     rest = [file for file in files if file not in known]
     diagnosed: Iterable[Part | UsageError] = (_diagnosed(file, ignored) for file in rest)
     if on_all_cores and len(rest) >= _FEWEST_FOR_CORES and hasattr(os, "sched_getaffinity"):
@@ -59,10 +62,25 @@ def parts_of(files: Sequence[Path], ignored: frozenset[str], on_all_cores: bool 
 
 def _left_in(file: Path, ignored: frozenset[str]) -> Part | None:
     try:
-        text = store.read_conclusion(file, _basis(ignored))
+        text = store.read_conclusion(file, basis_of(ignored))
         return from_plain(Part, json.loads(text)) if text else None
     except (UsageError, TypeError, ValueError, LookupError):
         return None
+
+
+def _usable(left: dict[Path, Part], count: int) -> dict[Path, Part]:
+    """The final conclusions, and in a large job the earlier ones too, but for the records that matter most."""
+    final = {file: part for file, part in left.items() if part.verdict.ended != "running"}
+    if count - len(final) <= _MOST_FRESH:
+        return final
+    later = {}
+    for file in left.keys() - final.keys():
+        with contextlib.suppress(UsageError):
+            header, last = store.read_latest(file)
+            header.ended = "lost" if is_lost(header, file) else header.ended
+            later[file] = brought_forward(left[file], header, last), last.headroom / max(last.limit, 1)
+    fullest = sorted(later, key=lambda file: later[file][1])[:_FULLEST]
+    return final | {file: part for file, (part, _) in later.items() if file not in fullest}
 
 
 def _diagnosed(file: Path, ignored: frozenset[str]) -> Part | UsageError:

@@ -1,41 +1,42 @@
-"""Posts the ledger while a run goes on: to each process that has called `caulk.metrics`, and to TensorBoard."""
+"""Posts the state of a run as it goes on: for `caulk.metrics`, for TensorBoard, and in the record of a task."""
 
-import contextlib
 import threading
-import time
 from collections.abc import Callable
 
 from caulk.diagnosis.verdict import Verdict
-from caulk.errors import UsageError
 from caulk.record.run import Sample
 from caulk.report import numbers
 from caulk.supervisor.tree import Tree
+from caulk.workflows.apart import Judge, Judgement
 from caulk.workflows.curves import Curves
 
-_SHORTEST_GAP = 1.0  # seconds
+_SHORTEST_GAP, _SHORTEST_UNREAD_GAP = 1.0, 60.0  # seconds; the second if only the record wants it
 _COST_SHARE = 200  # in the end, a judgement that took a second is made again after this many
 
 
 class Poster:
-    """Judges on a thread, so that the supervisor's loop never waits, and only if somebody wants the numbers."""
+    """It judges only if somebody wants the result. `keep` is given each one's JSON."""
 
-    def __init__(self, judge: Callable[[], Verdict], tree: Tree, curves: Curves | None = None) -> None:
-        self._judge, self._tree, self._curves = judge, tree, curves
+    def __init__(
+        self, judge: Judge, tree: Tree, curves: Curves | None = None, keep: Callable[[str], None] | None = None
+    ) -> None:
+        self._judge, self._tree, self._curves, self._keep = judge, tree, curves, keep
         self._ledger: dict[str, float] = {}
-        self._fresh: Verdict | None = None
-        self._due = self._point_due = 0.0
+        self._fresh: Judgement | None = None
+        self._judged_at = self._cost = self._point_due = 0.0
         self._thread: threading.Thread | None = None
 
     def tick(self, sample: Sample) -> None:
         readers = [member.counters for member in self._tree.living.values() if member.counters.ledger_wanted]
-        if not (readers or self._curves) or not sample.bytes:
+        if not (readers or self._curves or self._keep) or not sample.bytes:
             return
         if not (self._thread and self._thread.is_alive()):
-            if verdict := self._fresh:
-                self._fresh = None
-                self._take(verdict)
-            if sample.time >= self._due:
-                self._thread = threading.Thread(target=self._look, args=(sample.time,), daemon=True)
+            self._take_fresh()
+            gap = max(_COST_SHARE * self._cost, _SHORTEST_UNREAD_GAP)
+            if readers or self._curves:
+                gap = max(min(_COST_SHARE * self._cost, self._judged_at / 8), 10 * self._cost, _SHORTEST_GAP)
+            if sample.time >= self._judged_at + gap and self._judge.fits(sample):
+                self._judged_at, self._thread = sample.time, threading.Thread(target=self._look, daemon=True)
                 self._thread.start()
         for counters in readers:
             counters.post(numbers.of_sample(sample) | self._ledger)
@@ -43,14 +44,17 @@ class Poster:
             self._point_due = sample.time + min(max(sample.time / 100, 0.25), 30)
             self._curves.add(numbers.of_sample(sample), sample.steps, sample.updates, sample.time)
 
-    def _look(self, now: float) -> None:
-        began = time.thread_time()
-        with contextlib.suppress(UsageError):
-            self._fresh = self._judge()
-        cost = time.thread_time() - began
-        self._due = now + max(min(_COST_SHARE * cost, now / 8), 20 * cost, _SHORTEST_GAP)
+    def _look(self) -> None:
+        self._fresh = self._judge()
 
-    def _take(self, verdict: Verdict) -> None:
+    def _take_fresh(self) -> None:
+        if fresh := self._fresh:
+            self._fresh, self._cost = None, fresh.seconds
+            self._post(fresh.verdict)
+            if self._keep:
+                self._keep(fresh.part)
+
+    def _post(self, verdict: Verdict) -> None:
         """A part that has left the ledger goes to zero, so that its curve does not seem to hold."""
         gone = {name: 0.0 for name in self._ledger if name.startswith("ledger/")}
         self._ledger = gone | numbers.of_verdict(verdict)
@@ -58,6 +62,6 @@ class Poster:
             self._curves.add(self._ledger, verdict.steps or 0, verdict.updates or 0, verdict.seconds)
 
     def finish(self, verdict: Verdict) -> None:
-        self._take(verdict)
+        self._post(verdict)
         if self._curves:
             self._curves.flush()

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from caulk import boot
@@ -21,9 +22,10 @@ from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
+from caulk.workflows.apart import Judge
 from caulk.workflows.curves import Curves
 from caulk.workflows.judge import ignored_fingerprints, judge
-from caulk.workflows.parts import judge_run, leave_conclusion
+from caulk.workflows.parts import basis_of, judge_run, leave_conclusion
 from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, open_record, report_command, say
 from caulk.workflows.warn import Warner, in_brief
@@ -71,8 +73,9 @@ def run(
                     writer.path.parent.rmdir()
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
         recorder = Recorder(writer, header, Tree(child.pid), limits, began)
-        warner = Warner(lambda: judge(writer.path, ignored), recorder.promised, say, more)
-        poster = Poster(lambda: judge(writer.path, ignored), recorder.tree, curves)
+        apart = Judge(writer.path, ignored)
+        warner = Warner(apart, recorder.promised, say, more)
+        poster = Poster(apart, recorder.tree, curves, partial(writer.conclude, basis_of(ignored)) if task else None)
 
         def on_sample(sample: Sample) -> None:
             warner.tick(sample)

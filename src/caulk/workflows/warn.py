@@ -1,31 +1,30 @@
 """The warnings that a run gets while it is still going: one for a leak, and one for a buffer that will not fit."""
 
-import contextlib
 import threading
 from collections.abc import Callable
 
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
-from caulk.errors import UsageError
 from caulk.record.run import Sample
 from caulk.report import places, summary
 from caulk.text import printable
+from caulk.workflows.apart import Judge
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
+_YOUNG = 120.0  # seconds
+_COST_SHARE = 400  # after that, a judgement that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
 _LEAST_NEW_HANDLES = 8
 
 
 class Warner:
-    """Judges the run now and then, on a thread, so that the supervisor's loop never waits for it."""
+    """Has the run judged now and then, and waits for that on a thread."""
 
-    def __init__(
-        self, judge: Callable[[], Verdict], promised: Callable[[], int], say: Callable[[str], None], command: str
-    ) -> None:
+    def __init__(self, judge: Judge, promised: Callable[[], int], say: Callable[[str], None], command: str) -> None:
         """`promised` gives the bytes that buffers are yet to take."""
         self._judge, self._promised, self._say, self._command = judge, promised, say, command
-        self._due = 1.0
+        self._due, self._affordable = 1.0, 0.0
         self._previous: Sample | None = None
         self._judged: Sample | None = None
         self._promise_judged = 0
@@ -37,7 +36,8 @@ class Warner:
         now = sample.time
         if self._unsaid and now >= self._due and not (self._thread and self._thread.is_alive()):
             self._due = now + min(max(now / 4, 1.5), 300)
-            if self._suspects or self._may_overflow(sample) or (LEAK in self._unsaid and self._may_leak(sample)):
+            is_worth = self._suspects or self._may_overflow(sample) or (LEAK in self._unsaid and self._may_leak(sample))
+            if is_worth and now >= self._affordable and self._judge.fits(sample):
                 self._judged, self._promise_judged = sample, self._promised()
                 self._thread = threading.Thread(target=self._look, daemon=True)
                 self._thread.start()
@@ -63,12 +63,15 @@ class Warner:
 
     def close(self) -> None:
         self._unsaid = set()
+        self._judge.close()
         if self._thread:
             self._thread.join()
 
     def _look(self) -> None:
-        with contextlib.suppress(UsageError):
-            self._consider(self._judge())
+        if judgement := self._judge():
+            self._consider(judgement.verdict)
+            if not self._suspects and judgement.verdict.seconds > _YOUNG:
+                self._affordable = judgement.verdict.seconds + _COST_SHARE * judgement.seconds
 
     def _consider(self, verdict: Verdict) -> None:
         alarms = [finding for finding in verdict.findings if finding.severity in self._unsaid and _is_alarm(finding)]

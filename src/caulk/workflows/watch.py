@@ -18,6 +18,7 @@ from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import watch_from_outside
 from caulk.text import printable
+from caulk.workflows.apart import Judge
 from caulk.workflows.judge import ignored_fingerprints, judge
 from caulk.workflows.recording import new_header, open_record, report_command, say
 from caulk.workflows.warn import Warner
@@ -39,7 +40,7 @@ def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) 
         command = report_command(writer.path.parent)
         say(printable(f"caulk: watching {name} (pid {pid}). Ctrl-C ends the watch, and not the process.") + "\n")
         recorder = Recorder(writer, header, Tree(pid), limits, time.monotonic())
-        with contextlib.closing(Warner(lambda: judge(writer.path, ignored), recorder.promised, say, command)) as warner:
+        with contextlib.closing(Warner(Judge(writer.path, ignored), recorder.promised, say, command)) as warner:
             watch_from_outside(recorder, limits, seconds, stop, warner.tick)
     if recorder.failure:
         say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")

@@ -4,11 +4,11 @@ import contextlib
 import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from caulk.diagnosis.verdict import Verdict
 from caulk.limits import Limits
 from caulk.record import store
 from caulk.record.run import Sample
@@ -17,9 +17,9 @@ from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.sources import Sources, read_file
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import attend
+from caulk.workflows.apart import Judge
 from caulk.workflows.cluster.spool import IGNORE_VARIABLE, Spool
-from caulk.workflows.judge import judge
-from caulk.workflows.parts import leave_conclusion
+from caulk.workflows.parts import basis_of, leave_conclusion
 from caulk.workflows.post import Poster
 from caulk.workflows.recording import new_header, say
 from caulk.workflows.warn import Warner
@@ -61,10 +61,9 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
     with contextlib.closing(store.Writer(spool.folder, header)) as writer, contextlib.closing(Inbox()) as inbox:
         recorder = Recorder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
 
-        def verdict() -> Verdict:
-            return judge(writer.path, ignored)
-
-        warner, poster = Warner(verdict, recorder.promised, say, "caulk report"), Poster(verdict, recorder.tree)
+        apart = Judge(writer.path, ignored)
+        warner = Warner(apart, recorder.promised, say, "caulk report")
+        poster = Poster(apart, recorder.tree, keep=partial(writer.conclude, basis_of(ignored)))
 
         def on_sample(sample: Sample) -> None:
             is_idle = not any(member.process.python for member in recorder.tree.living.values())
