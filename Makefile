@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-long test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector
+.PHONY: demo test test-cases test-long test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -15,7 +15,11 @@ test-cases: .venv/installed
 	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
 
 test-long: .venv/installed
-	$(BIN)/pytest -n 2 -m slow --ignore tests/test_cases.py
+	$(BIN)/pytest -n 2 -m slow --ignore tests/test_cases.py --ignore tests/test_ray.py
+
+# RLlib pins its own Gymnasium, so it has an environment to itself.
+test-ray: .venv-ray/installed
+	.venv-ray/bin/pytest -m ray -rs tests/test_ray.py
 
 # With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
 GPU_NEEDS = nvidia-ml-py psutil pytest setuptools tomli
@@ -62,6 +66,15 @@ bench-replay: .venv/installed
 
 bench-collector: .venv/installed
 	$(BIN)/python benchmarks/collector.py
+
+bench-reports: .venv/installed
+	$(BIN)/python benchmarks/week.py
+	$(BIN)/python benchmarks/merge.py
+
+.venv-ray/installed: $(NATIVE)
+	$(PYTHON) -m venv .venv-ray
+	.venv-ray/bin/python $(PIP_INSTALL) -e . torch==2.13.0 'ray[rllib]' pytest
+	touch $@
 
 .venv-demo/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv-demo

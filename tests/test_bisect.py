@@ -161,6 +161,9 @@ def test_the_copy_has_a_limit_and_leaves_out_environments_and_loops(project, tmp
     [
         ("gggggggggbbbbbbb", True, [9]),
         ("bbbggggggggggggg", False, [3]),
+        ("bgLLLLLg", False, [1]),
+        ("gggLLLL", True, [3]),
+        ("bbbbBB", True, [4]),
         ("gb", True, [1]),
         ("ggg--bbb", True, [3, 4, 5]),
         ("--gg-gbb-", True, [6]),
@@ -172,6 +175,8 @@ def test_the_copy_has_a_limit_and_leaves_out_environments_and_loops(project, tmp
 def test_the_search(releases, newer_is_worse, suspects):
     bad = judge_run(Path(__file__).parent / "records" / "format-1", frozenset())
     verdicts = {"b": bad, "g": dataclasses.replace(bad, verdict="steady", findings=())}
+    verdicts["L"] = dataclasses.replace(verdicts["g"], usual_bytes=10**9)  # larger, with no leak
+    verdicts["B"] = dataclasses.replace(bad, findings=(dataclasses.replace(bad.findings[0], bytes_per_step=1e5),))
     tried = []
 
     def try_release(version):

@@ -105,7 +105,7 @@ def changed(verdict, **fields):
 def test_what_counts_as_a_change(runs):
     healthy, leaking = (judge_run(runs.folder / name, frozenset()) for name in ("old", "new"))
     rate, replace = leaking.findings[0].bytes_per_step, dataclasses.replace
-    large = replace(healthy, peak_bytes=10**9)
+    large = replace(healthy, peak_bytes=10**9, usual_bytes=10**9)
     filling = replace(healthy, verdict="bounded", forecast=Forecast(plateau_bytes=4 * 10**9))
     for before, after, expected in (
         (leaking, changed(leaking, bytes_per_step=1.3 * rate), "same"),
@@ -116,7 +116,9 @@ def test_what_counts_as_a_change(runs):
         (leaking, replace(leaking, steps=9 * leaking.steps, peak_bytes=9 * leaking.peak_bytes), "same"),
         (healthy, replace(healthy, steps_per_second=1), "same"),
         (healthy, replace(healthy, findings=changed(leaking, severity="note").findings), "same"),
-        (large, replace(large, peak_bytes=11 * 10**8), "same"),
+        (large, replace(large, peak_bytes=14 * 10**8, usual_bytes=11 * 10**8), "same"),
+        (large, replace(large, peak_bytes=13 * 10**8, usual_bytes=13 * 10**8), "worse"),
+        (healthy, replace(healthy, peak_bytes=5 * healthy.peak_bytes), "same"),
         (large, replace(large, peak_bytes=15 * 10**8), "worse"),
         (filling, replace(filling, peak_bytes=2 * 10**9), "same"),
         (filling, replace(filling, forecast=Forecast(plateau_bytes=8 * 10**9)), "worse"),

@@ -11,9 +11,25 @@ from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding, Verdict
 WORSE, BETTER, SAME, INCONCLUSIVE = "worse", "better", "same", "inconclusive"
 
 _RATE_CHANGE = 1.5  # times; a rate is good to about a tenth, and one for each episode moves as the agent learns
-_SIZE_CHANGE, _LEAST_SIZE_CHANGE = 1.25, 32e6
+_LEAST_SIZE_CHANGE = 32e6
 _SAME_LENGTH = 1.1
 _LOUDNESS = {NOTE: 0, WASTE: 1, LEAK: 2}
+
+
+class Size(NamedTuple):
+    name: str
+    field: str
+    least_ratio: float
+    least_change: float
+
+    def of(self, verdict: Verdict) -> int:
+        """Once its buffers are full."""
+        plateau = verdict.forecast.plateau_bytes if verdict.verdict == "bounded" and not verdict.devices else None
+        return max(getattr(verdict, self.field) or 0, plateau or 0)
+
+
+# Whether a sample catches a short peak is a matter of luck, so a peak must change by more.
+SIZES = (Size("Its usual memory", "usual_bytes", 1.25, _LEAST_SIZE_CHANGE), Size("Its peak", "peak_bytes", 1.5, 200e6))
 
 
 class Pair(NamedTuple):
@@ -124,7 +140,8 @@ def _from_findings(pairs: tuple[Pair, ...], before: Verdict, after: Verdict) -> 
             yield BETTER, f"A {what} is gone."
         elif old and new and direction != SAME:
             change = "larger" if direction == WORSE else "down to a note" if new.severity == NOTE else "smaller"
-            yield direction, f"A {what} is {change}."
+            was_a_note = old.severity == NOTE and direction == WORSE
+            yield direction, f"A note has become a {what}." if was_a_note else f"A {what} is {change}."
 
 
 def _from_totals(before: Verdict, after: Verdict) -> Iterator[tuple[str, str]]:
@@ -132,25 +149,24 @@ def _from_totals(before: Verdict, after: Verdict) -> Iterator[tuple[str, str]]:
     if died[0] != died[1]:
         yield (WORSE, "It ran out of memory.") if died[1] else (BETTER, "It did not run out of memory.")
     elif not any(died) and "inconclusive" not in (before.verdict, after.verdict):
-        for direction, low, high in ((WORSE, before, after), (BETTER, after, before)):
-            if _needs_more(high, low):
-                sizes = f"from {units.size(_need(before))} to {units.size(_need(after))}"
-                yield direction, f"The memory that it needs went {sizes}."
+        for size in SIZES:
+            if direction := next(
+                (way for way, *runs in ((WORSE, after, before), (BETTER, before, after)) if is_larger(size, *runs)),
+                None,
+            ):
+                yield direction, f"{size.name} went from {units.size(size.of(before))} to {units.size(size.of(after))}."
+                return
 
 
-def _need(verdict: Verdict) -> int:
-    plateau = verdict.forecast.plateau_bytes if verdict.verdict == "bounded" and not verdict.devices else None
-    return max(verdict.peak_bytes or 0, plateau or 0)
-
-
-def _needs_more(high: Verdict, low: Verdict) -> bool:
-    """A run that grows has a higher peak just for going on longer."""
+def is_larger(size: Size, high: Verdict, low: Verdict) -> bool:
+    """A run that grows is larger just for going on longer."""
     lengths = (high.steps, low.steps) if high.steps and low.steps else (high.seconds, low.seconds)
-    if high.verdict == "growing" and (low.verdict == "growing" or lengths[0] > _SAME_LENGTH * lengths[1]):
+    is_longer = lengths[0] > _SAME_LENGTH * lengths[1]
+    if high.verdict == "growing" and (low.verdict == "growing" or is_longer):
         return False
-    grown = max(sum(finding.bytes for finding in high.findings if finding.accumulates and finding.severity == NOTE), 0)
-    need = _need(high) - (grown if high.verdict == "steady" and lengths[0] > _SAME_LENGTH * lengths[1] else 0)
-    return need >= _SIZE_CHANGE * _need(low) and need - _need(low) >= _LEAST_SIZE_CHANGE
+    grown = sum(finding.bytes for finding in high.findings if finding.accumulates and finding.severity == NOTE)
+    larger = size.of(high) - (grown if high.verdict == "steady" and is_longer else 0)
+    return larger >= size.least_ratio * size.of(low) and larger - size.of(low) >= size.least_change
 
 
 def _differences(before: Verdict, after: Verdict) -> Iterator[Difference]:

@@ -1,5 +1,6 @@
 """Puts a verdict together."""
 
+import statistics
 from collections.abc import Collection
 
 from caulk.diagnosis import causes, severity, workers
@@ -82,6 +83,7 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
         governor=governing_of(inquiry.scene),
         buffers=buffers_of(inquiry.scene),
         steps_per_second=_speed(inquiry),
+        usual_bytes=_usual(inquiry),
         setup=setup_of(inquiry),
     )
 
@@ -123,6 +125,11 @@ def _end_of_evidence(inquiry: Inquiry) -> float:
         return max(case.window.judged[-1].time for case in inquiry.cases)
     living = [sample for sample in inquiry.record.samples if sample.bytes] or inquiry.record.samples
     return (inquiry.timeline.samples if inquiry.timeline else living)[-1].time
+
+
+def _usual(inquiry: Inquiry) -> int | None:
+    sizes = [sample.bytes for sample in (inquiry.timeline or inquiry.record).samples]
+    return statistics.median_high(sizes[len(sizes) // 2 :]) if sizes else None
 
 
 def _speed(inquiry: Inquiry) -> float | None:

@@ -102,6 +102,7 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
         resets=_total(verdict.resets for verdict in verdicts),
         updates=_total(verdict.updates for verdict in verdicts),
         peak_bytes=_total(verdict.peak_bytes for verdict in verdicts),
+        usual_bytes=_total(verdict.usual_bytes for verdict in verdicts),
         steps_per_second=speed,
         census_share=max((verdict.census_share or 0 for verdict in verdicts), default=None),
         findings=findings,

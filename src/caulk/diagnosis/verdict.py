@@ -264,5 +264,6 @@ class Verdict:
     governor: Governing | None
     buffers: tuple[Buffer, ...]
     steps_per_second: float | None = None  # after warm-up
+    usual_bytes: int | None = None  # the median of the later samples, which no short peak moves
     setup: Setup = Setup()
     nodes: tuple[Node, ...] = ()  # if there are several records

@@ -37,6 +37,7 @@ def _table(comparison: Comparison) -> list[str]:
         ("Ended", lambda side: side.ended if {side.ended for side in sides} != {"exited"} else None, str),
         (f"Growth a {unit}", lambda side: growth(side, field), units.size),
         ("  of it, leaks", lambda side: growth(side, field, leaks_only=True), units.size),
+        ("Usual memory", lambda side: side.usual_bytes, units.size),
         ("Peak", lambda side: side.peak_bytes, units.size),
         ("Levels off at", lambda side: side.forecast.plateau_bytes, units.size),
         ("Steps a second", lambda side: side.steps_per_second, units.count),
@@ -113,6 +114,7 @@ def _side(verdict: Verdict, name: str) -> dict[str, Any]:
     return {
         "run": name,
         **{field: getattr(verdict, field) for field in ("verdict", "ended", "seconds", "steps", "steps_per_second")},
+        "usual_bytes": verdict.usual_bytes,
         "peak_bytes": verdict.peak_bytes,
         "plateau_bytes": verdict.forecast.plateau_bytes,
         "growth_bytes_per_step": growth(verdict, "bytes_per_step"),

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from caulk.diagnosis.comparison import WORSE, Comparison, compare
+from caulk.diagnosis.comparison import SIZES, WORSE, Comparison, compare, is_larger
+from caulk.diagnosis.severity import by_cost
+from caulk.diagnosis.verdict import Finding, Verdict
 from caulk.workflows.bisect.trial import Trial
 
 _MOST_SKIPPED_AT_AN_END = 3  # then it is more likely the command that is broken
@@ -15,6 +17,7 @@ _MOST_SKIPPED_AT_AN_END = 3  # then it is more likely the command that is broken
 class Search:
     releases: list[Version]  # oldest first
     try_release: Callable[[Version], Trial]
+    newer_is_bad: bool = True  # by the user's word, which decides if each end is worse in some way
     trials: dict[Version, Trial] = field(default_factory=dict)
     last: Trial | None = None  # the newest that is known to be like the oldest
     first: Trial | None = None  # the oldest that is known to be like the newest
@@ -26,12 +29,13 @@ class Search:
             return
         newer = [version for version in reversed(self.releases) if version > self.last.version]
         self.first = self._first_that_works(newer[:_MOST_SKIPPED_AT_AN_END])
-        if not self.first or _is_worse(self.first, self.last) == _is_worse(self.last, self.first):
+        if not (self.first and (new := self.first.verdict) and (old := self.last.verdict)):
             return
-        self.newer_is_worse = _is_worse(self.first, self.last)
-        good = self.last if self.newer_is_worse else self.first
-        while trial := self._first_that_works(self._from_the_middle()):
-            if _is_worse(trial, good) == self.newer_is_worse:
+        symptoms = {True: _symptom(old, new), False: _symptom(new, old)}
+        self.newer_is_worse = next((way for way in (self.newer_is_bad, not self.newer_is_bad) if symptoms[way]), None)
+        is_bad = symptoms[bool(self.newer_is_worse)]
+        while is_bad and (trial := self._first_that_works(self._from_the_middle())) and trial.verdict:
+            if is_bad(trial.verdict) == self.newer_is_worse:
                 self.first = trial
             else:
                 self.last = trial
@@ -59,8 +63,21 @@ class Search:
         return compare(before, after) if before and after else None
 
 
-def _is_worse(trial: Trial, than: Trial) -> bool:
-    """A leak outweighs what else differs: the release that cured one may well need more memory at its start."""
-    assert trial.verdict and than.verdict
-    leaks = [v.verdict == "growing" or v.ended == "out-of-memory" for v in (trial.verdict, than.verdict)]
-    return leaks[0] if leaks[0] != leaks[1] else compare(than.verdict, trial.verdict).result == WORSE
+def _leaks(verdict: Verdict) -> bool:
+    return verdict.verdict == "growing" or verdict.ended == "out-of-memory"
+
+
+def _symptom(good: Verdict, bad: Verdict) -> Callable[[Verdict], bool] | None:
+    """A test for the one thing that tells the bad end from the good, so that no other misleads the search."""
+    if _leaks(good) != _leaks(bad):
+        return _leaks if _leaks(bad) else None
+    if bad.ended == "out-of-memory" != good.ended:
+        return lambda verdict: verdict.ended == "out-of-memory"
+
+    def worsened(verdict: Verdict) -> list[Finding]:
+        return [pair.after for pair in compare(good, verdict).pairs if pair.after and pair.direction == WORSE]
+
+    if found := by_cost(worsened(bad)):
+        return lambda verdict: any(finding.kind == found[0].kind for finding in worsened(verdict))
+    size = next((size for size in SIZES if is_larger(size, bad, good)), None)
+    return size and (lambda verdict: size.of(verdict) > (size.of(good) + size.of(bad)) / 2)

@@ -54,7 +54,7 @@ def bisect(
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the trial and its copy go too
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    search = Search(releases, try_release)
+    search = Search(releases, try_release, bad > good)
     search.run()
     if search.newer_is_worse is not None and search.newer_is_worse != (bad > good):
         say(f"caulk: it is {good} that is the worse of the two, and not {bad}.\n")
