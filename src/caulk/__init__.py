@@ -1,11 +1,13 @@
 """caulk finds out why a reinforcement-learning run's memory grows, and stops it.
 
 Most programs need no import: run them with `caulk run`. `step` and `near_limit` do nothing outside such a run.
+
+PYTEST_DONT_REWRITE: or pytest would warn, under `caulk run`, that its plugin's package is already imported.
 """
 
 import sys
 
-__all__ = ["Governor", "configure", "expect_freed", "metrics", "monitor", "near_limit", "scope", "step", "top", "why"]
+__all__ = ["Governor", "assert_flat", "configure", "expect_freed", "metrics", "monitor", "near_limit", "open_run", "scope", "step", "top", "why",]
 __version__ = "0.1.0"
 
 _CORE = "caulk.native._core"  # in sys.modules once the probe has started
@@ -17,6 +19,8 @@ _HOMES = {
     "expect_freed": "workflows.why",
     "top": "workflows.top",
     "monitor": "workflows.monitor",
+    "assert_flat": "workflows.flat",
+    "open_run": "workflows.opened",
 }
 
 TYPE_CHECKING = False
@@ -24,7 +28,9 @@ if TYPE_CHECKING:
     from caulk.remedy.governor import Governor
     from caulk.remedy.metrics import metrics
     from caulk.remedy.scope import scope
+    from caulk.workflows.flat import assert_flat
     from caulk.workflows.monitor import monitor
+    from caulk.workflows.opened import open_run
     from caulk.workflows.top import top
     from caulk.workflows.why import expect_freed, why
 else:

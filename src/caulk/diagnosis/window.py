@@ -13,6 +13,7 @@ WARM_UP_SHARE = 0.2
 LONGEST_WARM_UP = 600  # seconds
 SHORTEST_PHASE = 1.25  # seconds, warm-up included
 FINAL_STALL_SHARE = 0.4
+COUNTED = "count"  # the trigger of a trial's censuses, as in native/trial.c: they go by counts, however short the time
 _SLOWING = 0.5
 
 
@@ -78,7 +79,7 @@ def window_of(process: Process, censuses: list[Census]) -> Window | None:
         if getattr(census, axis) >= warm or census.time - first.time >= LONGEST_WARM_UP
     )
     window = Window(process, chosen, max(1, min(start, len(chosen) - FEWEST_POINTS - 1)), axis)
-    return window if last.time - first.time >= SHORTEST_PHASE else None
+    return window if last.time - first.time >= SHORTEST_PHASE or last.trigger == COUNTED else None
 
 
 def _main_phase(censuses: list[Census]) -> list[Census]:

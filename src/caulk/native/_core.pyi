@@ -13,7 +13,10 @@ def load(library: str, library_prefixes: tuple[str, ...]) -> None:
     """Finds the sampler, which every walk needs. A second call does nothing."""
 
 def start(address: str) -> None:
-    """Greets the supervisor at `address`, arms the sampler, and starts the schedule of censuses."""
+    """Greets the supervisor at `address`, arms the sampler, and starts the schedule of censuses.
+
+    With an empty address it only arms the sampler, for a trial, and `is_running` stays false.
+    """
 
 def start_afresh() -> None:
     """Takes censuses as often as in a new run."""
@@ -63,6 +66,29 @@ def watch_collections(gc: Any) -> None: ...
 def ledger() -> bytes:
     """What the supervisor last posted. It posts only once this has been called."""
 
+def trial_begin(fd: int) -> None:
+    """From now on each message is appended to this file too, as a line."""
+
+def trial_end() -> bool:
+    """Whether the descriptor is still that file's."""
+
+def trial_call_at(pulses: int, callback: Callable[[], None]) -> None:
+    """Once, when the trial's steps and updates add up to this."""
+
+def trial_counts() -> tuple[int, int, int]:
+    """Steps, episodes and updates since the trial began."""
+
+def trial_note(line: str) -> None: ...
+def trial_census() -> None:
+    """Appends a whole census to the trial's file."""
+
+def trial_sample_finely() -> None:
+    """Until the trial ends, so that a few hundred small objects have a line."""
+
+def malloc_in_use() -> int:
+    """By glibc's own count, which is exact; 0 before glibc 2.33."""
+
+def malloc_trim() -> None: ...
 def near_limit() -> bool: ...
 def step(count: int) -> None: ...
 def update(optimizer: object) -> None: ...

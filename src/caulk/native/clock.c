@@ -123,6 +123,7 @@ static PyObject *call_counted(Counter *self, PyObject *const *arguments, size_t 
         if (UNLIKELY(!checked_driver)) check_driver();
         if (schedule_on_step()) return inside = 0, NULL;
     }
+    if (self->role != RESET && trial_on_pulse(1)) return inside = 0, NULL;
     PyObject *result = PyObject_Vectorcall(self->function, arguments, flags, keywords);
     if (result && count(self, arguments[0], result)) Py_CLEAR(result);
     inside = 0;
@@ -218,7 +219,7 @@ PyTypeObject CounterType = {
 PyObject *clock_step(PyObject *module, PyObject *number) {
     long long steps = PyLong_AsLongLong(number);
     if (steps == -1 && PyErr_Occurred()) return NULL;
-    if (schedule_on_step()) return NULL;
+    if (schedule_on_step() || trial_on_pulse(1)) return NULL;
     counters->manual_steps += steps;
     Py_RETURN_NONE;
 }
@@ -234,7 +235,7 @@ PyObject *clock_update(PyObject *module, PyObject *optimizer) {
     if (again) {
         stepped_count = 0;
         occasions_on_progress();
-        if (schedule_on_update()) return NULL;
+        if (schedule_on_update() || trial_on_pulse(0)) return NULL;
         counters->updates++;
     }
     if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = optimizer;

@@ -21,7 +21,7 @@ struct counters {
     char ledger[2048]; /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;
-int link_open(const char *address);
+int link_open(const char *address); /* an empty address: there is no supervisor */
 int link_introduce(void);
 int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
 double seconds_now(void);
@@ -95,6 +95,7 @@ int64_t resident_in_status(const char *text); /* of /proc/self/status */
 /* pyalloc.c: samples of Python's small objects. */
 void pyalloc_hook(void);
 int pyalloc_is_hooked(void);
+void pyalloc_sample_soon(void);
 int64_t pyalloc_arena_growth(void);
 
 /* schedule.c: when a census is taken. */
@@ -104,6 +105,7 @@ void schedule_on_sample(uint32_t stack);
 int schedule_is_running(void);
 /* The rest return -1 if a signal handler raised in the probe's Python, which the program must then see. */
 int schedule_aside(const char *trigger); /* a whole census now, which no trend will use */
+int schedule_census_into(int fd, const char *trigger); /* a whole one, not for the supervisor; -1 on any error */
 int schedule_on_step(void);
 int schedule_on_update(void);
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
@@ -115,6 +117,12 @@ extern PyTypeObject CounterType;
 void clock_restart(void);
 PyObject *clock_step(PyObject *module, PyObject *count);
 PyObject *clock_update(PyObject *module, PyObject *optimizer);
+
+/* trial.c */
+extern PyMethodDef trial_functions[];
+int trial_is_on(void);
+int trial_note(const char *message);
+int trial_on_pulse(int is_step); /* -1 as for the schedule */
 
 /* thaw.c */
 PyObject *thawing_callback(PyObject *module, PyObject *state);

@@ -46,7 +46,7 @@ PyObject *event_from_python(PyObject *module, PyObject *arguments) {
     const char *kind, *facts;
     unsigned stack;
     if (!PyArg_ParseTuple(arguments, "sIs", &kind, &stack, &facts)) return NULL;
-    if (schedule_is_running() && stack < STACK_CAPACITY) {
+    if ((schedule_is_running() || trial_is_on()) && stack < STACK_CAPACITY) {
         event_begin(kind, stack);
         event_put(",\"facts\":%s", facts);
         event_send();

@@ -30,7 +30,7 @@ int link_open(const char *address) {
     size_t length = strlen(address);
     if (length + 1 > sizeof supervisor.sun_path) return errno = ENAMETOOLONG, -1;
     memcpy(supervisor.sun_path + 1, address, length); /* the abstract namespace */
-    supervisor_size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    supervisor_size = length ? (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length) : 0;
     static int registered;
     leave_page();
     return !registered++ && pthread_atfork(NULL, NULL, leave_page) ? -1 : 0;
@@ -55,6 +55,8 @@ static int send_on(int connection, const char *message, int fd) {
 }
 
 int link_send(const char *message, int fd) {
+    if (fd < 0 && trial_is_on()) trial_note(message);
+    if (!supervisor_size) return errno = ECONNREFUSED, -1;
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (connection < 0) return -1;
     int result = send_on(connection, message, fd), error = errno;

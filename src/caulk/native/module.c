@@ -51,9 +51,9 @@ static PyObject *start(PyObject *module, PyObject *name) {
     const char *address = PyUnicode_AsUTF8(name);
     if (!address) return NULL;
     if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "the probe cannot be started now");
-    if (link_open(address) || link_introduce()) return PyErr_SetFromErrno(PyExc_OSError);
+    if (link_open(address) || (*address && link_introduce())) return PyErr_SetFromErrno(PyExc_OSError);
     restart_counts();
-    schedule_start();
+    if (*address) schedule_start();
     sampler->arm(&observer, (const void *)PyType_Type.tp_call);
     pyalloc_hook();
     Py_RETURN_NONE;
@@ -170,7 +170,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     tables = PyDict_New();
-    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || PyModule_AddType(module, &CounterType))
+    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || PyModule_AddType(module, &CounterType) ||
+        PyModule_AddFunctions(module, trial_functions))
         Py_CLEAR(module);
     return module;
 }

@@ -204,4 +204,5 @@ static int allocator_is_glibc(void) { return within(&wholesalers[1], dlsym(RTLD_
 EXPORT const struct sampler caulk_sampler = {
     SAMPLER_ABI,  samples_filter, arm,          samples_disarm, samples_record, samples_forget,     samples_snapshot,
     samples_each, samples_pause,  samples_lock, samples_unlock, sees_malloc,    allocator_is_glibc,
+    samples_fix_python_interval,
 };

@@ -89,4 +89,7 @@ int pyalloc_is_hooked(void) {
     return hooked;
 }
 
+/* Draws the next gap afresh, after a change of the interval. */
+void pyalloc_sample_soon(void) { countdown = sampler->record(NULL, 0, STREAM_PYTHON); }
+
 int64_t pyalloc_arena_growth(void) { return arena_growth; }

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 2
+#define SAMPLER_ABI 3
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
@@ -51,6 +51,7 @@ struct sampler {
     void (*unlock)(void);
     int (*sees_malloc)(void);
     int (*allocator_is_glibc)(void);
+    void (*fix_python_interval)(double bytes); /* 0 lets it follow the budget again */
 };
 
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */

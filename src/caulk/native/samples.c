@@ -28,7 +28,7 @@ static uint64_t random_state = 0x2545F4914F6CDD1Dull;
 static double lightest; /* rises each time that the table fills */
 
 static struct pace {
-    double floor, interval, round_began;
+    double floor, interval, round_began, fixed;
     int taken;
 } paces[] = {
     {.floor = 8192, .interval = 8192}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
@@ -53,6 +53,8 @@ static void unlock_in_child(void) {
 }
 
 void samples_pause(int value) { paused = value; }
+
+void samples_fix_python_interval(double bytes) { paces[STREAM_PYTHON].fixed = bytes; }
 
 void samples_arm(const struct observer *watcher) {
     static int registered;
@@ -157,7 +159,7 @@ static void thin(void) {
 
 /* Samples as finely as the budget of samples a second allows. */
 static void adapt(struct pace *pace, double now) {
-    if (++pace->taken < SAMPLES_A_ROUND) return;
+    if (pace->fixed || ++pace->taken < SAMPLES_A_ROUND) return;
     double excess = SAMPLES_A_ROUND / (now - pace->round_began + 1e-9) / SAMPLES_A_SECOND;
     pace->interval = fmin(fmax(pace->interval * fmin(fmax(excess, 0.25), 2), pace->floor), MAX_INTERVAL);
     pace->round_began = now;
@@ -185,8 +187,8 @@ int64_t samples_record(void *block, size_t size, enum stream stream) {
         }
         adapt(pace, sample.born);
     }
-    drawn[stream] = (float)pace->interval;
-    int64_t gap = (int64_t)(-log(uniform()) * pace->interval);
+    drawn[stream] = (float)(pace->fixed ? pace->fixed : pace->interval);
+    int64_t gap = (int64_t)(-log(uniform()) * drawn[stream]);
     samples_unlock();
     errno = saved_errno;
     return gap;

@@ -19,6 +19,7 @@ size_t samples_snapshot(struct sample *into);
 void samples_each(void (*visit)(const struct sample *));
 void samples_refused(size_t size);
 const struct observer *samples_enter(void); /* takes the lock, unless it returns NULL: dormant, paused or re-entered */
+void samples_fix_python_interval(double bytes);
 void samples_pause(int paused);
 void samples_lock(void);
 void samples_unlock(void);

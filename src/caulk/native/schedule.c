@@ -78,10 +78,15 @@ static enum scope write_and_send(const char *trigger, struct device_report devic
 }
 
 /* The frameworks' own figures for their GPUs take Python to read, so they are read just before the census. */
+static PyObject *read_devices(struct device_report *devices) {
+    PyObject *reader = declared("devices", "read"), *answer = reader ? PyObject_CallNoArgs(reader) : NULL;
+    if (answer) PyArg_ParseTuple(answer, "sLp", &devices->json, &devices->in_use, &devices->wants_addresses);
+    return answer; /* it owns the text */
+}
+
 static enum scope take(const char *trigger, enum scope scope) {
     struct device_report devices = {"[]"};
-    PyObject *reader = declared("devices", "read"), *answer = reader ? PyObject_CallNoArgs(reader) : NULL;
-    if (answer) PyArg_ParseTuple(answer, "sLp", &devices.json, &devices.in_use, &devices.wants_addresses);
+    PyObject *answer = read_devices(&devices);
     scope = PyErr_Occurred() ? NOTHING : write_and_send(trigger, devices, scope);
     Py_XDECREF(answer);
     return scope;
@@ -155,6 +160,16 @@ int schedule_aside(const char *trigger) {
     take(trigger, WHOLE);
     state.busy = 0;
     counters->census_nanoseconds += (int64_t)(1e9 * (seconds_now() - began));
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+int schedule_census_into(int fd, const char *trigger) {
+    struct device_report devices = {"[]"};
+    PyObject *answer = read_devices(&devices);
+    state.whole_is_known = 0;
+    const char *problem = PyErr_Occurred() ? NULL : census_write(fd, trigger, devices, &(enum scope){WHOLE});
+    if (problem) PyErr_SetString(PyExc_RuntimeError, problem);
+    Py_XDECREF(answer);
     return PyErr_Occurred() ? -1 : 0;
 }
 

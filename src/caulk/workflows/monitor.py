@@ -59,6 +59,8 @@ class monitor:
         except UsageError as error:
             raise ValueError(str(error)) from None
         self._pid = os.getpid()
+        if (trial := sys.modules.get("caulk.probe.trial")) and not telling.probe():
+            trial.give_way("it uses caulk.monitor")
         if probe := telling.probe():  # under `caulk run` or another monitor, the block is a span of that record
             self._file = _own_record or Path(os.environ[boot.RECORD_VARIABLE])
             probe.start_afresh()

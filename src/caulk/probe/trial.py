@@ -1,0 +1,167 @@
+"""Takes censuses when the caller says, into a temporary file. There is one trial at a time in a process.
+
+It may run inside a test that has patched `open` or `os`, so it keeps its own references to the few calls that it makes.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from json import dumps
+from os import O_CLOEXEC, O_RDONLY, O_WRONLY, close, dup, fstat, ftruncate, getpid, listdir, pread, read, write
+from os import open as open_file
+
+from caulk import probe
+from caulk.native import _core
+from caulk.probe import devices, library
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_SUBJECT_FILE = "caulk-subject"  # any name that is not a library's
+_current: Notes | None = None
+
+
+def give_way(reason: str) -> None:
+    if _current:
+        _current.spoiled = reason
+        _current.close()
+
+
+class Notes:
+    """`variables` are what the subject works on. They are named as locals of a function `name`, running or not."""
+
+    def __init__(self, name: str, variables: dict[str, object]) -> None:
+        global _current
+        give_way("it has a check of its own inside")
+        self.spoiled: str | None = None  # why the evidence is no good
+        self._census = _within_frame(name, variables)
+        self._pid, self._armed = getpid(), not _core.is_running()
+        with tempfile.TemporaryFile("a+b", buffering=0) as file:
+            self._fd = dup(file.fileno())
+        try:
+            if self._armed:
+                probe.start("")
+            devices.expect_some()
+            _core.trial_begin(self._fd)
+        except BaseException:
+            close(self._fd)
+            raise
+        _current = self
+        library.declare_again()
+
+    @property
+    def is_open(self) -> bool:
+        return _current is self and getpid() == self._pid
+
+    def mark(self, **facts: Any) -> None:
+        """One census, and what goes with it. A failure spoils the trial, and never reaches the subject."""
+        if not self.is_open or self.spoiled:
+            return
+        try:
+            steps, episodes, updates = _core.trial_counts()
+            facts |= {"steps": steps, "episodes": episodes, "updates": updates, "children": _children(self._pid)}
+            _core.trial_note("mark " + dumps({**facts, "malloc": _core.malloc_in_use()}))
+            self._census()
+        except (OSError, RuntimeError, MemoryError, ValueError) as error:
+            self.spoiled = f"a census failed ({error})"
+
+    def take(self) -> list[bytes]:
+        """The lines so far. The file starts afresh."""
+        _core.trial_note("")  # it raises if the descriptor is no longer ours
+        lines = pread(self._fd, fstat(self._fd).st_size, 0).split(b"\n")
+        ftruncate(self._fd, 0)
+        library.declare_again()
+        return lines
+
+    def close(self) -> None:
+        global _current
+        if _current is not self:
+            return
+        _current = None
+        if _core.trial_end():
+            close(self._fd)
+        if self._armed and not _core.is_running():
+            _core.stop()
+
+
+def _within_frame(name: str, variables: dict[str, object]) -> Callable[[], None]:
+    values = list(variables.values())
+    space: dict[str, Any] = {"census": _core.trial_census}
+    source = f"def frame({', '.join(f'v{index}' for index in range(len(values)))}): census()"
+    exec(compile(source, _SUBJECT_FILE, "exec"), space)
+    frame = space.pop("frame")
+    frame.__code__ = frame.__code__.replace(co_name=name, co_varnames=tuple(variables))
+    return lambda: frame(*values)
+
+
+def _text(path: str) -> bytes:
+    try:
+        fd = open_file(path, O_RDONLY | O_CLOEXEC)
+    except OSError:
+        return b""
+    try:
+        return read(fd, 1 << 16)
+    except OSError:  # the process has ended
+        return b""
+    finally:
+        close(fd)
+
+
+def _status(pid: int) -> dict[bytes, int]:
+    rows = (line.split() for line in _text(f"/proc/{pid}/status").split(b"\n"))
+    return {row[0][:-1]: 1024 * int(row[1]) for row in rows if row[2:] == [b"kB"]}
+
+
+def footprint() -> tuple[int, int]:
+    """Resident bytes, with the descendants', and the number of descriptors, threads and descendants."""
+    children = _children(getpid())
+    handles = len(children) + sum(len(_entries(f"/proc/self/{folder}")) for folder in ("fd", "task"))
+    return _resident(getpid()) + sum(children.values()), handles
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return listdir(folder)
+    except OSError:
+        return []
+
+
+def _resident(pid: int) -> int:
+    status = _status(pid)
+    return sum(status.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
+
+
+def _children(pid: int) -> dict[int, int]:
+    """The resident size of each descendant."""
+    found: dict[int, int] = {}
+    for thread in _entries(f"/proc/{pid}/task"):
+        for child in map(int, _text(f"/proc/{pid}/task/{thread}/children").split()):
+            found |= {child: _resident(child), **_children(child)}
+    return found
+
+
+class Peak:
+    """The most that the process has had above its size at the start, by the kernel's own high-water mark."""
+
+    def __init__(self) -> None:
+        _core.malloc_trim()  # or what an earlier test left free would be used unseen
+        self._start, self.bytes = _resident(getpid()), 0
+        self.is_known = True
+        self.reset()
+
+    def read(self) -> None:
+        status = _status(getpid())
+        self.is_known &= b"VmHWM" in status
+        self.bytes = max(self.bytes, status.get(b"VmHWM", 0) - status.get(b"RssFile", 0) - self._start)
+
+    def reset(self) -> None:
+        try:
+            fd = open_file("/proc/self/clear_refs", O_WRONLY | O_CLOEXEC)
+            try:
+                write(fd, b"5")
+            finally:
+                close(fd)
+        except OSError:
+            self.is_known = False

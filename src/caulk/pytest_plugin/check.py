@@ -1,0 +1,94 @@
+"""Runs one test under a trial."""
+
+import contextlib
+import functools
+import sys
+import unittest
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from caulk.errors import UsageError
+from caulk.pytest_plugin import MARKER, PROPERTY
+from caulk.pytest_plugin.repeats import Repeats
+from caulk.pytest_plugin.summary import PASSING, SHORT
+from caulk.text import printable
+from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.trial import open_trial
+from caulk.workflows.trial.harness import is_the_runners
+from caulk.workflows.trial.terms import FAILED, UNJUDGED, Result, Terms
+
+_ARGUMENTS = ("per_step", "peak", "calls")
+_ignored = functools.cache(ignored_fingerprints)
+
+
+def install(item: pytest.Item, marker: pytest.Mark | None) -> None:
+    """Stands in for the one call that runs the test's body, so that fixtures and setUp() are made once."""
+    terms = _terms(item, marker)
+    instance = getattr(item, "instance", None)
+    case = instance if isinstance(instance, unittest.TestCase) else None
+    owner, name = (case, "_callTestMethod") if case else (item, "runtest")
+    original = getattr(owner, name)
+
+    def stand_in(*arguments: Any) -> None:
+        __tracebackhide__ = True
+        _check(item, case, functools.partial(original, *arguments), terms, is_marked=marker is not None)
+
+    setattr(owner, name, stand_in)
+    item.addfinalizer(lambda: vars(owner).pop(name, None))
+
+
+def _terms(item: pytest.Item, marker: pytest.Mark | None) -> Terms:
+    try:
+        if marker and (marker.args or set(marker.kwargs) - set(_ARGUMENTS)):
+            raise ValueError(f'it takes {", ".join(_ARGUMENTS)} by name, as in {MARKER}(per_step="2kB")')
+        terms = Terms.read(**marker.kwargs, once=True) if marker else Terms(calls=1)
+        return replace(terms, ignored=_ignored(item.config.rootpath))
+    except (ValueError, UsageError) as error:
+        problem = f"{f'@pytest.mark.{MARKER}' if isinstance(error, ValueError) else 'caulk'}: {error}"
+    pytest.fail(printable(problem), pytrace=False)
+
+
+def _check(
+    item: pytest.Item, case: unittest.TestCase | None, body: Callable[[], object], terms: Terms, is_marked: bool
+) -> None:
+    __tracebackhide__ = True
+    variables = {"self": getattr(item, "instance", None), **getattr(item, "funcargs", {})}
+    variables = {name: value for name, value in variables.items() if value is not None and not is_the_runners(value)}
+    trial = open_trial(getattr(item, "originalname", item.name), variables, terms)
+    if isinstance(trial, Result):
+        body()
+        return _report(item, trial, is_marked)
+    with contextlib.closing(trial):
+        repeats = Repeats(item, case)
+        trial.watch(body)
+        if repeats.has_failed:
+            return
+        if not is_marked and not trial.is_long:
+            return item.user_properties.append((PROPERTY, f"{SHORT}: it was run once"))
+        if terms.calls == 1 or (terms.calls is None and trial.is_long):
+            result = trial.by_steps(ask_if_lasting=not is_marked)
+        elif repeats.obstacle:
+            result = Result(UNJUDGED, repeats.obstacle)
+        else:
+            try:
+                with repeats.of(body) as call:
+                    result = trial.by_calls(call, collect=True)
+            except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+                first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
+                reason = f"it passed once, but call {trial.calls + 1} raised {first_line:.200}"
+                reason += ". Give the part that can be repeated to caulk.assert_flat()"
+                result = trial.so_far if trial.so_far and trial.so_far.leaks else Result(UNJUDGED, reason)
+    _report(item, result, is_marked)
+
+
+def _report(item: pytest.Item, result: Result, is_marked: bool) -> None:
+    __tracebackhide__ = True
+    text = result.text(getattr(sys.__stdout__, "encoding", None))
+    item.user_properties.append((PROPERTY, f"{result.outcome if result.is_lasting else PASSING}: {text}"))
+    if result.outcome == FAILED and result.is_lasting:
+        pytest.fail(text, pytrace=False)
+    if result.outcome == UNJUDGED and is_marked:
+        raise pytest.skip.Exception(printable(f"caulk could not judge it: {text}"), _use_item_location=True)

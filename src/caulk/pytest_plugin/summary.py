@@ -1,0 +1,30 @@
+"""The section at the end of pytest's output, which says what was judged and what was not."""
+
+from collections import Counter
+from typing import Any
+
+from caulk.text import printable
+from caulk.workflows.trial.terms import FAILED, FEWEST_STEPS, FLAT, UNJUDGED
+
+SHORT, PASSING = "too short", "grew while running"
+_MOST_SHOWN = 10
+
+
+def write(terminal: Any, results: dict[str, str]) -> None:
+    """Each result is an outcome, a colon, and a text."""
+    parsed = {test: result.split(": ", 1) for test, result in sorted(results.items())}
+    counts = Counter(outcome for outcome, _ in parsed.values())
+    terminal.section("caulk")
+    for outcome, title in ((PASSING, "grew while it ran, in memory that goes with the test"), (UNJUDGED, UNJUDGED)):
+        listed = [(test, text) for test, (found, text) in parsed.items() if found == outcome]
+        for test, text in listed if terminal.verbosity > 0 else listed[:_MOST_SHOWN]:
+            for line in f"{test} {title}: {text}".split("\n") + [""] * (outcome == PASSING):
+                terminal.line(printable(line))
+        if len(listed) > _MOST_SHOWN and terminal.verbosity <= 0:
+            terminal.line(f"And {len(listed) - _MOST_SHOWN} more, which -v lists.")
+    words = {FLAT: FLAT, FAILED: FAILED, PASSING: PASSING, UNJUDGED: UNJUDGED, SHORT: "too short to judge"}
+    terminal.line(", ".join(f"{counts[key]} {word}" for key, word in words.items() if counts[key]) or "no test judged")
+    if counts[PASSING]:
+        terminal.line("To fail a test for growth that goes with it, mark it @pytest.mark.no_leak.")
+    if counts[SHORT]:
+        terminal.line(f"One run needs {FEWEST_STEPS} env steps. @pytest.mark.no_leak repeats a shorter test.")

@@ -1,0 +1,44 @@
+"""How many calls a round of a trial has between its censuses."""
+
+import statistics
+from typing import NamedTuple
+
+WARM_UP_CALLS = 4
+GAPS = 12  # between the censuses of a round
+FIRST_STRIDE = 15
+CALLS_TO_CONVICT = 5000  # a cache whose bound cannot be read has this long to fill
+_LONGER, _LONGEST_STRIDE = 5, 1875
+
+# What one round may take.
+ROUND_BYTES = 128e6
+_ROUND_HANDLES = 120
+_FIRST_ROUND_SECONDS, _ROUND_SECONDS = 5.0, 20.0
+
+
+class Cost(NamedTuple):
+    """Of one call."""
+
+    seconds: float
+    bytes: float
+    handles: float
+
+    @classmethod
+    def usual(cls, costs: list["Cost"]) -> "Cost":
+        """The quickest time, which a busy machine changes least."""
+        seconds, sizes, handles = zip(*costs, strict=True)
+        return cls(min(seconds), statistics.median_low(sizes), statistics.median_low(handles))
+
+
+def first_stride(wanted: int, cost: Cost) -> int:
+    return max(_affordable(wanted, cost, _FIRST_ROUND_SECONDS), 1)
+
+
+def next_stride(stride: int, cost: Cost) -> int | None:
+    """None if a round that is much longer would cost too much."""
+    longer = _affordable(min(_LONGER * stride, _LONGEST_STRIDE), cost, _ROUND_SECONDS)
+    return longer if longer >= 2 * stride else None
+
+
+def _affordable(stride: int, cost: Cost, seconds: float) -> int:
+    budgets = zip((seconds, ROUND_BYTES, _ROUND_HANDLES), cost, strict=True)
+    return int(min([stride, *(budget / GAPS / each for budget, each in budgets if each > 0)]))

@@ -1,0 +1,204 @@
+"""The two ways to get evidence: watch one call by its env steps, or make call after call."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from time import monotonic
+
+from caulk import units
+from caulk.limits import Limits
+from caulk.native import _core
+from caulk.probe import trial
+from caulk.remedy import telling
+from caulk.workflows.trial import harness, pace
+from caulk.workflows.trial.evidence import Evidence, evidence_of
+from caulk.workflows.trial.pace import GAPS, Cost
+from caulk.workflows.trial.reading import Reading, outlasts, read
+from caulk.workflows.trial.terms import FAILED, FEWEST_STEPS, FLAT, UNJUDGED, Result, Terms, times
+
+_FIRST_CENSUS, _SPACING = 80, 1.15  # a dozen censuses then fall in the last four fifths, wherever the end is
+_NEVER = 2**63 - 1
+_FAST_GROWTH = 32e3  # bytes a call: the first round may be the only one
+
+
+class Trial:
+    def __init__(self, name: str, variables: dict[str, object], terms: Terms) -> None:
+        self._notes, self._terms = trial.Notes(name, variables), terms
+        self._peak: trial.Peak | None = None
+        self.calls = 0  # that have returned
+        self.so_far: Result | None = None  # for when a later call raises
+
+    def close(self) -> None:
+        self._notes.close()
+
+    @property
+    def is_long(self) -> bool:
+        """Whether there have been enough steps and updates to judge one call by."""
+        steps, _, updates = _core.trial_counts()
+        return steps + updates >= FEWEST_STEPS
+
+    def watch(self, call: Callable[[], object]) -> None:
+        """Makes the first call. Its errors come through."""
+        if (self._terms.calls or 1) == 1:
+            _core.trial_call_at(_FIRST_CENSUS, self._at_step)
+        with self._measuring_peak():
+            call()
+        if self._notes.is_open:
+            _core.trial_call_at(_NEVER, self._at_step)
+        self.calls = 1
+
+    def _at_step(self) -> None:
+        if self._peak:
+            self._peak.read()  # a census has scratch memory of its own
+        self._mark()
+        if self._peak:
+            self._peak.reset()
+        if self._notes.is_open:
+            steps, _, updates = _core.trial_counts()
+            _core.trial_call_at(math.ceil(_SPACING * (steps + updates)), self._at_step)
+
+    def by_steps(self, ask_if_lasting: bool = False) -> Result:
+        """Judges the call that was watched."""
+        steps, _, updates = _core.trial_counts()
+        if self._notes.spoiled:
+            return self._spoiled()
+        if not self.is_long:
+            thin = f"it took {times(steps + updates, 'env step')}, and a single run needs {FEWEST_STEPS}"
+            return self._with_peak(Result(UNJUDGED, thin, calls=1))
+        counts = [times(count, noun) for count, noun in ((steps, "env step"), (updates, "update")) if count]
+        with self._own_work():
+            evidence = evidence_of(self._notes.take())
+            reading = read(evidence, self._terms)
+            result = self._result(reading, evidence, f"{' and '.join(counts)} of one run")
+            if ask_if_lasting and reading and result.leaks:
+                telling.collect()
+                self._mark()
+                return replace(result, is_lasting=outlasts(reading, evidence, evidence_of(self._notes.take())))
+            return result
+        return self._spoiled()
+
+    def by_calls(self, call: Callable[[], object], collect: bool = False, stride: int = pace.FIRST_STRIDE) -> Result:
+        """Rounds of calls, each longer than the last, until one is still. With `collect`, garbage is no growth."""
+        cost, fixed = self._warm_up(call), self._terms.calls
+        stride = max(fixed * 4 // 5 // GAPS, 1) if fixed else pace.first_stride(stride, cost)
+        self._repeat(call, fixed - self.calls - GAPS * stride if fixed else 0)
+        if fixed or cost.bytes >= _FAST_GROWTH:
+            _core.trial_sample_finely()
+        room = 0.0
+        with self._own_work():
+            room = trial.footprint()[0] + Limits(None).read(trial.footprint()[0]).headroom / 2
+        while not self._notes.spoiled:
+            most = room if fixed or stride == 1 else min(room, trial.footprint()[0] + 4 * pace.ROUND_BYTES)
+            if spent := self._round(call, stride, collect, most):
+                wants_more = self._judge_round()
+                longer = pace.next_stride(stride, spent) if wants_more and not fixed else None
+                if longer is None:
+                    break
+                stride = longer
+                _core.trial_sample_finely()
+            elif most < room:  # it has begun to grow much faster
+                stride = 1
+            else:
+                self._notes.spoiled = f"it was stopped after {times(self.calls, 'call')}, with half the free memory taken"
+        if self.so_far and (self.so_far.leaks or not self._notes.spoiled):
+            return self.so_far
+        return self._spoiled()
+
+    def _warm_up(self, call: Callable[[], object]) -> Cost:
+        costs = []
+        for number in range(self.calls + 1, pace.WARM_UP_CALLS + 1):
+            with self._measuring_peak() if number == pace.WARM_UP_CALLS else contextlib.nullcontext():
+                (size, handles), began = trial.footprint(), monotonic()
+                self._repeat(call, 1)
+                seconds, after = monotonic() - began, trial.footprint()
+            costs.append(Cost(seconds, after[0] - size, after[1] - handles))
+        return Cost.usual(costs)
+
+    def _repeat(self, call: Callable[[], object], count: int) -> None:
+        for _ in range(count):
+            if self._notes.spoiled:
+                return
+            call()
+            self.calls += 1
+
+    def _round(self, call: Callable[[], object], stride: int, collect: bool, most: float) -> Cost | None:
+        """None if the process grew beyond `most` bytes."""
+        with self._own_work():
+            if not self._notes.spoiled:
+                self._notes.take()
+        quickest, in_use = math.inf, _core.malloc_in_use()
+        first = last = trial.footprint()
+        for gap in range(GAPS + 1):
+            if gap:
+                began = monotonic()
+                self._repeat(call, stride)
+                quickest = min(quickest, monotonic() - began)
+            if collect:
+                telling.collect()
+            self._mark(calls=self.calls)
+            if (last := trial.footprint())[0] > most:
+                return None
+        size = max(last[0] - first[0], min(_core.malloc_in_use() - in_use, pace.ROUND_BYTES / 4))
+        return Cost(quickest / stride, size / GAPS / stride, (last[1] - first[1]) / GAPS / stride)
+
+    def _judge_round(self) -> bool:
+        """Whether a longer one would tell more."""
+        with self._own_work():
+            if self._notes.spoiled:
+                return False
+            evidence = evidence_of(self._notes.take())
+            reading, steps = read(evidence, self._terms), evidence.censuses[-1].steps
+            unit = "a step is one call" if steps == self.calls else times(steps, "env step")
+            self.so_far = self._result(reading, evidence, f"{times(self.calls, 'call')} ({unit})")
+            return bool(reading and reading.stirs) and not (self.so_far.leaks and self.calls >= pace.CALLS_TO_CONVICT)
+        return False
+
+    def _mark(self, **facts: int) -> None:
+        with self._own_work():
+            self._notes.mark(**facts, **harness.captures())
+
+    @contextlib.contextmanager
+    def _own_work(self) -> Iterator[None]:
+        """A failure of ours is never the subject's."""
+        try:
+            yield
+        except Exception as error:
+            self._notes.spoiled = self._notes.spoiled or f"caulk's own work failed ({error!r:.200})"
+
+    @contextlib.contextmanager
+    def _measuring_peak(self) -> Iterator[None]:
+        if self._terms.peak is not None:
+            telling.collect()
+            self._peak = trial.Peak()
+        yield
+        if self._peak:
+            self._peak.read()
+
+    def _result(self, reading: Reading | None, evidence: Evidence, extent: str) -> Result:
+        first, last = evidence.censuses[0], evidence.censuses[-1]
+        resets = (last.occasions[0] - first.occasions[0]) / max(last.steps - first.steps, 1)
+        make = functools.partial(Result, calls=self.calls, resets_a_step=resets)
+        if reading is None:
+            return self._with_peak(make(UNJUDGED, "its steps came in too few bursts"))
+        if reading.verdict.findings:
+            over = "" if self._terms.per_step is None else f" The limit is {units.size(self._terms.per_step)} a step."
+            return self._with_peak(make(FAILED, f"Memory grows over {extent}.{over}", reading.verdict))
+        if reading.doubt:
+            return self._with_peak(make(UNJUDGED, f"over {extent}, {reading.doubt}"))
+        return self._with_peak(make(FLAT, f"No leak over {extent}."))
+
+    def _with_peak(self, result: Result) -> Result:
+        if self._peak is None or self._terms.peak is None:
+            return result
+        if not self._peak.is_known:
+            return result if result.leaks else Result(UNJUDGED, "this kernel gives no peak", calls=self.calls)
+        if self._peak.bytes <= self._terms.peak:
+            return result
+        size, limit = units.size(self._peak.bytes), units.size(self._terms.peak)
+        over = f"Memory peaked {size} above its level at the start of the call. The limit is {limit}."
+        return replace(result, outcome=FAILED, reason=f"{over} {result.reason}" if result.leaks else over)
+
+    def _spoiled(self) -> Result:
+        return Result(UNJUDGED, self._notes.spoiled or "", calls=self.calls)

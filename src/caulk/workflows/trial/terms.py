@@ -1,0 +1,76 @@
+"""What a caller asks of a trial, and what it gets back."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+from caulk import units
+from caulk.diagnosis.verdict import Finding, Verdict
+from caulk.report import terminal
+
+FLAT, FAILED, UNJUDGED = "flat", "failed", "not judged"
+FEWEST_CALLS = 16
+FEWEST_STEPS = 500  # env steps and updates, to judge a single call by
+_MOST_SHOWN = 4  # as many as a verdict prints
+
+
+@dataclass(frozen=True)
+class Terms:
+    per_step: float | None = None  # bytes
+    peak: float | None = None
+    calls: int | None = None
+    ignored: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, per_step: object = None, peak: object = None, calls: object = None, once: bool = False) -> "Terms":
+        """From a user's arguments. With `once`, calls=1 is allowed."""
+        if calls is not None and not (type(calls) is int and (calls >= FEWEST_CALLS or (once and calls == 1))):
+            raise ValueError(f"calls is {'1, or ' * once}a whole number of {FEWEST_CALLS} or more, not {calls!r}")
+        limits = _size("per_step", per_step, "2kB"), _size("peak", peak, "500MB")
+        if limits[1] is not None and limits[1] < 1e6:
+            raise ValueError(f'peak is a size of 1 MB or more, in bytes or as "500MB", not {peak!r}')
+        return cls(*limits, calls)
+
+
+def _size(name: str, size: object, example: str) -> float | None:
+    """As units.parse_size reads it, but down to nothing."""
+    if size is None:
+        return None
+    if isinstance(size, int | float) and not isinstance(size, bool) and 0 <= size < math.inf:
+        return float(size)
+    pattern = r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(b|ib|i|)|b|)"
+    if isinstance(size, str) and (match := re.fullmatch(pattern, size.strip().lower(), re.ASCII)):
+        return float(match[1]) * int((1000 if match[3] == "b" else 1024) ** " kmgt".index(match[2] or " "))
+    raise ValueError(f'{name} is a size, in bytes or as "{example}", not {size!r}')
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: str
+    reason: str = ""  # a sentence; for UNJUDGED, what follows "not judged:"
+    verdict: Verdict | None = None  # with only the findings that count
+    calls: int = 0
+    resets_a_step: float = 0.0
+    is_lasting: bool = True  # false if it was asked, and the leaks went when the call returned
+
+    @property
+    def leaks(self) -> tuple[Finding, ...]:
+        return self.verdict.findings if self.verdict else ()
+
+    def findings_text(self, encoding: str | None = None) -> str:
+        """The findings as a verdict prints them. Its forecast and ledger would say nothing about a test's loop."""
+        if not self.verdict or not self.leaks:
+            return ""
+        shown = replace(self.verdict, findings=self.leaks[:_MOST_SHOWN])
+        return "\n\n".join(re.findall(r"^\d+\. .*(?:\n .*)*", terminal.render(shown, "", encoding), re.MULTILINE))
+
+    def text(self, encoding: str | None = None) -> str:
+        return "\n\n".join(filter(None, (self.reason, self.findings_text(encoding))))
+
+
+def rate_of(finding: Finding) -> float:
+    return finding.bytes_per_step or finding.bytes_per_update or 0.0
+
+
+def times(count: int, noun: str) -> str:
+    return f"{units.count(count)} {noun}{'s' * (count != 1)}"
