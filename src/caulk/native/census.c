@@ -45,6 +45,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
     blocks_begin();
     closed_begin();
     rows_begin(written % ROWS_EVERY == ROWS_EVERY - 1);
+    postpone_runners(!strcmp(trigger, "count")); /* a trial's, which is always whole */
     walk_program(strcmp(trigger, "end") ? RUNNING : ENDED);
     size_deferred();
     buffers_finish();
@@ -59,6 +60,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
         if (tracked_begin()) return "A census was left out because memory was full.";
         unheld_when_whole = unheld, on_devices_when_whole = unheld_on_devices, drift = 0;
         walk_libraries();
+        walk_runners();
         walk_unreached();
         size_deferred();
         buffers_finish();
@@ -90,6 +92,7 @@ int census_enter(void) {
 }
 
 void census_leave(int collecting) {
+    postpone_runners(0);
     release_deferred();
     pages_end();
     last_scratch = scratch_release();

@@ -111,6 +111,7 @@ struct type {
     uint8_t builtin;  /* exactly the container, with no attributes of its own */
     uint8_t is_env;   /* and no wrapper of another */
     uint8_t is_handle;
+    uint8_t is_runners; /* a test runner's; known only in a trial */
 };
 struct type type_of(PyObject *);
 
@@ -161,6 +162,8 @@ void reach_frame(PyObject *frame_object, uint32_t node);
 void walk_queue(void);
 void postpone_closed(void);
 void walk_closed(void); /* last, so that they are charged only with what nothing else holds */
+void postpone_runners(int);
+void walk_runners(void);
 
 /* seek.c */
 extern int seeking;

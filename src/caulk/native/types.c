@@ -80,6 +80,20 @@ static int is_code(PyTypeObject *type) {
            type == &PyInstanceMethod_Type || type == &CounterType || type == &_PyWeakref_RefType;
 }
 
+/* By the module or the package of any of its classes. */
+static int is_runners(PyTypeObject *type) {
+    PyObject *runners = trial_is_on() ? declared_table("runners") : NULL;
+    for (; runners && type && (type->tp_flags & Py_TPFLAGS_HEAPTYPE); type = type->tp_base) {
+        PyObject *module = type->tp_dict ? PyDict_GetItemString(type->tp_dict, "__module__") : NULL;
+        if (!module || !PyUnicode_CheckExact(module) || !PyUnicode_IS_ASCII(module)) continue;
+        const char *name = PyUnicode_DATA(module);
+        char package[64];
+        snprintf(package, sizeof package, "%.*s", (int)strcspn(name, "."), name);
+        if (PyDict_GetItemString(runners, name) || PyDict_GetItemString(runners, package)) return 1;
+    }
+    return 0;
+}
+
 struct type type_of(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
     uint64_t *index = map_at(&known, (uintptr_t)type);
@@ -98,6 +112,7 @@ struct type type_of(PyObject *object) {
             .builtin = (uint8_t)builtin,
             .is_env = kind == PLAIN && derives_from_any(type, "envs") && !derives_from_any(type, "wrappers"),
             .is_handle = kind <= PLAIN && derives_from_any(type, "handles"),
+            .is_runners = kind != TYPE && is_runners(type),
         };
         *ADD(types, struct type) = info;
         *index = types.count;

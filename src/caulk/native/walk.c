@@ -23,6 +23,9 @@ struct visit {
 };
 static struct vector levels[2], postponed;
 static int next_level, postponing;
+static struct vector runners_objects;
+static PyObject *entering; /* the one of those whose turn it is */
+static int postponing_runners;
 
 /* The state of the expansion in progress. */
 static struct {
@@ -61,6 +64,10 @@ void reach(PyObject *object, uint32_t from, struct label label) {
     }
     struct type type = type_of(object);
     if (type.kind == TYPE && is_left_to_its_library(object)) return unvisit(object);
+    if (UNLIKELY(type.is_runners) && postponing_runners && object != entering) {
+        *ADD(runners_objects, PyObject *) = object;
+        return unvisit(object);
+    }
     size_t size = object_size(object);
     if (type.kind == CELL) {
         charge(from, object, size, RECYCLED);
@@ -333,6 +340,24 @@ void walk_closed(void) {
     for (size_t index = 0; index < postponed.count; index++)
         *ADD(levels[next_level], struct visit) = *AT(postponed, struct visit, index);
     walk_queue();
+}
+
+void postpone_runners(int value) { postponing_runners = value, entering = NULL; }
+
+/* A test runner's objects lead everywhere. Walked last, they are charged only with what nothing else holds.
+ * workflows/trial/harness.py has the root's name. */
+void walk_runners(void) {
+    if (runners_objects.count) {
+        uint32_t root = path_child(0, (struct label){MODULE, .text = "the test runner"}, 0);
+        NODE(root)->library = NODE(root)->module_of_library = NODE(root)->keep = NODE(root)->objects = 1;
+        for (size_t index = 0; index < runners_objects.count; index++) {
+            entering = *AT(runners_objects, PyObject *, index);
+            if (!was_visited(entering)) reach(entering, root, (struct label){INSIDE});
+            entering = NULL;
+            walk_queue();
+        }
+    }
+    postpone_runners(0);
 }
 
 void walk_queue(void) {

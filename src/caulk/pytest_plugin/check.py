@@ -17,7 +17,6 @@ from caulk.pytest_plugin.summary import PASSING, SHORT
 from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints
 from caulk.workflows.trial import open_trial
-from caulk.workflows.trial.harness import is_the_runners
 from caulk.workflows.trial.terms import FAILED, UNJUDGED, Result, Terms
 
 _ARGUMENTS = ("per_step", "peak", "calls")
@@ -56,7 +55,7 @@ def _check(
 ) -> None:
     __tracebackhide__ = True
     variables = {"self": getattr(item, "instance", None), **getattr(item, "funcargs", {})}
-    variables = {name: value for name, value in variables.items() if value is not None and not is_the_runners(value)}
+    variables = {name: value for name, value in variables.items() if value is not None}
     trial = open_trial(getattr(item, "originalname", item.name), variables, terms)
     if isinstance(trial, Result):
         body()
@@ -85,7 +84,6 @@ def _check(
 
 
 def _report(item: pytest.Item, result: Result, is_marked: bool) -> None:
-    __tracebackhide__ = True
     text = result.text(getattr(sys.__stdout__, "encoding", None))
     item.user_properties.append((PROPERTY, f"{result.outcome if result.is_lasting else PASSING}: {text}"))
     if result.outcome == FAILED and result.is_lasting:

@@ -86,3 +86,5 @@ class Repeats:
             handler.stream.seek(0)
             handler.stream.truncate()
         self._warnings.clear()
+        with warnings.catch_warnings():  # it makes Python forget which warnings it has shown
+            pass

@@ -22,6 +22,8 @@ def examine(case: Case) -> None:
         return
     if not (trend := window.rise(case.remainder, _LEAST_GROWTH)):
         return
+    if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
+        return  # live memory is shrinking, and the process is not
     case.slack_is_claimed = True
     series = [value - case.remainder[window.start] for value in case.remainder]
     evidence = f"Memory that no Python object accounts for grew by {units.size(trend.growth)}."

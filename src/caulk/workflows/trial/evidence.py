@@ -1,10 +1,12 @@
 """Turns a trial's notes into a record, by the supervisor's own recorder."""
 
+import itertools
 import json
 import linecache
 import os
 import platform
 import tempfile
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -22,6 +24,7 @@ from caulk.workflows.recording import new_header
 from caulk.workflows.trial.harness import without_harness
 
 _EVENTS = ("compile", "started")  # the others are about waste, which fails no test
+_MALLOC_OVERHEAD = 1.035  # at worst: a header for 512 bytes, or a page for 128 kB
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Evidence:
     @property
     def censuses(self) -> list[Census]:
         return next(iter(self.record.censuses.values()))
+
+    @property
+    def resident(self) -> list[float]:
+        """Less the test runner's."""
+        return [census.resident - census.minor_bytes for census in self.censuses]
 
 
 class _Memory:
@@ -74,6 +82,7 @@ def evidence_of(lines: list[bytes]) -> Evidence:
         replace(without_harness(census, captures), resident=census.resident - _unseen(census, mark))
         for census, mark in zip(whole, marks, strict=True)
     ]
+    censuses = _without_old_blocks(censuses)
     header.seconds, header.ended, header.watched = censuses[-1].time, "exited", True
     process = tree.root.process
     process.python, process.last_seen = platform.python_version(), header.seconds
@@ -93,10 +102,7 @@ def evidence_of(lines: list[bytes]) -> Evidence:
             for census, before, waiting in zip(censuses, whole, garbage, strict=True)
         ],
         garbage,
-        [
-            mark["malloc"] - _unseen(census, mark) - sum(n.bytes + n.reserved for n in census.nodes) - census.minor_bytes
-            for census, mark in zip(whole, marks, strict=True)
-        ],
+        _unsized(whole, marks),
         [sum(mark["children"].values()) for mark in marks],
     )
 
@@ -121,6 +127,25 @@ def _replay(lines: list[bytes], recorder: Recorder, pid: int) -> list[dict[str, 
 def _unseen(census: Census, mark: dict[str, Any]) -> int:
     """The buffers of captured output have a size in a census only if the sampler saw them allocated."""
     return 0 if census.sees_malloc else int(mark["captured"])
+
+
+def _unsized(censuses: list[Census], marks: list[dict[str, Any]]) -> list[float]:
+    """Small objects do not come from malloc, so a fall in what was sized must not read as a rise in the rest."""
+    sized = (c.minor_bytes + sum(node.bytes + node.reserved for node in c.nodes) for c in censuses)
+    return [
+        mark["malloc"] - _unseen(census, mark) - _MALLOC_OVERHEAD * most
+        for census, mark, most in zip(censuses, marks, itertools.accumulate(sized, max), strict=True)
+    ]
+
+
+def _without_old_blocks(censuses: list[Census]) -> list[Census]:
+    """What an earlier test put in the same container must not pass for the line of this one's leak."""
+    totals: dict[int, list[int]] = defaultdict(lambda: [0] * len(censuses))
+    for index, census in enumerate(censuses):
+        for blocks in census.blocks:
+            totals[blocks.stack][index] += blocks.bytes
+    new = {stack for stack, series in totals.items() if max(series) > series[0]}
+    return [replace(c, blocks=[one for one in c.blocks if not one.node or one.stack in new]) for c in censuses]
 
 
 def _garbage(census: Census) -> float:

@@ -2,26 +2,22 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from caulk.record.census import ITEMS, MODULE, Census, Node
+from caulk.record.census import MODULE, Census, Node
 
-_PACKAGES = ("_pytest.", "pluggy.", "xdist.", "execnet.", "coverage.", "pytest_cov.", "unittest.mock.", "mock.mock.")
-_OURS = ("caulk.probe.", "caulk.workflows.")
-_WARNING = "warnings.WarningMessage"
+_ROOTS = ("the test runner.", "_pytest.", "coverage.", "caulk.probe.")  # the first is as in native/walk.c
+_SCRIPTS = ("/pytest", "/py.test")
 _FIXTURES_VALUE = "cached_result"  # pytest holds it, but it is the user's
-
-
-def is_the_runners(thing: object) -> bool:
-    return f"{type(thing).__module__}.".startswith(_PACKAGES)
 
 
 def log_handlers() -> list[Any]:
     """pytest's, which keep each record and its text."""
     handlers = sys.modules["logging"].root.handlers if "logging" in sys.modules else ()
-    return [handler for handler in handlers if is_the_runners(handler) and hasattr(handler, "records")]
+    return [handler for handler in handlers if type(handler).__name__ == "LogCaptureHandler"]
 
 
 def captures() -> dict[str, Any]:
@@ -33,23 +29,28 @@ def captures() -> dict[str, Any]:
             size += 5 * io.StringIO.tell(stream)  # four bytes a letter, and room to grow
         elif isinstance(stream, io.TextIOWrapper) and isinstance(stream.buffer, io.BytesIO) and not stream.closed:
             size += 5 * io.BytesIO.tell(stream.buffer) // 4
-    return {"captures": [*map(id, streams), *(id(handler.records) for handler in log_handlers())], "captured": size}
+    logs = [handler.records for handler in log_handlers()]
+    logs.append(getattr(getattr(warnings, "_showwarnmsg_impl", None), "__self__", []))  # of catch_warnings(record=True)
+    return {"captures": [*map(id, streams + logs)], "captured": size}
 
 
 def without_harness(census: Census, addresses: Collection[int]) -> Census:
     """Its bytes are counted with the minor modules', so that they are neither a holder's nor unexplained."""
-    logs = {node.parent for node in census.nodes if node.type.endswith(_WARNING) and node.edge == ITEMS}
     hidden = [False]
-    for number, node in enumerate(census.nodes, 1):
-        name = f"{node.name}." if node.edge == MODULE else node.type
+    for node in census.nodes:
+        is_root = node.edge == MODULE and f"{node.name}.".startswith(_ROOTS)
         is_below = hidden[node.parent] and node.name != _FIXTURES_VALUE
-        hidden.append(is_below or name.startswith(_PACKAGES + _OURS) or number in logs or node.address in addresses)
+        hidden.append(is_below or is_root or node.address in addresses)
     nodes = list(zip(census.nodes, hidden[1:], strict=True))
     return replace(
         census,
         nodes=[_emptied(node) if is_hidden else node for node, is_hidden in nodes],
         blocks=[blocks for blocks in census.blocks if not hidden[blocks.node]],
         minor_bytes=census.minor_bytes + sum(node.bytes for node, is_hidden in nodes if is_hidden),
+        stacks={
+            number: [*stack[:1], *(place for place in stack[1:] if not place.file.endswith(_SCRIPTS))]
+            for number, stack in census.stacks.items()
+        },
     )
 
 

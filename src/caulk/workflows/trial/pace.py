@@ -7,11 +7,12 @@ WARM_UP_CALLS = 4
 GAPS = 12  # between the censuses of a round
 FIRST_STRIDE = 15
 CALLS_TO_CONVICT = 5000  # a cache whose bound cannot be read has this long to fill
-_LONGER, _LONGEST_STRIDE = 5, 1875
+_LONGER, _LONGER_TO_CONVICT, _LONGEST_STRIDE = 5, 50, 2000
 
 # What one round may take.
 ROUND_BYTES = 128e6
 _ROUND_HANDLES = 120
+UNTOUCHED = 1 / 128  # what a byte counts for, if it is allocated and never written
 _FIRST_ROUND_SECONDS, _ROUND_SECONDS = 5.0, 20.0
 
 
@@ -33,9 +34,10 @@ def first_stride(wanted: int, cost: Cost) -> int:
     return max(_affordable(wanted, cost, _FIRST_ROUND_SECONDS), 1)
 
 
-def next_stride(stride: int, cost: Cost) -> int | None:
+def next_stride(stride: int, cost: Cost, is_suspect: bool) -> int | None:
     """None if a round that is much longer would cost too much."""
-    longer = _affordable(min(_LONGER * stride, _LONGEST_STRIDE), cost, _ROUND_SECONDS)
+    wanted = stride * (_LONGER_TO_CONVICT if is_suspect else _LONGER)
+    longer = _affordable(min(wanted, _LONGEST_STRIDE), cost, _ROUND_SECONDS)
     return longer if longer >= 2 * stride else None
 
 

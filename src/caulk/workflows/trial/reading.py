@@ -89,7 +89,7 @@ def _doubt(host: Case, evidence: Evidence, too_fast: list[Claim], allowed: float
     for where, series, least in (
         ("in Python objects", evidence.held, _LEAST_DOUBT),
         ("in C memory", evidence.unsized, _LEAST_DOUBT),
-        ("in this process", [census.resident for census in window.censuses], _LEAST_DOUBT_IN_PAGES),
+        ("in this process", evidence.resident, _LEAST_DOUBT_IN_PAGES),
         ("in child processes, which `caulk run` can look into,", evidence.children, _LEAST_DOUBT_IN_PAGES),
     ):
         trend = window.rise(series, allowed + least)
@@ -100,14 +100,13 @@ def _doubt(host: Case, evidence: Evidence, too_fast: list[Claim], allowed: float
 
 def _stirs(host: Case, evidence: Evidence, allowed: float) -> bool:
     window, samples = host.window, evidence.record.samples
-    resident = [census.resident for census in window.censuses]
     on_devices = list(map(_on_devices, window.censuses))
     return (
         any(series[-1] - series[0] > allowed + _LEAST_STIR for series in (evidence.held, on_devices))
         or _handles(samples[-1]) > _handles(samples[0])
         or window.change(evidence.unsized) > allowed + _LEAST_STIR_IN_PAGES
         or window.rise(evidence.unsized, allowed + _LEAST_STIR) is not None
-        or any(window.rise(s, allowed + _LEAST_STIR_IN_PAGES) for s in (resident, evidence.garbage, evidence.children))
+        or any(window.rise(s, allowed + _LEAST_STIR_IN_PAGES) for s in (evidence.resident, evidence.garbage, evidence.children))
     )
 
 

@@ -92,8 +92,9 @@ class Trial:
         while not self._notes.spoiled:
             most = room if fixed or stride == 1 else min(room, trial.footprint()[0] + 4 * pace.ROUND_BYTES)
             if spent := self._round(call, stride, collect, most):
-                wants_more = self._judge_round()
-                longer = pace.next_stride(stride, spent) if wants_more and not fixed else None
+                wants_more = self._judge_round() and not fixed
+                is_suspect = bool(self.so_far and self.so_far.outcome != FLAT)
+                longer = pace.next_stride(stride, spent, is_suspect) if wants_more else None
                 if longer is None:
                     break
                 stride = longer
@@ -140,7 +141,7 @@ class Trial:
             self._mark(calls=self.calls)
             if (last := trial.footprint())[0] > most:
                 return None
-        size = max(last[0] - first[0], min(_core.malloc_in_use() - in_use, pace.ROUND_BYTES / 4))
+        size = max(last[0] - first[0], pace.UNTOUCHED * (_core.malloc_in_use() - in_use))
         return Cost(quickest / stride, size / GAPS / stride, (last[1] - first[1]) / GAPS / stride)
 
     def _judge_round(self) -> bool:

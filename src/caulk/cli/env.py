@@ -1,0 +1,112 @@
+"""caulk env"""
+
+import argparse
+import ast
+import contextlib
+import json
+import keyword
+import signal
+import sys
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from caulk import units
+from caulk.errors import UsageError
+from caulk.report import as_json
+from caulk.text import printable
+from caulk.workflows.env_loops import PHASES
+from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.trial.terms import FAILED, FEWEST_CALLS, FLAT, UNJUDGED, Terms
+
+if TYPE_CHECKING:
+    from caulk.workflows.env import Phase
+
+_STATUSES = {"growing": 3, "inconclusive": 125, "steady": 0}  # as --fail-on-leak has them
+_WORDS = {FAILED: "leak", UNJUDGED: "inconclusive"}
+
+
+def add_parser(commands: Any) -> argparse.ArgumentParser:
+    summary = "loop a Gymnasium env's construct and close, reset, step and render, and say which of them leaks"
+    epilog = "It exits 3 on a leak, and otherwise 125 if a phase crashed, hung or could not be judged."
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "env", help=summary, description=summary, epilog=epilog, allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("id", metavar="ENV_ID", help="such as CartPole-v1, ALE/Pong-v5 or MODULE:Id-v0")
+    add("keywords", nargs="*", metavar="NAME=VALUE", help="for gym.make; a value is a Python literal, or else text")
+    add("--phase", action="append", choices=PHASES, help="run only this phase; it may be given more than once")
+    add("--calls", type=units.parse_count, metavar="N", help="in each phase (default: more for as long as anything grows)")
+    add("--timeout", type=units.parse_duration, default=60.0, metavar="TIME", help="for one call (default: 60s)")
+    add("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def execute(options: argparse.Namespace) -> int:
+    if sys.platform != "linux":
+        raise UsageError("`caulk env` needs Linux")
+    from caulk.workflows.env import examine
+
+    if options.calls is not None and options.calls < FEWEST_CALLS:
+        raise UsageError(f"--calls {options.calls} is too few for a trend: give {FEWEST_CALLS} or more")
+    terms = Terms(calls=options.calls, ignored=ignored_fingerprints(Path.cwd()))
+    names = [name for name in PHASES if name in (options.phase or PHASES)]
+    keywords = dict(map(_keyword, options.keywords))
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the phase's process is ended too
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    phases = []
+    for phase in examine(options.id, keywords, names, terms, options.timeout):
+        phases.append(phase)
+        if not options.json:
+            print(printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}"), flush=True)
+    words = set(map(_word, phases))
+    verdict = "growing" if "leak" in words else "steady" if words - {"skipped"} == {FLAT} else "inconclusive"
+    print(_as_json(options.id, verdict, phases) if options.json else _details(options.id, verdict, phases))
+    return _STATUSES[verdict]
+
+
+def _keyword(word: str) -> tuple[str, object]:
+    name, equals, text = word.partition("=")
+    if not (equals and name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
+        raise UsageError(f"{word!r} is not a keyword argument: write it like frameskip=1 or render_mode=ansi")
+    if text.lower() in ("true", "false", "none"):  # as text, "false" would be true
+        text = text.capitalize()
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return name, ast.literal_eval(ascii(ast.literal_eval(text)))
+    return name, text
+
+
+def _word(phase: "Phase") -> str:
+    return _WORDS.get(phase.result.outcome, phase.result.outcome)
+
+
+def _details(env_id: str, verdict: str, phases: "list[Phase]") -> str:
+    leaking = [phase for phase in phases if phase.result.leaks]
+    parts = []
+    for phase in leaking:
+        script = textwrap.indent(phase.reproducer or "", "    ").rstrip()
+        findings = phase.result.findings_text(sys.stdout.encoding)
+        parts += [f"In {phase.name}:", findings, "To see it without caulk:", script]
+    judged = ", ".join(phase.name for phase in phases if _word(phase) == FLAT)
+    ending = {
+        "growing": f"{env_id} leaks in {', '.join(phase.name for phase in leaking)}.",
+        "steady": f"{env_id} does not leak in {judged}.",
+        "inconclusive": f"Inconclusive: no leak was found in {env_id}, but not every phase could be judged.",
+    }
+    return "\n" + "\n\n".join([*parts, printable(ending[verdict])])
+
+
+def _as_json(env_id: str, verdict: str, phases: "list[Phase]") -> str:
+    entries = [
+        {
+            "phase": phase.name,
+            "outcome": _word(phase),
+            "reason": phase.result.reason,
+            "calls": phase.result.calls,
+            "findings": json.loads(as_json.render(phase.result.verdict))["findings"] if phase.result.verdict else [],
+            "reproducer": phase.reproducer,
+        }
+        for phase in phases
+    ]
+    return json.dumps({"schema": as_json.SCHEMA, "env": env_id, "verdict": verdict, "phases": entries}, indent=2)
