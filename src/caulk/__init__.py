@@ -7,7 +7,20 @@ PYTEST_DONT_REWRITE: or pytest would warn, under `caulk run`, that its plugin's 
 
 import sys
 
-__all__ = ["Governor", "assert_flat", "configure", "expect_freed", "metrics", "monitor", "near_limit", "open_run", "scope", "step", "top", "why",]
+__all__ = [
+    "Governor",
+    "assert_flat",
+    "configure",
+    "expect_freed",
+    "metrics",
+    "monitor",
+    "near_limit",
+    "open_run",
+    "scope",
+    "step",
+    "top",
+    "why",
+]
 __version__ = "0.1.0"
 
 _CORE = "caulk.native._core"  # in sys.modules once the probe has started

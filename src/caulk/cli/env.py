@@ -36,9 +36,23 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add("id", metavar="ENV_ID", help="such as CartPole-v1, ALE/Pong-v5 or MODULE:Id-v0")
     add("keywords", nargs="*", metavar="NAME=VALUE", help="for gym.make; a value is a Python literal, or else text")
     add("--phase", action="append", choices=PHASES, help="run only this phase; it may be given more than once")
-    add("--calls", type=units.parse_count, metavar="N", help="in each phase (default: more for as long as anything grows)")
+    add(
+        "--calls",
+        type=units.parse_count,
+        metavar="N",
+        help="in each phase (default: more for as long as anything grows)",
+    )
     add("--timeout", type=units.parse_duration, default=60.0, metavar="TIME", help="for one call (default: 60s)")
     add("--json", action="store_true", help="print JSON")
+    parse = parser.parse_known_args
+
+    def parse_late_keywords(*arguments: Any) -> tuple[argparse.Namespace, list[str]]:
+        """argparse takes a list of words only before the first option."""
+        options, rest = parse(*arguments)
+        options.keywords = [*options.keywords, *(word for word in rest if not word.startswith("-"))]
+        return options, [word for word in rest if word.startswith("-")]
+
+    vars(parser)["parse_known_args"] = parse_late_keywords
     return parser
 
 
@@ -59,7 +73,10 @@ def execute(options: argparse.Namespace) -> int:
     for phase in examine(options.id, keywords, names, terms, options.timeout):
         phases.append(phase)
         if not options.json:
-            print(printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}"), flush=True)
+            print(
+                printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}"),
+                flush=True,
+            )
     words = set(map(_word, phases))
     verdict = "growing" if "leak" in words else "steady" if words - {"skipped"} == {FLAT} else "inconclusive"
     print(_as_json(options.id, verdict, phases) if options.json else _details(options.id, verdict, phases))

@@ -1,4 +1,4 @@
-"""`@pytest.mark.no_leak` and `pytest --caulk`. pytest loads this in every run, so the rest loads only when it is used."""
+"""`@pytest.mark.no_leak` and `pytest --caulk`. pytest loads this in every run, so the rest loads only if used."""
 
 from __future__ import annotations
 

@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from caulk import boot, native, units
+from caulk import boot, native
+from caulk.diagnosis.verdict import HOST
 from caulk.errors import UsageError
 from caulk.workflows.env_loops import RESET, STEP, Loop, loop_of
 from caulk.workflows.env_phase import ANSWER, CRASHED, ORDER, PULSE, UNMADE, Order
@@ -21,7 +22,7 @@ from caulk.workflows.trial.terms import FLAT, Result, Terms, rate_of
 
 HUNG = "hung"
 _START = "import sys; __import__('caulk.workflows.env_phase').workflows.env_phase.main(sys.argv.pop())"
-_LEAST_PATIENCE = 60.0  # seconds, for the imports and the first make
+_LEAST_PATIENCE = 60.0  # seconds, for the imports, the first make and our own work
 _TIME_TO_END = 5.0
 _RESETS_SLOP = 1.5
 _FEWEST_SHOWN_BYTES = 20e6  # that the reproducer is to gain
@@ -75,7 +76,8 @@ def _without_resets(step: Result, reset: Result) -> Result:
     own = tuple(
         leak
         for leak in step.leaks
-        if leak.fingerprint not in shares or (not leak.handles and rate_of(leak) > _RESETS_SLOP * shares[leak.fingerprint])
+        if leak.fingerprint not in shares
+        or (not leak.handles and rate_of(leak) > _RESETS_SLOP * shares[leak.fingerprint])
     )
     if own or not step.leaks:
         return replace(step, verdict=step.verdict and replace(step.verdict, findings=own))
@@ -104,15 +106,25 @@ def _run(order: Order, timeout: float) -> Result:
                 os.killpg(child.pid, signal.SIGKILL)  # not yet reaped, so the number is still its own
             child.wait()
         if (folder / ANSWER).exists():
-            answer: Result = pickle.loads((folder / ANSWER).read_bytes())
-            return answer
+            return _answer(folder / ANSWER)
         output.seek(max(output.seek(0, os.SEEK_END) - 65536, 0))
         where = _last_words(output.read().decode(errors="replace"))
     if has_hung:
-        return Result(HUNG, f"a call did not return in {units.duration(timeout)}{where}")
+        return Result(HUNG, f"it made no progress{where}")
     signals = {-number.value: number.name for number in signal.Signals}
-    ending = f"was ended by {signals[child.returncode]}" if child.returncode in signals else f"exited with status {child.returncode}"
+    ending = (
+        f"was ended by {signals[child.returncode]}"
+        if child.returncode in signals
+        else f"exited with status {child.returncode}"
+    )
     return Result(CRASHED, f"its process {ending}{where}")
+
+
+def _answer(file: Path) -> Result:
+    """HOST is told by its identity, which a pickle loses."""
+    result: Result = pickle.loads(file.read_bytes())
+    leaks = tuple(replace(leak, memory=HOST) if leak.memory == HOST else leak for leak in result.leaks)
+    return replace(result, verdict=result.verdict and replace(result.verdict, findings=leaks))
 
 
 def _wait(pid: int, folder: Path, timeout: float) -> bool:
@@ -121,7 +133,8 @@ def _wait(pid: int, folder: Path, timeout: float) -> bool:
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         time.sleep(0.05)
         if (pulse := (folder / PULSE).read_bytes()) != last and not has_hung:
-            last, deadline = pulse, time.monotonic() + timeout
+            is_in_a_call = int.from_bytes(pulse, sys.byteorder) % 2
+            last, deadline = pulse, time.monotonic() + (timeout if is_in_a_call else max(timeout, _LEAST_PATIENCE))
         if (folder / ANSWER).exists():
             deadline = min(deadline, time.monotonic() + _TIME_TO_END)
         if time.monotonic() > deadline:

@@ -3,21 +3,26 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from caulk.workflows.trial.pace import FIRST_STRIDE
+
 CONSTRUCT, RESET, STEP, RENDER = PHASES = "construct", "reset", "step", "render"
+IMPORT = "import gymnasium as gym"
 _FIRST_STRIDES = {CONSTRUCT: 5, STEP: 250}  # a leak may come only at an episode's end
 _REPORTS = 10
 
 
 class Loop(NamedTuple):
-    imports: list[str]
-    setup: list[str]
+    make: str  # an expression
+    setup: list[str]  # for the one env, if the loop has one
     body: list[str]
     first_stride: int
 
     def script(self, calls: int) -> str:
         """It needs nothing but Gymnasium, and Linux."""
         lines = [
-            *self.imports,
+            "import os",
+            IMPORT,
+            *[f"env = {self.make}"] * bool(self.setup),
             *self.setup,
             f"for i in range({calls}):",
             *(f"    {line}" for line in self.body),
@@ -25,17 +30,16 @@ class Loop(NamedTuple):
             '        rss = open("/proc/self/status").read().split("VmRSS:")[1].split()[0]',
             '        print(i, rss, "kB", len(os.listdir("/proc/self/fd")), "descriptors")',
         ]
-        return "\n".join(["import os", *lines]) + "\n"
+        return "\n".join(lines) + "\n"
 
 
 def loop_of(phase: str, env_id: str, keywords: Mapping[str, object]) -> Loop:
-    imports = ["import gymnasium as gym"]
     if env_id.startswith("ALE/"):
         env_id = f"ale_py:{env_id}"
     if phase == RENDER:
         keywords = {"render_mode": "rgb_array", **keywords}
     make = f"gym.make({', '.join([ascii(env_id), *(f'{name}={value!a}' for name, value in keywords.items())])})"
-    setup = [f"env = {make}", "env.reset(seed=0)"]
+    setup = ["env.reset(seed=0)"]
     if phase == STEP:
         setup.append("env.action_space.seed(0)")
     bodies = {
@@ -48,4 +52,4 @@ def loop_of(phase: str, env_id: str, keywords: Mapping[str, object]) -> Loop:
         ],
         RENDER: ["env.render()"],
     }
-    return Loop(imports, [] if phase == CONSTRUCT else setup, bodies[phase], _FIRST_STRIDES.get(phase, 15))
+    return Loop(make, [] if phase == CONSTRUCT else setup, bodies[phase], _FIRST_STRIDES.get(phase, FIRST_STRIDE))

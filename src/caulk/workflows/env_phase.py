@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from caulk.workflows.env_loops import CONSTRUCT, RENDER, Loop
+from caulk.workflows.env_loops import CONSTRUCT, IMPORT, RENDER, Loop
 from caulk.workflows.trial import open_trial
 from caulk.workflows.trial.terms import Result, Terms
 
@@ -47,51 +47,45 @@ def _run(order: Order, space: dict[str, Any], pulse: memoryview) -> Result:
         code = compile("\n".join(lines), _FILE, "exec")
 
         def run() -> None:
+            pulse[0] += 1  # odd within a call
             exec(code, space)
             pulse[0] += 1
 
         return run
 
     phase, loop = order.phase, order.loop
-    body = compiled(loop.body)
     try:
-        compiled(loop.imports + loop.setup[:1])()
+        exec(compile("\n".join([IMPORT, f"env = {loop.make}"]), _FILE, "exec"), space)
     except Exception as error:
         return Result(SKIPPED if phase == RENDER else UNMADE, _describe(error))
-    trial = None
     try:
-        compiled(loop.setup[1:])()
-        if phase == RENDER and (obstacle := _obstacle_to_rendering(space["env"])):
-            return Result(SKIPPED, obstacle)
-        trial = open_trial(phase, {}, order.terms)
-        if isinstance(trial, Result):
-            return trial
-        with contextlib.closing(trial):
-            return trial.by_calls(body, collect=phase == CONSTRUCT, stride=loop.first_stride)
+        compiled(loop.setup or ["env.close()", "del env"])()
     except Exception as error:
-        if trial is None or isinstance(trial, Result):
-            return Result(CRASHED, f"its first reset raised {_describe(error)}")
+        return Result(CRASHED, f"its first {'reset' if loop.setup else 'close'} raised {_describe(error)}")
+    if phase == RENDER and (obstacle := _obstacle_to_rendering(space["env"], compiled(loop.body))):
+        return Result(SKIPPED, obstacle)
+    trial = open_trial(phase, {}, order.terms)
+    if isinstance(trial, Result):
+        return trial
+    try:
+        with contextlib.closing(trial):
+            return trial.by_calls(compiled(loop.body), collect=phase == CONSTRUCT, stride=loop.first_stride)
+    except Exception as error:
         if trial.so_far and trial.so_far.leaks:
             return trial.so_far
-        if phase == CONSTRUCT and not trial.calls and not _raised_in(error, "close"):
-            return Result(UNMADE, _describe(error))
         return Result(CRASHED, f"call {trial.calls + 1:,} raised {_describe(error)}", calls=trial.calls)
 
 
-def _obstacle_to_rendering(env: Any) -> str | None:
+def _obstacle_to_rendering(env: Any, render: Callable[[], None]) -> str | None:
     modes = env.metadata.get("render_modes") or []
     if env.render_mode is None or (modes and env.render_mode.removesuffix("_list") not in modes):
         other = f": add render_mode={modes[0]}" if modes else ""
         return f"it does not offer this render mode{other}"
     try:
-        env.render()
+        render()
     except Exception as error:
         return _describe(error)
     return None
-
-
-def _raised_in(error: Exception, function: str) -> bool:
-    return any(frame.name == function for frame in traceback.extract_tb(error.__traceback__))
 
 
 def _describe(error: Exception) -> str:

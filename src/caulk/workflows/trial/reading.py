@@ -85,7 +85,9 @@ def _doubt(host: Case, evidence: Evidence, too_fast: list[Claim], allowed: float
     window = host.window
     if too_fast:
         rate, growth = units.size(sum(c.slope for c in too_fast)), sum(window.change(c.series) for c in too_fast)
-        return f"memory grew by {rate} a step, but {units.size(growth)} in all is too little to tell a leak from a cache"
+        return (
+            f"memory grew by {rate} a step, but {units.size(growth)} in all is too little to tell a leak from a cache"
+        )
     for where, series, least in (
         ("in Python objects", evidence.held, _LEAST_DOUBT),
         ("in C memory", evidence.unsized, _LEAST_DOUBT),
@@ -106,7 +108,10 @@ def _stirs(host: Case, evidence: Evidence, allowed: float) -> bool:
         or _handles(samples[-1]) > _handles(samples[0])
         or window.change(evidence.unsized) > allowed + _LEAST_STIR_IN_PAGES
         or window.rise(evidence.unsized, allowed + _LEAST_STIR) is not None
-        or any(window.rise(s, allowed + _LEAST_STIR_IN_PAGES) for s in (evidence.resident, evidence.garbage, evidence.children))
+        or any(
+            window.rise(s, allowed + _LEAST_STIR_IN_PAGES)
+            for s in (evidence.resident, evidence.garbage, evidence.children)
+        )
     )
 
 

@@ -102,7 +102,9 @@ class Trial:
             elif most < room:  # it has begun to grow much faster
                 stride = 1
             else:
-                self._notes.spoiled = f"it was stopped after {times(self.calls, 'call')}, with half the free memory taken"
+                self._notes.spoiled = (
+                    f"it was stopped after {times(self.calls, 'call')}, with half the free memory taken"
+                )
         if self.so_far and (self.so_far.leaks or not self._notes.spoiled):
             return self.so_far
         return self._spoiled()
