@@ -85,7 +85,7 @@ def test_short_test_is_repeated_and_only_its_own_growth_is_blamed(project):
         @no_leak
         def test_passes_with_output(capsys, caplog, recwarn, monkeypatch, request):
             print("x" * 1000), logging.warning("%s", np.ones(1000)), warnings.warn("careful")
-            monkeypatch.setattr(Agent, "size", np.ones(1000), raising=False)
+            monkeypatch.setattr(Agent, "layers", (np.ones(1000), getattr(Agent, "layers", None)), raising=False)
             request.addfinalizer(functools.partial(os.close, os.open(os.devnull, os.O_RDONLY)))
             assert (len(capsys.readouterr().out), len(caplog.records), len(recwarn)) == (1001, 1, 1)
 
@@ -97,6 +97,16 @@ def test_short_test_is_repeated_and_only_its_own_growth_is_blamed(project):
         @no_leak
         def test_skips_for_it_cannot_be_repeated(tmp_path):
             (tmp_path / "folder").mkdir()
+
+        @pytest.fixture
+        def make_agent():
+            made = []
+            yield lambda: made.append(Agent())
+            made.clear()
+
+        @no_leak
+        def test_skips_for_its_factory(make_agent):
+            make_agent()
 
         @no_leak
         def test_fails_by_itself():
@@ -123,6 +133,7 @@ def test_short_test_is_repeated_and_only_its_own_growth_is_blamed(project):
     assert "frame = np.ones(1000)" in leak
     assert "call 2 raised FileExistsError" in told["skips_for_it_cannot_be_repeated"]
     assert "assert (1 + 1) == 3" in told["fails_by_itself"] and "caulk/" not in told["fails_by_itself"]
+    assert "make_agent keeps what each call makes" in told["skips_for_its_factory"]
     assert "not today" in told["skips_by_itself"]
     assert all("@pytest.mark.no_leak: " in text for name, text in told.items() if name.startswith("misuse"))
     assert project.done.stdout.count("\nonce\n") == len(re.findall("WARNING .* logged", project.done.stdout)) == 1

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SUBJECT_FILE = "caulk-subject"  # any name that is not a library's
-RUNNERS = ("_pytest", "pluggy", "xdist", "execnet", "coverage", "pytest_cov", "unittest.mock", "mock", "warnings")
+_RUNNERS = (
+    *("_pytest", "pluggy", "xdist", "execnet", "coverage", "pytest_cov", "hypothesis"),
+    *("unittest.mock", "mock", "pytest_mock", "warnings"),
+)
 _current: Notes | None = None
 
 
@@ -45,7 +48,7 @@ class Notes:
             if self._armed:
                 probe.start("")
             devices.expect_some()
-            _core.tables["runners"] = dict.fromkeys(RUNNERS)
+            _core.tables["runners"] = dict.fromkeys(_RUNNERS)
             _core.trial_begin(self._fd)
         except BaseException:
             close(self._fd)

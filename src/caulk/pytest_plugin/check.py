@@ -20,6 +20,7 @@ from caulk.workflows.trial import open_trial
 from caulk.workflows.trial.terms import FAILED, UNJUDGED, Result, Terms
 
 _ARGUMENTS = ("per_step", "peak", "calls")
+_ADVICE = "Give the part that can be repeated to caulk.assert_flat()"
 _ignored = functools.cache(ignored_fingerprints)
 
 
@@ -61,24 +62,23 @@ def _check(
         body()
         return _report(item, trial, is_marked)
     with contextlib.closing(trial):
-        repeats = Repeats(item, case)
+        repeats = Repeats(item, case) if terms.calls != 1 else None
         trial.watch(body)
-        if repeats.has_failed:
+        if not getattr(getattr(case, "_outcome", None), "success", True):  # a subTest failed
             return
         if not is_marked and not trial.is_long:
             return item.user_properties.append((PROPERTY, f"{SHORT}: it was run once"))
-        if terms.calls == 1 or (terms.calls is None and trial.is_long):
+        if repeats is None or (terms.calls is None and trial.is_long):
             result = trial.by_steps(ask_if_lasting=not is_marked)
         elif repeats.obstacle:
-            result = Result(UNJUDGED, repeats.obstacle)
+            result = Result(UNJUDGED, f"{repeats.obstacle}. {_ADVICE}")
         else:
             try:
                 with repeats.of(body) as call:
                     result = trial.by_calls(call, collect=True)
-            except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+            except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as error:
                 first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
-                reason = f"it passed once, but call {trial.calls + 1} raised {first_line:.200}"
-                reason += ". Give the part that can be repeated to caulk.assert_flat()"
+                reason = f"it passed once, but call {trial.calls + 1} raised {first_line:.200}. {_ADVICE}"
                 result = trial.so_far if trial.so_far and trial.so_far.leaks else Result(UNJUDGED, reason)
     _report(item, result, is_marked)
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from caulk.record.census import MODULE, Census, Node
 
-_ROOTS = ("the test runner.", "_pytest.", "coverage.", "caulk.probe.")  # the first is as in native/walk.c
+# The first is made by native/walk.c, from the packages that probe/trial.py names.
+_ROOTS = ("the test runner.", "_pytest.", "coverage.", "hypothesis.", "caulk.probe.")
 _SCRIPTS = ("/pytest", "/py.test")
 _FIXTURES_VALUE = "cached_result"  # pytest holds it, but it is the user's
 

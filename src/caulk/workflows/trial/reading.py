@@ -16,7 +16,7 @@ from caulk.workflows.trial.terms import Terms, rate_of
 
 _LEAST_STIR = 2e3  # bytes: less is the interpreter's own coming and going
 _LEAST_STIR_IN_PAGES = 256e3  # for resident sizes and garbage, which are noisy
-_LEAST_DOUBT = 256e3
+_LEAST_DOUBT_IN_C = 64e3
 _LEAST_DOUBT_IN_PAGES = 16e6
 _SLOP = 1.25  # a holder's growth costs the allocator a little more than the census counts
 
@@ -89,8 +89,8 @@ def _doubt(host: Case, evidence: Evidence, too_fast: list[Claim], allowed: float
             f"memory grew by {rate} a step, but {units.size(growth)} in all is too little to tell a leak from a cache"
         )
     for where, series, least in (
-        ("in Python objects", evidence.held, _LEAST_DOUBT),
-        ("in C memory", evidence.unsized, _LEAST_DOUBT),
+        ("in Python objects", evidence.held, _LEAST_STIR),
+        ("in C memory", evidence.unsized, _LEAST_DOUBT_IN_C),
         ("in this process", evidence.resident, _LEAST_DOUBT_IN_PAGES),
         ("in child processes, which `caulk run` can look into,", evidence.children, _LEAST_DOUBT_IN_PAGES),
     ):
