@@ -48,6 +48,7 @@ def test_leaks_and_their_twins(project):
             cache[next(count)] = np.ones(200)
             [cache.pop(next(iter(cache))) for _ in range(len(cache) // 1500)]
         check("cache", remember)
+        check("rollouts", lambda: kept.clear() if len(kept) == 739 else kept.append(np.ones(1200)))
         data = [[float(n)] * 20 for n in range(200_000)]
         check("shrinks", lambda: [data.pop() for _ in range(500)], calls=300)
 
@@ -66,7 +67,7 @@ def test_leaks_and_their_twins(project):
     assert "The limit is 10 B a step" in told["returns, limited"]
     assert "LEAK  cycle" in told["cycle"] and "LEAK  handles" in told["descriptors"]
     assert told["thin"].startswith("caulk.assert_flat() could not judge")
-    for name in ("returns", "allowed", "env steps", "cache", "shrinks", "no cycle", "closed"):
+    for name in ("returns", "allowed", "env steps", "cache", "rollouts", "shrinks", "no cycle", "closed"):
         assert told[name] == "flat", name
     assert not (project.folder / ".caulk").exists()
 

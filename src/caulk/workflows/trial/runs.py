@@ -19,6 +19,8 @@ from caulk.workflows.trial.reading import Reading, outlasts, read
 from caulk.workflows.trial.terms import FAILED, FEWEST_STEPS, FLAT, UNJUDGED, Result, Terms, times
 
 _FIRST_CENSUS, _SPACING = 80, 1.15  # a dozen censuses then fall in the last four fifths, wherever the end is
+_FEWEST_EPISODES = 3
+_RUNAWAY = 6 * pace.ROUND_BYTES
 _NEVER = 2**63 - 1
 _FAST_GROWTH = 32e3  # bytes a call: the first round may be the only one
 
@@ -90,7 +92,7 @@ class Trial:
         with self._own_work():
             room = trial.footprint()[0] + Limits(None).read(trial.footprint()[0]).headroom / 2
         while not self._notes.spoiled:
-            most = room if fixed or stride == 1 else min(room, trial.footprint()[0] + 4 * pace.ROUND_BYTES)
+            most = room if fixed or stride == 1 else min(room, trial.footprint()[0] + _RUNAWAY)
             if spent := self._round(call, stride, collect, most):
                 wants_more = self._judge_round() and not fixed
                 is_suspect = bool(self.so_far and self.so_far.outcome != FLAT)
@@ -133,18 +135,20 @@ class Trial:
                 self._notes.take()
         quickest, in_use = math.inf, _core.malloc_in_use()
         first = last = trial.footprint()
-        for gap in range(GAPS + 1):
+        for gap in (0, *pace.gaps(stride)):
             if gap:
                 began = monotonic()
-                self._repeat(call, stride)
-                quickest = min(quickest, monotonic() - began)
+                self._repeat(call, gap)
+                quickest = min((monotonic() - began) / gap, quickest)
             if collect:
                 telling.collect()
             self._mark(calls=self.calls)
             if (last := trial.footprint())[0] > most:
                 return None
         size = max(last[0] - first[0], pace.UNTOUCHED * (_core.malloc_in_use() - in_use))
-        return Cost(quickest / stride, size / GAPS / stride, (last[1] - first[1]) / GAPS / stride)
+        steps, episodes, _ = _core.trial_counts()
+        size /= pace.WITHIN_AN_EPISODE if steps and episodes < _FEWEST_EPISODES else 1
+        return Cost(quickest, size / GAPS / stride, (last[1] - first[1]) / GAPS / stride)
 
     def _judge_round(self) -> bool:
         """Whether a longer one would tell more."""
