@@ -6,7 +6,7 @@ import sys
 
 from caulk import native
 from caulk.native import _core
-from caulk.probe import devices, imports, libraries, library
+from caulk.probe import devices, imports, libraries, library, packages
 
 _TOO_MANY_OPEN_FILES = 24
 _SIGNS = {
@@ -44,6 +44,7 @@ def start(address: str) -> None:
     global _is_hooked
     load()
     _core.start(address)
+    packages.on_start()
     if _is_hooked:
         return library.declare_again()
     _is_hooked = True
@@ -55,6 +56,7 @@ def start(address: str) -> None:
 
 def stop() -> None:
     devices.on_exit()
+    packages.tell()
     _core.stop()
 
 
@@ -74,6 +76,11 @@ def _at_exit() -> None:
 
 def _memory_that_ran_out(error: BaseException | None) -> str | None:
     """torch and XLA raise errors of their own; a jitted function that has run before raises ValueError."""
+    if (type(error).__module__, type(error).__name__.strip(")").rpartition("(")[2]) == (
+        "ray.exceptions",
+        "OutOfMemoryError",
+    ):
+        return "ray"  # a task that waited for the worker wraps its error in RayTaskError(...)
     words = error.args[0] if isinstance(error, RuntimeError | ValueError) and error.args else None
     found = (memory for sign, memory in _SIGNS.items() if type(words) is str and sign in words)
     return "host" if isinstance(error, MemoryError) else next(found, None)
