@@ -55,7 +55,7 @@ static int send_on(int connection, const char *message, int fd) {
 }
 
 int link_send(const char *message, int fd) {
-    if (fd < 0 && trial_is_on()) trial_note(message);
+    if (fd < 0 && trial_is_on() && !strchr(message, '\n')) trial_note(message);
     if (!supervisor_size) return errno = ECONNREFUSED, -1;
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (connection < 0) return -1;
