@@ -59,7 +59,7 @@ def test_leaks_and_their_twins(project):
         check("no cycle", lambda: Node(False), calls=100)
         check("descriptors", lambda: [kept.append(open(os.devnull)) for _ in range(3)])
         check("closed", lambda: open(os.devnull).close())
-        check("thin", lambda: kept.append(np.ones(50)), calls=16)
+        check("thin", lambda: kept.append(np.ones(100)), calls=16)
         """,
     )
     assert "closure frames" in told["closure"] and "frames.append" in told["closure"]

@@ -28,6 +28,13 @@ void closed_add(PyObject *object) {
     if (collecting) PyGC_Enable();
 }
 
+void closed_prune(void) {
+    int collecting = PyGC_Disable();
+    if (registry) drop_the_dead();
+    PyErr_Clear();
+    if (collecting) PyGC_Enable();
+}
+
 void closed_remove(PyObject *object) {
     PyObject *key = registry && PyDict_GET_SIZE(registry) ? PyLong_FromVoidPtr(object) : NULL;
     if (key && PyDict_Contains(registry, key) == 1) PyDict_DelItem(registry, key);

@@ -87,6 +87,7 @@ void handles_on_thread(int id, uint32_t stack);
 
 /* closed.c */
 void closed_add(PyObject *);
+void closed_prune(void);
 void closed_remove(PyObject *);
 
 /* pages.c */

@@ -94,6 +94,7 @@ static PyObject *note(PyObject *module, PyObject *message) {
 
 static PyObject *census(PyObject *module, PyObject *unused) {
     if (!notes_are_ours()) return PyErr_Format(PyExc_OSError, "its temporary file was closed");
+    closed_prune(); /* or our own notes of dead envs would read as growth */
     return schedule_census_into(notes, "count") ? NULL : Py_NewRef(Py_None);
 }
 

@@ -14,7 +14,7 @@ from caulk.record.run import Sample
 from caulk.workflows.trial.evidence import Evidence
 from caulk.workflows.trial.terms import Terms, rate_of
 
-_LEAST_STIR = 2e3  # bytes: less is the interpreter's own coming and going
+_LEAST_STIR = 4e3  # bytes: less is the interpreter's own coming and going
 _LEAST_STIR_IN_PAGES = 256e3  # for resident sizes and garbage, which are noisy
 _LEAST_DOUBT_IN_C = 64e3
 _LEAST_DOUBT_IN_PAGES = 16e6
