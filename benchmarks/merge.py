@@ -18,12 +18,13 @@ from week import CAULK, record_a_short_run, stretch
 
 from caulk import units
 from caulk.record import store
+from caulk.record.writer import Writer
 from caulk.workflows.parts import leave_conclusion
 
 PROCESSES = 20
 
 
-class Reopened(store.Writer):
+class Reopened(Writer):
     def __init__(self, path: Path) -> None:
         self.path, self._db = path, sqlite3.connect(path)
 

@@ -1,7 +1,7 @@
 """How long the report on a week-long record takes, and how large its page is.
 
 The record is made from a real run of a few seconds: Stable-Baselines3's PPO with 8 workers, whose envs keep a list.
-Its last censuses and its last sample are repeated through a week, with that list growing, and store.Writer thins
+Its last censuses and its last sample are repeated through a week, with that list growing, and Writer thins
 them as it would in the run.
 """
 
@@ -22,9 +22,10 @@ import zlib
 from pathlib import Path
 
 from caulk import units
-from caulk.record import store
+from caulk.record import store, thinning
 from caulk.record.census import ITEMS, Node, Place
 from caulk.record.run import Event
+from caulk.record.writer import Writer
 
 WEEK, STEPS_A_SECOND, ITEM = 7 * 86400, 2000, 500  # a worker keeps ITEM bytes every 100 steps of the run
 CAULK = [sys.executable, "-m", "caulk"]
@@ -68,7 +69,7 @@ def stretch(short: Path, folder: Path) -> Path:
     lists = {number: _traces(census) for number, census in seeds.items()}
     usual = max(record.samples, key=lambda sample: (len(sample.by_process), sample.time))
     header = dataclasses.replace(record.header, seconds=WEEK, heartbeat=record.header.started + WEEK)
-    writer = store.Writer(folder, header)
+    writer = Writer(folder, header)
 
     def counts(now):
         steps = int(now * STEPS_A_SECOND)
@@ -77,16 +78,16 @@ def stretch(short: Path, folder: Path) -> Path:
     def grown(number, now):
         return counts(now)["steps"] // 100 * ITEM // 8 if lists.get(int(number)) else 0
 
-    for index in range(1, store.MOST_SAMPLES + 1):
-        now = WEEK * index / store.MOST_SAMPLES
+    for index in range(1, thinning.MOST_SAMPLES + 1):
+        now = WEEK * index / thinning.MOST_SAMPLES
         extra = {number: grown(number, now) + noise.randrange(2_000_000) for number in usual.by_process}
         size = usual.bytes + sum(extra.values())
         sizes = {number: usual.by_process[number] + extra[number] for number in extra}
         room = {"limit": 16 * 10**9, "limit_source": "cgroup", "headroom": 16 * 10**9 - size}
         writer.add_sample(dataclasses.replace(usual, time=now, bytes=size, by_process=sizes, **room, **counts(now)))
     for number, seed in seeds.items():
-        for index in range(1, 2 * store.MOST_CENSUSES + 1):
-            now = WEEK * index / (2 * store.MOST_CENSUSES) - noise.random() * 60
+        for index in range(1, 2 * thinning.MOST_CENSUSES + 1):
+            now = WEEK * index / (2 * thinning.MOST_CENSUSES) - noise.random() * 60
             nodes, more = [Node(*row) for row in seed["nodes"]], grown(number, now)
             for at in lists[number]:
                 items, holder = nodes[at], nodes[nodes[at].parent - 1]
@@ -94,8 +95,8 @@ def stretch(short: Path, folder: Path) -> Path:
                 nodes[items.parent - 1] = holder._replace(items=holder.items + more // ITEM)
             resident = seed["resident"] + more + noise.randrange(2_000_000)
             writer.add_census(number, {**seed, **counts(now), "time": now, "nodes": nodes, "resident": resident})
-        for index in range(1, 4 * store.MOST_EVENTS):
-            now = WEEK * index / (4 * store.MOST_EVENTS)
+        for index in range(1, 4 * thinning.MOST_EVENTS):
+            now = WEEK * index / (4 * thinning.MOST_EVENTS)
             facts = {"calls": index, "microseconds": 90_000 * index, "bytes": 40_000 * index}
             stack = [Place(f"{header.folder}/train.py", 12, "step", 1)]
             writer.add_event(

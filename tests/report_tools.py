@@ -13,6 +13,7 @@ import pytest
 from conftest import Project
 
 from caulk.record import store
+from caulk.record.writer import Writer
 
 MARKUP = "</script><img src=x onerror=alert(1)>[bold red]\x1b[2J\u202e"
 FOLDER, SCRIPT, HELPER, KEY, SOURCE = "canary folder", "canary_script.py", "canary_lib", "canary_key", "canary_source"
@@ -85,7 +86,7 @@ def crowded(run, folder, processes, samples, censuses):
     with contextlib.closing(sqlite3.connect(store.find(run))) as db:
         rows = db.execute("SELECT zlib_json FROM censuses WHERE process = 1 ORDER BY time").fetchall()
     folder.mkdir()
-    writer, numbers = store.Writer(folder, record.header), range(1, processes + 1)
+    writer, numbers = Writer(folder, record.header), range(1, processes + 1)
     for index in range(samples):
         sample = record.samples[index * len(record.samples) // samples]
         sizes = {str(number): sample.by_process.get("1", 0) + number * index for number in numbers}

@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 from conftest import Project
 
-from caulk.record import store
+from caulk.record import store, thinning
 from caulk.record.mirror import Mirror, Original
 from caulk.record.run import Header, Sample
+from caulk.record.writer import Writer
 from caulk.supervisor.launchers import rank_in, task_of
 
 RANKS = """
@@ -192,7 +193,7 @@ def sample(moment):
 
 def test_a_record_needs_no_locks_and_is_read_as_it_was_at_its_last_commit(tmp_path):
     header = Header("train.py", "/", "host", 0, 0, "", "0")
-    writer = store.Writer(tmp_path, header)
+    writer = Writer(tmp_path, header)
     with contextlib.closing(sqlite3.connect(writer.path, isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
         writer.add_sample(sample(0))
@@ -207,10 +208,10 @@ def test_a_record_needs_no_locks_and_is_read_as_it_was_at_its_last_commit(tmp_pa
 
 def test_a_mirror_follows_new_changed_and_thinned_rows(tmp_path):
     header = Header("train.py", "/", "host", 0, 0, "", "0")
-    writer = store.Writer(tmp_path, header)
+    writer = Writer(tmp_path, header)
     original, mirror = Original(writer.path), Mirror(tmp_path / "copy")
-    for start in range(0, store.MOST_SAMPLES + 20, store.MOST_SAMPLES // 2 + 10):
-        for moment in range(start, start + store.MOST_SAMPLES // 2 + 10):
+    for start in range(0, thinning.MOST_SAMPLES + 20, thinning.MOST_SAMPLES // 2 + 10):
+        for moment in range(start, start + thinning.MOST_SAMPLES // 2 + 10):
             writer.add_sample(sample(moment))
         header.seconds = start
         writer.commit(header, [])

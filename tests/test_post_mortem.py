@@ -8,6 +8,7 @@ import pytest
 from caulk.diagnosis.diagnose import diagnose
 from caulk.limits import Limits
 from caulk.record import store
+from caulk.record.writer import Writer
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.recorder import Recorder
@@ -93,7 +94,7 @@ def test_the_cgroups_counter_tells_whether_a_kill_was_for_memory(tmp_path, kills
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     header, limits, inbox = new_header("sleep"), Limits(None, tmp_path, {}), Inbox()
-    writer, child = store.Writer(tmp_path, header), Child(["sleep", "60"], os.environ)
+    writer, child = Writer(tmp_path, header), Child(["sleep", "60"], os.environ)
 
     def kill(sample):
         (tmp_path / "sys/fs/cgroup/job/memory.events").write_text(f"oom_kill {3 + kills}\n")

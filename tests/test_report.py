@@ -17,7 +17,7 @@ import caulk
 from caulk.cli import main
 from caulk.diagnosis.history import Series
 from caulk.diagnosis.verdict import HOST, Site
-from caulk.record import store
+from caulk.record import store, thinning
 from caulk.report.redact import Redactor
 from caulk.workflows.opened import OpenedRun
 from caulk.workflows.study import Study
@@ -198,7 +198,7 @@ def test_the_page_stays_small_with_hundreds_of_processes(leaky, tmp_path, report
 
 @pytest.mark.slow
 def test_the_page_stays_small_with_hundreds_of_judged_processes_and_all_samples(leaky, tmp_path, report):
-    assert report(crowded(leaky, tmp_path / "many", 300, store.MOST_SAMPLES, 64), "--html", "page.html")[0] == 0
+    assert report(crowded(leaky, tmp_path / "many", 300, thinning.MOST_SAMPLES, 64), "--html", "page.html")[0] == 0
     assert Path("page.html").stat().st_size < 5e6
 
 

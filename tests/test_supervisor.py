@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from caulk.record import store
+from caulk.record import store, thinning
 from caulk.record.run import Header
+from caulk.record.writer import Writer
 
 ENDLESS_LEAK = """
     import os, time, caulk
@@ -118,12 +119,12 @@ def test_record_of_a_long_run_stays_small_and_keeps_both_ends(tmp_path):
     census = dict.fromkeys(["steps", "episodes", "updates", "resident", "malloc_free", "arena_free", "minor_bytes"], 0)
     census |= {"trigger": "step", "sees_malloc": 1, "nodes": [], "samples": [], "closers": [], "stacks": {}}
     census["aliases"] = []
-    writer = store.Writer(tmp_path, header)
+    writer = Writer(tmp_path, header)
     for time in range(1000):
         writer.add_census(1, census | {"time": time})
     writer.commit(header, [])
     times = [census.time for census in store.read(writer.path).censuses[1]]
-    assert (len(times), times[0], times[-1]) == (store.MOST_CENSUSES, 0, 999)
+    assert (len(times), times[0], times[-1]) == (thinning.MOST_CENSUSES, 0, 999)
     assert max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < 50
 
 

@@ -16,6 +16,7 @@ __all__ = [
     "monitor",
     "near_limit",
     "open_run",
+    "ray_runtime_env",
     "scope",
     "step",
     "top",
@@ -34,6 +35,7 @@ _HOMES = {
     "monitor": "workflows.monitor",
     "assert_flat": "workflows.flat",
     "open_run": "workflows.opened",
+    "ray_runtime_env": "workflows.cluster.driver",
 }
 
 TYPE_CHECKING = False
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from caulk.remedy.governor import Governor
     from caulk.remedy.metrics import metrics
     from caulk.remedy.scope import scope
+    from caulk.workflows.cluster.driver import ray_runtime_env
     from caulk.workflows.flat import assert_flat
     from caulk.workflows.monitor import monitor
     from caulk.workflows.opened import open_run

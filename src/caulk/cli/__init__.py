@@ -10,7 +10,7 @@ import caulk
 from caulk.errors import UsageError
 from caulk.text import printable
 
-_COMMANDS = ("run", "report", "watch", "check", "compare", "bisect")
+_COMMANDS = ("run", "report", "watch", "check", "compare", "bisect", "env")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -40,6 +40,9 @@ def seek(
     A node is (parent, edge, name, type, library, objects, items).
     """
 
+def address_of(exporter: object) -> int:
+    """Of its buffer; 0 if it gives none."""
+
 def stop() -> None: ...
 def restart_in_child() -> None: ...
 def tell(message: str) -> None: ...

@@ -38,6 +38,7 @@ void buffers_finish(void) {
         struct buffer *buffer = AT(buffers, struct buffer, index);
         if (buffer->charged) continue;
         buffer->charged = 1;
+        if (buffer->foreign && use_stored_array(buffer->node, buffer->start, buffer->size)) continue;
         if (buffer->foreign && buffer->size >= LAZY_SIZE && !block_around(buffer->start) &&
             is_mapped_file(buffer->start))
             continue;

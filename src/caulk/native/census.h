@@ -100,6 +100,7 @@ enum kind {
     FOREIGN_TENSOR,
     JAX_ARRAY,
     GRAPH_NODE,
+    RAY_REFERENCE,
 };
 struct type {
     enum kind kind;
@@ -188,7 +189,7 @@ void walk_program(enum moment);
 void walk_libraries(void);
 int is_left_to_its_library(PyObject *type);
 void walk_unreached(void);
-void note_closer(uint32_t node, struct label);
+void note_closer(uint32_t node, struct label, int in_library_code);
 
 /* buffers.c: array data, counted once however many views there are. */
 /* True for the first use of a buffer. */
@@ -218,7 +219,7 @@ int peek(const void *address, void *into, size_t size);
 void walk_graphs(void);
 
 /* devices.c: arrays on a GPU. They are charged to the same holders as host memory, in a separate account. */
-enum framework { TORCH = 't', JAX = 'j' };
+enum framework { TORCH = 't', JAX = 'j', RAY = 'r' };
 struct device_buffer {
     uintptr_t address; /* 0: the sum of many */
     uint32_t node, stack;
@@ -230,6 +231,10 @@ extern struct vector device_buffers;
 void use_device_buffer(struct device_buffer, int64_t used);
 int64_t device_bytes_held(void);
 void devices_finish(int keep_addresses);
+
+/* stored.c */
+void size_reference(PyObject *, uint32_t node);
+int use_stored_array(uint32_t node, const void *start, size_t size); /* false if it lies outside the store */
 
 /* closed.c */
 void closed_begin(void);

@@ -105,7 +105,7 @@ void schedule_stop(void);
 void schedule_on_sample(uint32_t stack);
 int schedule_is_running(void);
 /* The rest return -1 if a signal handler raised in the probe's Python, which the program must then see. */
-int schedule_aside(const char *trigger); /* a whole census now, which no trend will use */
+int schedule_aside(const char *trigger);               /* a whole census now, which no trend will use */
 int schedule_census_into(int fd, const char *trigger); /* a whole one, not for the supervisor; -1 on any error */
 int schedule_on_step(void);
 int schedule_on_update(void);
@@ -127,6 +127,9 @@ int trial_on_pulse(int is_step); /* -1 as for the schedule */
 
 /* thaw.c */
 PyObject *thawing_callback(PyObject *module, PyObject *state);
+
+/* stored.c */
+PyObject *address_of(PyObject *module, PyObject *exporter);
 
 /* seek.c */
 PyObject *seek(PyObject *module, PyObject *arguments);

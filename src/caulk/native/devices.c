@@ -20,8 +20,10 @@ void use_device_buffer(struct device_buffer found, int64_t used) {
 
 int64_t device_bytes_held(void) {
     int64_t total = 0;
-    for (size_t index = 0; index < device_buffers.count; index++)
-        total += AT(device_buffers, struct device_buffer, index)->bytes;
+    for (size_t index = 0; index < device_buffers.count; index++) {
+        struct device_buffer *buffer = AT(device_buffers, struct device_buffer, index);
+        total += buffer->framework == RAY ? 0 : buffer->bytes;
+    }
     return total;
 }
 
@@ -31,7 +33,8 @@ void devices_finish(int keep_addresses) {
         struct device_buffer buffer = *AT(device_buffers, struct device_buffer, index);
         NODE(buffer.node)->on_devices += buffer.bytes;
         buffer.pinned = 2 * buffer.used <= buffer.bytes ? buffer.bytes - buffer.used : 0;
-        if (buffer.framework == JAX || kept >= MOST_LISTED || !(keep_addresses || buffer.bytes >= LISTED_SIZE)) {
+        int is_listed = keep_addresses || buffer.bytes >= LISTED_SIZE || buffer.framework == RAY;
+        if (buffer.framework == JAX || kept >= MOST_LISTED || !is_listed) {
             uint64_t place = (uint64_t)buffer.node << 32 | buffer.stack;
             uint64_t *sum = map_at(&sums, mix(mix(place) + (uint64_t)(buffer.ordinal * 256 + buffer.framework)) | 1);
             if (*sum) {

@@ -214,8 +214,10 @@ static void put_devices(const char *json) {
         struct device_buffer *buffer = AT(device_buffers, struct device_buffer, index);
         if (NODE(buffer->node)->emitted_as)
             put("[%u,\"%s\",%d,%" PRIuPTR ",%" PRId64 ",%" PRId64 ",%u],", NODE(buffer->node)->emitted_as,
-                buffer->framework == JAX ? "jax" : "torch", buffer->ordinal, buffer->address, buffer->bytes,
-                buffer->pinned, named(buffer->stack));
+                buffer->framework == JAX   ? "jax"
+                : buffer->framework == RAY ? "ray"
+                                           : "torch",
+                buffer->ordinal, buffer->address, buffer->bytes, buffer->pinned, named(buffer->stack));
     }
     close_list("],");
 }

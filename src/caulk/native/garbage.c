@@ -11,8 +11,12 @@ int64_t graph_wrappers;
 static struct vector unreached;
 static struct map inner_references;
 
-void note_closer(uint32_t node, struct label label) {
-    uint32_t name = label.name ? copy_name(label.name) : copy_text(label.text ? label.text : "");
+/* A library's functions have no nodes, so a reference from inside one is told as a closure with no name. */
+void note_closer(uint32_t node, struct label label, int in_library_code) {
+    char index_text[16] = "";
+    if (in_library_code) label = (struct label){CLOSURE};
+    if (label.edge == INDEX) snprintf(index_text, sizeof index_text, "%d", label.index);
+    uint32_t name = label.name ? copy_name(label.name) : copy_text(label.text ? label.text : index_text);
     for (size_t index = 0; index < closers.count; index++) {
         struct closer *closer = AT(closers, struct closer, index);
         if (closer->node == node && closer->edge == label.edge && !strcmp(TEXT(closer->name), TEXT(name))) {
@@ -51,6 +55,17 @@ static int is_kept_by_its_library(PyObject *object) {
     return type.kind == TENSOR || type.kind == FOREIGN_TENSOR || type.kind == GRAPH_NODE || type.opaque;
 }
 
+/* The detail of the node at which a cycle starts is its class's module, which tells a library's from the user's. */
+static void note_module(PyObject *object, uint32_t garbage) {
+    PyObject *attributes = Py_TYPE(object)->tp_dict;
+    PyObject *module = attributes ? PyDict_GetItemString(attributes, "__module__") : NULL;
+    struct node *last = NODE(nodes.count - 1);
+    if (module && PyUnicode_CheckExact(module) && last->parent == garbage && last->address == (uintptr_t)object) {
+        uint32_t detail = copy_name(module);
+        NODE(nodes.count - 1)->detail = detail;
+    }
+}
+
 void walk_unreached(void) {
     graph_wrappers = 0;
     tracked_each(collect);
@@ -80,6 +95,7 @@ void walk_unreached(void) {
             if (instances && type_of(objects[index]).kind != PLAIN) continue;
             garbage_start = objects[index];
             reach(objects[index], garbage, (struct label){INSIDE});
+            if (instances) note_module(objects[index], garbage);
             walk_queue();
         }
     }

@@ -141,6 +141,7 @@ static PyMethodDef functions[] = {
     {"start_afresh", start_afresh, METH_NOARGS, NULL},
     {"flush", flush, METH_NOARGS, NULL},
     {"thawing_callback", thawing_callback, METH_O, NULL},
+    {"address_of", address_of, METH_O, NULL},
     {"seek", seek, METH_VARARGS, NULL},
     {"write_census", schedule_write_census, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},

@@ -202,7 +202,18 @@ static int sees_malloc(void) {
 static int allocator_is_glibc(void) { return within(&wholesalers[1], dlsym(RTLD_DEFAULT, "gnu_get_libc_version")); }
 
 EXPORT const struct sampler caulk_sampler = {
-    SAMPLER_ABI,  samples_filter, arm,          samples_disarm, samples_record, samples_forget,     samples_snapshot,
-    samples_each, samples_pause,  samples_lock, samples_unlock, sees_malloc,    allocator_is_glibc,
+    SAMPLER_ABI,
+    samples_filter,
+    arm,
+    samples_disarm,
+    samples_record,
+    samples_forget,
+    samples_snapshot,
+    samples_each,
+    samples_pause,
+    samples_lock,
+    samples_unlock,
+    sees_malloc,
+    allocator_is_glibc,
     samples_fix_python_interval,
 };

@@ -203,6 +203,10 @@ void size_deferred(void) {
     size_t first = held;
     for (; held < deferred.count; held++) Py_INCREF(AT(deferred, struct deferred, held)->object);
     size_jax_arrays(first);
+    for (size_t index = first; index < held; index++) {
+        struct deferred entry = *AT(deferred, struct deferred, index);
+        if (entry.kind == RAY_REFERENCE) size_reference(entry.object, entry.node);
+    }
     for (size_t index = enter_guard() ? first : held; index < held; index++)
         if (AT(deferred, struct deferred, index)->kind == TENSOR) size_tensor(AT(deferred, struct deferred, index));
 }

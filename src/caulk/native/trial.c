@@ -17,7 +17,8 @@ static struct counters at_start;
 static PyObject *callback;
 static int64_t due = INT64_MAX, steps_at_last_call;
 
-/* A forked child has the descriptor too, and the program may have closed it and got its number for a file of its own. */
+/* A forked child has the descriptor too, and the program may have closed it and got its number for a file of its own.
+ */
 static int notes_are_ours(void) {
     struct stat status;
     return notes >= 0 && getpid() == owner && !fstat(notes, &status) && status.st_ino == notes_status.st_ino &&

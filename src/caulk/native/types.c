@@ -50,6 +50,7 @@ static enum kind kind_of(PyTypeObject *type) {
     if (derives_from(type, "numpy")) return NDARRAY;
     if (derives_from(type, "torch")) return tensor_kind(type);
     if (derives_from(type, "jax")) return JAX_ARRAY;
+    if (derives_from(type, "ray")) return RAY_REFERENCE;
     PyObject *edges = declared("torch", "edges_name");
     if (edges && _PyType_Lookup(type, edges)) return GRAPH_NODE;
     return PyType_IS_GC(type) || type->tp_dictoffset || type == &PyCode_Type ? PLAIN : ATOM;

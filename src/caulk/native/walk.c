@@ -58,7 +58,7 @@ void reach(PyObject *object, uint32_t from, struct label label) {
     if (!object || (UNLIKELY(seeking) && seek_on_reach(object, from, label))) return;
     if (label.name && (PyLong_CheckExact(object) || PyFloat_CheckExact(object))) note_number(object, from, label);
     if (!visit_once(object)) {
-        if (UNLIKELY(object == garbage_start)) note_closer(from, label);
+        if (UNLIKELY(object == garbage_start)) note_closer(from, label, now.flat);
         else if (!NODE(from)->module_of_library && !now.flat) note_alias(from, object);
         return;
     }
@@ -320,6 +320,7 @@ static void expand(struct visit visit, struct type type) {
         break;
     case TENSOR:
     case JAX_ARRAY:
+    case RAY_REFERENCE:
         *ADD(deferred, struct deferred) = (struct deferred){object, node, (uint8_t)type.kind};
         break;
     default:

@@ -10,7 +10,7 @@ from typing import Any
 from caulk.limits import Limits
 from caulk.record.census import AT_END, STORAGE, Node, Place
 from caulk.record.run import Header, Sample
-from caulk.record.store import Writer
+from caulk.record.writer import Writer
 from caulk.settings import settings_in
 from caulk.supervisor import proc, ray_census
 from caulk.supervisor.capacities import promised_bytes, with_capacities
@@ -28,7 +28,7 @@ from caulk.supervisor.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
 _MOST_PROBLEMS = 20
-_BRIEF_SHARE = 0.05  # of the run so far: the censuses of a process that lived for less are never judged
+_PEAK = 1.05  # times the samples on either side
 _NEAR_CENSUS_GAP = 30.0  # seconds
 _SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
 
@@ -49,6 +49,8 @@ class Recorder:
         self._stored_lines: set[tuple[str, int]] = set()
         self._declared: set[tuple[str, str]] = set()
         self._stored_at = self._committed_at = -1.0
+        self._stored_bytes = 0
+        self._highest: Sample | None = None  # since the last that was stored
 
     def now(self) -> float:
         return time.monotonic() - self._began
@@ -165,8 +167,11 @@ class Recorder:
             object_store=self.tree.ray.store,
             gpus=self._gpus.read(now, {member.process.pid: number for number, member in members.items()}),
         )
+        self._highest = max(self._highest or sample, sample, key=lambda seen: seen.bytes)
         if last or limit.near or now - self._stored_at >= min(now / 200, 5):
-            self._stored_at = now
+            if self._highest.bytes > _PEAK * max(self._stored_bytes, size):
+                self._write("add_sample", self._highest)
+            self._stored_at, self._stored_bytes, self._highest = now, size, None
             self._write("add_sample", sample)
         if last or now - self._committed_at >= (0.5 if limit.near else min(max(now / 20, 0.5), 5)):
             self._commit(now)
@@ -175,17 +180,13 @@ class Recorder:
     def _commit(self, now: float) -> None:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time()
-        changed = [member.process for member in self.tree.living.values()]
         for member in self.tree.take_departed():
             process = member.process
             process.killed = self.tree.ray.why_killed(process.pid)
-            changed.append(process)
+            self._write("end_process", process)
             if member.counters.out_of_descriptors:
                 self.header.ran_out_of = "descriptors"
-            is_brief = process.last_seen - process.began < _BRIEF_SHARE * now
-            if is_brief and process.pid != self.header.memory_error and not process.killed:
-                self._write("drop_censuses", process.number)
-        self._write("commit", self.header, changed)
+        self._write("commit", self.header, [member.process for member in self.tree.living.values()])
 
     def _write(self, method: str, *arguments: Any) -> None:
         """A full disk ends the record, not the run."""

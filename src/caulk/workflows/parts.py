@@ -20,6 +20,7 @@ from caulk.record import store
 from caulk.record.plain import from_plain, to_plain
 from caulk.record.run import Record
 from caulk.record.soundness import flaw_of
+from caulk.record.writer import Writer
 from caulk.supervisor.identity import is_lost
 from caulk.workflows.judge import load
 
@@ -33,7 +34,7 @@ def judge_run(run: Path, ignored: frozenset[str]) -> Verdict:
     return merged(parts_of(store.find_all(run), ignored))
 
 
-def leave_conclusion(writer: store.Writer, ignored: frozenset[str]) -> Verdict:
+def leave_conclusion(writer: Writer, ignored: frozenset[str]) -> Verdict:
     """For a record that is finished."""
     part = part_of(examine(load(writer.path)), ignored)
     writer.conclude(basis_of(ignored), json.dumps(part, default=to_plain))

@@ -15,6 +15,7 @@ import caulk
 from caulk.errors import UsageError
 from caulk.record import store
 from caulk.record.run import Header
+from caulk.record.writer import Writer
 from caulk.supervisor.identity import identity, is_silent
 from caulk.supervisor.launchers import Task
 from caulk.workflows.judge import JOB_PREFIX, RUNS, STAMP
@@ -34,7 +35,7 @@ def say(text: str) -> None:
         os.write(sys.stderr.fileno(), text.encode(sys.stderr.encoding, "backslashreplace"))
 
 
-def open_record(out: Path | None, header: Header, task: Task | None = None) -> store.Writer:
+def open_record(out: Path | None, header: Header, task: Task | None = None) -> Writer:
     """A task of a job shares its folder with the job's other tasks, and so may a run on another host."""
     with _explained(out):
         if task:
@@ -42,14 +43,14 @@ def open_record(out: Path | None, header: Header, task: Task | None = None) -> s
             out = out or (_runs() / f"{JOB_PREFIX}{task.job}" if task.job else None)
             out = out / f"restart-{task.restarts}" if out and task.restarts else out
         if out is None:
-            return store.Writer(new_folder(), header)
+            return Writer(new_folder(), header)
         out.mkdir(parents=True, exist_ok=True)
         others = sorted(out.glob(store.PATTERN))
         if store.path_for(out, header.host, header.part) in others or not all(
             _is_fellow(f, header) for f in others[:2]
         ):
             raise _in_use(out)
-        return store.Writer(out, header)
+        return Writer(out, header)
 
 
 def unused_folder(out: Path | None) -> Path:

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from caulk.limits import Limits
-from caulk.record import store
 from caulk.record.run import Sample
+from caulk.record.writer import Writer
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.recorder import Recorder
 from caulk.supervisor.sources import Sources, read_file
@@ -58,7 +58,7 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
     )
     ignored = frozenset(os.environ.get(IGNORE_VARIABLE, "").split())
     stop, stopper = os.pipe()
-    with contextlib.closing(store.Writer(spool.folder, header)) as writer, contextlib.closing(Inbox()) as inbox:
+    with contextlib.closing(Writer(spool.folder, header)) as writer, contextlib.closing(Inbox()) as inbox:
         recorder = Recorder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
 
         apart = Judge(writer.path, ignored)

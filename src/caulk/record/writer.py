@@ -1,0 +1,143 @@
+"""Writes a record as its run goes on, and thins its past."""
+
+import contextlib
+import json
+import sqlite3
+import zlib
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from caulk.record import store, thinning
+from caulk.record.census import ASIDES
+from caulk.record.run import Event, Header, Process, Sample
+from caulk.record.thinning import Point
+
+_BRIEF_SHARE = 0.05  # of the run so far: a process that lived for less is never judged
+_MOST_ASIDES = 12  # of each process
+_TOO_WIDE = "So many processes had large censuses that the record keeps only {} of each, and outgrows its usual size."
+_TOO_EVENTFUL = "There were more events than the record keeps, so some collections, compiles or peaks are left out."
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), default=vars)
+
+
+class Writer:
+    def __init__(self, folder: Path, header: Header) -> None:
+        self.path, self._header = store.path_for(folder, header.host, header.part), header
+        self._db = store.create(self.path)
+        self._points: list[Point] = []
+        self._censuses: dict[tuple[int, bool], dict[float, int]] = {}  # by process and whether asides: their lengths
+        self._series: dict[int, dict[Hashable, list[tuple[Point, int | None]]]] = {}  # by process: with each row's id
+        self._ended: dict[int, Process] = {}  # in the order of their ends
+        self._census_bytes = self._sample_bytes = self._event_bytes = 0
+        try:
+            self.commit(header, [])
+        except sqlite3.Error:
+            self.path.unlink()
+            raise
+
+    def _note(self, problem: str) -> None:
+        if problem not in self._header.problems:
+            self._header.problems.append(problem)
+
+    def add_sample(self, sample: Sample) -> None:
+        text, points = _json(sample), self._points
+        self._db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?)", (sample.time, text))
+        points.append(Point(sample.time, sample.bytes, len(text)))
+        self._sample_bytes += len(text)
+        while len(points) > (
+            thinning.FEWEST_SAMPLES if self._sample_bytes > thinning.SAMPLE_BYTES else thinning.MOST_SAMPLES
+        ):
+            gone = points.pop(thinning.least_telling(points))
+            self._sample_bytes -= gone.length
+            self._db.execute("DELETE FROM samples WHERE time = ?", (gone.time,))
+
+    def add_census(self, process: int, census: dict[str, Any]) -> None:
+        packed, is_aside = zlib.compress(_json(census).encode()), census["trigger"] in ASIDES
+        self._db.execute("INSERT OR REPLACE INTO censuses VALUES (?, ?, ?)", (process, census["time"], packed))
+        kept = self._censuses.setdefault((process, is_aside), {})
+        kept[census["time"]] = len(packed)
+        self._census_bytes += len(packed)
+        while len(kept) > (_MOST_ASIDES if is_aside else self._most_censuses()):
+            times = list(kept)
+            time = times[thinning.most_crowded(times, len(times) // 8)]
+            self._census_bytes -= kept.pop(time)
+            self._db.execute("DELETE FROM censuses WHERE process = ? AND time = ?", (process, time))
+        if self._census_bytes > 1.5 * thinning.CENSUS_BYTES and len(kept) == thinning.FEWEST_CENSUSES:
+            self._note(_TOO_WIDE.format(thinning.FEWEST_CENSUSES))
+
+    def _most_censuses(self) -> int:
+        """The same for every process."""
+        count = sum(map(len, self._censuses.values()))
+        processes = len({process for process, _ in self._censuses})
+        fit = thinning.CENSUS_BYTES * count // (self._census_bytes * processes)
+        return min(max(fit, thinning.FEWEST_CENSUSES), thinning.MOST_CENSUSES)
+
+    def add_event(self, event: Event, series: Hashable) -> None:
+        """A series is thinned like the samples, but keeps its largest. Its counts are cumulative, so none is lost."""
+        known, is_full = self._series.setdefault(event.process, {}), self._event_bytes > thinning.EVENT_BYTES
+        if series not in known and (
+            len(known) >= thinning.MOST_SERIES or self._event_bytes > 1.5 * thinning.EVENT_BYTES
+        ):
+            return self._note(_TOO_EVENTFUL)
+        text, kept = _json(event), known.setdefault(series, [])
+        row = self._db.execute("INSERT INTO events VALUES (NULL, ?)", (text,)).lastrowid
+        kept.append((Point(event.time, event.facts.get("bytes", 0), len(text)), row))
+        self._event_bytes += len(text)
+        while len(kept) > (
+            thinning.MOST_EVENTS // 6 if is_full and self._event_bytes > thinning.EVENT_BYTES else thinning.MOST_EVENTS
+        ):
+            largest = max(range(len(kept)), key=lambda index: kept[index][0].bytes)
+            self._drop_event(*kept.pop(thinning.most_crowded([point.time for point, _ in kept], 4, spared=largest)))
+
+    def _drop_event(self, point: Point, row: int | None) -> None:
+        self._event_bytes -= point.length
+        self._db.execute("DELETE FROM events WHERE id = ?", (row,))
+
+    def add_source_line(self, file: str, line: int, text: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO source_lines VALUES (?, ?)", (_json([file, line]), _json(text)))
+
+    def end_process(self, process: Process) -> None:
+        self._ended[process.number] = process
+        self._db.execute("INSERT OR REPLACE INTO processes VALUES (?, ?)", (process.number, _json(process)))
+
+    def _forget_the_brief(self, header: Header) -> None:
+        """First their censuses go. Then, if there are very many, the oldest go whole."""
+        killed = [number for number, process in self._ended.items() if process.killed][-3:]
+
+        def is_brief(process: Process) -> bool:
+            is_wanted = process.number in (1, *killed) or process.pid == header.memory_error
+            return not is_wanted and process.last_seen - process.began < _BRIEF_SHARE * header.seconds
+
+        for key in [key for key in self._censuses if key[0] in self._ended and is_brief(self._ended[key[0]])]:
+            self._census_bytes -= sum(self._censuses.pop(key).values())
+            self._db.execute("DELETE FROM censuses WHERE process = ?", key[:1])
+        excess = len(self._ended) - thinning.MOST_ENDED
+        is_full = self._event_bytes > thinning.EVENT_BYTES
+        brief = (
+            [number for number, process in self._ended.items() if is_brief(process)] if excess > 0 or is_full else []
+        )
+        for index, number in enumerate(brief):
+            if index < excess or self._event_bytes > thinning.EVENT_BYTES:
+                for point, row in (entry for kept in self._series.pop(number, {}).values() for entry in kept):
+                    self._drop_event(point, row)
+            if index < excess:
+                del self._ended[number]
+                self._db.execute("DELETE FROM processes WHERE number = ?", (number,))
+
+    def commit(self, header: Header, changed: list[Process]) -> None:
+        self._forget_the_brief(header)
+        self._db.execute("INSERT OR REPLACE INTO header VALUES (1, ?)", (_json(header),))
+        rows = [(process.number, _json(process)) for process in changed]
+        self._db.executemany("INSERT OR REPLACE INTO processes VALUES (?, ?)", rows)
+        self._db.commit()
+
+    def conclude(self, basis: str, text: str) -> None:
+        """Only a shortcut for readers, so it may fail."""
+        with contextlib.suppress(sqlite3.Error), self._db:
+            self._db.execute("INSERT OR REPLACE INTO conclusion VALUES (?, ?)", (basis, text))
+
+    def close(self) -> None:
+        self._db.close()
