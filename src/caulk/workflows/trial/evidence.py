@@ -14,7 +14,7 @@ from typing import Any, cast
 from caulk.limits import Limits
 from caulk.record.census import DESCRIPTOR, GARBAGE, THREAD, Census
 from caulk.record.run import Event, Process, Record, Sample
-from caulk.record.store import Writer
+from caulk.record.writer import Writer
 from caulk.supervisor import proc
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.recorder import Recorder
