@@ -2,12 +2,14 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 _NO_LIMIT = 2**60
+_RECHECK = 30.0  # seconds
 _FILES = {  # limits, usage, the counter of kills, and the prefix of memory.stat's totals
     1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", "memory.oom_control", "total_"),
     2: (("memory.max", "memory.high"), "memory.current", "memory.events", ""),
@@ -26,7 +28,8 @@ class Limit(NamedTuple):
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text(errors="surrogateescape")
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="surrogateescape")
     except OSError:
         return ""
 
@@ -47,6 +50,8 @@ class Limits:
         self._stated, self._root, self._pid = stated, root, pid
         self._slurm = _slurm_limit(environment)
         self._version, self._cgroups = self._find_cgroups()
+        self._limited: list[Path] = []
+        self._all_due = 0.0
 
     def _find_cgroups(self) -> tuple[int, list[Path]]:
         """The memory cgroup and its ancestors. On a hybrid system both versions are mounted, and v1 has memory."""
@@ -78,7 +83,9 @@ class Limits:
 
     def _found(self, tree_bytes: int) -> Iterator[Limit]:
         limit_files, usage_file, _, prefix = _FILES[self._version]
-        for folder in self._cgroups:
+        if time.monotonic() >= self._all_due:  # one with no limit seldom gains one
+            self._all_due, self._limited = time.monotonic() + _RECHECK, list(self._cgroups)
+        for folder in list(self._limited):
             statistics = _fields(folder / "memory.stat")
             values = [_number(folder / name) for name in limit_files]
             if folder == self._cgroups[-1]:  # v1 also tells of ancestors that a container cannot see
@@ -87,6 +94,8 @@ class Limits:
             if limit < _NO_LIMIT:
                 cache = statistics.get(f"{prefix}inactive_file", 0) + statistics.get(f"{prefix}active_file", 0)
                 yield Limit(limit, "cgroup", limit - max((_number(folder / usage_file) or 0) - cache, tree_bytes))
+            else:
+                self._limited.remove(folder)
         if self._slurm:
             yield Limit(self._slurm, "Slurm", self._slurm - tree_bytes)
         memory = _fields(self._root / "proc/meminfo")

@@ -17,7 +17,7 @@ _MAPPING = re.compile(
 
 def _text(pid: int, file: str) -> str:
     try:
-        with open(f"/proc/{pid}/{file}", "rb") as stream:
+        with open(f"/proc/{pid}/{file}", "rb", buffering=0) as stream:
             return stream.read().decode("latin-1")
     except OSError:
         return ""
@@ -32,15 +32,18 @@ def environment(pid: int) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in _text(pid, "environ").split("\0") if "=" in entry)
 
 
-def descendants(parents: list[int], but: int) -> list[int]:
-    """Those that are not among `parents` themselves, less the process `but` and its own."""
+def descendants(parents: list[int], strangers: set[int]) -> list[int]:
+    """Those that are not among `parents` themselves. `strangers` is kept up, so that a busy machine's are read once."""
+    pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
     children: dict[int, list[int]] = {}
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+    for pid in sorted(pids - strangers - {*parents, os.getpid()}):  # we may be a child, as under a monitor
         if after_name := _text(pid, "stat").rpartition(")")[2].split(maxsplit=2):
             children.setdefault(int(after_name[1]), []).append(pid)
-    found, known = list(parents), {*parents, but}
+    found = list(parents)
     for pid in found:
-        found += [child for child in children.pop(pid, ()) if child not in known]
+        found += children.pop(pid, ())
+    strangers &= pids
+    strangers.update(*children.values())
     return found[len(parents) :]
 
 

@@ -1,7 +1,6 @@
 """The run's processes: who they are, what memory they use together, and how many steps they have taken."""
 
 import contextlib
-import os
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -60,6 +59,7 @@ class Tree:
         self._past = Totals()
         self._search_due = self._sharing_due = self._mappings_due = 0.0
         self._origins: dict[int, list[Place]] = {}
+        self._strangers: set[int] = set()
         self.zombies = 0
         self.root = self.member(root_pid, 0.0)
 
@@ -86,6 +86,8 @@ class Tree:
     def adopt(self, pid: int, now: float, python: str, counters: Counters) -> None:
         """A probe has started. If the process had one before, it has since replaced itself with exec."""
         old = self.living.get(pid)
+        if pid in self._strangers:  # and so may its children be
+            self._strangers.clear()
         if old and old.process.python:
             self._retire(old)
         member = self.member(pid, now)
@@ -131,8 +133,10 @@ class Tree:
     def _look_at(member: Member) -> int | None:
         """Counts its handles, and returns its size; None once it has ended."""
         with contextlib.suppress(psutil.Error):
-            if member.handle and member.handle.is_running() and member.handle.status() != psutil.STATUS_ZOMBIE:
+            if member.handle and member.handle.is_running():
                 status = proc.fields(member.process.pid, "status")
+                if "VmSize" not in status and member.handle.status() == psutil.STATUS_ZOMBIE:
+                    return None
                 member.mapped = 1024 * status.get("VmSize", 0)
                 member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
                 size = proc.total(status, "RssAnon", "VmSwap", *["RssShmem"] * (not member.in_ray))
@@ -180,7 +184,7 @@ class Tree:
         """Of every member: a launcher may have ended, and left its workers to another parent."""
         parents = [pid for pid, member in self.living.items() if member is not self.root or not self._only_probed]
         found = []
-        for pid in proc.descendants(parents, but=os.getpid()):  # we may be one, as under a monitor
+        for pid in proc.descendants(parents, self._strangers):
             with contextlib.suppress(psutil.Error):
                 found.append(psutil.Process(pid))
         return found
@@ -198,7 +202,7 @@ class Tree:
             if member.process.forked and share is not None:
                 segments = max(member.bytes - 1024 * rollup.get("Anonymous", 0), 0)
                 member.inherited = max(1024 * rollup.get("Shared_Dirty", 0) - segments, 0)
-        self._sharing_due = now + max(0.5, _COST_SHARE / 4 * (time.thread_time() - began))
+        self._sharing_due = now + max(0.5, _patience(now) * (time.thread_time() - began))
 
     def _measure_mappings(self, now: float) -> None:
         if now < self._mappings_due:
@@ -207,7 +211,7 @@ class Tree:
         for pid, member in self.living.items():
             if not member.process.python and not member.in_ray and member.bytes >= _LEAST_WORTH_MAPPING:
                 member.mappings = proc.mappings(pid)
-        self._mappings_due = now + _COST_SHARE / 4 * (time.thread_time() - began)
+        self._mappings_due = now + _patience(now) * (time.thread_time() - began)
 
     @staticmethod
     def _note_counts(member: Member) -> None:
@@ -242,6 +246,11 @@ class Tree:
 
     def totals(self) -> Totals:
         return _sum([self._past, *map(self._share, self.living.values())])
+
+
+def _patience(now: float) -> float:
+    """How many times its cost passes before a walk of the page tables is repeated. A young run needs them often."""
+    return min(max(_COST_SHARE / 4, 4 * now - 60), 4 * _COST_SHARE)
 
 
 def _sum(parts: list[Totals]) -> Totals:

@@ -12,8 +12,7 @@ from caulk.workflows.apart import Judge
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
-_YOUNG = 120.0  # seconds
-_COST_SHARE = 400  # after that, a judgement that found nothing is repeated after so many times its cost
+_COST_SHARE = 400  # a judgement that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
 _LEAST_NEW_HANDLES = 8
 
@@ -37,7 +36,8 @@ class Warner:
         if self._unsaid and now >= self._due and not (self._thread and self._thread.is_alive()):
             self._due = now + min(max(now / 4, 1.5), 300)
             is_worth = self._suspects or self._may_overflow(sample) or (LEAK in self._unsaid and self._may_leak(sample))
-            if is_worth and now >= self._affordable and self._judge.fits(sample):
+            is_due = now >= self._affordable or self._may_overflow(sample) or self._is_urgent(sample)
+            if is_worth and is_due and self._judge.fits(sample):
                 self._judged, self._promise_judged = sample, self._promised()
                 self._thread = threading.Thread(target=self._look, daemon=True)
                 self._thread.start()
@@ -51,7 +51,7 @@ class Warner:
     def _may_leak(self, sample: Sample) -> bool:
         if self._previous is None:
             return False
-        seconds, patient = sample.time - self._previous.time, sample.time >= 0.75 * _PATIENCE
+        patient = sample.time >= 0.75 * _PATIENCE
         if sample.gpus and patient:  # a leak inside a pool shows neither here nor to the driver
             return True
         if _handles(sample) - _handles(self._judged) >= _LEAST_NEW_HANDLES:
@@ -59,7 +59,11 @@ class Warner:
                 return True
         if sample.bytes - (self._judged.bytes if self._judged else 0) < _LEAST_GROWTH:
             return False
-        return patient or sample.headroom < 2 * _URGENT * (sample.bytes - self._previous.bytes) / seconds
+        return patient or self._is_urgent(sample)
+
+    def _is_urgent(self, sample: Sample) -> bool:
+        before = self._previous or sample
+        return sample.headroom * (sample.time - before.time) < 2 * _URGENT * (sample.bytes - before.bytes)
 
     def close(self) -> None:
         self._unsaid = set()
@@ -70,8 +74,8 @@ class Warner:
     def _look(self) -> None:
         if judgement := self._judge():
             self._consider(judgement.verdict)
-            if not self._suspects and judgement.verdict.seconds > _YOUNG:
-                self._affordable = judgement.verdict.seconds + _COST_SHARE * judgement.seconds
+            if not self._suspects and (age := judgement.verdict.seconds) >= _PATIENCE:
+                self._affordable = age + min(_COST_SHARE * judgement.seconds, 2 * age)
 
     def _consider(self, verdict: Verdict) -> None:
         alarms = [finding for finding in verdict.findings if finding.severity in self._unsaid and _is_alarm(finding)]
