@@ -14,7 +14,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from caulk import boot, native, units
+from caulk import boot, units
 from caulk.diagnosis.diagnose import diagnose
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
@@ -25,12 +25,10 @@ from caulk.remedy import telling
 from caulk.remedy.holders import asking
 from caulk.report import as_json, terminal
 from caulk.supervisor.sources import Sources
+from caulk.workflows import ourselves
 from caulk.workflows.judge import ignored_fingerprints
 
 _PATIENCE = 30.0  # seconds, for the supervisor to write
-_START = (
-    "import sys; sys.path[:] = sys.argv[1].split('\\n'); from caulk.workflows.attend import main; main(sys.argv[2:])"
-)
 
 _own_record: Path | None = None  # of the outermost monitor
 
@@ -74,10 +72,8 @@ class monitor:
         global _own_record
         from caulk import probe
 
-        path = [os.path.dirname(os.path.dirname(native.FOLDER)), *(entry for entry in sys.path if _is_library(entry))]
-        arguments = ["\n".join(path), str(self._pid), self._out, str(self._limit or "")]
         supervisor = subprocess.Popen(
-            [sys.executable, "-I", "-c", _START, *arguments],
+            ourselves.command("caulk.workflows.attend", str(self._pid), self._out, str(self._limit or "")),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -168,11 +164,6 @@ class monitor:
             ]
         _add_cells(record)
         return diagnose(record, self._ignored)
-
-
-def _is_library(entry: str) -> bool:
-    """The script's own folder may have a file with the name of a module that the supervisor needs."""
-    return "-packages" in entry or entry.startswith((sys.prefix, sys.base_prefix))
 
 
 def _add_cells(record: Record) -> None:
