@@ -12,14 +12,14 @@ WASTES = ("redundant", "unreleased", "spike", "wasted-cleanup")
 
 
 def cases():
-    """The first script of each kind always runs; the others wait for `make test-cases`."""
+    """The first script of each kind always runs. The others, and the twins, wait for `make test-cases`."""
     seen = set()
     for name, truth in sorted(TRUTHS.items()):
-        marks = [pytest.mark.slow] if tuple(truth["kinds"]) in seen else []
+        marks = [pytest.mark.frameworks] * any(framework in (CASES / name).read_text() for framework in FRAMEWORKS)
+        if tuple(truth["kinds"]) not in seen:
+            yield pytest.param(name, truth, False, id=f"{name} alone", marks=marks)
         seen.add(tuple(truth["kinds"]))
-        if any(framework in (CASES / name).read_text() for framework in FRAMEWORKS):
-            marks.append(pytest.mark.frameworks)
-        yield pytest.param(name, truth, id=name, marks=marks)
+        yield pytest.param(name, truth, True, id=name, marks=[*marks, pytest.mark.slow])
 
 
 def judge(project, name, source, options):
@@ -38,8 +38,8 @@ def alarms_in(report):
     return [finding for finding in report["findings"] if finding["severity"] != "note"]
 
 
-@pytest.mark.parametrize("name, truth", list(cases()))
-def test_case(project, name, truth):
+@pytest.mark.parametrize("name, truth, with_twin", list(cases()))
+def test_case(project, name, truth, with_twin):
     source, options = (CASES / name).read_text(), truth.get("options", [])
     report, scale = judge(project, name, source, options)
     assert abs(report["ledger"]["unexplained_bytes"]) < max(16e6, report["ledger"]["growth_bytes"] / 10)
@@ -64,6 +64,8 @@ def test_case(project, name, truth):
     assert len(alarms_in(report)) == 1 or not is_waste
     assert finding["severity"] == ("waste" if is_waste else "leak") and (report["verdict"] == "growing") != is_waste
     assert any(word.lower() in finding["fix"].lower() for word in truth["fix_words"])
+    if not with_twin:
+        return
     for old, new in truth["fix"]:
         source = source.replace(old, new)
     mended, _ = judge(project, name, source, options)

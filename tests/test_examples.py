@@ -37,6 +37,7 @@ def test_dqn_learns_to_stay_in_the_air_and_resumes(project):
     assert held.index.tolist() == list(range(6000, 12_000)) and (held.reward[held.terminated] == -1).all()
 
 
+@pytest.mark.slow
 def test_dqn_from_pixels_stores_its_frames_small_and_films_itself(project):
     train(project, "dqn_flappy.py", "--pixels --video --steps 400 --warm-up 360 --batch 8 --every 1000")
     replay = ReplayBuffer.load(project.folder / "out" / "replay.caulk")
@@ -48,6 +49,7 @@ def test_dqn_from_pixels_stores_its_frames_small_and_films_itself(project):
     assert [video.stat().st_size > 1000 for video in (project.folder / "out" / "videos").iterdir()] == [True, True]
 
 
+@pytest.mark.slow
 def test_crossq_updates_and_resumes(project):
     options = "--warm-up 100 --width 32 --batch 32 --every 200 --capacity 1000"
     train(project, "crossq_halfcheetah.py", f"{options} --steps 200")
@@ -62,6 +64,7 @@ def test_crossq_updates_and_resumes(project):
     assert project.python("train.py").stdout == "SB3ReplayBuffer 300 True\n"
 
 
+@pytest.mark.slow
 def test_dreamers_world_model_learns_and_it_resumes(project):
     options = "--width 32 --latent 8 --batch 8 --length 8 --updates 12 --every 100000"
     train(project, "dreamer.py", f"{options} --steps 1100")

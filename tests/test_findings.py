@@ -201,6 +201,7 @@ TORCH = "import torch\nfrom torch import nn\nnet, cell = nn.Linear(4, 64), nn.LS
         ),
     ],
 )
+@pytest.mark.slow
 def test_kept_graph_is_found_and_its_fix_works(project, start, statement, holder, word, mended):
     source = f"{HEADER}{TORCH}kept = {start}\nfor step in paced(5000, 8):\n    "
     leak = project.only_leak(source + statement)

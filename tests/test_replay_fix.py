@@ -179,6 +179,7 @@ def test_in_any_doubt_the_stock_buffer_stays(project):
     ]
 
 
+@pytest.mark.slow
 def test_sbx_trains_the_same_on_the_adapter_and_when_fixed(project):
     script = """
         import jax

@@ -236,6 +236,7 @@ def test_collect_in_short_lived_workers_is_no_alarm(project):
 
 
 @pytest.mark.frameworks
+@pytest.mark.slow
 def test_sweep_of_sb3_models_is_a_cycle_until_each_trial_collects(project):
     source = """
         import gc

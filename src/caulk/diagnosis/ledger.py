@@ -78,6 +78,11 @@ def parts_through(case: Case) -> dict[str, list[float]]:
 def concurrent(cases: list[Case]) -> list[Case]:
     """Those judged for most of the longest window. A worker that has gone idle counts among the other processes."""
     longest = max((case.window for case in cases), key=lambda window: window.seconds)
+    # A driver that takes no steps is judged from before its workers have started.
+    stepping = [
+        case.window for case in cases if case.window.axis == "steps" and case.window.seconds >= longest.seconds / 4
+    ]
+    longest = max(stepping, key=lambda window: window.seconds, default=longest)
 
     def overlap(case: Case) -> float:
         judged = case.window.judged

@@ -36,8 +36,8 @@ def post_mortem_of(inquiry: Inquiry) -> PostMortem | None:
 def _of_worker(inquiry: Inquiry) -> PostMortem:
     """The monitor picks by its own policy, so the one that it killed may not be the one that took the memory."""
     victim, others = inquiry.killed[-1], len(inquiry.killed) - 1
-    before = [sample for sample in inquiry.record.samples if str(victim.number) in sample.by_process]
-    last = max(before[-3:] or inquiry.record.samples[-1:], key=lambda sample: sample.bytes)
+    before = [sample for sample in inquiry.record.samples if 0 <= victim.last_seen - sample.time <= _LAST_MOMENTS]
+    last = max(before or inquiry.record.samples[-1:], key=lambda sample: sample.by_process.get(str(victim.number), 0))
     own = last.by_process.get(str(victim.number), 0)
     evidence = (
         f"Ray's memory monitor killed {name_of(victim)} (pid {victim.pid}) after {units.duration(victim.last_seen)}"
