@@ -63,7 +63,7 @@ def test_a_new_leak_is_worse_and_comes_with_what_differs(runs):
     ]
     text = runs.caulk("compare", "old", "new").stdout
     assert text.startswith("B is worse. It has a new leak (retained).")
-    assert "envlib            1.0 -> 2.0" in text and "1 more that neither run imported" in text
+    assert "envlib            1.0 -> 2.0" in text and "1 package that neither run imported" in text
     assert all(row in text for row in ("Growth a step", "Peak", "Steps a second"))
     assert b"hunter2" not in next((runs.folder / "new").iterdir()).read_bytes()
 
@@ -122,6 +122,10 @@ def test_what_counts_as_a_change(runs):
         (large, replace(large, peak_bytes=15 * 10**8), "worse"),
         (filling, replace(filling, peak_bytes=2 * 10**9), "same"),
         (filling, replace(filling, forecast=Forecast(plateau_bytes=8 * 10**9)), "worse"),
+        (leaking, filling, "better"),
+        (leaking, replace(healthy, status=1), "inconclusive"),
+        (leaking, replace(healthy, status=-2), "better"),
+        (leaking, changed(leaking, bytes_per_step=rate / 2, spared=leaking.findings[0].workers), "same"),
         (leaking, replace(leaking, ended="out-of-memory"), "worse"),
     ):
         assert compare(before, after).result == expected, after

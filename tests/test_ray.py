@@ -173,6 +173,46 @@ def test_a_local_ray_keeps_its_allocator_and_pins_are_charged_to_their_holders(c
 
 
 @pytest.mark.slow
+def test_async_and_threaded_actors_and_one_with_a_path_of_its_own_are_judged(cluster):
+    report = cluster.run(
+        "python -m caulk run train.py",
+        """
+        import asyncio, time, numpy as np, ray
+
+        class Keeper:
+            def __init__(self):
+                self.seen = []
+
+            def add(self):
+                self.seen.append(np.ones(200_000, np.uint8))
+                time.sleep(0.03)
+
+        class Threaded(Keeper): ...
+        class OwnPath(Keeper): ...
+        class Async(Keeper):
+            async def wait(self):
+                await asyncio.sleep(0)
+
+        ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100_000_000)
+        options = {Threaded: {"max_concurrency": 2}, OwnPath: {"runtime_env": {"env_vars": {"PYTHONPATH": "/x"}}}}
+        actors = [ray.remote(sort).options(num_cpus=0, **options.get(sort, {})).remote() for sort in (*options, Async)]
+        for _ in range(400):
+            ray.get([actor.add.remote() for actor in actors])
+        """,
+    )
+    assert {leak["holder"] for leak in leaks(report)} == {
+        f"{name}.seen[*]" for name in ("Async", "Threaded", "OwnPath")
+    }
+    assert report["ledger"]["parts"]["retained"] > report["ledger"]["growth_bytes"] / 2
+
+
+@pytest.mark.slow
+def test_starting_ray_is_no_leak(cluster):
+    source = "import ray\nray.init(num_cpus=2, include_dashboard=False)\nray.get(ray.remote(lambda: 1).remote())"
+    assert not leaks(cluster.run("python -m caulk run train.py", source))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("is_caught", [False, True])
 def test_a_worker_that_the_memory_monitor_kills_gets_a_post_mortem(cluster, is_caught):
     main = f"""

@@ -13,6 +13,7 @@ WORSE, BETTER, SAME, INCONCLUSIVE = "worse", "better", "same", "inconclusive"
 _RATE_CHANGE = 1.5  # times; a rate is good to about a tenth, and one for each episode moves as the agent learns
 _LEAST_SIZE_CHANGE = 32e6
 _SAME_LENGTH = 1.1
+_STOPPED = {status for signal in (1, 2, 9, 15) for status in (-signal, 128 + signal)}
 _LOUDNESS = {NOTE: 0, WASTE: 1, LEAK: 2}
 
 
@@ -66,9 +67,19 @@ def compare(before: Verdict, after: Verdict) -> Comparison:
         for name, verdict in (("A", before), ("B", after))
         if verdict.verdict == "inconclusive" and verdict.ended != "out-of-memory"
     ]
+    failed = [name for name, verdict in (("A", before), ("B", after)) if has_failed(verdict)]
+    doubts += [
+        f"{name} ended in an error, so it may not have done the same work." for name in failed if len(failed) == 1
+    ]
     worse, better = ([reason for direction, reason in signs if direction == wanted] for wanted in (WORSE, BETTER))
     result = WORSE if worse else INCONCLUSIVE if doubts else BETTER if better else SAME
     return Comparison(result, (*worse, *better, *doubts), before, after, pairs, tuple(_differences(before, after)))
+
+
+def has_failed(verdict: Verdict) -> bool:
+    """Of something other than memory or handles, and not by Ctrl-C or a scheduler."""
+    is_explained = verdict.interrupted or verdict.ran_out_of or verdict.ended == "out-of-memory"
+    return not is_explained and bool(verdict.status) and verdict.status not in _STOPPED
 
 
 def growth(verdict: Verdict, rate: str, leaks_only: bool = False) -> float | None:
@@ -121,6 +132,10 @@ def _costs(before: Finding, after: Finding) -> tuple[float, float]:
     for old, new in zip(before.handles, after.handles, strict=False):
         if old.what == new.what:
             return (old.per_step, new.per_step) if old.per_step and new.per_step else (old.per_second, new.per_second)
+    if len({len(finding.workers) + len(finding.spared) for finding in (before, after)}) > 1:
+        first, second = (max((w.bytes_per_second for w in f.workers), default=0) for f in (before, after))
+        if first and second:  # more workers take more steps, which thins one worker's leak a step
+            return first, second
     for rate in ("bytes_each", "bytes_per_step", "bytes_per_update", "bytes_per_second"):
         if getattr(before, rate) and getattr(after, rate):
             return getattr(before, rate), getattr(after, rate)
@@ -154,15 +169,16 @@ def _from_totals(before: Verdict, after: Verdict) -> Iterator[tuple[str, str]]:
                 (way for way, *runs in ((WORSE, after, before), (BETTER, before, after)) if is_larger(size, *runs)),
                 None,
             ):
-                yield direction, f"{size.name} went from {units.size(size.of(before))} to {units.size(size.of(after))}."
+                name = size.name + " with full buffers" * ("bounded" in (before.verdict, after.verdict))
+                yield direction, f"{name} went from {units.size(size.of(before))} to {units.size(size.of(after))}."
                 return
 
 
 def is_larger(size: Size, high: Verdict, low: Verdict) -> bool:
-    """A run that grows is larger just for going on longer."""
+    """A run that leaks has no size to exceed, and is larger just for going on longer."""
     lengths = (high.steps, low.steps) if high.steps and low.steps else (high.seconds, low.seconds)
     is_longer = lengths[0] > _SAME_LENGTH * lengths[1]
-    if high.verdict == "growing" and (low.verdict == "growing" or is_longer):
+    if low.verdict == "growing" or (high.verdict == "growing" and is_longer):
         return False
     grown = sum(finding.bytes for finding in high.findings if finding.accumulates and finding.severity == NOTE)
     larger = size.of(high) - (grown if high.verdict == "steady" and is_longer else 0)

@@ -3,7 +3,7 @@
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.pools import find_pools
 from caulk.diagnosis.scene import Scene
-from caulk.diagnosis.timeline import timeline_of
+from caulk.diagnosis.timeline import settled_at, timeline_of
 from caulk.diagnosis.verdict import Finding
 from caulk.diagnosis.window import Window, window_of
 from caulk.record.census import ASIDES, Census
@@ -18,7 +18,13 @@ class Inquiry:
         self.killed = sorted((process for process in record.processes if process.killed), key=lambda p: p.last_seen)
         probed = self.lasting([process for process in record.processes if process.python]) if record.samples else []
         probed += [process for process in self.killed[-1:] if process.python and process not in probed]
-        windows = (window_of(process, record.censuses.get(process.number, [])) for process in probed)
+        start = settled_at(record)
+        windows = (
+            window_of(
+                process, [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
+            )
+            for process in probed
+        )
         self.cases = [Case(window, self.scene) for window in windows if window]
         self.pools = list(find_pools(self.scene)) if record.samples else []
         self.all_cases = self.cases + [pool.case for pool in self.pools if pool.case and pool.process in probed]

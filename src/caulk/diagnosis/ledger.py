@@ -80,7 +80,7 @@ def concurrent(cases: list[Case]) -> list[Case]:
     longest = max((case.window for case in cases), key=lambda window: window.seconds)
     # A driver that takes no steps is judged from before its workers have started.
     stepping = [
-        case.window for case in cases if case.window.axis == "steps" and case.window.seconds >= longest.seconds / 4
+        case.window for case in cases if case.window.axis != "time" and case.window.seconds >= longest.seconds / 4
     ]
     longest = max(stepping, key=lambda window: window.seconds, default=longest)
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from caulk.diagnosis import trend
 from caulk.diagnosis.verdict import Finding
 from caulk.diagnosis.window import FINAL_STALL_SHARE, LONGEST_WARM_UP, WARM_UP_SHARE
-from caulk.record.run import Event, Record, Sample
+from caulk.record.run import DAEMON, Event, Record, Sample
 
 _POINTS = 32
+_TIME_TO_CONNECT = 2.0  # seconds
 _COOL_DOWN_SHARE = 0.05  # with no steps to go by: a program gives things back as it ends
 
 
@@ -80,7 +81,19 @@ def timeline_of(record: Record) -> Timeline | None:
                 return _after_warm_up(samples[first : max(last, first + 2)], axis)
             samples = samples[last:]  # the work goes on by another measure
     end = samples[-1].time - (record.header.ended != "running") * _COOL_DOWN_SHARE * min(samples[-1].time, 200)
-    return _after_warm_up([sample for sample in samples if sample.time <= end], "time")
+    start = settled_at(record)
+    return _after_warm_up([sample for sample in samples if start <= sample.time <= end], "time")
+
+
+def settled_at(record: Record) -> float:
+    """When Ray had started, if the run has it. Until then its processes, threads and sockets rise as a leak's do."""
+    daemons = [process for process in record.processes if process.role == DAEMON]
+    if not daemons:
+        return 0.0
+    pids, first = {process.pid for process in daemons}, daemons[0]
+    workers = [p for p in record.processes if p.python and p.parent_pid in pids and p.last_seen - p.began > 1]
+    raylet = next((process for process in daemons if process.name == "raylet"), first)
+    return (workers[0] if workers else raylet).began + _TIME_TO_CONNECT
 
 
 def _after_warm_up(samples: list[Sample], axis: str) -> Timeline | None:

@@ -5,7 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from caulk import units
-from caulk.diagnosis.comparison import BETTER, INCONCLUSIVE, SAME, WORSE, Comparison, Difference, Pair, growth
+from caulk.diagnosis.comparison import (
+    BETTER,
+    INCONCLUSIVE,
+    SAME,
+    WORSE,
+    Comparison,
+    Difference,
+    Pair,
+    growth,
+    has_failed,
+)
 from caulk.diagnosis.verdict import Verdict
 from caulk.report.as_json import SCHEMA, finding_of
 from caulk.report.figures import where
@@ -34,7 +44,7 @@ def _table(comparison: Comparison) -> list[str]:
     unit, field = ("step", "bytes_per_step") if all(side.steps for side in sides) else ("second", "bytes_per_second")
     rows: list[tuple[str, Callable[[Verdict], Any], Callable[[Any], str]]] = [
         ("Verdict", lambda side: side.verdict, str),
-        ("Ended", lambda side: side.ended if {side.ended for side in sides} != {"exited"} else None, str),
+        ("Ended", lambda side: _end(side) if set(map(_end, sides)) != {"exited"} else None, str),
         (f"Growth a {unit}", lambda side: growth(side, field), units.size),
         ("  of it, leaks", lambda side: growth(side, field, leaks_only=True), units.size),
         ("Usual memory", lambda side: side.usual_bytes, units.size),
@@ -49,6 +59,10 @@ def _table(comparison: Comparison) -> list[str]:
         first, second = ("-" if read(side) is None else show(read(side)) for side in sides)
         table += [(label, first, second)] * ((first, second) != ("-", "-"))
     return [f"{label:{LABEL_WIDTH}}{first:16}{second}" for label, first, second in table]
+
+
+def _end(verdict: Verdict) -> str:
+    return f"status {verdict.status}" if has_failed(verdict) else "exited" if verdict.interrupted else verdict.ended
 
 
 def _pair(pair: Pair) -> list[str]:
@@ -72,7 +86,8 @@ def _differences(comparison: Comparison) -> list[str]:
     lines += [f"   {difference.name:{width}}  {_change(difference)}" for difference in shown]
     if hidden := len(comparison.differences) - len(shown):
         unused = all(not entry.in_use for entry in comparison.differences if entry not in shown)
-        lines.append(f"--json lists {hidden} more{' that neither run imported' * unused}.")
+        what = f"package{'s' * (hidden > 1)} that neither run imported" if unused else "more"
+        lines.append(f"--json {'also ' * bool(shown)}lists the difference in {hidden} {what}.")
     unknown = [
         name for name, side in zip("AB", (comparison.before, comparison.after), strict=True) if not side.setup.packages
     ]

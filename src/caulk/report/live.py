@@ -64,7 +64,8 @@ def log_line(verdict: Verdict, history: History, now: float, is_named: bool) -> 
     """The same, for a file or a pipe."""
     readings = ", ".join(f"{name} {value}" for name, value in _readings(verdict, history, now))
     first = next((" ".join(row.plain.split()) for row in _growers(verdict, history)), None)
-    text = f"{f'{history.name}: ' * is_named}{verdict.verdict}: {readings}" + (f"; top: {first}" if first else "")
+    own = f"on {history.name}, {readings}" if is_named else readings  # the rest is the whole run's
+    text = f"{verdict.verdict}: {own}" + (f"; {'in the run, ' * is_named}top: {first}" if first else "")
     return printable(text)
 
 

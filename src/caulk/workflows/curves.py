@@ -16,7 +16,7 @@ _PATIENCE = 600.0  # seconds with no env step, after which the curves go by anot
 class Curves:
     """A run of its own in the folder, since TensorBoard may follow only the newest event file of a run."""
 
-    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, part: str, say: Callable[[str], None]) -> None:
         try:
             from tensorboard.compat.proto.event_pb2 import Event
             from tensorboard.summary.writer.record_writer import RecordWriter
@@ -26,7 +26,7 @@ class Curves:
             folder.mkdir(parents=True, exist_ok=True)
             for number in itertools.count(1):
                 with contextlib.suppress(FileExistsError):
-                    (run := folder / f"caulk_{number}").mkdir()
+                    (run := folder / "_".join(("caulk", *part.split(), str(number)))).mkdir()
                     break
             self._path = run / f"events.out.tfevents.{int(time.time())}.caulk"
             self._file = open(self._path, "wb", buffering=0)

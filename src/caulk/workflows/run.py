@@ -51,7 +51,11 @@ def run(
     ignored, header, limits = ignored_fingerprints(Path.cwd()), new_header(name), Limits(limit)
     task = task_of(os.environ, command)
     with contextlib.ExitStack() as cleanup:
-        curves = cleanup.enter_context(contextlib.closing(Curves(tensorboard, say))) if tensorboard else None
+        curves = (
+            cleanup.enter_context(contextlib.closing(Curves(tensorboard, task.part if task else "", say)))
+            if tensorboard
+            else None
+        )
         writer = cleanup.enter_context(contextlib.closing(open_record(out, header, task)))
         more = report_command(writer.path.parent)
         plan: list[str] = []

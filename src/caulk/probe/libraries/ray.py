@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 from caulk import native
 from caulk.native import _core
@@ -26,7 +27,8 @@ _made_at: dict[str, Stack] = {}  # by an object's id
 _read_at: dict[int, tuple[str, int, Stack]] = {}  # by address in the store: the id and size of what was last there
 _stacks: dict[Stack, Stack] = {}
 _tasks: list[str] = []
-_actor: list[str] = []
+_actor: list[str] = []  # its role until its first call, and then ""
+_pulse_due = 0.0
 
 
 def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -106,9 +108,25 @@ def _on_task(manager: Any, job: Any = None, task: Any = None) -> None:
         library.event("role", role=f"task {' or '.join(sorted(_tasks))}", name="")
 
 
+def _on_write(*arguments: Any) -> None:
+    """A driver mostly waits, and a threaded actor's main thread runs no Python, so neither would take a census."""
+    core = getattr(sys.modules["ray._private.worker"].global_worker, "core_worker", None)
+    if not _actor or (core and _actor == [""] and not core.current_actor_is_asyncio()):
+        _core.pulse()
+
+
+def _on_coroutine(coroutine: Any = None, loop: Any = None) -> None:
+    """An async actor's calls arrive on a fiber, whose stack is too small for a census. Its event loop has a thread."""
+    global _pulse_due
+    if _actor == [""] and loop is not None and time.monotonic() >= _pulse_due:
+        _pulse_due = time.monotonic() + 0.05
+        loop.call_soon_threadsafe(_core.pulse)
+
+
 def _on_actor(manager: Any, job: Any = None, creation: Any = None) -> None:
     if creation is not None:
         _actor[:] = [f"actor {creation.class_name.rpartition('.')[2]}"]
+        library.after_each_call(sys.modules["asyncio"], "run_coroutine_threadsafe", _on_coroutine)
 
 
 def _number(name: str) -> int:
@@ -156,6 +174,8 @@ def _worker(module: Any) -> None:
     def joined(*arguments: Any) -> None:
         library.event("in-ray")
         devices.add_reader("ray", _pins)
+        if _core.is_running():  # Ray takes seconds to start, and has used up the early censuses
+            _core.start_afresh()
 
     _around(module.Worker, "put_object", _make)
     library.after_each_call(module, "connect", joined)
@@ -168,13 +188,16 @@ def _functions(module: Any) -> None:
     library.after_each_call(module.FunctionActorManager, "load_actor_class", _on_actor)
 
 
+def _serialization(module: Any) -> None:
+    library.after_each_call(module.SerializationContext, "_deserialize_object", _on_read)
+    library.after_each_call(module.SerializationContext, "serialize", _on_write)
+
+
 HOOKS = {
     "ray._private.services": lambda module: _around(module, "start_ray_process", _start_daemon),
     "ray._private.worker": _worker,
     "ray._private.function_manager": _functions,
-    "ray._private.serialization": lambda module: library.after_each_call(
-        module.SerializationContext, "_deserialize_object", _on_read
-    ),
+    "ray._private.serialization": _serialization,
     "ray.remote_function": lambda module: _around(module.RemoteFunction, "_remote", _make),
     "ray.actor": lambda module: _around(module.ActorHandle, "_actor_method_call", _make),
 }
