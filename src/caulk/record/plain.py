@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+_LARGEST = 1e100  # so that products stay finite
 
 
 def to_plain(value: Any) -> Any:
@@ -32,10 +33,10 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
         return lambda value: None if value is None else read(value)
     if origin is list or (origin is tuple and inner[1:] == (...,)):
         read = _reader(inner[0])
-        return lambda value: origin(map(read, value))
+        return lambda value: origin(map(read, _checked((list, tuple), value)))
     if origin is tuple:
         readers = list(map(_reader, inner))
-        return lambda value: tuple(read(part) for read, part in zip(readers, value, strict=True))
+        return lambda value: tuple(read(part) for read, part in zip(readers, _checked((list, tuple), value), strict=True))
     if origin is dict:
         read = _reader(inner[1])
         return lambda value: {name: read(part) for name, part in dict.items(value)}
@@ -43,6 +44,6 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
 
 
 def _checked(kinds: Any, value: Any) -> Any:
-    if not isinstance(value, kinds):
+    if not isinstance(value, kinds) or (isinstance(value, int | float) and not abs(value) < _LARGEST):
         raise TypeError(f"{value!r:.40} is of the wrong type")
     return value

@@ -1,6 +1,7 @@
 """Finds the damage that SQLite and JSON let through, before a verdict is built on it."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import types
@@ -20,6 +21,23 @@ def flaw_of(record: Record) -> str | None:
     return next(_flaws(record), None)
 
 
+def require(kind: type, *rows: Any) -> None:
+    """Raises ValueError unless these may go into a record."""
+    if not _fit(rows, kind):
+        raise ValueError(f"a {kind.__name__.lower()} has a wrong value")
+    if kind is Node and _has_an_orphan(rows):
+        raise ValueError("a census has a holder with no parent")
+
+
+def _has_an_orphan(nodes: Sequence[Node]) -> bool:
+    return any(not 0 <= node.parent <= index for index, node in enumerate(nodes))
+
+
+@functools.cache
+def _hints(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
 def _flaws(record: Record) -> Iterator[str]:
     censuses = [census for group in record.censuses.values() for census in group]
     tables: dict[type, Sequence[Any]] = {
@@ -30,7 +48,7 @@ def _flaws(record: Record) -> Iterator[str]:
         Event: record.events,
     }
     for kind, rows in tables.items():
-        hints = typing.get_type_hints(kind)
+        hints = _hints(kind)
         for field in dataclasses.fields(kind):
             if not _fit([getattr(row, field.name) for row in rows], hints[field.name]):
                 yield f"a {kind.__name__.lower()} has a wrong `{field.name}`"
@@ -43,7 +61,7 @@ def _flaws(record: Record) -> Iterator[str]:
     timed: list[Sequence[Sample | Census]] = [record.samples, *record.censuses.values()]
     if any(later.time < earlier.time for rows in timed for earlier, later in itertools.pairwise(rows)):
         yield "its times are out of order"
-    if any(not 0 <= node.parent <= index for census in censuses for index, node in enumerate(census.nodes)):
+    if any(_has_an_orphan(census.nodes) for census in censuses):
         yield "a census has a holder with no parent"
 
 
@@ -65,6 +83,8 @@ def _fit(values: Sequence[Any], hint: Any) -> bool:
     if origin:  # a form that this does not know is no reason to refuse a record
         return True
     if issubclass(hint, tuple):
-        columns = zip(zip(*values, strict=True), typing.get_type_hints(hint).values(), strict=True)
+        columns = zip(zip(*values, strict=True), _hints(hint).values(), strict=True)
         return found == {hint} and all(_fit(column, part) for column, part in columns)
+    if hint in (Census, Event):
+        return all(_fit([getattr(value, name) for value in values], part) for name, part in _hints(hint).items())
     return found == {hint} or (hint is bool and found <= {bool, int})

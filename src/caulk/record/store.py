@@ -3,13 +3,14 @@
 Records often lie on network file systems, so it keeps the rollback journal and not WAL, and takes no locks.
 """
 
+import itertools
 import json
 import os
 import re
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,6 +36,10 @@ CREATE TABLE events (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE source_lines (place TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE conclusion (basis TEXT PRIMARY KEY, json TEXT NOT NULL);
 """
+_STATEMENTS = {None, *(line.rstrip(";") for line in _SCHEMA.splitlines() if line.startswith("CREATE"))}
+_UNPACKED_ANYWAY = 32 << 20  # bytes of censuses
+_BEST_PACKING = 100  # beyond those
+_DAMAGE = (OSError, zlib.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def path_for(folder: Path, host: str, part: str) -> Path:
@@ -94,6 +99,8 @@ def _header(db: sqlite3.Connection, version: int) -> Header:
 def read_conclusion(path: Path, basis: str) -> str | None:
     def take(db: sqlite3.Connection, version: int) -> str | None:
         rows = db.execute("SELECT json FROM conclusion WHERE basis = ?", (basis,)).fetchall() if version >= 3 else []
+        if rows:
+            json.loads(rows[0][0])  # it may be nested too deeply for any reader
         return str(rows[0][0]) if rows else None
 
     return _reading(path, take)
@@ -108,13 +115,37 @@ def _reading(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:
                 if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                     newer = f"has record format {version}, from a newer caulk: upgrade caulk to read it"
                     raise UsageError(f"{str(path)!r} {newer}")
+                _distrust(db)
                 return take(db, version)
-        except (OSError, sqlite3.Error, zlib.error, ValueError, TypeError, LookupError, AttributeError) as error:
+        except (sqlite3.Error, *_DAMAGE) as error:
             reason = error
             if not isinstance(error, sqlite3.Error):
                 break
             time.sleep(0.1 * attempt)  # a network file system may show a commit before its journal
     raise UsageError(f"{str(path)!r} is not a readable caulk record ({reason}): name another run") from reason
+
+
+def _distrust(db: sqlite3.Connection) -> None:
+    """A view or a computed column is a program, and pages that share their children make rows without end."""
+    steps = itertools.count()
+    db.set_progress_handler(lambda: next(steps) > 10, 1000)  # the list of tables has pages too
+    if not {sql for (sql,) in db.execute("SELECT sql FROM sqlite_master")} <= _STATEMENTS:
+        raise ValueError("it has a table, a view or a trigger that caulk did not write")
+    db.set_progress_handler(None, 0)
+    if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+        raise sqlite3.DatabaseError("its pages are damaged")
+
+
+def _unpacked(rows: list[bytes]) -> Iterator[bytes]:
+    room = _UNPACKED_ANYWAY
+    for packed in rows:
+        room += _BEST_PACKING * len(packed)
+        unpacker = zlib.decompressobj()
+        text = unpacker.decompress(packed, room)
+        room -= len(text)
+        if not unpacker.eof:
+            raise ValueError("a census is cut short" if room else "its censuses unpack to far more than any run's")
+        yield text
 
 
 def _record(db: sqlite3.Connection, version: int) -> Record:
@@ -124,8 +155,8 @@ def _record(db: sqlite3.Connection, version: int) -> Record:
     ]
     events = db.execute("SELECT json FROM events").fetchall() if version >= 2 else []
     by_process: dict[int, list[Census]] = {}
-    for process, _, packed in censuses:
-        by_process.setdefault(process, []).append(Census.from_json(json.loads(zlib.decompress(packed))))
+    for row, text in zip(censuses, _unpacked([packed for _, _, packed in censuses]), strict=True):
+        by_process.setdefault(row[0], []).append(Census.from_json(json.loads(text)))
     return Record(
         Header(**json.loads(header[0][1])),
         [Process(**json.loads(text)) for _, text in processes],

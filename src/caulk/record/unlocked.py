@@ -6,6 +6,7 @@ that copy as it would after the kill. So a reader never holds up the writer, and
 
 import contextlib
 import sqlite3
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,18 +14,34 @@ from pathlib import Path
 
 _ATTEMPTS = 40
 _SQLITE = b"SQLite format 3\0"
+_JOURNAL = bytes.fromhex("d9d505f920a163d7")
+
+
+def _is_sqlite(path: Path) -> bool:
+    if not stat.S_ISREG(path.stat().st_mode):  # a pipe would be waited for
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+def _journal_of(path: Path) -> bytes:
+    try:
+        file = Path(f"{path.resolve()}-journal")
+        journal = file.read_bytes() if file.is_file() else b""
+    except OSError:
+        return b""
+    # Such an ending names another file, anywhere, which SQLite reads and then deletes.
+    if journal.endswith(_JOURNAL):
+        raise ValueError("it has a journal that caulk did not write")
+    return journal
 
 
 def _copy(path: Path) -> tuple[bytes, bytes]:
-    with open(path, "rb") as file:
-        if file.read(len(_SQLITE)) != _SQLITE:  # before a file of any size is read whole
-            raise ValueError("it is some other kind of file")
+    if not _is_sqlite(path):  # before a file of any size is read whole
+        raise ValueError("it is some other kind of file")
     content = path.read_bytes()
     for attempt in range(_ATTEMPTS):
-        try:
-            journal = Path(f"{path.resolve()}-journal").read_bytes()
-        except OSError:
-            journal = b""
+        journal = _journal_of(path)
         before, content = content, path.read_bytes()
         if before == content:
             return content, journal if any(journal[:8]) else b""  # its header is blank until the file is written to

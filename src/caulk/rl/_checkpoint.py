@@ -13,7 +13,7 @@ import numpy as np
 
 from caulk.rl._blocks import CHUNK
 from caulk.rl._errors import CheckpointError
-from caulk.rl._fields import Field, whole_number
+from caulk.rl._fields import LARGEST_PACKED, Field, whole_number
 from caulk.rl._files import replacing
 from caulk.rl._store import Folder, Store
 
@@ -22,6 +22,8 @@ VERSION = 1
 _START = struct.Struct("<III")  # the version, and the header's length and checksum
 _CHECKSUM = struct.Struct("<I")
 _LONGEST_HEADER = 1 << 26
+_MOST_TRANSITIONS = 1 << 52
+MISFITS = (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError, ValueError)  # of a header's values
 
 File = str | os.PathLike[str]
 
@@ -60,6 +62,10 @@ def serialize(store: Store, kind: str, owner: dict[str, Any]) -> Iterator[bytes]
     yield _CHECKSUM.pack(checksum)
 
 
+def refusal(name: str, what: str) -> CheckpointError:
+    return CheckpointError(f"{name} {what}. Load an earlier checkpoint, or copy this one again.")
+
+
 class Loader:
     """Builds a store from a stream, without holding the stream. Feed it every byte, then call `finish`."""
 
@@ -87,7 +93,7 @@ class Loader:
         return self.store, self.owner
 
     def _refusal(self, what: str) -> CheckpointError:
-        return CheckpointError(f"{self._name} {what}. Load an earlier checkpoint, or copy this one again.")
+        return refusal(self._name, what)
 
     def _read(self) -> Any:
         for expected in MAGIC:  # byte by byte, so that a short foreign file is not taken for a truncated checkpoint
@@ -122,9 +128,11 @@ class Loader:
             kind, self.owner, fields = header["kind"], dict(header["owner"]), list(map(_field, header["fields"]))
             rows, n_envs = (whole_number(name, header[name]) for name in ("rows", "n_envs"))
             steps, reserved = (whole_number(name, header[name], 0) for name in ("steps", "reserved"))
-            blocks = [(int(number), int(start), whole_number("size", size)) for number, start, size in header["blocks"]]
-            max_bytes = header["max_bytes"] if self._max_bytes is None else self._max_bytes
-        except (LookupError, TypeError, ValueError) as error:
+            blocks = _blocks(header["blocks"], bool(steps) and any(field.tail for field in fields))
+            max_bytes = None if header["max_bytes"] is None else whole_number("max_bytes", header["max_bytes"])
+            if len({field.path for field in fields}) < len(fields):
+                raise ValueError(fields)
+        except MISFITS as error:
             raise self._refusal("is damaged") from error
         if kind != self._kind:
             raise CheckpointError(f"{self._name} was saved by caulk.rl.{kind}. Load it with that class.")
@@ -132,18 +140,35 @@ class Loader:
         size = len(MAGIC) + _START.size + len(text) + columns + sum(block[2] for block in blocks) + _CHECKSUM.size
         if self._size is not None and self._size < size:
             raise self._refusal(f"is cut short: it has {self._size:,} of its {size:,} bytes")
+        if max(rows, steps) * n_envs >= _MOST_TRANSITIONS or reserved >= _MOST_TRANSITIONS:
+            raise self._refusal("is damaged")
+        max_bytes = max_bytes if self._max_bytes is None else self._max_bytes
         self.store = Store(fields, rows, n_envs, max_bytes, self._spill_dir, reserved)
         self.store.steps = steps
         return blocks
 
 
+def _blocks(saved: Any, are_needed: bool) -> list[tuple[int, int, int]]:
+    blocks = [
+        (whole_number("number", number, 0), whole_number("start", start, 0), whole_number("size", size))
+        for number, start, size in saved
+    ]
+    first = blocks[0][0] if blocks else 0
+    if (are_needed and not blocks) or first >> 32 or any(block[0] != at for at, block in enumerate(blocks, first)):
+        raise ValueError(blocks)
+    return blocks
+
+
 def _field(saved: dict[str, Any]) -> Field:
     shape = tuple(whole_number("shape", length, 0) for length in saved["shape"])
     dtype = np.lib.format.descr_to_dtype(saved["dtype"])
-    field = Field(tuple(map(str, saved["path"])), shape, dtype, saved["parts"], whole_number("tail", saved["tail"], 0))
+    field = Field(tuple(map(str, saved["path"])), shape, dtype, whole_number("parts", saved["parts"]), whole_number("tail", saved["tail"], 0))
     # The bytes of an object array would be taken for pointers.
     if dtype.hasobject or field.parts not in (1, 2) or field.tail > field.size or not field.path:
         raise ValueError(field)
+    if field.tail and (field.size > LARGEST_PACKED or field.size % field.tail or field.tail % dtype.itemsize):
+        raise ValueError(field)
+    np.empty((0, 0, *shape), dtype)  # NumPy has limits of its own
     return field
 
 

@@ -14,7 +14,7 @@ Path = tuple[str, ...]
 
 # Bytes. Packing costs 22 a transition, which a value and its successor soon repay, and a lone value only if it shrinks.
 _LEAST_PACKED = {2: 32, 1: 512}
-_LARGEST_PACKED = 1 << 28
+LARGEST_PACKED = 1 << 28
 MOST_PLANES = 64
 
 
@@ -44,7 +44,7 @@ def field_of(path: Path, shape: tuple[int, ...], dtype: npt.DTypeLike, parts: in
         raise TypeError(f"{field.name} holds Python objects, which cannot be stored: pass numbers or arrays of them")
     if plain or field.size < _LEAST_PACKED[parts]:
         return field
-    if field.size > _LARGEST_PACKED:
+    if field.size > LARGEST_PACKED:
         raise ValueError(f"{field.name} takes {field.size:,} bytes a transition: split it into arrays of under 268 MB")
     tail = 1
     for length in reversed(field.shape):

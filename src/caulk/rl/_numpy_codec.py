@@ -149,6 +149,8 @@ def _read_plane(data: Any, offset: int, item_size: int, keys: dict[int, Array], 
     start = offset + 4 + (4 if word & _PATCH else 0) + (4 if word & _PALETTE else 0)
     payload = data[start : start + (word >> _FLAG_BITS)]
     if word & _COMPRESSED:
+        if _number(payload, 0) > 255 * len(payload):  # LZ4 can do no better, and would first set that much aside
+            raise ValueError("a stored record is damaged")
         payload = lz4.block.decompress(payload)
     plane: Array = np.frombuffer(payload, np.uint8)
     if word & _PATCH:

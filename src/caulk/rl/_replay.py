@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -294,7 +295,13 @@ class ReplayBuffer:
         check_output(output, device)
         store, state = _checkpoint.load(path, "ReplayBuffer", max_bytes, spill_dir)
         buffer = cls.__new__(cls)
-        buffer.__setstate__({**state, "store": store, "output": output, "device": device})
+        try:
+            _transitions.check_fields(store.fields, prioritized=state["alpha"] is not None)
+            buffer.__setstate__({**state, "store": store, "output": output, "device": device})
+            if not (0 <= (buffer._alpha or 0) < math.inf and 0 <= buffer._highest[0] < math.inf):
+                raise ValueError(state)
+        except _checkpoint.MISFITS as error:
+            raise _checkpoint.refusal(os.fspath(path), "is damaged") from error
         return buffer
 
 

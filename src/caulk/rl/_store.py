@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import struct
 import threading
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+import lz4.block
 import numpy as np
 
 from caulk.rl import _numpy_codec
@@ -24,6 +26,7 @@ except ImportError:
 Folder = str | os.PathLike[str] | None
 Step = list[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
 ALIGNMENT = 64  # torch's and XLA's. Matrix products can round differently on memory that is aligned otherwise.
+_DAMAGE = (lz4.block.LZ4BlockError, struct.error, LookupError, TypeError, ValueError)
 
 
 class _Packer:
@@ -158,7 +161,10 @@ class Store:
             if slots.size:
                 outputs = arrays if part is None else [arrays[0] if one == part else None for one in range(field.parts)]
                 blocks, addresses = self.blocks.all(), self.columns[index][0].take(slots.reshape(-1))
-                codec.decode(blocks, blocks[0].number, addresses, tuple(outputs), *sizes)
+                try:
+                    codec.decode(blocks, blocks[0].number, addresses, tuple(outputs), *sizes)
+                except _DAMAGE as error:
+                    raise ValueError("a stored record is damaged") from error
             return arrays
 
 

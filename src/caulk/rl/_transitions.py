@@ -56,6 +56,18 @@ def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
     return fields
 
 
+def check_fields(fields: list[Field], prioritized: bool) -> None:
+    """Raises ValueError unless a buffer could have had these."""
+    own = {"reward": fields[REWARD].dtype, "terminated": bool, "truncated": bool, "first": bool}
+    own |= {"priority": np.float64} if prioritized else {}
+    if fields[: len(own)] != [field_of((name,), (), dtype) for name, dtype in own.items()]:
+        raise ValueError(fields)
+    branches = {field.path[:length] for field in fields for length in range(1, len(field.path))}
+    for field in fields[len(own) :]:
+        if field.parts != {"obs": 2, "action": 1, "extras": 1}.get(field.path[0]) or field.path in branches:
+            raise ValueError(field)
+
+
 def conform(field: Field, path: Path, value: Any, envs: tuple[int, ...]) -> Array:
     array = _array(path, value)
     if array.shape != envs + field.shape:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from caulk.record.run import Event
+from caulk.record.soundness import require
 from caulk.supervisor import proc
 from caulk.supervisor.tree import Member, Tree
 
@@ -20,7 +21,10 @@ class Events:
     def read(self, member: Member, told: dict[str, Any], time: float) -> Event:
         totals, number = self._tree.totals(), member.process.number
         stack = [place for place in told["stack"] if not place[0].startswith(_PROBE_FOLDER)]
-        return Event(number, told["kind"], time, totals.steps, totals.updates, stack, told.get("facts", {}))
+        event = Event(number, told["kind"], time, totals.steps, totals.updates, stack, told.get("facts", {}))
+        require(Event, event)
+        require(int, *(event.facts[name] for name in ("bytes", "pid", "rank") if event.facts.get(name) is not None))
+        return event
 
     def series_of(self, member: Member, event: Event) -> Hashable | None:
         """Its series among its process's, or None if it is not to be stored."""
@@ -33,6 +37,7 @@ class Events:
                 process.forked, process.origin = True, process.origin or event.stack
                 return None
             case "role":
+                require(str, facts["role"], facts["name"])
                 process.role, process.role_name = facts["role"], facts["name"]
                 return None
             case "in-ray":

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from caulk.limits import Limits
-from caulk.record.census import AT_END, STORAGE, Node, Place
+from caulk.record.census import AT_END, STORAGE, Census, Node, Place
 from caulk.record.run import Header, Sample
+from caulk.record.soundness import require
 from caulk.record.writer import Writer
 from caulk.settings import settings_in
 from caulk.supervisor import proc, ray_census
@@ -101,6 +102,7 @@ class Recorder:
 
     def _store_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
         places = {(file, line) for stack in stacks for file, line, _, user in stack if user}
+        require(Place, *(Place(file, line, "", 1) for file, line in places - self._stored_lines))
         for file, line in places - self._stored_lines:
             if (text := self._sources.line(file, line)) or not self._sources.may_come(file):
                 self._stored_lines.add((file, line))
@@ -116,9 +118,10 @@ class Recorder:
             if role == STORAGE and str(stack) in census["stacks"]:
                 self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
+        require(Node, *nodes)
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
         member.promised = promised_bytes(census["nodes"])
-        member.last_whole = complete(census, member.last_whole)
+        last_whole = complete(census, member.last_whole)
         census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
         pinned = ray_census.charge_pins(census)
         if pinned is not None:
@@ -135,6 +138,8 @@ class Recorder:
         census["in_use"] = find_in_use(nodes, running, self._sources)
         self._store_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
         ray_census.name_actor(census["nodes"], member.process.role)
+        require(Census, Census.from_json({**census, "nodes": (), "pools": ()}))  # one bad row spoils a whole record
+        member.last_whole = last_whole
         self._write("add_census", member.process.number, {key: census[key] for key in census if key != "on_devices"})
 
     def sample(self, last: bool = False) -> Sample:
