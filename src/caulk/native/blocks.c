@@ -3,17 +3,22 @@
 #include "census.h"
 
 #define CHUNK_BITS 16
+#define RECENT_CHUNKS 8192
+#define TALLIES ((1 << CHUNK_BITS) / 32) /* no tracked object is smaller */
 
 struct chunk {
-    uint64_t visited[(1 << CHUNK_BITS) / 16 / 64]; /* no object is smaller than 16 bytes */
-    size_t first_block;                            /* the first that ends after the chunk's start */
+    uint64_t visited[(1 << CHUNK_BITS) / 16 / 64];  /* no object is smaller than 16 bytes */
+    uint64_t sampled[(1 << CHUNK_BITS) / 128 / 64]; /* a clear bit: no block lies in these 128 bytes */
+    uint32_t first_block;                           /* the first that ends after the chunk's start */
+    uint32_t tallies;                               /* counted from 1 */
 };
 
 struct vector blocks;
-static struct vector chunks, snapshot;
+static struct vector chunks, snapshot, tallies;
 static struct map chunk_numbers;
-static uintptr_t last_key;
-static size_t last_chunk;
+static struct recent_chunk {
+    uintptr_t key, index;
+} recent[RECENT_CHUNKS];
 
 static int by_address(const void *left, const void *right) {
     uintptr_t first = ((const struct sample *)left)->address, second = ((const struct sample *)right)->address;
@@ -21,7 +26,7 @@ static int by_address(const void *left, const void *right) {
 }
 
 void blocks_begin(void) {
-    last_key = 0;
+    memset(recent, 0, sizeof recent);
     struct sample *samples = vector_add(&snapshot, SAMPLER_CAPACITY + MAPPING_CAPACITY, sizeof *samples);
     size_t count = sampler->snapshot(samples);
     qsort(samples, count, sizeof *samples, by_address);
@@ -45,19 +50,32 @@ static size_t first_ending_after(uintptr_t address) {
     return low;
 }
 
+static void add_chunk(uintptr_t start) {
+    struct chunk *chunk = ADD(chunks, struct chunk);
+    uintptr_t end = start + (1 << CHUNK_BITS);
+    chunk->first_block = (uint32_t)first_ending_after(start);
+    for (size_t index = chunk->first_block; index < blocks.count; index++) {
+        struct sample *sample = &AT(blocks, struct block, index)->sample;
+        if (sample->address >= end) break;
+        size_t last = (Py_MIN(sample->address + sample->size, end) - 1 - start) / 128;
+        for (size_t bit = (Py_MAX(sample->address, start) - start) / 128; bit <= last; bit++)
+            chunk->sampled[bit / 64] |= 1ull << bit % 64;
+    }
+}
+
+static int look_up_chunk(uintptr_t key, int create, struct recent_chunk *into) {
+    uint64_t *number = create ? map_at(&chunk_numbers, key) : map_find(&chunk_numbers, key);
+    if (!number) return 0;
+    if (!*number) add_chunk((key - 1) << CHUNK_BITS), *number = chunks.count;
+    *into = (struct recent_chunk){key, *number - 1};
+    return 1;
+}
+
 static inline struct chunk *chunk_of(uintptr_t address, int create) {
     uintptr_t key = (address >> CHUNK_BITS) + 1;
-    if (key != last_key) {
-        uint64_t *number = create ? map_at(&chunk_numbers, key) : map_find(&chunk_numbers, key);
-        if (!number) return NULL;
-        if (!*number) {
-            ADD(chunks, struct chunk)->first_block = first_ending_after((key - 1) << CHUNK_BITS);
-            *number = chunks.count;
-        }
-        last_key = key;
-        last_chunk = *number - 1;
-    }
-    return AT(chunks, struct chunk, last_chunk);
+    struct recent_chunk *known = &recent[key % RECENT_CHUNKS];
+    if (UNLIKELY(known->key != key) && !look_up_chunk(key, create, known)) return NULL;
+    return AT(chunks, struct chunk, known->index);
 }
 
 #define WORD(address) (((uintptr_t)(address) & ((1 << CHUNK_BITS) - 1)) >> 10)
@@ -70,6 +88,11 @@ int visit_once(const void *address) {
     return 1;
 }
 
+void blocks_prefetch(const void *address) {
+    struct chunk *chunk = chunk_of((uintptr_t)address, 0);
+    if (chunk) __builtin_prefetch(&chunk->visited[WORD(address)]), __builtin_prefetch(chunk->sampled);
+}
+
 void unvisit(const void *address) { chunk_of((uintptr_t)address, 1)->visited[WORD(address)] &= ~BIT(address); }
 
 int was_visited(const void *address) {
@@ -77,9 +100,18 @@ int was_visited(const void *address) {
     return chunk && chunk->visited[WORD(address)] & BIT(address);
 }
 
+uint8_t *tally_of(PyObject *tracked, int create) {
+    struct chunk *chunk = chunk_of((uintptr_t)tracked, create);
+    if (create && !chunk->tallies) vector_add(&tallies, 1, TALLIES), chunk->tallies = (uint32_t)tallies.count;
+    if (!chunk || !chunk->tallies) return NULL;
+    return (uint8_t *)tallies.items + (size_t)(chunk->tallies - 1) * TALLIES + (uintptr_t)tracked / 32 % TALLIES;
+}
+
 struct block *block_around(const void *pointer) {
     uintptr_t address = (uintptr_t)pointer;
     struct chunk *chunk = chunk_of(address, 0);
+    size_t bit = address % (1 << CHUNK_BITS) / 128;
+    if (chunk && !(chunk->sampled[bit / 64] >> bit % 64 & 1)) return NULL;
     for (size_t index = chunk ? chunk->first_block : first_ending_after(address); index < blocks.count; index++) {
         struct block *block = AT(blocks, struct block, index);
         if (block->sample.address > address) break;

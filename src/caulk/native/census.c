@@ -9,10 +9,8 @@
 
 #define ROWS_EVERY 3 /* censuses */
 
-static size_t last_scratch, written;
+static size_t written;
 static int64_t unheld_when_whole, on_devices_when_whole;
-
-size_t census_last_scratch(void) { return last_scratch; }
 
 /* Bytes that glibc holds but has not handed out; -1 under another allocator, or before glibc 2.33. */
 static int64_t malloc_free_bytes(void) {
@@ -35,11 +33,14 @@ static int64_t sampled_python_bytes(void) {
     return (int64_t)total;
 }
 
-static const char *take(int fd, const char *trigger, struct device_report devices, enum scope *scope) {
+static const char *take(int fd, const char *trigger, struct device_report devices, enum scope *scope,
+                        int within_headroom) {
     static int sees_malloc = -1;
     if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
     int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
     double time = seconds_now();
+    if (within_headroom) scratch_bound(resident);
+    cap_reached(sampler->caps_reached());
     pages_begin();
     paths_begin();
     blocks_begin();
@@ -88,6 +89,7 @@ int census_enter(void) {
     census_is_running = 1;
     sampler->pause(1);
     garbage_start = NULL;
+    types_begin();
     return PyGC_Disable();
 }
 
@@ -95,17 +97,24 @@ void census_leave(int collecting) {
     postpone_runners(0);
     release_deferred();
     pages_end();
-    last_scratch = scratch_release();
+    scratch_release();
     sampler->pause(0);
     census_is_running = 0;
     if (collecting) PyGC_Enable();
 }
 
-const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope) {
+const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope,
+                         int within_headroom) {
     const char *volatile problem = "A census was given up because there was no memory for it.";
     if (census_is_running) return "A census was left out because another thread was taking one.";
     int collecting = census_enter();
-    if (!setjmp(out_of_scratch)) problem = take(fd, trigger, devices, scope);
+    switch (setjmp(out_of_scratch)) {
+    case 0:
+        problem = take(fd, trigger, devices, scope, within_headroom);
+        break;
+    case NO_HEADROOM:
+        problem = "A census was left out because memory was nearly full.";
+    }
     census_leave(collecting);
     return problem;
 }

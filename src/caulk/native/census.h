@@ -17,8 +17,10 @@ extern int census_is_running;
 int census_enter(void); /* returns the argument for census_leave */
 void census_leave(int collecting);
 
-/* scratch.c: memory from mmap, so that the program's heap is left as it was. Failure jumps to `out_of_scratch`. */
+/* scratch.c: memory from mmap, so that the program's heap is left as it was. Failure jumps to `out_of_scratch`,
+ * so whoever holds a reference or a descriptor meanwhile must leave it where census_leave finds it. */
 extern jmp_buf out_of_scratch;
+enum { NO_MEMORY = 1, NO_HEADROOM };
 struct vector {
     char *items;
     size_t count, room; /* room in bytes */
@@ -30,7 +32,11 @@ struct map { /* from a non-zero key to a 64-bit value, zero when new */
 void *vector_add(struct vector *, size_t count, size_t item_size); /* zeroed, unless the vector was shortened */
 uint64_t *map_at(struct map *, uint64_t key);
 uint64_t *map_find(struct map *, uint64_t key); /* NULL if absent */
-size_t scratch_release(void);                   /* empties every vector and map; returns the bytes that they had */
+void scratch_release(void);                     /* empties every vector and map, and lifts the bound */
+void scratch_bound(int64_t resident);           /* by the headroom, for a process that is now of this size */
+void scratch_overdraw(int allowed);
+size_t scratch_left(void);
+void scratch_afford(size_t more);
 #define ADD(vector, type) ((type *)vector_add(&(vector), 1, sizeof(type)))
 #define AT(vector, type, index) ((type *)(vector).items + (index))
 
@@ -114,7 +120,19 @@ struct type {
     uint8_t is_handle;
     uint8_t is_runners; /* a test runner's; known only in a trial */
 };
-struct type type_of(PyObject *);
+#define RECENT_TYPES 512
+extern struct recent_type {
+    PyTypeObject *key;
+    struct type type;
+} recent_types[RECENT_TYPES];
+void types_begin(void);
+struct type type_looked_up(PyTypeObject *);
+static inline struct type type_of(PyObject *object) {
+    struct recent_type *recent = &recent_types[mix((uintptr_t)Py_TYPE(object)) % RECENT_TYPES];
+    if (UNLIKELY(recent->key != Py_TYPE(object)))
+        *recent = (struct recent_type){Py_TYPE(object), type_looked_up(Py_TYPE(object))};
+    return recent->type;
+}
 
 /* blocks.c: the visited set, and the join with the samples. */
 enum role { OWN = 'o', RECYCLED = 'r', STORAGE = 's', GRAPH = 'g' };
@@ -129,6 +147,8 @@ void blocks_begin(void);
 int visit_once(const void *); /* true the first time */
 int was_visited(const void *);
 void unvisit(const void *);
+void blocks_prefetch(const void *);
+uint8_t *tally_of(PyObject *tracked, int create); /* a byte beside it, zero at first; NULL if there is none */
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
 void claim_for_graph(uint32_t node, const void *inside);
@@ -147,6 +167,8 @@ void note_alias(uint32_t referrer, const void *object);
 /* pages.c */
 void pages_begin(void);
 void pages_end(void);
+int listing_open(const char *path); /* of /proc; one at a time, which pages_end closes after a jump */
+void listing_close(void);
 size_t resident_bytes(const void *start, size_t size);
 int is_mapped_file(const void *);
 int64_t process_bytes(void);

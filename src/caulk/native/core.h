@@ -15,16 +15,19 @@ struct counters {
     int64_t driven; /* another process counts these steps too */
     int64_t censuses, census_nanoseconds;
     int64_t out_of_descriptors; /* which leaves none for a message */
-    int64_t ledger_wanted;
+    int64_t ledger_wanted, caps;
     /* Written by the supervisor. */
-    int64_t census_wanted, near_limit, headroom;
-    char ledger[2048]; /* with a checksum, since it may be read while it is written */
+    int64_t census_wanted, near_limit;
+    int64_t headroom;                      /* of the whole run; 0 until the supervisor has answered */
+    int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
+    char ledger[2048];                     /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;
 int link_open(const char *address); /* an empty address: there is no supervisor */
 int link_introduce(void);
 int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
 double seconds_now(void);
+void cap_reached(int caps); /* needs no lock */
 
 /* occasions.c. record/census.py has the same bits. */
 enum occasion { AT_RESET = 1, AT_RENDER = 2, AT_EVALUATION = 4 };
@@ -146,7 +149,6 @@ struct device_report { /* from probe/devices.py */
     long long in_use;
     int wants_addresses;
 };
-const char *census_write(int fd, const char *trigger, struct device_report, enum scope *scope);
-size_t census_last_scratch(void);
+const char *census_write(int fd, const char *trigger, struct device_report, enum scope *scope, int within_headroom);
 
 #endif

@@ -58,6 +58,7 @@ static void prune(void) {
         for (size_t index = 1; index < nodes.count; index++) count += (size_t)is_notable(NODE(index), scale);
         if (count <= MOST_NODES) break;
     }
+    if (scale * NOTABLE > 131072) cap_reached(CAP_HOLDERS);
     uint32_t written = 0;
     for (size_t index = 1; index < nodes.count; index++) {
         struct node *node = NODE(index);
@@ -233,6 +234,7 @@ int emit_census(int fd, const char *header, const char *devices, int whole) {
     put_devices(devices);
     put_stacks();
     put("}");
+    scratch_afford(output.count); /* the file is in memory too */
     for (size_t done = 0; done < output.count;) {
         ssize_t size = write(fd, output.items + done, output.count - done);
         if (size < 0 && errno != EINTR) return -1;

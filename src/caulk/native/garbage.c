@@ -9,7 +9,8 @@ PyObject *garbage_start;
 int64_t graph_wrappers;
 
 static struct vector unreached;
-static struct map inner_references;
+/* An unreached object's tally is 1 more than the references to it from the others. What does not fit is here. */
+static struct map more_references;
 
 /* A library's functions have no nodes, so a reference from inside one is told as a closure with no name. */
 void note_closer(uint32_t node, struct label label, int in_library_code) {
@@ -34,13 +35,21 @@ static void collect(PyObject *object) {
     if (was_visited(object)) return;
     if (type_of(object).kind == GRAPH_NODE) graph_wrappers++;
     *ADD(unreached, PyObject *) = object;
-    map_at(&inner_references, (uintptr_t)object);
+    *tally_of(object, 1) = 1;
 }
 
 static int subtract(PyObject *object, void *unused) {
-    uint64_t *count = map_find(&inner_references, (uintptr_t)object);
-    if (count) ++*count;
+    uint8_t *tally = was_visited(object) ? NULL : tally_of(object, 0);
+    if (!tally || !*tally || !PyObject_IS_GC(object)) return 0; /* a smaller object may lie beside a tracked one */
+    if (*tally < UINT8_MAX) ++*tally;
+    else ++*map_at(&more_references, (uintptr_t)object);
     return 0;
+}
+
+static Py_ssize_t inner_references(PyObject *object) {
+    uint8_t tally = *tally_of(object, 0);
+    uint64_t *more = tally == UINT8_MAX ? map_find(&more_references, (uintptr_t)object) : NULL;
+    return tally - 1 + (Py_ssize_t)(more ? *more : 0);
 }
 
 static uint32_t root(enum edge edge) {
@@ -76,7 +85,7 @@ void walk_unreached(void) {
     uint32_t unnamed = root(UNNAMED), garbage = root(GARBAGE);
     for (size_t index = 0; index < unreached.count; index++) {
         PyObject *object = objects[index];
-        if (Py_REFCNT(object) <= (Py_ssize_t)*map_find(&inner_references, (uintptr_t)object)) continue;
+        if (Py_REFCNT(object) <= inner_references(object)) continue;
         if (type_of(object).kind == PLAIN || !is_kept_by_its_library(object)) {
             reach(object, unnamed, (struct label){INSIDE});
         } else if (visit_once(object)) {

@@ -13,6 +13,7 @@
 #define SAVED_NODES_OF_A_HEAD 48
 #define NODES_OF_A_CENSUS 200000
 #define NODES_OF_A_HEAD 50000
+#define SCRATCH_OF_A_NODE 128
 #define DEEP 500
 #define NODE_WORDS 48
 #define MOST_SINGLES 64
@@ -181,7 +182,9 @@ static int find_head(struct deferred *entry, struct head *head) {
 
 void walk_graphs(void) {
     int count = 0;
-    budget = NODES_OF_A_CENSUS;
+    /* A jump from here would keep the program's graphs alive, so the walk stops short instead. */
+    int64_t affordable = budget = (int64_t)Py_MIN(scratch_left() / SCRATCH_OF_A_NODE, NODES_OF_A_CENSUS);
+    scratch_overdraw(1);
     for (size_t index = 0; index < deferred.count && count < MOST_SINGLES; index++) {
         struct deferred *entry = AT(deferred, struct deferred, index);
         if (!entry->has_graph || NODE(entry->node)->graphs != 1 || !find_head(entry, &singles[count])) continue;
@@ -203,4 +206,6 @@ void walk_graphs(void) {
         Py_DECREF(head.wrapper);
     }
     while (count) Py_DECREF(singles[--count].wrapper);
+    scratch_overdraw(0);
+    if (budget <= 0 && affordable < NODES_OF_A_CENSUS) longjmp(out_of_scratch, NO_HEADROOM);
 }

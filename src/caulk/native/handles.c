@@ -49,12 +49,13 @@ static void drop_unlinked_segments(void) {
 void handles_on_open(int fd, const char *segment) {
     uint32_t stack = stack_of_this_thread();
     struct stat status;
+    if (fd >= MOST_DESCRIPTORS) cap_reached(CAP_HANDLES);
     if (fd < MOST_DESCRIPTORS && stack != STACK_IMPORT && !fstat(fd, &status))
         descriptors[fd].stack = stack, descriptors[fd].inode = (uint32_t)status.st_ino;
     if (!segment || strlen(segment) >= sizeof segments->name) return;
     if (segment_count >= Py_MIN(2 * segments_kept + 64, MOST_SEGMENTS) && segments_kept < MOST_SEGMENTS * 7 / 8)
         drop_unlinked_segments();
-    if (segment_count == MOST_SEGMENTS) return;
+    if (segment_count == MOST_SEGMENTS) return cap_reached(CAP_HANDLES);
     segments[segment_count].stack = stack;
     strcpy(segments[segment_count++].name, segment);
 }
@@ -75,16 +76,13 @@ static void count_segment(uint32_t stack, const struct stat *status) {
 
 /* The numbers that name a folder's entries. opendir() would allocate. */
 static void list_numbers(const char *folder, struct vector *into) {
-    static int fd = -1;
-    if (fd >= 0) close(fd); /* left by a census that ran out of scratch */
     _Alignas(struct dirent64) char entries[4096];
-    fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = listing_open(folder);
     for (long size; fd >= 0 && (size = syscall(SYS_getdents64, fd, entries, sizeof entries)) > 0;)
         for (char *entry = entries; entry < entries + size; entry += ((struct dirent64 *)entry)->d_reclen)
             if (Py_ISDIGIT(((struct dirent64 *)entry)->d_name[0]))
                 *ADD(*into, int) = atoi(((struct dirent64 *)entry)->d_name);
-    if (fd >= 0) close(fd);
-    fd = -1;
+    listing_close();
 }
 
 void count_openings(void) {

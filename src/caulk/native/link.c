@@ -20,6 +20,8 @@ double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+void cap_reached(int caps) { __atomic_fetch_or(&counters->caps, caps, __ATOMIC_RELAXED); }
+
 static void leave_page(void) {
     if (counters != &unshared) munmap((void *)counters, PAGE);
     unshared = (struct counters){0};

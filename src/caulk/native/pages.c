@@ -15,7 +15,7 @@ struct region {
 #define SCAN_PAGES _IOWR('f', 16, struct scan)
 enum { PRESENT = 8, SWAPPED = 16, SHARED_ZERO_PAGE = 32 };
 
-static int pagemap = -1, files_read;
+static int pagemap = -1, listing = -1, files_read;
 static uintptr_t page;
 static struct vector file_ranges, contents;
 
@@ -25,9 +25,17 @@ void pages_begin(void) {
     files_read = 0;
 }
 
+int listing_open(const char *path) { return listing = open(path, O_RDONLY | O_CLOEXEC); }
+
+void listing_close(void) {
+    if (listing >= 0) close(listing);
+    listing = -1;
+}
+
 void pages_end(void) {
     if (pagemap >= 0) close(pagemap);
     pagemap = -1;
+    listing_close();
 }
 
 static int64_t scan_pages(uintptr_t start, uintptr_t end) {
@@ -72,10 +80,10 @@ size_t resident_bytes(const void *start, size_t size) {
 static char *read_whole(const char *path) {
     enum { STEP = 16384 };
     size_t start = contents.count;
-    for (int fd = open(path, O_RDONLY | O_CLOEXEC); fd >= 0;) {
-        ssize_t size = read(fd, vector_add(&contents, STEP, 1), STEP);
+    for (listing_open(path); listing >= 0;) {
+        ssize_t size = read(listing, vector_add(&contents, STEP, 1), STEP);
         contents.count -= STEP - (size_t)Py_MAX(size, 0);
-        if (size <= 0) close(fd), fd = -1;
+        if (size <= 0) listing_close();
     }
     *ADD(contents, char) = 0;
     return contents.items + start;
@@ -94,9 +102,12 @@ int is_mapped_file(const void *address) {
             range->end = strtoull(dash + 1, NULL, 16);
         }
     }
-    for (size_t index = 0; index < file_ranges.count; index++) {
-        struct region *range = AT(file_ranges, struct region, index);
-        if ((uintptr_t)address >= range->start && (uintptr_t)address < range->end) return 1;
+    for (size_t low = 0, high = file_ranges.count; low < high;) { /* the kernel lists them in order */
+        size_t middle = (low + high) / 2;
+        struct region *range = AT(file_ranges, struct region, middle);
+        if ((uintptr_t)address < range->start) high = middle;
+        else if ((uintptr_t)address >= range->end) low = middle + 1;
+        else return 1;
     }
     return 0;
 }

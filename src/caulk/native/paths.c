@@ -58,8 +58,8 @@ uint32_t path_child(uint32_t parent, struct label label, uint32_t type) {
     if (known) return (uint32_t)*known;
     struct node above = *NODE(parent);
     if (parent) {
-        if (above.depth >= (above.module_of_library ? DEEPEST_IN_LIBRARY : DEEPEST) || nodes.count >= MOST_NODES)
-            return parent;
+        if (above.depth >= (above.module_of_library ? DEEPEST_IN_LIBRARY : DEEPEST)) return parent;
+        if (nodes.count >= MOST_NODES) return cap_reached(above.module_of_library ? 0 : CAP_PATHS), parent;
         if (above.children >= MOST_CHILDREN && label.edge != OTHERS)
             return path_child(parent, (struct label){OTHERS}, type);
     }

@@ -180,9 +180,11 @@ EXPORT void *mremap(void *start, size_t old_size, size_t size, int flags, ...) {
 
 static void arm(const struct observer *observer, const void *interpreter) {
     ready();
-    wholesalers[0].start = (uintptr_t)interpreter;
-    wholesalers[1].start = (uintptr_t)next.malloc;
-    for (int index = 0; index < 2; index++) dl_iterate_phdr(find_segment, &wholesalers[index]);
+    if (!wholesalers[1].end) { /* once, since other threads read them */
+        wholesalers[0].start = (uintptr_t)interpreter;
+        wholesalers[1].start = (uintptr_t)next.malloc;
+        for (int index = 0; index < 2; index++) dl_iterate_phdr(find_segment, &wholesalers[index]);
+    }
     countdown[0] = countdown[1] = 0;
     samples_arm(observer);
 }
@@ -216,4 +218,5 @@ EXPORT const struct sampler caulk_sampler = {
     sees_malloc,
     allocator_is_glibc,
     samples_fix_python_interval,
+    samples_caps_reached,
 };

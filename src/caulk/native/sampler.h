@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 3
+#define SAMPLER_ABI 4
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
@@ -15,6 +15,18 @@
 
 /* Each stream has its own interval, so that churn in big temporaries does not hide a leak of small blocks. */
 enum stream { STREAM_PYTHON, STREAM_SMALL, STREAM_LARGE, STREAM_MAPPING };
+
+/* Tables that were full, as bits. supervisor/caps.py has their words. */
+enum cap {
+    CAP_SAMPLES = 1,
+    CAP_MAPPINGS = 2,
+    CAP_STACKS = 4,
+    CAP_NAMES = 8,
+    CAP_PATHS = 16,
+    CAP_HOLDERS = 32,
+    CAP_NUMBERS = 64,
+    CAP_HANDLES = 128,
+};
 
 struct sample {
     uintptr_t address;
@@ -52,6 +64,7 @@ struct sampler {
     int (*sees_malloc)(void);
     int (*allocator_is_glibc)(void);
     void (*fix_python_interval)(double bytes); /* 0 lets it follow the budget again */
+    int (*caps_reached)(void);
 };
 
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
@@ -62,7 +75,7 @@ static inline uint32_t filter_slot(uintptr_t address) {
 /* False proves that the address is not sampled. Needs no lock. */
 static inline int may_be_sampled(const uint64_t *filter, const void *address) {
     uint32_t slot = filter_slot((uintptr_t)address);
-    return filter[slot / 64] >> (slot % 64) & 1;
+    return __atomic_load_n(&filter[slot / 64], __ATOMIC_RELAXED) >> (slot % 64) & 1;
 }
 
 static inline uint64_t mix(uint64_t value) {

@@ -20,12 +20,15 @@ uint64_t samples_filter[FILTER_SLOTS / 64];
 static uint8_t filter_counts[FILTER_SLOTS]; /* a count that reaches its maximum stays there */
 
 static struct sample table[SLOTS], mappings[MAPPING_CAPACITY];
-static size_t count, mapping_count;
-static const struct observer *volatile observer;
+static size_t count;
+/* These three are read without the lock too. */
+static _Atomic size_t mapping_count;
+static const struct observer *_Atomic observer;
+static _Atomic pid_t own_pid;
 static double live;
-static pid_t own_pid;
 static uint64_t random_state = 0x2545F4914F6CDD1Dull;
 static double lightest; /* rises each time that the table fills */
+static int caps;
 
 static struct pace {
     double floor, interval, round_began, fixed;
@@ -52,9 +55,15 @@ static void unlock_in_child(void) {
     if (--held) pthread_mutex_lock(&mutex);
 }
 
+int samples_caps_reached(void) { return __atomic_load_n(&caps, __ATOMIC_RELAXED); }
+
 void samples_pause(int value) { paused = value; }
 
-void samples_fix_python_interval(double bytes) { paces[STREAM_PYTHON].fixed = bytes; }
+void samples_fix_python_interval(double bytes) {
+    samples_lock();
+    paces[STREAM_PYTHON].fixed = bytes;
+    samples_unlock();
+}
 
 void samples_arm(const struct observer *watcher) {
     static int registered;
@@ -153,6 +162,7 @@ static void thin(void) {
         for (size_t slot = 0; slot < SLOTS; slot++)
             while (table[slot].address && !survives(&table[slot])) remove_slot(slot);
     }
+    if (lightest >= 4 * MAX_INTERVAL) __atomic_fetch_or(&caps, CAP_SAMPLES, __ATOMIC_RELAXED);
     live = 0;
     samples_each(add_to_live);
 }
@@ -207,8 +217,9 @@ void samples_forget(void *block) {
 }
 
 static void add_mapping(uintptr_t start, uintptr_t end, uint32_t stack) {
-    if (end > start && mapping_count < MAPPING_CAPACITY)
-        mappings[mapping_count++] = (struct sample){start, end - start, (float)(end - start), stack, STREAM_MAPPING};
+    if (end <= start) return;
+    if (mapping_count == MAPPING_CAPACITY) __atomic_fetch_or(&caps, CAP_MAPPINGS, __ATOMIC_RELAXED);
+    else mappings[mapping_count++] = (struct sample){start, end - start, (float)(end - start), stack, STREAM_MAPPING};
 }
 
 static uintptr_t page_end(void *start, size_t size) { return ((uintptr_t)start + size + 4095) & ~(uintptr_t)4095; }

@@ -16,6 +16,7 @@
 #define LONG_STALL 1.5
 #define IMPORTS_SETTLE 0.5
 #define ENDLESS_IMPORTS 10.0
+#define ANSWER_WAIT 2.0 /* for the supervisor to say how much memory is free */
 
 enum pulse { BY_TIME, BY_UPDATE, BY_STEP };
 static const char *const pulse_names[] = {"time", "update", "step"};
@@ -60,12 +61,9 @@ static enum scope give_up(const char *problem) {
 }
 
 static enum scope write_and_send(const char *trigger, struct device_report devices, enum scope scope) {
-    int64_t headroom = counters->headroom;
-    if (headroom && headroom < 2 * (int64_t)census_last_scratch())
-        return give_up("A census was left out because memory was nearly full.");
     int fd = memfd_create("caulk-census", MFD_CLOEXEC);
     if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
-    const char *problem = census_write(fd, trigger, devices, &scope);
+    const char *problem = census_write(fd, trigger, devices, &scope, 1);
     if (problem) {
         scope = give_up(problem);
     } else if (scope != NOTHING) {
@@ -136,6 +134,7 @@ static int tick(enum pulse pulse, double now) {
     int asked = counters->census_wanted != 0;
     int by_steps = pulse == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
     if (!running || state.busy || !(now >= plan->due || by_steps || asked)) return 0;
+    if (!counters->headroom && now - state.last_census < ANSWER_WAIT) return 0;
     int saved_errno = errno;
     state.busy = 1;
     counters->census_wanted = 0;
@@ -167,7 +166,7 @@ int schedule_census_into(int fd, const char *trigger) {
     struct device_report devices = {"[]"};
     PyObject *answer = read_devices(&devices);
     state.whole_is_known = 0;
-    const char *problem = PyErr_Occurred() ? NULL : census_write(fd, trigger, devices, &(enum scope){WHOLE});
+    const char *problem = PyErr_Occurred() ? NULL : census_write(fd, trigger, devices, &(enum scope){WHOLE}, 0);
     if (problem) PyErr_SetString(PyExc_RuntimeError, problem);
     Py_XDECREF(answer);
     return PyErr_Occurred() ? -1 : 0;
@@ -177,7 +176,7 @@ PyObject *schedule_write_census(PyObject *module, PyObject *unused) {
     int fd = memfd_create("caulk-census", MFD_CLOEXEC); /* some builds of Python lack os.memfd_create */
     if (fd < 0) return PyErr_SetFromErrno(PyExc_OSError);
     state.whole_is_known = 0; /* the supervisor does not get this one */
-    const char *problem = census_write(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE});
+    const char *problem = census_write(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE}, 0);
     if (problem) close(fd);
     return problem ? PyErr_Format(PyExc_RuntimeError, "%s", problem) : PyLong_FromLong(fd);
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #define FIRST_ROOM 65536
+#define UNANSWERED (32 << 20) /* bytes, if the supervisor has not said how many are free */
 
 jmp_buf out_of_scratch;
 
@@ -11,18 +12,40 @@ static struct vector *vectors[64];
 static struct map *maps[32];
 static int vector_count, map_count;
 
+static size_t in_use;
+static int64_t resident_at_start; /* 0: there is no bound */
+static int overdrawing;
+
+void scratch_bound(int64_t resident) { resident_at_start = Py_MAX(resident, 1); }
+void scratch_overdraw(int allowed) { overdrawing = allowed; }
+
+/* Half of our share of the headroom: the rest is for the program, whose other threads and processes go on. The
+ * supervisor's figures are read afresh each time, since they may change during a census. */
+size_t scratch_left(void) {
+    if (!resident_at_start) return SIZE_MAX;
+    int64_t headroom = counters->headroom, then = counters->resident_then;
+    int64_t growth = then ? Py_MAX(resident_at_start - then, 0) : 0;
+    int64_t allowed = headroom ? (headroom - growth) / 2000000 * counters->headroom_share : UNANSWERED;
+    return (size_t)Py_MAX(allowed - (int64_t)in_use, 0);
+}
+
+void scratch_afford(size_t more) {
+    if (!overdrawing && more > scratch_left()) longjmp(out_of_scratch, NO_HEADROOM);
+}
+
 static char *obtain(char *old, size_t old_room, size_t room) {
+    scratch_afford(room - old_room);
     char *memory = old ? mremap(old, old_room, room, MREMAP_MAYMOVE)
                        : mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) longjmp(out_of_scratch, 1);
+    if (memory == MAP_FAILED) longjmp(out_of_scratch, NO_MEMORY);
+    in_use += room - old_room;
     return memory;
 }
 
 void *vector_add(struct vector *vector, size_t count, size_t item_size) {
     size_t needed = (vector->count + count) * item_size;
     if (UNLIKELY(needed > vector->room)) {
-        size_t room = vector->room ? vector->room : FIRST_ROOM;
-        while (room < needed) room *= 2;
+        size_t room = (needed + needed / 8 + FIRST_ROOM) & ~(size_t)(FIRST_ROOM - 1); /* it all counts as in use */
         char *items = obtain(vector->items, vector->room, room);
         if (!vector->items) vectors[vector_count++] = vector;
         vector->items = items;
@@ -51,7 +74,7 @@ static void grow(struct map *map) {
         struct slot *slot = AT(old, struct slot, index);
         if (slot->key) *probe(&map->slots, slot->key) = *slot;
     }
-    if (old.items) munmap(old.items, old.room);
+    if (old.items) munmap(old.items, old.room), in_use -= old.room;
     else maps[map_count++] = map;
 }
 
@@ -67,16 +90,13 @@ uint64_t *map_find(struct map *map, uint64_t key) {
     return slot && slot->key ? &slot->value : NULL;
 }
 
-static size_t release(struct vector *vector) {
-    size_t room = vector->room;
-    munmap(vector->items, room);
+static void release(struct vector *vector) {
+    munmap(vector->items, vector->room);
     *vector = (struct vector){0};
-    return room;
 }
 
-size_t scratch_release(void) {
-    size_t total = 0;
-    while (vector_count) total += release(vectors[--vector_count]);
-    while (map_count) total += release(&maps[--map_count]->slots), maps[map_count]->used = 0;
-    return total;
+void scratch_release(void) {
+    while (vector_count) release(vectors[--vector_count]);
+    while (map_count) release(&maps[--map_count]->slots), maps[map_count]->used = 0;
+    in_use = 0, resident_at_start = 0, overdrawing = 0;
 }

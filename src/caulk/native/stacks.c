@@ -84,7 +84,7 @@ static uint32_t intern_name(PyObject *text) {
     size_t slot = hash & (2 * NAME_CAPACITY - 1);
     for (; name_slots[slot]; slot = (slot + 1) & (2 * NAME_CAPACITY - 1))
         if (names[name_slots[slot]].hash == hash) return name_slots[slot];
-    if (name_count == NAME_CAPACITY || text_used + LONGEST_NAME > TEXT_CAPACITY) return 0;
+    if (name_count == NAME_CAPACITY || text_used + LONGEST_NAME > TEXT_CAPACITY) return cap_reached(CAP_NAMES), 0;
     char *copy = texts + text_used;
     size_t length = escape_text(text, copy, LONGEST_NAME);
     names[name_count] = (struct name){
@@ -98,7 +98,7 @@ static uint32_t intern_stack(const struct stack *stack) {
     size_t slot = hash_bytes(stack, sizeof *stack) & (2 * STACK_CAPACITY - 1);
     for (; stack_slots[slot]; slot = (slot + 1) & (2 * STACK_CAPACITY - 1))
         if (!memcmp(&stacks[stack_slots[slot]], stack, sizeof *stack)) return stack_slots[slot];
-    if (stack_count == STACK_CAPACITY) return STACK_FRAMELESS;
+    if (stack_count == STACK_CAPACITY) return cap_reached(CAP_STACKS), STACK_FRAMELESS;
     stacks[stack_count] = *stack;
     return stack_slots[slot] = stack_count++;
 }
@@ -171,7 +171,9 @@ int name_is_user_file(uint32_t name) { return names[name].origin == USER; }
 
 int is_user_file(PyObject *filename) {
     sampler->lock();
-    int user = name_is_user_file(intern_name(filename));
+    static char text[LONGEST_NAME];
+    uint32_t name = intern_name(filename);
+    int user = name ? name_is_user_file(name) : escape_text(filename, text, sizeof text) && classify(text) == USER;
     sampler->unlock();
     return user;
 }

@@ -6,7 +6,7 @@
 
 struct vector deferred;
 static size_t held;
-static PyObject *function_guard;
+static PyObject *function_guard, *gradient;
 static struct {
     PyObject *is_cpu, *is_leaf, *requires_grad, *grad, *impl, *bytes, *storage_impl, *storage, *storage_bytes;
     PyObject *data, *offset, *element_size, *shape, *dtype, *strides, *is_float, *is_cuda, *ordinal;
@@ -133,9 +133,9 @@ static void size_tensor(struct deferred *entry) {
     if (ask_integer(torch.requires_grad, entry->object) != 1) return;
     entry->has_graph = ask_integer(torch.is_leaf, entry->object) == 0;
     NODE(entry->node)->graphs += entry->has_graph;
-    PyObject *gradient = entry->has_graph ? NULL : ask(torch.grad, entry->object); /* asking a non-leaf warns */
+    gradient = entry->has_graph ? NULL : ask(torch.grad, entry->object); /* asking a non-leaf warns */
     if (gradient && type_of(gradient).kind == TENSOR) size_storage(gradient, entry->node, 0);
-    Py_XDECREF(gradient);
+    Py_CLEAR(gradient);
 }
 
 /* XLA allocates results on threads of its own, which have no Python frames, but an array remembers who asked for it. */
@@ -214,6 +214,7 @@ void size_deferred(void) {
 void release_deferred(void) {
     if (function_guard) Py_XDECREF(PyObject_CallMethod(function_guard, "__exit__", "OOO", Py_None, Py_None, Py_None));
     Py_CLEAR(function_guard);
+    Py_CLEAR(gradient);
     while (held) Py_DECREF(AT(deferred, struct deferred, --held)->object);
     PyErr_Clear();
 }

@@ -4,6 +4,7 @@
 static struct map known;
 _Static_assert(sizeof(struct type) <= 16, "a type is copied by value");
 static struct vector types;
+struct recent_type recent_types[RECENT_TYPES];
 
 static int derives_from(PyTypeObject *type, const char *table) {
     PyObject *base = declared(table, "type");
@@ -95,8 +96,9 @@ static int is_runners(PyTypeObject *type) {
     return 0;
 }
 
-struct type type_of(PyObject *object) {
-    PyTypeObject *type = Py_TYPE(object);
+void types_begin(void) { memset(recent_types, 0, sizeof recent_types); }
+
+struct type type_looked_up(PyTypeObject *type) {
     uint64_t *index = map_at(&known, (uintptr_t)type);
     if (UNLIKELY(!*index)) {
         enum kind kind = kind_of(type);
@@ -106,7 +108,8 @@ struct type type_of(PyObject *object) {
             .kind = kind,
             .name = copy_text(type->tp_name),
             .opaque = name && is_opaque(name),
-            .in_c = name && strncmp(name, "numpy.", 6) && !is_code(type),
+            /* A datetime with no time zone is shorter than its type says. */
+            .in_c = name && strncmp(name, "numpy.", 6) && strncmp(name, "datetime.", 9) && !is_code(type),
             .recycled = type == &PyFloat_Type || (builtin && kind != SET) || type == &PyMethod_Type ||
                         (PY_MINOR_VERSION >= 14 && type == &PyLong_Type),
             .is_code = (uint8_t)is_code(type),

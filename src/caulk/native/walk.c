@@ -10,6 +10,7 @@
 #define LARGE_CONTAINER 64
 #define NOTABLE_ATOM 4096
 #define DEEPEST_RECURSION 16
+#define AHEAD 6
 #define MOST_NUMBERS 16384
 #define SMALLEST_CAPACITY 8
 
@@ -36,13 +37,12 @@ static void expand(struct visit, struct type);
 
 /* An int beside a container may be its capacity. */
 static void note_number(PyObject *value, uint32_t node, struct label label) {
-    if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16 ||
-        numbers.count >= MOST_NUMBERS)
-        return;
+    if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16) return;
     int overflow = 0;
     double number =
         PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value) : (double)PyLong_AsLongLongAndOverflow(value, &overflow);
     if (overflow || !(number >= SMALLEST_CAPACITY && number < 1e15) || number != (double)(int64_t)number) return;
+    if (numbers.count >= MOST_NUMBERS) return cap_reached(NODE(node)->library ? 0 : CAP_NUMBERS);
     uint32_t name = copy_name(label.name);
     *ADD(numbers, struct number) = (struct number){node, name, (int64_t)number};
 }
@@ -69,7 +69,7 @@ void reach(PyObject *object, uint32_t from, struct label label) {
         return unvisit(object);
     }
     size_t size = object_size(object);
-    if (type.kind == CELL) {
+    if (type.kind == CELL && !(PyCell_GET(object) && PyCell_Check(PyCell_GET(object)))) { /* a chain must queue */
         charge(from, object, size, RECYCLED);
         return reach(PyCell_GET(object), from, label);
     }
@@ -175,6 +175,20 @@ static void expand_dict(PyObject *dict, uint32_t node) {
     }
 }
 
+/* Items may lie anywhere in memory, so some ahead are fetched meanwhile, and then what the nearer ones hold. */
+static void reach_items(PyObject **items, Py_ssize_t count, uint32_t node) {
+    for (Py_ssize_t index = 0; index < count; index++) {
+        if (index + 2 * AHEAD < count) {
+            __builtin_prefetch(items[index + 2 * AHEAD]);
+            PyObject *near = items[index + AHEAD];
+            if (near) blocks_prefetch(near);
+            for (int part = 0; near && PyTuple_CheckExact(near) && part < Py_MIN(Py_SIZE(near), AHEAD); part++)
+                __builtin_prefetch(PyTuple_GET_ITEM(near, part));
+        }
+        reach(items[index], node, (struct label){ITEMS});
+    }
+}
+
 static void expand_list(PyObject *list, uint32_t node) {
     PyListObject *raw = (PyListObject *)list;
     size_t size = (size_t)raw->allocated * sizeof(PyObject *);
@@ -182,22 +196,22 @@ static void expand_list(PyObject *list, uint32_t node) {
     int64_t reserved = NODE(node)->reserved;
     charge(node, raw->ob_item, size, STORAGE);
     NODE(node)->reserved = reserved;
-    for (Py_ssize_t index = 0; index < Py_SIZE(list); index++) reach(raw->ob_item[index], node, (struct label){ITEMS});
+    reach_items(raw->ob_item, Py_SIZE(list), node);
 }
 
 static void expand_tuple(PyObject *tuple, uint32_t node) {
-    for (Py_ssize_t index = 0; index < Py_SIZE(tuple); index++) {
-        struct label label = {Py_SIZE(tuple) <= NAMED_ITEMS ? INDEX : ITEMS};
-        if (label.edge == INDEX) label.index = (int)index;
-        reach(PyTuple_GET_ITEM(tuple, index), node, label);
-    }
+    if (Py_SIZE(tuple) > NAMED_ITEMS) return reach_items(&PyTuple_GET_ITEM(tuple, 0), Py_SIZE(tuple), node);
+    for (int index = 0; index < Py_SIZE(tuple); index++)
+        reach(PyTuple_GET_ITEM(tuple, index), node, (struct label){INDEX, .index = index});
 }
 
 static void expand_deque(struct deque *deque, uint32_t node) {
     Py_ssize_t left = Py_SIZE(deque), index = deque->left_index;
     for (struct deque_block *block = deque->leftmost; block; block = left ? block->right : NULL, index = 0) {
         charge(node, block, sizeof *block, STORAGE);
-        for (; index < DEQUE_BLOCK && left; index++, left--) reach(block->items[index], node, (struct label){ITEMS});
+        Py_ssize_t count = Py_MIN(DEQUE_BLOCK - index, left);
+        reach_items(block->items + index, count, node);
+        left -= count;
     }
 }
 
@@ -368,6 +382,7 @@ void walk_queue(void) {
         next_level ^= 1;
         for (size_t index = 0; index < level->count; index++) {
             struct visit visit = *AT(*level, struct visit, index);
+            if (index + AHEAD < level->count) __builtin_prefetch(AT(*level, struct visit, index + AHEAD)->object);
             expand(visit, type_of(visit.object));
         }
         level->count = 0;

@@ -36,7 +36,9 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
         return lambda value: origin(map(read, _checked((list, tuple), value)))
     if origin is tuple:
         readers = list(map(_reader, inner))
-        return lambda value: tuple(read(part) for read, part in zip(readers, _checked((list, tuple), value), strict=True))
+        return lambda value: tuple(
+            read(part) for read, part in zip(readers, _checked((list, tuple), value), strict=True)
+        )
     if origin is dict:
         read = _reader(inner[1])
         return lambda value: {name: read(part) for name, part in dict.items(value)}

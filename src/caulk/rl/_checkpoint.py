@@ -162,7 +162,13 @@ def _blocks(saved: Any, are_needed: bool) -> list[tuple[int, int, int]]:
 def _field(saved: dict[str, Any]) -> Field:
     shape = tuple(whole_number("shape", length, 0) for length in saved["shape"])
     dtype = np.lib.format.descr_to_dtype(saved["dtype"])
-    field = Field(tuple(map(str, saved["path"])), shape, dtype, whole_number("parts", saved["parts"]), whole_number("tail", saved["tail"], 0))
+    field = Field(
+        tuple(map(str, saved["path"])),
+        shape,
+        dtype,
+        whole_number("parts", saved["parts"]),
+        whole_number("tail", saved["tail"], 0),
+    )
     # The bytes of an object array would be taken for pointers.
     if dtype.hasobject or field.parts not in (1, 2) or field.tail > field.size or not field.path:
         raise ValueError(field)

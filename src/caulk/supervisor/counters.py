@@ -8,7 +8,8 @@ import zlib
 _MOST_POSTED = 36  # so many fit
 _NUMBERS = (
     *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven", "censuses"),
-    *("census_nanoseconds", "out_of_descriptors", "ledger_wanted", "census_wanted", "near_limit", "headroom"),
+    *("census_nanoseconds", "out_of_descriptors", "ledger_wanted", "caps"),
+    *("census_wanted", "near_limit", "headroom", "headroom_share", "resident_then"),
 )
 
 
@@ -26,6 +27,11 @@ class Counters(ctypes.Structure):
 
     def frozen(self) -> "Counters":
         return Counters.from_buffer_copy(self)
+
+    def allow(self, headroom: int, share: float, resident: int) -> None:
+        """The probe takes its growth beyond `resident` off the headroom, unless that is 0."""
+        self.resident_then, self.headroom_share = resident, int(1e6 * share)
+        self.headroom = max(headroom, 1)  # last, since 0 tells the probe to wait
 
     def post(self, numbers: dict[str, float]) -> None:
         """For `caulk.metrics`. The checksum tells it a text that was read while it was being written."""

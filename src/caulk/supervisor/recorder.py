@@ -13,7 +13,7 @@ from caulk.record.run import Header, Sample
 from caulk.record.soundness import require
 from caulk.record.writer import Writer
 from caulk.settings import settings_in
-from caulk.supervisor import proc, ray_census
+from caulk.supervisor import caps, proc, ray_census
 from caulk.supervisor.capacities import promised_bytes, with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.events import Events
@@ -29,6 +29,8 @@ from caulk.supervisor.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
 _MOST_PROBLEMS = 20
+_UNLIMITED = 2**60
+_FEW_PROCESSES = 64
 _PEAK = 1.05  # times the samples on either side
 _NEAR_CENSUS_GAP = 30.0  # seconds
 _SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
@@ -51,6 +53,7 @@ class Recorder:
         self._declared: set[tuple[str, str]] = set()
         self._stored_at = self._committed_at = -1.0
         self._stored_bytes = 0
+        self._headroom: int | None = None
         self._highest: Sample | None = None  # since the last that was stored
 
     def now(self) -> float:
@@ -67,6 +70,8 @@ class Recorder:
     def receive(self, message: Message) -> None:
         if message.kind == "hello" and message.fd is not None:
             self.tree.adopt(message.pid, self.now(), message.text, Counters.share(message.fd))
+            if len(self.tree.living) <= _FEW_PROCESSES:  # or else its first census waits for the next sample
+                self._share_headroom()
             environment = proc.environment(message.pid)
             self.tree.living[message.pid].process.rank = rank_in(environment, proc.command(message.pid))
             if not self._has_settings:
@@ -154,8 +159,9 @@ class Recorder:
             member.counters.near_limit = limit.near
             if arrived and member.bytes >= size / 4:  # a post-mortem needs a recent census
                 member.counters.census_wanted = 1
-            # A stated limit is not enforced, so a census cannot run into it.
-            member.counters.headroom = 0 if limit.source == "--limit" else max(limit.headroom, 1)
+        # A stated limit is not enforced, so a census cannot run into it.
+        self._headroom = _UNLIMITED if limit.source == "--limit" else limit.headroom
+        self._share_headroom()
         members = {str(member.process.number): member for member in self.tree.living.values()}
         sample = Sample(
             now,
@@ -182,10 +188,22 @@ class Recorder:
             self._commit(now)
         return sample
 
+    def _share_headroom(self) -> None:
+        """Every probe may take a census at the same moment. Half is shared evenly, and half by size."""
+        probed = [member for member in self.tree.living.values() if member.process.python]
+        total = sum(member.bytes + 1 for member in probed)
+        for member in probed if self._headroom is not None else ():
+            share = (1 / len(probed) + (member.bytes + 1) / total) / 2
+            member.counters.allow(self._headroom or 0, share, 0 if member.in_ray else member.bytes)
+
     def _commit(self, now: float) -> None:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time()
-        for member in self.tree.take_departed():
+        departed = self.tree.take_departed()
+        for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:
+            for text in caps.told_by(bits):
+                self.problem(text)
+        for member in departed:
             process = member.process
             process.killed = self.tree.ray.why_killed(process.pid)
             self._write("end_process", process)
