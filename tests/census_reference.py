@@ -98,6 +98,7 @@ def census():
 def lose(chance):
     """Garbage, in which one object has more referrers than a byte can count."""
     heap = random_heap(chance)
+    gc.collect()  # the parts that were not chosen
     heap += [[heap] for _ in range(chance.choice([1, 253, 254, 255, 600]))]
     return reference([heap])
 

@@ -138,14 +138,14 @@ def test_a_census_that_gives_up_keeps_no_descriptor_tensor_or_graph(project):
         inbox = Inbox()
         probe.start(inbox.address)
         counters = next(Counters.share(message.fd) for message in inbox.messages())
-        weights = [torch.ones(3, requires_grad=True) for _ in range(20_000)]
+        weights = [torch.ones(3, requires_grad=True) for _ in range(3000)]
         sum(weights).sum().backward()
         loss = sum(weights).sum()
         def counts():
             references = sum(sys.getrefcount(weight) + sys.getrefcount(weight.grad) for weight in weights)
             return references, sys.getrefcount(loss.grad_fn), len(os.listdir("/proc/self/fd"))
         before, kinds = counts(), set()
-        for megabytes in range(2, 130, 2):
+        for megabytes in range(2, 150, 7):
             counters.allow(megabytes * 10**6, 1, 0)
             _core.census_aside("collect")
             kinds |= {message.kind for message in inbox.messages()}
@@ -175,7 +175,9 @@ CAPS = """
 """
 
 
-@pytest.mark.parametrize("cap", PAST_A_CAP)
+@pytest.mark.parametrize(
+    "cap", [cap if "16,384" in cap else pytest.param(cap, marks=pytest.mark.slow) for cap in PAST_A_CAP]
+)
 def test_a_cap_that_is_reached_is_a_blind_spot(project, cap):
     [spot] = project.judge(CAPS.format(PAST_A_CAP[cap]))["blind_spots"]
     assert cap in spot

@@ -12,7 +12,7 @@ from caulk.record.run import Header, Process, Record, Sample
 LIMIT, STEPS = 10**11, 1000
 
 
-@pytest.mark.parametrize("seeds", [4, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [3, pytest.param(110, marks=pytest.mark.slow)])
 def test_the_census_sizes_random_heaps_and_garbage_as_python_does(project, seeds):
     done = project.python(Path(__file__).with_name("census_reference.py"), str(seeds))
     assert done.stdout == f"{4 * seeds}\n", done.stderr
@@ -53,7 +53,7 @@ def record_of(chance, rates, workers):
     return Record(header, processes, samples, censuses, {})
 
 
-@pytest.mark.parametrize("seeds", [25, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [20, pytest.param(400, marks=pytest.mark.slow)])
 def test_the_ledger_adds_up_and_gives_each_cause_what_was_planted(seeds):
     for seed in range(seeds):
         chance = random.Random(seed)

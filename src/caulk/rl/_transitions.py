@@ -58,7 +58,7 @@ def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
 
 def check_fields(fields: list[Field], prioritized: bool) -> None:
     """Raises ValueError unless a buffer could have had these."""
-    own = {"reward": fields[REWARD].dtype, "terminated": bool, "truncated": bool, "first": bool}
+    own: dict[str, Any] = {"reward": fields[REWARD].dtype, "terminated": bool, "truncated": bool, "first": bool}
     own |= {"priority": np.float64} if prioritized else {}
     if fields[: len(own)] != [field_of((name,), (), dtype) for name, dtype in own.items()]:
         raise ValueError(fields)
