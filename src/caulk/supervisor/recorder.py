@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from caulk.limits import Limits
-from caulk.record.census import AT_END, STORAGE, Node, Place
+from caulk.record.census import AT_END, STORAGE, Census, Node, Place
 from caulk.record.run import Header, Sample
+from caulk.record.soundness import require
 from caulk.record.writer import Writer
 from caulk.settings import settings_in
-from caulk.supervisor import proc, ray_census
+from caulk.supervisor import caps, proc, ray_census
 from caulk.supervisor.capacities import promised_bytes, with_capacities
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.events import Events
@@ -28,6 +29,8 @@ from caulk.supervisor.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
 _MOST_PROBLEMS = 20
+_UNLIMITED = 2**60
+_FEW_PROCESSES = 64
 _PEAK = 1.05  # times the samples on either side
 _NEAR_CENSUS_GAP = 30.0  # seconds
 _SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
@@ -50,6 +53,7 @@ class Recorder:
         self._declared: set[tuple[str, str]] = set()
         self._stored_at = self._committed_at = -1.0
         self._stored_bytes = 0
+        self._headroom: int | None = None
         self._highest: Sample | None = None  # since the last that was stored
 
     def now(self) -> float:
@@ -66,6 +70,8 @@ class Recorder:
     def receive(self, message: Message) -> None:
         if message.kind == "hello" and message.fd is not None:
             self.tree.adopt(message.pid, self.now(), message.text, Counters.share(message.fd))
+            if len(self.tree.living) <= _FEW_PROCESSES:  # or else its first census waits for the next sample
+                self._share_headroom()
             environment = proc.environment(message.pid)
             self.tree.living[message.pid].process.rank = rank_in(environment, proc.command(message.pid))
             if not self._has_settings:
@@ -101,6 +107,7 @@ class Recorder:
 
     def _store_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
         places = {(file, line) for stack in stacks for file, line, _, user in stack if user}
+        require(Place, *(Place(file, line, "", 1) for file, line in places - self._stored_lines))
         for file, line in places - self._stored_lines:
             if (text := self._sources.line(file, line)) or not self._sources.may_come(file):
                 self._stored_lines.add((file, line))
@@ -116,9 +123,10 @@ class Recorder:
             if role == STORAGE and str(stack) in census["stacks"]:
                 self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
+        require(Node, *nodes)
         census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._declared)
         member.promised = promised_bytes(census["nodes"])
-        member.last_whole = complete(census, member.last_whole)
+        last_whole = complete(census, member.last_whole)
         census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
         pinned = ray_census.charge_pins(census)
         if pinned is not None:
@@ -135,6 +143,8 @@ class Recorder:
         census["in_use"] = find_in_use(nodes, running, self._sources)
         self._store_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
         ray_census.name_actor(census["nodes"], member.process.role)
+        require(Census, Census.from_json({**census, "nodes": (), "pools": ()}))  # one bad row spoils a whole record
+        member.last_whole = last_whole
         self._write("add_census", member.process.number, {key: census[key] for key in census if key != "on_devices"})
 
     def sample(self, last: bool = False) -> Sample:
@@ -149,8 +159,9 @@ class Recorder:
             member.counters.near_limit = limit.near
             if arrived and member.bytes >= size / 4:  # a post-mortem needs a recent census
                 member.counters.census_wanted = 1
-            # A stated limit is not enforced, so a census cannot run into it.
-            member.counters.headroom = 0 if limit.source == "--limit" else max(limit.headroom, 1)
+        # A stated limit is not enforced, so a census cannot run into it.
+        self._headroom = _UNLIMITED if limit.source == "--limit" else limit.headroom
+        self._share_headroom()
         members = {str(member.process.number): member for member in self.tree.living.values()}
         sample = Sample(
             now,
@@ -177,10 +188,22 @@ class Recorder:
             self._commit(now)
         return sample
 
+    def _share_headroom(self) -> None:
+        """Every probe may take a census at the same moment. Half is shared evenly, and half by size."""
+        probed = [member for member in self.tree.living.values() if member.process.python]
+        total = sum(member.bytes + 1 for member in probed)
+        for member in probed if self._headroom is not None else ():
+            share = (1 / len(probed) + (member.bytes + 1) / total) / 2
+            member.counters.allow(self._headroom or 0, share, 0 if member.in_ray else member.bytes)
+
     def _commit(self, now: float) -> None:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time()
-        for member in self.tree.take_departed():
+        departed = self.tree.take_departed()
+        for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:
+            for text in caps.told_by(bits):
+                self.problem(text)
+        for member in departed:
             process = member.process
             process.killed = self.tree.ray.why_killed(process.pid)
             self._write("end_process", process)
