@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-long test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports
+.PHONY: demo test test-cases test-long test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -22,17 +22,21 @@ test-ray: .venv-ray/installed
 	.venv-ray/bin/pytest -m ray -rs tests/test_ray.py
 
 # With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
-GPU_NEEDS = nvidia-ml-py psutil pytest setuptools tomli
-GPU_PYTHON = PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.gpu-needs $(PYTHON)
+# NumPy stands apart: a second one would hide the one that they were built for.
+GPU_NEEDS = jinja2 lz4 nvidia-ml-py packaging psutil pytest rich 'setuptools>=77' tomli
+GPU_PYTHON = PYTHONPATH="$(CURDIR)/src:$(CURDIR)/.gpu-needs" $(PYTHON)
+GPU_INSTALL = $(PYTHON) $(PIP_INSTALL) --upgrade --target .gpu-needs $(if $(wildcard .wheels/*),--no-index --find-links .wheels)
 test-gpu:
-	$(GPU_PYTHON) -c 'import psutil, pynvml, pytest, setuptools' 2>/dev/null || \
-		$(PYTHON) $(PIP_INSTALL) --upgrade --target .gpu-needs $(if $(wildcard .wheels/*),--no-index --find-links .wheels) $(GPU_NEEDS)
+	$(GPU_PYTHON) -c 'import numpy' 2>/dev/null || $(GPU_INSTALL) numpy
+	$(GPU_PYTHON) -c 'import jinja2, lz4, packaging, psutil, pynvml, pytest, rich, setuptools; assert int(setuptools.__version__.split(".")[0]) >= 77' \
+		2>/dev/null || $(GPU_INSTALL) $(GPU_NEEDS)
 	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
 	$(GPU_PYTHON) -m pytest -m gpu -rPs tests/test_gpu.py
 	$(GPU_PYTHON) benchmarks/gpu.py
 
+# For the version of PYTHON, which must be that of the GPU machine's.
 wheels:
-	$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest .wheels $(GPU_NEEDS)
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest .wheels numpy $(GPU_NEEDS)
 
 # The tests that need no framework, on each interpreter named: make test-pythons PYTHONS="python3.10 python3.14"
 PYTHONS ?= python3.10 python3.11 python3.12 python3.13 python3.14
@@ -40,7 +44,7 @@ test-pythons:
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \
-		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle gymnasium hypothesis pytest pytest-xdist; \
+		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle coverage gymnasium hypothesis pytest pytest-xdist; \
 		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks and not gpu'; \
 	done
 
@@ -70,6 +74,9 @@ bench-collector: .venv/installed
 bench-reports: .venv/installed
 	$(BIN)/python benchmarks/week.py
 	$(BIN)/python benchmarks/merge.py
+
+soak: .venv/installed
+	$(BIN)/python benchmarks/soak.py
 
 .venv-ray/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv-ray

@@ -3,15 +3,50 @@
 import platform
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = Path("src/caulk/native")
 RL = Path("src/caulk/rl")
 PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c", NATIVE / "openings.c"]
 OPERATORS = NATIVE / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
+VERSION = sysconfig.get_python_version()
+NO_COMPILER = """caulk needs a C compiler, and {compiler!r} is missing or cannot build a program. Install one, and try again:
+    Debian, Ubuntu:  apt install gcc libc6-dev
+    Fedora, RHEL:    dnf install gcc
+    conda:           conda install -c conda-forge c-compiler
+If yours has another name, set CC to it."""
+NO_HEADERS = f"""caulk needs the headers of Python {VERSION}, and Python.h was not found. Install them, and try again:
+    Debian, Ubuntu:  apt install python{VERSION}-dev
+    Fedora, RHEL:    dnf install python{VERSION}-devel
+The Pythons of conda, pyenv and uv come with theirs."""
+
+
+class ExplainedBuild(build_ext):
+    """Says what to install, in place of a compiler's error."""
+
+    def build_extensions(self) -> None:
+        if not all(extension.optional for extension in self.extensions):
+            if not self._can_compile("stdio.h"):
+                raise PlatformError(NO_COMPILER.format(compiler=self.compiler.compiler_so[0]))
+            if not self._can_compile("Python.h"):
+                raise PlatformError(NO_HEADERS)
+        super().build_extensions()
+
+    def _can_compile(self, header: str) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "check.c")
+            source.write_text(f"#include <{header}>\n")
+            try:
+                self.compiler.compile([str(source)], output_dir=folder)
+            except (CCompilerError, ExecError, OSError):
+                return False
+        return True
 
 
 def extensions() -> list[Extension]:
@@ -52,4 +87,4 @@ def replay_codec() -> list[Extension]:
     return [Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True)]
 
 
-setup(ext_modules=extensions() + replay_codec())
+setup(ext_modules=extensions() + replay_codec(), cmdclass={"build_ext": ExplainedBuild})
