@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from caulk.faults import described
 from caulk.limits import Limits
 from caulk.record.run import Sample
 from caulk.supervisor.child import Child
@@ -40,6 +41,7 @@ class _Interruption:
         self._asked = time.monotonic()
         self._began: float | None = None
         self._remaining = list(_ESCALATION)
+        self._signalled: set[psutil.Process] = set()  # other than the child
         members = recorder.tree.living.values()
         self._awaited = [(member.counters, member.counters.censuses) for member in members if member.counters.steps]
         for counters, _ in self._awaited:
@@ -59,16 +61,34 @@ class _Interruption:
                 number = signal.SIGTERM  # a background job inherits an ignored SIGINT
             self._send(number)
 
+    def finish(self) -> None:
+        """Once the child has ended. A shell may die of a signal that the training process under it ignores."""
+        while self._remaining and any(map(_is_alive, self._signalled)):
+            time.sleep(_POLL)
+            self.advance()
+        deadline = time.monotonic() + _TIME_TO_DIE
+        while time.monotonic() < deadline and any(map(_is_alive, self._signalled)):
+            time.sleep(_POLL)
+
     def _send(self, number: signal.Signals) -> None:
         """A Python program stops its own workers. A shell would only wait, so its descendants are signalled too."""
         tree = self._recorder.tree
         self._child.send(number)
         if number == signal.SIGINT and tree.root.process.python:
             return
-        for member in tree.living.values():
-            if member.handle and member is not tree.root:
-                with contextlib.suppress(psutil.Error):
-                    member.handle.send_signal(number)
+        self._signalled |= {m.handle for m in tree.living.values() if m.handle and m is not tree.root}
+        self._signalled = set(filter(_is_alive, self._signalled))
+        for handle in list(self._signalled):
+            try:
+                handle.send_signal(number)
+            except psutil.Error:
+                self._signalled.remove(handle)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def watch(
@@ -81,9 +101,12 @@ def watch(
         inbox.wait(_POLL if budget != Budget() else max(sample_due - recorder.now(), 0.01), child.news)
         with _survive(recorder):
             _receive(inbox, recorder)
-            now = recorder.now()
-            if now >= sample_due:
+        now = recorder.now()
+        if now >= sample_due:
+            sample_due = now + _SAMPLE_GAP
+            with _survive(recorder):
                 sample_due = now + _take_sample(recorder, on_sample)
+        with _survive(recorder):
             if interruption:
                 interruption.advance()
             elif (budget.seconds and now >= budget.seconds) or (
@@ -98,6 +121,9 @@ def watch(
     recorder.header.ended = _ending(child.status, recorder)
     with _survive(recorder):
         recorder.sample(last=True)
+    if interruption:
+        with _survive(recorder):
+            interruption.finish()
 
 
 def watch_from_outside(
@@ -159,7 +185,7 @@ def _survive(recorder: Recorder) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        recorder.problem(f"The supervisor lost some evidence ({error!r:.200}).")
+        recorder.problem(f"The supervisor lost some evidence ({described(error)}).")
 
 
 def _receive(inbox: Inbox, recorder: Recorder) -> None:
