@@ -16,7 +16,7 @@ PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c", NATIVE / "openings.c"]
 OPERATORS = NATIVE / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
 VERSION = sysconfig.get_python_version()
-NO_COMPILER = """caulk needs a C compiler, and {compiler!r} is missing or cannot build a program. Install one, and try again:
+NO_COMPILER = """caulk needs a C compiler, and {compiler!r} is missing or does not work. Install one, and try again:
     Debian, Ubuntu:  apt install gcc libc6-dev
     Fedora, RHEL:    dnf install gcc
     conda:           conda install -c conda-forge c-compiler

@@ -38,6 +38,8 @@ def environment(address: str, record: str, plan: list[str]) -> dict[str, str]:
     if "malloc" in os.environ.get("LD_PRELOAD", ""):
         libraries.append(preloadable("_operators"))
     additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": ":".join(filter(None, libraries))}
+    # A program built with AddressSanitizer refuses to start if another library is preloaded.
+    additions["ASAN_OPTIONS"] = "verify_asan_link_order=0" if additions["LD_PRELOAD"] else ""
     result = {**os.environ, ADDRESS_VARIABLE: address, RECORD_VARIABLE: record, PLAN_VARIABLE: " ".join(plan)}
     for name, first in additions.items():
         if first:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from caulk.faults import described
 from caulk.native import _core
 from caulk.probe import imports, library
 
@@ -40,7 +41,7 @@ class _Governing:
         except Exception as error:
             if _is_the_programs(error):
                 raise
-            _core.tell(f"problem The governor switched itself off ({error!r:.200}).")
+            _core.tell(f"problem The governor switched itself off ({described(error)}).")
             return float("inf")
 
 

@@ -64,9 +64,9 @@ def _at_exit() -> None:
     if not _core.is_running():
         return
     error = getattr(sys, "last_value", None)
-    if isinstance(error, OSError) and error.errno == _TOO_MANY_OPEN_FILES:
+    if issubclass(type(error), OSError) and _first_argument(error, int) == _TOO_MANY_OPEN_FILES:
         _core.out_of_descriptors()
-    elif type(error) is RuntimeError and error.args == ("can't start new thread",):
+    elif type(error) is RuntimeError and _first_argument(error, str) == "can't start new thread":
         _core.tell("ran-out-of threads")
     elif memory := _memory_that_ran_out(error):
         _core.tell(f"out-of-memory {memory}")
@@ -81,6 +81,12 @@ def _memory_that_ran_out(error: BaseException | None) -> str | None:
         "OutOfMemoryError",
     ):
         return "ray"  # a task that waited for the worker wraps its error in RayTaskError(...)
-    words = error.args[0] if isinstance(error, RuntimeError | ValueError) and error.args else None
+    words = _first_argument(error, str) if issubclass(type(error), RuntimeError | ValueError) else None
     found = (memory for sign, memory in _SIGNS.items() if type(words) is str and sign in words)
-    return "host" if isinstance(error, MemoryError) else next(found, None)
+    return "host" if issubclass(type(error), MemoryError) else next(found, None)
+
+
+def _first_argument(error: object, kind: type) -> object:
+    """Only if it is of exactly that type: to compare anything else would run the program's code."""
+    arguments = vars(BaseException)["args"].__get__(error)
+    return arguments[0] if arguments and type(arguments[0]) is kind else None

@@ -5,6 +5,7 @@ A reader is added only once its framework has started by itself, so the probe ne
 
 from __future__ import annotations
 
+from caulk.faults import described
 from caulk.native import _core
 from caulk.probe import cuda, library
 
@@ -55,7 +56,7 @@ def _read() -> tuple[str, int, bool]:
                 pools.append({"framework": framework, **_cards[pool["ordinal"]], **pool})
         except library.READING_ERRORS as error:
             del _readers[framework]
-            _core.tell(f"problem The memory pools of this version of {framework} cannot be read ({error!r:.200}).")
+            _core.tell(f"problem The memory pools of this version of {framework} cannot be read ({described(error)}).")
     if not pools:
         return "[]", 0, False
     import json  # the framework has loaded it

@@ -26,14 +26,19 @@ def _is_setting(name: str) -> bool:
     return name in SETTINGS
 
 
+def _module_of(frame: FrameType) -> str:
+    name = dict.get(frame.f_globals, "__name__")
+    return name if type(name) is str else ""
+
+
 def on_assignment(key: Any, value: Any = None) -> None:
     """os.putenv or os.unsetenv has returned, and os.environ is yet to change."""
     if not {type(key), type(value)} <= {str, bytes, type(None)} or not _is_setting(name := os.fsdecode(key)):
         return
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") in _PLUMBING:
+    while frame and _module_of(frame) in _PLUMBING:
         frame = frame.f_back
-    if frame is None or frame.f_globals.get("__name__", "").startswith("caulk."):  # configure() checks for itself
+    if frame is None or _module_of(frame).startswith("caulk."):  # configure() checks for itself
         return
     library.event(
         "setting",

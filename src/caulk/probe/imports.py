@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from caulk.faults import described
 from caulk.native import _core
 from caulk.probe import packages
 
@@ -27,7 +28,7 @@ def _run(hook: Hook, module: ModuleType) -> None:
     try:
         hook(module)
     except Exception as error:
-        _core.tell(f"problem This version of {module.__name__} is not fully understood ({error!r:.200}).")
+        _core.tell(f"problem This version of {module.__name__} is not fully understood ({described(error)}).")
 
 
 class _Finder:

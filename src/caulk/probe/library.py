@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from caulk.native import _core
+from caulk.probe import peek
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -103,9 +104,12 @@ def count_calls(base: type, reader: Reader | None = None, **roles: int) -> None:
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
 
 
-def count_flags(result: Any) -> int:
+def count_flags(env: Any, result: Any) -> int:
     """The number of envs in a vector step's result, whatever kind of array it uses."""
     try:
-        return len(result[2])
+        base = next((base for base in (tuple, list) if issubclass(type(result), base)), None)
+        count = peek.length(base.__getitem__(result, 2)) if base else None  # type: ignore[call-overload]
     except READING_ERRORS:
         return 0
+    count = peek.attribute(env, "num_envs") if count is None else count
+    return count if type(count) is int else 0

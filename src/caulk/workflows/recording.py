@@ -20,6 +20,8 @@ from caulk.supervisor.identity import identity, is_silent
 from caulk.supervisor.launchers import Task
 from caulk.workflows.judge import JOB_PREFIX, RUNS, STAMP
 
+_PRIVATE = 0o700  # of a run's folder. Several users may share .caulk/ itself.
+
 
 def new_header(program: str) -> Header:
     now = time.time()
@@ -44,7 +46,7 @@ def open_record(out: Path | None, header: Header, task: Task | None = None) -> W
             out = out / f"restart-{task.restarts}" if out and task.restarts else out
         if out is None:
             return Writer(new_folder(), header)
-        out.mkdir(parents=True, exist_ok=True)
+        out.mkdir(_PRIVATE, parents=True, exist_ok=True)
         others = sorted(out.glob(store.PATTERN))
         if store.path_for(out, header.host, header.part) in others or not all(
             _is_fellow(f, header) for f in others[:2]
@@ -57,7 +59,7 @@ def unused_folder(out: Path | None) -> Path:
     with _explained(out):
         if out is None:
             return new_folder()
-        out.mkdir(parents=True, exist_ok=True)
+        out.mkdir(_PRIVATE, parents=True, exist_ok=True)
         if any(out.glob(store.PATTERN)):
             raise _in_use(out)
         return out
@@ -99,6 +101,6 @@ def new_folder(prefix: str = "") -> Path:
     for attempt in itertools.count():
         folder = _runs() / (f"{stamp}-{attempt:03}" if attempt else stamp)
         with contextlib.suppress(FileExistsError):
-            folder.mkdir()
+            folder.mkdir(_PRIVATE)
             break
     return folder

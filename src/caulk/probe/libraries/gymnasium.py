@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from caulk.probe import library
+from caulk.probe import library, peek
 from caulk.probe.library import CLOSE, RENDER, RESET, STEP, VECTOR_STEP
 
 TYPE_CHECKING = False
@@ -12,16 +12,24 @@ if TYPE_CHECKING:
 
 def _read_vector(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
     """By default the step after an episode's end only resets that env, and so is no step."""
-    try:
-        base = env.unwrapped
-        mode = getattr(base, "autoreset_mode", None) or base.metadata.get("autoreset_mode")
-        # Before 1.1 there was no choice: 1.0 resets in the next step, and 0.x (with step_wait) in the same one.
-        next_step = getattr(mode, "value", mode) == "NextStep" if mode else not _resets_at_once
-    except library.READING_ERRORS:
-        next_step = False
-    return library.count_flags(result), ended, ended if next_step else 0
+    return library.count_flags(env, result), ended, ended if ended and _resets_in_next_step(env) else 0
 
 
+def _resets_in_next_step(env: Any) -> bool:
+    for _ in range(_MOST_WRAPPERS):
+        if not issubclass(type(env), tuple(_wrappers)):
+            break
+        env = peek.attribute(env, "env")
+    mode, metadata = peek.attribute(env, "autoreset_mode"), peek.attribute(env, "metadata")
+    for stored in (mode, metadata.get("autoreset_mode") if type(metadata) is dict else None):
+        if type(name := stored if type(stored) is str else peek.attribute(stored, "_value_")) is str:
+            return name == "NextStep"
+    # Before 1.1 there was no choice: 1.0 resets in the next step, and 0.x (with step_wait) in the same one.
+    return not _resets_at_once
+
+
+_MOST_WRAPPERS = 100
+_wrappers: list[type] = []
 _resets_at_once: list[type] = []
 
 
@@ -34,6 +42,8 @@ def _envs(core: Any) -> None:
 def _vector_envs(vector: Any) -> None:
     if hasattr(vector.VectorEnv, "step_wait"):
         _resets_at_once.append(vector.VectorEnv)
+    if hasattr(vector, "VectorWrapper"):
+        _wrappers.append(vector.VectorWrapper)
     library.count_calls(
         vector.VectorEnv, _read_vector, step=VECTOR_STEP, step_wait=VECTOR_STEP, reset=RESET, close=CLOSE
     )

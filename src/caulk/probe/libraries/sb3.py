@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
-    return library.count_flags(result), ended, 0  # it resets within the same step
+    return library.count_flags(env, result), ended, 0  # it resets within the same step
 
 
 def _vector_envs(module: Any) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import time
 
+from caulk.faults import described
 from caulk.native import _core
 from caulk.probe import devices, environment, library
 
@@ -193,7 +194,7 @@ def _cuda(cuda: Any) -> None:
             devices.add_reader("torch", _History(cuda, core).read)
             _CacheReleases(core)
         except Exception as error:
-            _core.tell(f"problem The GPU memory of this version of torch cannot be read ({error!r:.200}).")
+            _core.tell(f"problem The GPU memory of this version of torch cannot be read ({described(error)}).")
 
     if cuda.is_initialized():  # before caulk.monitor()
         return on_start()

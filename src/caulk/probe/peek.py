@@ -1,0 +1,32 @@
+"""Looks at the program's objects without running any of the program's code."""
+
+from __future__ import annotations
+
+from caulk.native import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FUNCTION = type(lambda: None)
+_C_DESCRIPTORS = (type(_FUNCTION.__code__), type(_FUNCTION.__globals__))
+_bases_of, _dict_of = type.__dict__["__mro__"].__get__, type.__dict__["__dict__"].__get__
+
+
+def _of_class(owner: Any, name: str) -> Any:
+    return next((_dict_of(base)[name] for base in _bases_of(type(owner)) if name in _dict_of(base)), None)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """What is stored under that name, in the object or its class; else None. A property comes back uncalled."""
+    descriptor = _of_class(owner, "__dict__")
+    own = descriptor.__get__(owner) if issubclass(type(descriptor), _C_DESCRIPTORS) else None
+    return own[name] if type(own) is dict and name in own else _of_class(owner, name)
+
+
+def length(owner: Any) -> int | None:
+    """None if it has none, or only the program's own code knows it. A library's `__len__` may raise."""
+    method = _of_class(owner, "__len__")
+    if method is None or (type(method) is _FUNCTION and _core.is_user_file(method.__code__.co_filename)):
+        return None
+    return len(owner)
