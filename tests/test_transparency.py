@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import PATIENCE
 
 import caulk
 
@@ -30,6 +31,14 @@ STOPPABLE = """
     time.sleep(1)
     print(received)
 """
+
+
+@pytest.fixture(autouse=True)
+def in_the_foreground():
+    """A shell's background job ignores SIGINT, and its children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("form", [["train.py"], ["-m", "train"], ["-mtrain"]])
@@ -68,6 +77,14 @@ def test_signal_arrives_exactly_once(project, number, send):
     send(process.pid, number)
     assert process.communicate()[0] == f"[{number.value}]\n"
     assert process.returncode == 0
+
+
+def test_ignored_signal_is_inherited_and_reaches_a_handler_that_the_program_sets(project):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    process = project.start("run", project.write("    import signal; print(signal.getsignal(2).name)" + STOPPABLE))
+    assert (process.stdout.readline(), process.stdout.readline()) == ("SIG_IGN\n", "ready\n")
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=PATIENCE)[0] == "[2]\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

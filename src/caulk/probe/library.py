@@ -108,7 +108,7 @@ def count_flags(env: Any, result: Any) -> int:
     """The number of envs in a vector step's result, whatever kind of array it uses."""
     try:
         base = next((base for base in (tuple, list) if issubclass(type(result), base)), None)
-        count = peek.length(base.__getitem__(result, 2)) if base else None  # type: ignore[call-overload]
+        count = peek.length(base.__getitem__(result, 2)) if base else None
     except READING_ERRORS:
         return 0
     count = peek.attribute(env, "num_envs") if count is None else count

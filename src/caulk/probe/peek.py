@@ -8,8 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_FUNCTION = type(lambda: None)
-_C_DESCRIPTORS = (type(_FUNCTION.__code__), type(_FUNCTION.__globals__))
+_FUNCTION: Any = type(lambda: None)
+_C_DESCRIPTORS = (type(_FUNCTION.__code__), type(_FUNCTION.__globals__))  # getset and member
 _bases_of, _dict_of = type.__dict__["__mro__"].__get__, type.__dict__["__dict__"].__get__
 
 

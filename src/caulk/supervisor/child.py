@@ -48,11 +48,9 @@ class Child:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self.status: int | None = None
         self._received: list[int] = []
-        self._previous = {
-            number: signal.signal(number, self._receive)
-            for number in _FORWARDED
-            if signal.getsignal(number) != signal.SIG_IGN  # as under nohup: the program inherits that
-        }
+        # As under nohup. The program inherits that, but may set a handler of its own, so these are forwarded too.
+        self.ignored = [number for number in _FORWARDED if signal.getsignal(number) == signal.SIG_IGN]
+        self._previous = {n: signal.signal(n, self._receive) for n in _FORWARDED if n not in self.ignored}
         self._previous[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda number, frame: None)
         self.news, self._news_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)  # readable when poll() has work
         signal.set_wakeup_fd(self._news_writer, warn_on_full_buffer=False)
@@ -62,6 +60,7 @@ class Child:
         except OSError:
             self.close()
             raise
+        self._previous |= {number: signal.signal(number, self._receive) for number in self.ignored}
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         self._received.append(number)

@@ -57,7 +57,7 @@ class _Interruption:
             self._recorder.header.interrupted = True
         if self._remaining and now - self._began >= self._remaining[0][0]:
             number = self._remaining.pop(0)[1]
-            if number == signal.SIGINT and signal.getsignal(number) == signal.SIG_IGN:
+            if number == signal.SIGINT and number in self._child.ignored:
                 number = signal.SIGTERM  # a background job inherits an ignored SIGINT
             self._send(number)
 
