@@ -341,9 +341,12 @@ def test_isolated_python_runs_and_is_said_to_have_no_probe(project, flag):
 )
 def test_odd_letters_in_the_paths_of_caulk_the_script_and_the_record(project, name, locale):
     home = project.folder / name
-    shutil.copytree(Path(caulk.__file__).parent, home / "libraries" / "caulk")
+    home.mkdir()
+    # Newer Pythons load no extension module at all from a path that they cannot decode.
+    libraries = (home if name.isprintable() and not locale else project.folder) / "libraries"
+    shutil.copytree(Path(caulk.__file__).parent, libraries / "caulk")
     shutil.copy(project.folder / "pace.py", home)
-    project.environment |= {"PYTHONPATH": str(home / "libraries"), "TMPDIR": str(project.folder), **locale}
+    project.environment |= {"PYTHONPATH": str(libraries), "TMPDIR": str(project.folder), **locale}
     project.folder = home
     done = project.caulk("run", project.write(LEAK, f"{name}.py"), errors="replace")
     assert (done.stdout, done.returncode) == ("2000\n", 0) and "LEAK  retained" in done.stderr
