@@ -51,7 +51,7 @@ def test_record_its_journal_and_its_folder_are_private_and_no_port_is_open(proje
     sockets = [found for member in (supervisor, *supervisor.children()) for found in connections_of(member)]
     assert {found.family.name for found in sockets} == {"AF_UNIX"}
     process.communicate("\n")
-    assert modes(next(project.folder.glob(".caulk/*/"))) == {0o700, 0o600}
+    assert modes(next(project.folder.glob(".caulk/*/*.sqlite")).parent) == {0o700, 0o600}
 
 
 def connections_of(process):
