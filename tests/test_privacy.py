@@ -120,3 +120,14 @@ def test_secret_in_errors_names_and_arguments_reaches_no_record(project):
     everything = everything_in(project)
     assert "kept.append" in everything and "gym.core is not fully understood (KeyError" in everything
     assert SECRET not in everything
+
+
+def test_process_title_brings_no_argument_into_the_record(project):
+    project.write("""
+        import os, shutil, sys
+        title = f"train --key={sys.argv[1]}"  # as setproctitle leaves it: the first word, and the kernel's name
+        os.symlink(shutil.which("sh"), title[:15])
+        os.execv(title[:15], [title, "-c", "sleep 1.5; :"])
+    """)
+    assert project.caulk("run", "train.py", SECRET).returncode == 0
+    assert '"name":"train"' in everything_in(project) and "--key" not in everything_in(project)

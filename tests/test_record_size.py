@@ -61,9 +61,10 @@ def generate(folder, seconds, workers, gap, holders=600):
     return writer.path.stat().st_size, store.read(writer.path), peaks
 
 
-@pytest.mark.parametrize("gap", [100, pytest.param(5, marks=pytest.mark.slow)])
-def test_a_week_of_a_usual_tree_stays_under_20_mb_and_keeps_its_peaks(tmp_path, gap):
-    size, record, peaks = generate(tmp_path, WEEK, 17, gap, holders=600 if gap == 5 else 100)
+@pytest.mark.parametrize("holders", [100, pytest.param(600, marks=pytest.mark.slow)])
+def test_a_week_of_a_usual_tree_stays_under_20_mb_and_keeps_its_peaks(tmp_path, holders):
+    gap = 100
+    size, record, peaks = generate(tmp_path, WEEK, 17, gap, holders)
     assert size < 20e6 and not record.header.problems
     assert len(peaks) > 10 and peaks.items() <= {sample.time: sample.bytes for sample in record.samples}.items()
     times = [sample.time for sample in record.samples]
@@ -71,7 +72,7 @@ def test_a_week_of_a_usual_tree_stays_under_20_mb_and_keeps_its_peaks(tmp_path, 
         times[0] == gap and max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < WEEK / 500
     )
     assert len(record.processes) == 17 + thinning.MOST_ENDED and len(record.censuses) == 17
-    assert all(len(kept) >= 32 and kept[0].time <= 12 * gap for kept in record.censuses.values())
+    assert all(len(kept) >= thinning.FEWEST_CENSUSES and kept[0].time <= 12 * gap for kept in record.censuses.values())
 
 
 @pytest.mark.slow

@@ -25,6 +25,15 @@ def start() -> None:
 
 def _pass_through_ray() -> None:
     """Ray's daemons get no probe, and keep their allocator. A worker that they start begins again with the sampler."""
+    if sys.argv[0].endswith("setup_worker.py"):  # it applies a runtime env, whose PYTHONPATH would replace ours
+        execute = os.execvp
+
+        def with_our_path(file: str, args: list[str]) -> None:
+            theirs = [entry for entry in os.environ.get("PYTHONPATH", "").split(":") if entry and entry != SITE_FOLDER]
+            os.environ["PYTHONPATH"] = ":".join([SITE_FOLDER, *theirs])
+            execute(file, args)
+
+        os.execvp = with_our_path  # type: ignore[assignment]
     is_for_spilling = any(word.startswith("--worker-type") for word in sys.orig_argv)
     if sys.argv[0].endswith("default_worker.py") and not is_for_spilling:
         preloads = os.environ.pop(native.RAY_VARIABLE), os.environ.get("LD_PRELOAD")

@@ -58,6 +58,9 @@ def census_aside(trigger: str) -> None:
 def call_at_steps(callback: Callable[[], float]) -> None:
     """At a step, or at an update if there are no steps. It returns the seconds until it is to be called again."""
 
+def pulse() -> None:
+    """A census by the clock on this thread, if one is due. Otherwise only the main thread takes those."""
+
 def call_later(pulses: int, callback: Callable[[], None]) -> None:
     """After this many steps and updates, in place of any call that is waiting."""
 

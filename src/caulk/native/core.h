@@ -112,6 +112,7 @@ int schedule_aside(const char *trigger);               /* a whole census now, wh
 int schedule_census_into(int fd, const char *trigger); /* a whole one, not for the supervisor; -1 on any error */
 int schedule_on_step(void);
 int schedule_on_update(void);
+PyObject *schedule_pulse(PyObject *module, PyObject *unused);
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
 PyObject *schedule_write_census(PyObject *module, PyObject *unused);
 PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback);

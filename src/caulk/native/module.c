@@ -151,6 +151,7 @@ static PyMethodDef functions[] = {
     {"census_aside", census_aside, METH_O, NULL},
     {"is_running", is_running, METH_NOARGS, NULL},
     {"call_at_steps", schedule_call_at_steps, METH_O, NULL},
+    {"pulse", schedule_pulse, METH_NOARGS, NULL},
     {"call_later", schedule_call_later, METH_VARARGS, NULL},
     {"is_user_file", is_users, METH_O, NULL},
     {"stack_number", stack_number, METH_NOARGS, NULL},

@@ -109,7 +109,9 @@ static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t s
     double wait = cost * patience(plan->counts[scope == WHOLE]++);
     if (scope == WHOLE) {
         plan->whole_allowed = now + jitter * wait;
-        state.whole_due = now + MOST_PATIENCE * cost;
+        /* A change in the libraries or the garbage brings one sooner, so in an older run this is only a precaution. */
+        double age = now - state.began > LONGEST_GAP / 2 ? 2 * (now - state.began) : 0;
+        state.whole_due = now + fmax(MOST_PATIENCE * cost, fmin(age, 10 * MOST_PATIENCE * cost));
     } else {
         plan->cheap_wait = wait;
     }
@@ -238,6 +240,11 @@ static int on_pending_call(void *unused) {
     int result = running && idle(now) ? tick(BY_TIME, now) : 0;
     state.pending = 0;
     return result;
+}
+
+PyObject *schedule_pulse(PyObject *module, PyObject *unused) {
+    double now = seconds_now();
+    return running && idle(now) && tick(BY_TIME, now) ? NULL : Py_NewRef(Py_None);
 }
 
 void schedule_on_sample(uint32_t stack) {

@@ -27,6 +27,11 @@ def command(pid: int) -> str:
     return _text(pid, "cmdline")
 
 
+def without_arguments(name: str) -> str:
+    """A process may take its command line for its title, and so for its name."""
+    return re.split(r"[\s=]", name)[0]
+
+
 def environment(pid: int) -> dict[str, str]:
     """As it was when the process started."""
     return dict(entry.split("=", 1) for entry in _text(pid, "environ").split("\0") if "=" in entry)

@@ -70,7 +70,8 @@ class Tree:
             member.process.origin = self._origins.pop(pid, [])
             with contextlib.suppress(psutil.Error):
                 member.handle = psutil.Process(pid)
-                member.process.parent_pid, member.process.name = member.handle.ppid(), member.handle.name()
+                member.process.parent_pid = member.handle.ppid()
+                member.process.name = proc.without_arguments(member.handle.name())
             self._sharing_due = 0.0
         return self.living[pid]
 
@@ -166,7 +167,7 @@ class Tree:
             member.address_limit = proc.soft_limit(process.pid, "address space")
             process.descriptor_limit = proc.soft_limit(process.pid, "open files") or process.descriptor_limit
             with contextlib.suppress(psutil.Error):
-                process.name = member.handle.name() if member.handle else ""
+                process.name = proc.without_arguments(member.handle.name()) if member.handle else ""
             if not process.python:
                 self.ray.notice(process)
                 member.in_ray |= process.role == DAEMON

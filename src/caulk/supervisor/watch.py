@@ -176,7 +176,8 @@ def _take_sample(recorder: Recorder, on_sample: Callable[[Sample], None]) -> flo
     cost, relaxed = time.thread_time() - began, sample.headroom > sample.limit / 4
     # A young run needs some dozens of samples for a verdict, whatever they cost.
     patience = min(max(5 * sample.time, 50), 400) if relaxed else 50
-    return min(max(cost * patience, _SAMPLE_GAP), max(sample.time / 40, 20 * cost, _SAMPLE_GAP), 1)
+    least = max(sample.time / 100 * relaxed, _SAMPLE_GAP)
+    return min(max(cost * patience, least), max(sample.time / 40, 20 * cost, _SAMPLE_GAP), 1)
 
 
 @contextlib.contextmanager

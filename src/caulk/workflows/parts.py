@@ -64,8 +64,11 @@ def parts_of(files: Sequence[Path], ignored: frozenset[str], on_all_cores: bool 
 def _left_in(file: Path, ignored: frozenset[str]) -> Part | None:
     try:
         text = store.read_conclusion(file, basis_of(ignored))
-        return from_plain(Part, json.loads(text)) if text else None
-    except (UsageError, TypeError, ValueError, LookupError):
+        part = from_plain(Part, json.loads(text)) if text else None
+        if part:
+            merge([part, part])  # which raises at a value that it does not know
+        return part
+    except (UsageError, TypeError, ValueError, LookupError, StopIteration, RuntimeError):
         return None
 
 

@@ -60,7 +60,7 @@ def _identify(pid: int) -> tuple[str, dict[str, str]]:
             raise UsageError(f"process {pid} is part of the kernel, and has no memory of its own: name another")
         owner = process.username()
         os.close(os.open(f"/proc/{pid}/smaps", os.O_RDONLY))
-        return process.name(), process.environ()
+        return proc.without_arguments(process.name()), process.environ()
     except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
         raise UsageError(f"there is no running process {pid}: check the number with `ps`, on the same host") from None
     except (psutil.AccessDenied, PermissionError):

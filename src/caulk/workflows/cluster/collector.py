@@ -11,6 +11,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from caulk.faults import described
 from caulk.record.mirror import Mirror
 from caulk.workflows.cluster.courier import Courier
 from caulk.workflows.cluster.spool import COURIER_VARIABLE
@@ -60,7 +61,7 @@ class Collector:
             self._ask(is_last=True)
             self._receive(_LAST_WAIT)
         except Exception as error:
-            self._problem(f"The records of Ray's nodes stop early ({error!r:.200}).")
+            self._problem(f"The records of Ray's nodes stop early ({described(error)}).")
         finally:
             for node in self._nodes.values():
                 self._close(node, "lost" if node.awaited or node.failures else "exited")
