@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-long test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
+.PHONY: demo test test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -16,6 +16,12 @@ test-cases: .venv/installed
 
 test-long: .venv/installed
 	$(BIN)/pytest -n 2 -m slow --ignore tests/test_cases.py --ignore tests/test_ray.py
+
+test-sanitizers: .venv/installed
+	$(BIN)/python tests/sanitizers/run.py
+
+bench-census: .venv/installed
+	$(BIN)/python benchmarks/census.py
 
 # RLlib pins its own Gymnasium, so it has an environment to itself.
 test-ray: .venv-ray/installed

@@ -175,3 +175,17 @@ def test_compiled_optimizer_step_breaks_no_graph_on_the_update_hook(project):
     """)
     plain, watched = project.python("train.py"), project.caulk("run", "train.py")
     assert (watched.stdout, watched.returncode) == (plain.stdout, 0) and "UserWarning" not in watched.stderr
+
+
+def test_census_leaves_the_allocators_mmap_threshold_alone(project):
+    """Once it has risen, large blocks come from the heap, where calloc writes to pages that it would not have."""
+    project.write("""
+        import ctypes, caulk
+        from pace import paced
+        kept = [bytes(600_000) for _ in range(12_000)]  # untouched, and most are samples for a census to sort
+        list(paced(50, 1))
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_size_t
+        print({libc.malloc(200_000) % 4096 for _ in range(50)})
+    """)
+    assert project.caulk("run", "train.py").stdout == "{16}\n"

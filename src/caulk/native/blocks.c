@@ -20,16 +20,32 @@ static struct recent_chunk {
     uintptr_t key, index;
 } recent[RECENT_CHUNKS];
 
-static int by_address(const void *left, const void *right) {
-    uintptr_t first = ((const struct sample *)left)->address, second = ((const struct sample *)right)->address;
-    return (first > second) - (first < second);
+static void sift_down(struct sample *samples, size_t root, size_t count) {
+    struct sample sinking = samples[root];
+    for (size_t child; (child = 2 * root + 1) < count; root = child) {
+        child += child + 1 < count && samples[child + 1].address > samples[child].address;
+        if (samples[child].address <= sinking.address) break;
+        samples[root] = samples[child];
+    }
+    samples[root] = sinking;
+}
+
+/* In place. qsort would malloc and free a large block, which raises glibc's mmap threshold for the whole program. */
+static void sort_by_address(struct sample *samples, size_t count) {
+    for (size_t root = count / 2; root-- > 0;) sift_down(samples, root, count);
+    while (count > 1) {
+        struct sample highest = samples[0];
+        samples[0] = samples[--count];
+        samples[count] = highest;
+        sift_down(samples, 0, count);
+    }
 }
 
 void blocks_begin(void) {
     memset(recent, 0, sizeof recent);
     struct sample *samples = vector_add(&snapshot, SAMPLER_CAPACITY + MAPPING_CAPACITY, sizeof *samples);
     size_t count = sampler->snapshot(samples);
-    qsort(samples, count, sizeof *samples, by_address);
+    sort_by_address(samples, count);
     int python_is_current = pyalloc_is_hooked();
     uintptr_t end = 0;
     for (size_t index = 0; index < count; index++) {
