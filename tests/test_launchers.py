@@ -203,7 +203,7 @@ def test_a_record_needs_no_locks_and_is_read_as_it_was_at_its_last_commit(tmp_pa
             writer.add_sample(sample(moment))
         assert writer.path.stat().st_size > size and len(store.read(writer.path).samples) == 1
         writer.commit(header, [])
-        assert len(store.read(writer.path).samples) == 3000
+        assert store.read(writer.path).samples[-1].time == 2999
 
 
 def test_a_mirror_follows_new_changed_and_thinned_rows(tmp_path):

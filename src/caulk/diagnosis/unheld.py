@@ -1,6 +1,7 @@
 """Gives memory that the census cannot size, such as graphs and C++ objects, to the holders that it belongs to."""
 
 import itertools
+import re
 import statistics
 from collections.abc import Iterator
 
@@ -124,7 +125,9 @@ def _owners(
 
 
 def _is_named_by(lines: Lines, grower: Grower, line: Place, source: str) -> bool:
-    """The line names the objects' type, or allocates through a file that bears their package's name."""
+    """The line stores into their holder, names their type, or allocates through a file of their package's."""
+    if (holder := grower.holder.latest.name) and re.search(rf"\b{re.escape(holder)}\.(append|add)\(", source):
+        return True
     types = {member.latest.opaque_type for member in grower.members} - {""}
     callee = max(lines.callees[line], key=lines.callees[line].__getitem__, default=line)
     folders = set() if callee.user else set(callee.file.split("/"))
