@@ -150,4 +150,5 @@ def test_steps_a_second_are_the_recent_ones_and_growers_need_no_finding(leaky):
     holders = dataclasses.replace(holders, roots=tuple(map(unblamed, holders.roots)))
     history = dataclasses.replace(history, whole=dataclasses.replace(history.whole, holders=(holders,)))
     line = live.log_line(dataclasses.replace(quiet, verdict="steady"), history, history.heartbeat, True)
-    assert re.fullmatch(re.escape(history.name) + r": steady: .*; top: \+\d+ MB since the warm-up traces.frames", line)
+    assert line.startswith(f"steady: on {history.name}, memory ")
+    assert re.search(r"; in the run, top: \+\d+ MB since the warm-up traces.frames$", line)
