@@ -112,6 +112,7 @@ def _owners(
 ) -> Iterator[tuple[float, Grower]]:
     """Growers that may own this line's unheld memory, each with the strength of its claim."""
     growth = window.growth(lines.unheld[line])
+    is_more_than_one = len(set(lines.unheld[line][window.start :])) > 2  # one stray sample may weigh half a megabyte
     for grower in growers:
         made_here = lines.joined(grower.members, OWN, RECYCLED, STORAGE).get(line)
         joined = max(window.change(made_here), 1) if made_here else 0
@@ -120,7 +121,7 @@ def _owners(
             # A few large objects may leave no sample of their small Python halves.
             if joined or _is_named_by(lines, grower, line, source) or _moves_in_step(window, lines, opaque, line):
                 yield joined + 1e12, grower
-        elif joined and growth < 0.5 * window.growth(grower.figure("bytes")):
+        elif joined and is_more_than_one and growth < 0.5 * window.growth(grower.figure("bytes")):
             yield joined, grower  # parts of its objects that the walk does not know
 
 

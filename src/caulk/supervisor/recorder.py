@@ -198,7 +198,7 @@ class Recorder:
 
     def _commit(self, now: float) -> None:
         self._committed_at = self.header.seconds = now
-        self.header.heartbeat = time.time()
+        self.header.heartbeat = time.time() - (self.now() - now)  # nothing later than the sample is in it
         departed = self.tree.take_departed()
         for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:
             for text in caps.told_by(bits):

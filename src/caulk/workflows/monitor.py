@@ -156,7 +156,8 @@ class monitor:
             if time.monotonic() > deadline or (self._supervisor and self._supervisor.poll() is not None):
                 break
             time.sleep(0.05)
-        record = span_of(record, self._began - record.header.started)
+        # A record of its own begins with the block, and its first sample may already have some of the steps.
+        record = span_of(record, 0 if self._supervisor else self._began - record.header.started)
         if limit := self._limit:
             record.samples[:] = [
                 dataclasses.replace(sample, limit=limit, limit_source="limit=", headroom=limit - sample.bytes)
