@@ -1,8 +1,8 @@
 """The CPU time of training under caulk and its peers, as a ratio to plain Python's.
 
-The same seeded run, plain and under a tool, takes short turns on one core, so that the machine's moods reach both
-alike. All the processes of each are counted, caulk's supervisor too. That and the censuses go by the clock, which also
-runs during the plain run's turns, so they weigh twice what they do in a run that has a core to itself.
+The same seeded run, plain and under a tool, does short turns of equal work side by side. Each has a core to itself, so
+that what goes by the clock weighs as it does in a real run, and they change cores after each turn, so that the
+machine's moods reach both alike. All the processes of each are counted, caulk's supervisor too.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from workload import WORKLOADS
@@ -28,26 +29,47 @@ TOOLS = {
     "tracemalloc": ["-X", "tracemalloc=1"],
 }
 BLOCKS = 10
+CORES = sorted(os.sched_getaffinity(0))[-2:]
+
+
+class Block(NamedTuple):
+    """Seconds of CPU time."""
+
+    plain: float
+    tool: float
+    supervisor: float
 
 
 class Run:
-    def __init__(self, tool: str, workload: str, folder: str) -> None:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-        command = [sys.executable, *TOOLS[tool], SCRIPT, workload]
-        self.process = psutil.Popen(command, cwd=folder, bufsize=1, start_new_session=True, **pipes)
+    def __init__(self, tool: str, workload: str, folder: str, core: int, seed: int) -> None:
+        self.process = psutil.Popen(
+            [sys.executable, *TOOLS[tool], SCRIPT, workload],
+            cwd=folder,
+            env={**os.environ, "PYTHONHASHSEED": str(seed)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            bufsize=1,
+            start_new_session=True,
+            preexec_fn=lambda: os.sched_setaffinity(0, {core}),
+        )
+        self.tree = [self.process]
 
     def wait(self) -> None:
         while (line := self.process.stdout.readline()) != "turn\n":
             assert line, f"{self.process.args} ended"
 
-    def turn(self) -> None:
-        self.process.stdin.write("\n")
-        self.wait()
+    def move_to(self, core: int) -> None:
+        for process in self.tree:
+            with contextlib.suppress(OSError):
+                for thread in os.listdir(f"/proc/{process.pid}/task"):
+                    os.sched_setaffinity(int(thread), {core})
 
     def seconds(self) -> tuple[float, float]:
         """Of all its processes, ended ones too; and of the first alone, which under caulk is the supervisor."""
-        each = []
-        for process in (self.process, *self.process.children(recursive=True)):
+        self.tree, each = [self.process, *self.process.children(recursive=True)], []
+        for process in self.tree:
             with contextlib.suppress(psutil.Error, OSError):
                 each.append(time.clock_gettime(~process.pid << 3 | 2) + sum(process.cpu_times()[2:4]))
         return sum(each), each[0]
@@ -57,38 +79,53 @@ class Run:
         self.process.wait()
 
 
-def take_turns(runs: dict[str, Run], seconds: float) -> dict[str, tuple[float, float]]:
-    before, end = {name: run.seconds() for name, run in runs.items()}, time.monotonic() + seconds
+def take_turns(plain: Run, tool: Run, seconds: float) -> Block:
+    before, end = (plain.seconds()[0], *tool.seconds()), time.monotonic() + seconds
     while time.monotonic() < end:
-        for run in random.sample(list(runs.values()), len(runs)):
-            run.turn()
-    return {name: tuple(b - a for a, b in zip(before[name], run.seconds(), strict=True)) for name, run in runs.items()}
+        for runs in ((plain, tool), (tool, plain)):
+            for run, core in zip(runs, CORES, strict=True):
+                run.move_to(core)
+            for run in runs:
+                run.process.stdin.write("\n")
+            for run in runs:
+                run.wait()
+    return Block(*(now - then for then, now in zip(before, (plain.seconds()[0], *tool.seconds()), strict=True)))
 
 
-def ratio(blocks: list[dict[str, tuple[float, float]]], tool: str) -> str:
-    """With its 95% interval, from resampling the blocks."""
-
-    def of(chosen: list[dict[str, tuple[float, float]]]) -> float:
-        return sum(block[tool][0] for block in chosen) / sum(block["plain"][0] for block in chosen)
-
-    cuts = statistics.quantiles([of(random.choices(blocks, k=len(blocks))) for _ in range(2000)], n=40)
-    digits = 3 if tool == "caulk" else 2
-    return f"{of(blocks):.{digits}f}x ({cuts[0]:.{digits}f} to {cuts[-1]:.{digits}f})"
-
-
-def measure(workload: str, tools: list[str], warm_up: float, seconds: float) -> list[str]:
+def measure(workload: str, tool: str, warm_up: float, seconds: float, seed: int) -> tuple[Block, list[Block]]:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
-        runs = {
-            name: cleanup.enter_context(contextlib.closing(Run(name, workload, folder))) for name in ("plain", *tools)
-        }
-        for run in runs.values():
+        runs = [
+            cleanup.enter_context(contextlib.closing(Run(name, workload, folder, core, seed)))
+            for name, core in zip(("plain", tool), CORES, strict=True)
+        ]
+        for run in runs:
             run.wait()
-        early, began = take_turns(runs, warm_up), time.monotonic()
-        blocks = [take_turns(runs, seconds / BLOCKS) for _ in range(BLOCKS)]
-        cells = [ratio(blocks, tool) for tool in tools]
-        if tools == ["caulk"]:
-            share = sum(block["caulk"][1] for block in blocks) / (time.monotonic() - began)
-            cells += [f"{share:.2%}", f"{early['caulk'][0] - early['plain'][0]:.1f} s"]
+        return take_turns(*runs, warm_up), [take_turns(*runs, seconds / BLOCKS) for _ in range(BLOCKS)]
+
+
+def ratio(starts: list[list[Block]], digits: int) -> str:
+    """With its 95% interval, from resampling the starts, and the blocks within each."""
+
+    def of(chosen: list[list[Block]]) -> float:
+        return statistics.mean(sum(b.tool for b in blocks) / sum(b.plain for b in blocks) for blocks in chosen)
+
+    draws = [
+        of([random.choices(blocks, k=BLOCKS) for blocks in random.choices(starts, k=len(starts))]) for _ in range(2000)
+    ]
+    cuts = statistics.quantiles(draws, n=40)
+    return f"{of(starts):.{digits}f}x ({cuts[0]:.{digits}f} to {cuts[-1]:.{digits}f})"
+
+
+def row(workload: str, options: argparse.Namespace) -> list[str]:
+    results = [measure(workload, options.tool, options.warm_up, options.seconds, n) for n in range(options.starts)]
+    timed = [block for _, blocks in results for block in blocks]
+    cells = [
+        ratio([blocks for _, blocks in results], 3),
+        f"{sum(block.supervisor for block in timed) / sum(block.plain for block in timed):.2%}",
+        f"{statistics.mean(early.tool - early.plain for early, _ in results):.1f} s",
+    ]
+    for peer in ("memray", "tracemalloc") if options.peer_seconds else ():
+        cells.append(ratio([measure(workload, peer, options.peer_seconds / 4, options.peer_seconds, 0)[1]], 2))
     return cells
 
 
@@ -99,10 +136,8 @@ def launch(pairs: int = 15) -> float:
 
         def delay(tool: str) -> float:
             began = time.monotonic()
-            return (
-                float(subprocess.run([sys.executable, *TOOLS[tool], "now.py"], cwd=folder, capture_output=True).stdout)
-                - began
-            )
+            done = subprocess.run([sys.executable, *TOOLS[tool], "now.py"], cwd=folder, capture_output=True)
+            return float(done.stdout) - began
 
         return statistics.median(delay("caulk") - delay("plain") for _ in range(pairs))
 
@@ -110,22 +145,19 @@ def launch(pairs: int = 15) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--warm-up", type=float, default=100, help="seconds, before caulk's run is timed")
-    parser.add_argument("--seconds", type=float, default=60, help="for which it is timed")
-    parser.add_argument("--peer-seconds", type=float, default=16, help="the same for the peers; 0 leaves them out")
+    parser.add_argument("--tool", choices=("caulk", "plain"), default="caulk", help="plain shows the method's noise")
+    parser.add_argument("--starts", type=int, default=2, help="how many times each pair of runs is started")
+    parser.add_argument("--warm-up", type=float, default=70, help="seconds, before caulk's run is timed")
+    parser.add_argument("--seconds", type=float, default=30, help="for which it is timed")
+    parser.add_argument("--peer-seconds", type=float, default=4, help="the same for the peers; 0 leaves them out")
     options = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if len(CORES) < 2:
+        parser.error("this needs two cores, with nothing else running on them")
     print(f"Launch: {launch():.2f} s\n")
-    print(
-        "| Workload | caulk | Supervisor, of a core | Added in the warm-up | memray | tracemalloc |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Workload | caulk | Of that, the supervisor | Added in the warm-up | memray | tracemalloc |")
+    print("|---" * 6 + "|")
     for workload in options.workloads:
-        cells = measure(workload, ["caulk"], options.warm_up, options.seconds)
-        if options.peer_seconds:
-            cells += measure(workload, ["memray", "tracemalloc"], options.peer_seconds / 4, options.peer_seconds)
-        print(f"| {workload} | {' | '.join(cells)} |", flush=True)
+        print(f"| {workload} | {' | '.join(row(workload, options))} |", flush=True)
 
 
 if __name__ == "__main__":

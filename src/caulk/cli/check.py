@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from caulk.cli.options import write
 from caulk.errors import UsageError
 from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints
@@ -32,9 +33,7 @@ def execute(options: argparse.Namespace) -> int:
     from caulk.check.checker import check
 
     result = check(options.paths, ignored_fingerprints(Path.cwd()))
-    text = output.as_json(result) + "\n" if options.json else _joined(output.findings(result))
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
+    write(output.as_json(result) + "\n" if options.json else _joined(output.findings(result)))
     sys.stderr.write(_joined(output.remarks(result)))
     return 1 if result.alarms else 0
 

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Collection
 
-from caulk.diagnosis import causes, severity, workers
+from caulk.diagnosis import causes, phases, severity, workers
 from caulk.diagnosis.case import Case
 from caulk.diagnosis.causes.wasted_cleanup import cleanups_of
 from caulk.diagnosis.devices import device_of, memories_of, room_on
@@ -50,6 +50,8 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
         forecast = most_pressing(forecast, [device.forecast for device in devices])
     leaks = any(finding.severity == LEAK for finding in findings)
     doubt = None if leaks else doubt_of(inquiry)
+    if inquiry.of_steps and not leaks and not doubt:
+        doubt = phases.doubt_about(inquiry.of_steps, conclude(inquiry.of_steps, ignored))
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
     shares = [
         process.census_seconds / header.seconds for process in record.processes if process.python and header.seconds
@@ -73,7 +75,7 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
         ledger=ledger_of(record, cases, inquiry.explains_others) if cases else ledger_from_outside(inquiry),
         reason=doubt and doubt.reason,
         seconds_needed=doubt and doubt.seconds_needed,
-        blind_spots=blind_spots(record, cases),
+        blind_spots=(*blind_spots(record, cases), *(() if doubt else phases.blind_spots(inquiry))),
         watched=header.watched,
         ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(inquiry),
@@ -89,8 +91,20 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
 
 
 def examine(record: Record) -> Inquiry:
-    inquiry = Inquiry(record)
-    if not record.samples:
+    inquiry = _examined(Inquiry(record))
+    if phases.leaves_steps_out(inquiry):
+        inquiry.of_steps = _examined(Inquiry(record, stall_share=1))
+        if phases.was_training(inquiry.of_steps) and _leaks(inquiry.of_steps) and not _leaks(inquiry):
+            return inquiry.of_steps
+    return inquiry
+
+
+def _leaks(inquiry: Inquiry) -> bool:
+    return any(finding.severity == LEAK for finding in conclude(inquiry).findings)
+
+
+def _examined(inquiry: Inquiry) -> Inquiry:
+    if not inquiry.record.samples:
         return inquiry
     for cause in causes.FIRST:
         cause.examine(inquiry)

@@ -97,7 +97,6 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
         spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
     elif any(census.malloc_free < 0 for census in last):
         spots.append("This allocator gives no statistics, so fragmentation cannot be seen.")
-    spots += [spot for case in cases if (spot := _steps_left_out(record, case))][:1]
     peaks: dict[str, int] = {}
     for sample in record.samples:
         for number, size in sample.by_process.items():
@@ -120,21 +119,6 @@ def blind_spots(record: Record, cases: list[Case]) -> tuple[str, ...]:
             f"the kind of cause and the rate a step, and told a buffer that fills from a leak. {_way_in(record, names)}"
         )
     return tuple(spots)
-
-
-def _steps_left_out(record: Record, case: Case) -> str | None:
-    """Growth while a dataset is collected is no leak, but it looks just like one in a training that has ended."""
-    window = case.window
-    stepping = [census for census in record.censuses[window.process.number] if census.trigger == "step"]
-    if window.axis != "time" or len(stepping) <= trend.FEWEST_POINTS or stepping[-1].time >= window.censuses[0].time:
-        return None
-    rising = trend.rise(
-        [census.steps for census in stepping], [census.resident for census in stepping], _LEAST_DOUBT / 4
-    )
-    return rising and (
-        f"Memory grew by {units.size(rising.growth)} with the env steps, which stopped after "
-        f"{units.duration(stepping[-1].time)}, and only the work after them was judged. To judge them, use --steps."
-    )
 
 
 def _way_in(record: Record, names: str) -> str:

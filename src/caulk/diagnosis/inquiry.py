@@ -5,7 +5,7 @@ from caulk.diagnosis.pools import find_pools
 from caulk.diagnosis.scene import Scene
 from caulk.diagnosis.timeline import settled_at, timeline_of
 from caulk.diagnosis.verdict import Finding
-from caulk.diagnosis.window import Window, window_of
+from caulk.diagnosis.window import FINAL_STALL_SHARE, Window, window_of
 from caulk.record.census import ASIDES, Census
 from caulk.record.run import Event, Process, Record
 
@@ -13,24 +13,24 @@ _LASTING_SHARE = 0.25  # of the longest-lived process: a briefer one takes its l
 
 
 class Inquiry:
-    def __init__(self, record: Record) -> None:
-        self.record, self.scene, self.timeline = record, Scene(record), timeline_of(record)
+    def __init__(self, record: Record, stall_share: float = FINAL_STALL_SHARE) -> None:
+        self.record, self.scene, self.timeline = record, Scene(record), timeline_of(record, stall_share)
         self.killed = sorted((process for process in record.processes if process.killed), key=lambda p: p.last_seen)
         probed = self.lasting([process for process in record.processes if process.python]) if record.samples else []
         probed += [process for process in self.killed[-1:] if process.python and process not in probed]
         start = settled_at(record)
-        windows = (
-            window_of(
-                process, [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
-            )
+        settled = (
+            [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
             for process in probed
         )
+        windows = (window_of(process, censuses, stall_share) for process, censuses in zip(probed, settled, strict=True))
         self.cases = [Case(window, self.scene) for window in windows if window]
-        self.pools = list(find_pools(self.scene)) if record.samples else []
+        self.pools = list(find_pools(self.scene, stall_share)) if record.samples else []
         self.all_cases = self.cases + [pool.case for pool in self.pools if pool.case and pool.process in probed]
         self.findings: list[Finding] = []  # besides the cases' claims
         self.doubts: list[str] = []
         self.explains_others: str | None = None  # the kind behind the growth outside the judged processes
+        self.of_steps: Inquiry | None = None  # if this one is of the work that followed them
 
     @staticmethod
     def lasting(processes: list[Process]) -> list[Process]:

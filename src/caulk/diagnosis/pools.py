@@ -31,7 +31,7 @@ class PoolCase:
         return Case(Window(self.process, [recast(*self.seen[index])], 0, "time"), scene, self.memory)
 
 
-def find_pools(scene: Scene) -> Iterator[PoolCase]:
+def find_pools(scene: Scene, stall_share: float) -> Iterator[PoolCase]:
     for number, censuses in scene.record.censuses.items():
         by_key: dict[tuple[str, int], list[tuple[Census, Pool]]] = {}
         for census in censuses if number in scene.processes else ():
@@ -40,7 +40,7 @@ def find_pools(scene: Scene) -> Iterator[PoolCase]:
         for seen in by_key.values():
             pool, process = seen[-1][1], scene.processes[number]
             memory = Memory(f"cuda:{pool.ordinal}", pool.uuid)
-            window = window_of(process, [recast(census, pool) for census, pool in seen])
+            window = window_of(process, [recast(census, pool) for census, pool in seen], stall_share)
             yield PoolCase(process, memory, seen, Case(window, scene, memory) if window else None)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from caulk.diagnosis import trend
 from caulk.diagnosis.verdict import Finding
-from caulk.diagnosis.window import FINAL_STALL_SHARE, LONGEST_WARM_UP, WARM_UP_SHARE
+from caulk.diagnosis.window import LONGEST_WARM_UP, WARM_UP_SHARE
 from caulk.record.run import DAEMON, Event, Record, Sample
 
 _POINTS = 32
@@ -69,7 +69,7 @@ class Timeline:
         )
 
 
-def timeline_of(record: Record) -> Timeline | None:
+def timeline_of(record: Record, stall_share: float) -> Timeline | None:
     samples = [sample for sample in record.samples if sample.bytes]
     if len(samples) <= 2 * trend.FEWEST_POINTS:
         return None
@@ -77,7 +77,7 @@ def timeline_of(record: Record) -> Timeline | None:
         values = [getattr(sample, axis) for sample in samples]
         if len(set(values)) > trend.FEWEST_POINTS:
             first, last = next(index for index, value in enumerate(values) if value), values.index(values[-1])
-            if samples[-1].time - samples[last].time <= FINAL_STALL_SHARE * (samples[-1].time - samples[first].time):
+            if samples[-1].time - samples[last].time <= stall_share * (samples[-1].time - samples[first].time):
                 return _after_warm_up(samples[first : max(last, first + 2)], axis)
             samples = samples[last:]  # the work goes on by another measure
     end = samples[-1].time - (record.header.ended != "running") * _COOL_DOWN_SHARE * min(samples[-1].time, 200)

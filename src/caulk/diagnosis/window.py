@@ -66,8 +66,9 @@ class Window:
         return slope * (self.xs[-1] - self.xs[0]) / span if usable else None
 
 
-def window_of(process: Process, censuses: list[Census]) -> Window | None:
-    chosen = _without_cool_down(_main_phase([census for census in censuses if census.trigger not in ASIDES]))
+def window_of(process: Process, censuses: list[Census], stall_share: float) -> Window | None:
+    """If the steps end with more than `stall_share` of the time to go, it is the work after them that is judged."""
+    chosen = _without_cool_down(_main_phase([c for c in censuses if c.trigger not in ASIDES], stall_share))
     if len(chosen) <= FEWEST_POINTS:
         return None
     axis = next((axis for axis in ("steps", "updates") if _advances(chosen, axis)), "time")
@@ -82,14 +83,14 @@ def window_of(process: Process, censuses: list[Census]) -> Window | None:
     return window if last.time - first.time >= SHORTEST_PHASE or last.trigger == COUNTED else None
 
 
-def _main_phase(censuses: list[Census]) -> list[Census]:
+def _main_phase(censuses: list[Census], stall_share: float) -> list[Census]:
     """Those taken at a step see the loop at one place each time, so they are best, unless steps ended early."""
     for trigger in ("step", "update"):
         matching = [census for census in censuses if census.trigger == trigger]
         if matching:
             later = [census for census in censuses if census.time > matching[-1].time]
             stall = censuses[-1].time - matching[-1].time
-            long_stall = stall > FINAL_STALL_SHARE * (censuses[-1].time - matching[0].time)
+            long_stall = stall > stall_share * (censuses[-1].time - matching[0].time)
             if len(matching) > FEWEST_POINTS and not (long_stall and len(later) > FEWEST_POINTS):
                 return matching
             if len(later) > FEWEST_POINTS:

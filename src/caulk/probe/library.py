@@ -77,15 +77,17 @@ def workers(file: str, *functions: str) -> None:
     _core.tables.setdefault("workers", {}).update(dict.fromkeys(functions, file))
 
 
-def count_calls(base: type, reader: Reader | None = None, **roles: int) -> None:
-    """Counts calls of these methods, on `base` and on every class that derives from it from now on."""
+def count_calls(base: type, reader: Reader | None = None, relays: tuple[str, ...] = (), **roles: int) -> None:
+    """Counts calls of these methods, on `base` and on every class that derives from it from now on.
+
+    `relays` are the full names of methods that only pass the call on to another. Leaving them alone saves time."""
 
     def wrap(cls: type) -> None:
         for name, role in roles.items():
             # A mixin's method is wrapped where it is defined, or super() would find things in another order.
             owner = next((owner for owner in cls.__mro__ if name in vars(owner)), cls)
             method: Any = vars(owner).get(name)
-            if type(method) is type(wrap):
+            if type(method) is type(wrap) and f"{method.__module__}.{method.__qualname__}" not in relays:
                 type.__setattr__(owner, name, _core.Counter(method, role, reader))
 
     previous = vars(base).get("__init_subclass__")

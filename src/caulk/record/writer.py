@@ -77,7 +77,7 @@ class Writer:
 
     def add_event(self, event: Event, series: Hashable) -> None:
         """A series is thinned like the samples, but keeps its largest. Its counts are cumulative, so none is lost."""
-        known, is_full = self._series.setdefault(event.process, {}), self._event_bytes > thinning.EVENT_BYTES
+        known = self._series.setdefault(event.process, {})
         if series not in known and (
             len(known) >= thinning.MOST_SERIES or self._event_bytes > 1.5 * thinning.EVENT_BYTES
         ):
@@ -86,9 +86,7 @@ class Writer:
         row = self._db.execute("INSERT INTO events VALUES (NULL, ?)", (text,)).lastrowid
         kept.append((Point(event.time, event.facts.get("bytes", 0), len(text)), row))
         self._event_bytes += len(text)
-        while len(kept) > (
-            thinning.MOST_EVENTS // 6 if is_full and self._event_bytes > thinning.EVENT_BYTES else thinning.MOST_EVENTS
-        ):
+        while len(kept) > thinning.MOST_EVENTS // (6 if self._event_bytes > thinning.EVENT_BYTES else 1):
             largest = max(range(len(kept)), key=lambda index: kept[index][0].bytes)
             self._drop_event(*kept.pop(thinning.most_crowded([point.time for point, _ in kept], 4, spared=largest)))
 

@@ -60,10 +60,7 @@ def run(
         more = report_command(writer.path.parent)
         plan: list[str] = []
         if fix:
-            from caulk.workflows.fix import (
-                PLAN,
-                settings_for,
-            )  # here, so that a plain run does not wait for the checker
+            from caulk.workflows.fix import PLAN, settings_for  # a plain run does not wait for the checker
 
             header.applied, plan = settings_for(command, say), PLAN
         inbox = Inbox()

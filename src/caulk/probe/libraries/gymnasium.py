@@ -28,13 +28,14 @@ def _resets_in_next_step(env: Any) -> bool:
     return not _resets_at_once
 
 
+_RELAYS = ("gymnasium.core.Wrapper.step", "gymnasium.wrappers.common.PassiveEnvChecker.step")
 _MOST_WRAPPERS = 100
 _wrappers: list[type] = []
 _resets_at_once: list[type] = []
 
 
 def _envs(core: Any) -> None:
-    library.count_calls(core.Env, step=STEP, reset=RESET, render=RENDER, close=CLOSE)
+    library.count_calls(core.Env, relays=_RELAYS, step=STEP, reset=RESET, render=RENDER, close=CLOSE)
     library.classes("envs", core.Env)
     library.classes("wrappers", core.Wrapper)
 

@@ -14,15 +14,18 @@ _imagined: list[type] = []  # envs that are a world model
 
 
 def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
-    if isinstance(env, tuple(_imagined)):
+    if _imagined and issubclass(type(env), tuple(_imagined)):
         return 0, 0, 0
     steps = 1
     try:
         data = result[0] if isinstance(result, tuple) else result  # step_and_maybe_reset returns two
         steps = data.batch_size.numel()
-        done = data.get(("next", "done"), None)
+        try:  # a tenth of the time of get()
+            done = data._tensordict["next"]._tensordict["done"]
+        except library.READING_ERRORS:
+            done = data.get(("next", "done"), None)
         if done is not None and done.is_cpu:  # on a GPU, reading it would wait for the device
-            ended = int(done.count_nonzero())
+            ended = int(done.item() if done.numel() == 1 else done.count_nonzero())
     except library.READING_ERRORS:
         pass
     return steps, ended, 0

@@ -1,0 +1,49 @@
+"""Runs whose env steps stop while the program goes on with other work."""
+
+import pytest
+
+STEPS = """
+import time
+from pace import paced
+kept, later = [], []
+def learn(): pass
+{setup}
+for step in paced(1000, 2.5):
+    kept.append(b"x" * (20_000 + step % 2))
+    {in_steps}
+end = time.monotonic() + 8
+while time.monotonic() < end:
+    scratch = [bytes(3000) for _ in range(200)]
+    time.sleep(0.004)
+    {afterwards}
+"""
+TORCH = "import torch; learn = torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step"
+
+
+def script(setup="", in_steps="", afterwards=""):
+    return STEPS.format(setup=setup, in_steps=in_steps, afterwards=afterwards)
+
+
+def test_growth_that_may_be_a_dataset_is_named_but_not_called_a_leak(project):
+    report = project.judge(script())
+    assert report["verdict"] == "inconclusive"
+    assert "retained, 20 kB a step at train.py:7, held by kept[*]" in report["reason"]
+    fingerprint = report["reason"].partition("fingerprint ")[2][:12]
+    project.write(f'[tool.caulk]\nignore = ["{fingerprint}"]', "pyproject.toml")
+    assert project.report()["verdict"] == "steady"
+
+
+@pytest.mark.slow
+def test_leak_in_the_later_work_is_the_one_that_is_told(project):
+    assert project.only_leak(script(afterwards="later.append(scratch[:10])"))["holder"].startswith("later")
+
+
+@pytest.mark.frameworks
+def test_leak_in_training_is_found_though_other_work_follows(project):
+    leak = project.only_leak(script(TORCH, in_steps="learn()"))
+    assert leak["holder"] == "kept[*]" and leak["bytes_per_step"] == pytest.approx(20_000, rel=0.1)
+
+
+@pytest.mark.frameworks
+def test_dataset_for_the_training_that_follows_is_no_leak(project):
+    assert project.judge(script(TORCH, afterwards="learn()"))["verdict"] == "steady"
