@@ -147,7 +147,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--tool", choices=("caulk", "plain"), default="caulk", help="plain shows the method's noise")
     parser.add_argument("--starts", type=int, default=2, help="how many times each pair of runs is started")
-    parser.add_argument("--warm-up", type=float, default=70, help="seconds, before caulk's run is timed")
+    parser.add_argument("--warm-up", type=float, default=80, help="seconds, before caulk's run is timed")
     parser.add_argument("--seconds", type=float, default=30, help="for which it is timed")
     parser.add_argument("--peer-seconds", type=float, default=4, help="the same for the peers; 0 leaves them out")
     options = parser.parse_args()

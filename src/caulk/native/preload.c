@@ -219,4 +219,5 @@ EXPORT const struct sampler caulk_sampler = {
     allocator_is_glibc,
     samples_fix_python_interval,
     samples_caps_reached,
+    samples_slow_down,
 };

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 4
+#define SAMPLER_ABI 5
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
@@ -65,6 +65,7 @@ struct sampler {
     int (*allocator_is_glibc)(void);
     void (*fix_python_interval)(double bytes); /* 0 lets it follow the budget again */
     int (*caps_reached)(void);
+    void (*slow_down)(double times); /* the budget of samples a second; 1 restores it */
 };
 
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */

@@ -28,6 +28,7 @@ static _Atomic pid_t own_pid;
 static double live;
 static uint64_t random_state = 0x2545F4914F6CDD1Dull;
 static double lightest; /* rises each time that the table fills */
+static double budget = SAMPLES_A_SECOND;
 static int caps;
 
 static struct pace {
@@ -65,6 +66,12 @@ void samples_fix_python_interval(double bytes) {
     samples_unlock();
 }
 
+void samples_slow_down(double times) {
+    samples_lock();
+    budget = SAMPLES_A_SECOND / times;
+    samples_unlock();
+}
+
 void samples_arm(const struct observer *watcher) {
     static int registered;
     if (!registered++) {
@@ -73,6 +80,7 @@ void samples_arm(const struct observer *watcher) {
         memset(table, 0, sizeof table);
         memset(filter_counts, 0, sizeof filter_counts);
     }
+    samples_slow_down(1);
     own_pid = getpid();
     observer = watcher;
 }
@@ -170,7 +178,7 @@ static void thin(void) {
 /* Samples as finely as the budget of samples a second allows. */
 static void adapt(struct pace *pace, double now) {
     if (pace->fixed || ++pace->taken < SAMPLES_A_ROUND) return;
-    double excess = SAMPLES_A_ROUND / (now - pace->round_began + 1e-9) / SAMPLES_A_SECOND;
+    double excess = SAMPLES_A_ROUND / (now - pace->round_began + 1e-9) / budget;
     pace->interval = fmin(fmax(pace->interval * fmin(fmax(excess, 0.25), 2), pace->floor), MAX_INTERVAL);
     pace->round_began = now;
     pace->taken = 0;

@@ -21,6 +21,7 @@ void samples_refused(size_t size);
 const struct observer *samples_enter(void); /* takes the lock, unless it returns NULL: dormant, paused or re-entered */
 void samples_fix_python_interval(double bytes);
 int samples_caps_reached(void);
+void samples_slow_down(double times);
 void samples_pause(int paused);
 void samples_lock(void);
 void samples_unlock(void);

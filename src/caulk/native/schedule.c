@@ -12,6 +12,8 @@
 #define SHARE_OF_AGE 0.15
 #define LONGEST_GAP 60.0
 #define MOST_PATIENCE 200.0 /* in the end the gap is this many times the cost */
+#define FINEST_SAMPLES 20.0 /* seconds; after that a leak is larger, and fewer samples a second see as much of it */
+#define MOST_SLOWDOWN 4.0
 #define STALL 0.5
 #define LONG_STALL 1.5
 #define IMPORTS_SETTLE 0.5
@@ -106,6 +108,7 @@ static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t s
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)(1e9 * cost)) & 1023) / 1023;
     double by_age = fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP);
+    sampler->slow_down(fmin(fmax((now - state.began) / FINEST_SAMPLES, 1), MOST_SLOWDOWN));
     double wait = cost * patience(plan->counts[scope == WHOLE]++);
     if (scope == WHOLE) {
         plan->whole_allowed = now + jitter * wait;

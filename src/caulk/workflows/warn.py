@@ -12,7 +12,7 @@ from caulk.workflows.apart import Judge
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
-_COST_SHARE = 400  # a judgement that found nothing is repeated after so many times its cost
+_COST_SHARE = 800  # a judgement that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
 _LEAST_NEW_HANDLES = 8
 
