@@ -163,6 +163,19 @@ def test_record_holds_no_data_of_the_programs(project):
 
 
 @pytest.mark.frameworks
+def test_census_leaves_no_storage_object_on_tensors_that_are_all_one_size(project):
+    leak = project.only_leak("""
+        import gc, torch
+        from pace import paced
+        kept = []
+        for step in paced(2000, 3):
+            kept += [torch.zeros(4) for _ in range(10)]
+        print(sum(type(found) is torch.UntypedStorage for found in gc.get_objects()))
+    """)
+    assert int(project.done.stdout) <= 2 and leak["holder"] == "kept[*]"
+
+
+@pytest.mark.frameworks
 def test_compiled_optimizer_step_breaks_no_graph_on_the_update_hook(project):
     project.write("""
         import torch

@@ -18,9 +18,9 @@ static struct map buffer_numbers;
 /* A buffer that is too small to pin needs no entry if its owner comes before any view: the visited set will do. */
 static int is_slight(const void *start, size_t size) { return size && size < SMALLEST_PIN && !((uintptr_t)start & 15); }
 
-static int charge_if_slight(uint32_t node, const void *start, size_t size) {
+int charge_if_slight(uint32_t node, const void *start, size_t size, enum role role) {
     if (!is_slight(start, size) || map_find(&buffer_numbers, (uintptr_t)start) || !visit_once(start)) return 0;
-    return charge(node, start, size, RECYCLED), 1;
+    return charge(node, start, size, role), 1;
 }
 
 int use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined) {
@@ -108,7 +108,7 @@ void size_ndarray(PyObject *object, uint32_t node) {
     if (wants_detail(node, size)) describe_array(node, size, array->dtype->scalar->tp_name, array->shape, array->rank);
     int owned = root->flags & NDARRAY_OWNS_DATA;
     int in_bytes = !owned && root->base && PyBytes_Check(root->base);
-    int is_new = (owned && root == array && charge_if_slight(node, root->data, size)) ||
+    int is_new = (owned && root == array && charge_if_slight(node, root->data, size, RECYCLED)) ||
                  (!in_bytes && use_buffer(node, root->data, size, used, !owned, NULL));
     if (rows_wanted(node, used) && !in_bytes && (is_new || 2 * used <= size)) read_rows(array, node, size, !owned);
     if (root->base && type_of(root->base).kind == TENSOR) {

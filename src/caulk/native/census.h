@@ -216,6 +216,7 @@ void note_closer(uint32_t node, struct label, int in_library_code);
 /* buffers.c: array data, counted once however many views there are. */
 /* True for the first use of a buffer. */
 int use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined);
+int charge_if_slight(uint32_t node, const void *start, size_t size, enum role); /* true if it did */
 void size_ndarray(PyObject *, uint32_t node);
 void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssize_t *shape, int rank);
 int wants_detail(uint32_t node, size_t size);

@@ -36,18 +36,18 @@ static struct {
     size_t last_size;
 } layout;
 
-static int only_word(const uintptr_t *words, uintptr_t value) {
-    int found = 0;
-    for (int index = 1; index < STORAGE_WORDS; index++)
-        if (words[index] == value && !found) found = index;
-    return found;
+static int word_after(int after, const uintptr_t *words, uintptr_t value) {
+    for (int index = after + 1; index < STORAGE_WORDS; index++)
+        if (words[index] == value) return index;
+    return 0;
 }
 
 static void learn_layout(const struct storage *storage) {
-    if (storage->size < 4 || storage->size == layout.last_size) return;
     uintptr_t words[STORAGE_WORDS];
     memcpy(words, storage->impl, sizeof words);
-    int size_word = only_word(words, storage->size), data_word = only_word(words, (uintptr_t)storage->data);
+    int size_word = word_after(0, words, storage->size), data_word = word_after(0, words, (uintptr_t)storage->data);
+    int is_ambiguous = word_after(size_word, words, storage->size); /* then only another size can tell */
+    if (is_ambiguous && (storage->size < 4 || storage->size == layout.last_size)) return;
     layout.agreed = size_word && data_word && size_word == layout.size_word && data_word == layout.data_word;
     layout.size_word = size_word, layout.data_word = data_word, layout.last_size = storage->size;
 }
@@ -123,6 +123,7 @@ static void size_storage(PyObject *tensor, uint32_t node, int passive) {
         buffer.ordinal = (int)ask_integer(torch.ordinal, tensor);
         return use_device_buffer(buffer, used < 0 ? buffer.bytes : used);
     }
+    if (used == (int64_t)storage.size && charge_if_slight(node, storage.data, storage.size, OWN)) return;
     int is_new = use_buffer(node, storage.data, storage.size, used < 0 ? storage.size : (size_t)used, 1, NULL);
     if (used > 0 && rows_wanted(node, (size_t)used) && (is_new || 2 * (size_t)used <= storage.size))
         read_rows(tensor, node, storage);
