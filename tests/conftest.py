@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,10 @@ import pytest
 
 CAULK = [sys.executable, "-m", "caulk"]
 PATIENCE = 300  # seconds: only so that a hang ends
+
+# A background job ignores Ctrl-C, and so would every program that a test starts.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A loop that lasts long enough to judge on a machine of any speed.
 PACED = """

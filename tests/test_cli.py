@@ -33,7 +33,9 @@ FOR_EVER = """
         (["run", "--for", "soon", "train.py"], "like 90s"),
         (["run", "--steps=0", "train.py"], "like 5000"),
         (["run", "--out=", "train.py"], "name a folder"),
-        (["run", "--fail", "train.py"], "--help"),
+        (["run", "--fail", "train.py"], "caulk run --help"),
+        (["run", "train.ipynb"], "caulk.monitor()"),
+        (["env"], "required: ENV_ID;"),
         (["run", "--out", "train.py", "train.py"], "another --out"),
         (["run", "--out", "/proc/caulk", "train.py"], "another --out"),
         (["report"], "caulk run"),
@@ -43,7 +45,7 @@ FOR_EVER = """
     ],
 )
 def test_bad_input_gets_one_line_and_nothing_runs(project, arguments, advice):
-    project.write("print('ran')")
+    project.write("print('ran')"), project.write("{}", "train.ipynb")
     done = project.caulk(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert advice in done.stderr and done.stderr.count("\n") == 1 and "\x1b" not in done.stderr
@@ -84,6 +86,11 @@ def test_short_run_is_inconclusive_and_says_how_much_longer(project):
 )
 def test_fail_on_leak(project, source, status):
     assert project.caulk("run", "--fail-on-leak", project.write(source)).returncode == status
+
+
+def test_program_that_fails_at_once_is_not_told_to_run_longer(project):
+    done = project.caulk("run", project.write("import no_such_module"))
+    assert done.returncode == 1 and "mend that first" in done.stderr and project.report()["seconds_needed"] is None
 
 
 @pytest.mark.parametrize("option, field, least", [(["--for", "2s"], "seconds", 2), (["--steps", "500"], "steps", 500)])

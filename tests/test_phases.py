@@ -1,4 +1,4 @@
-"""Runs whose env steps stop while the program goes on with other work."""
+"""Runs that change what they do: set-up gives way to learning, or the env steps stop and other work goes on."""
 
 import pytest
 
@@ -47,3 +47,32 @@ def test_leak_in_training_is_found_though_other_work_follows(project):
 @pytest.mark.frameworks
 def test_dataset_for_the_training_that_follows_is_no_leak(project):
     assert project.judge(script(TORCH, afterwards="learn()"))["verdict"] == "steady"
+
+
+@pytest.mark.frameworks
+def test_what_the_first_updates_allocate_is_no_leak(project):
+    report = project.judge(f"""{TORCH}
+from pace import paced
+state = []
+for step in paced(1000, 4):
+    if step in (350, 600, 900):
+        state.append(b"x" * (700_000 + step))
+    if step >= 900:
+        learn()
+""")
+    assert (report["verdict"], report["reason"]) == ("inconclusive", "Learning had only just begun.")
+
+
+@pytest.mark.frameworks
+def test_first_compiles_of_many_functions_are_no_leak(project):
+    report = project.judge("""
+        import time
+        import jax.numpy as jnp
+        names = "sin cos tan exp log sqrt tanh sinh cosh arctan cumsum cumprod sort flip square sign floor ceil expm1"
+        names += " log1p sum mean std var prod max min argmax argmin argsort median diff cbrt rint arcsinh sinc"
+        for name in names.split():
+            for length in range(3, 8):
+                getattr(jnp, name)(jnp.zeros(length))
+                time.sleep(0.02)
+    """)
+    assert report["verdict"] == "inconclusive" and "compiled" in report["reason"], project.done.stderr

@@ -223,6 +223,23 @@ def test_new_shapes_are_a_leak_unless_they_are_buckets(project, length, severity
     assert "compiled 20 times: the shape of rewards changes" in finding["evidence"][0]
 
 
+def test_costly_collections_that_keep_memory_flat_are_a_leak_unless_a_library_makes_them(project):
+    source = """
+        import gc, tidy
+        from pace import paced
+        many = [[] for _ in range(300_000)]
+        for step in paced(60, 2.5):
+            loop = [b"x" * (2_000_000 + step % 2)]
+            loop.append(loop)
+            {}.collect()
+    """
+    project.write("import gc\ndef collect(): gc.collect()", "site-packages/tidy.py")
+    project.environment["PYTHONPATH"] = f"site-packages:{project.environment.get('PYTHONPATH', '')}".rstrip(":")
+    assert "remove the gc.collect() call" in project.only_leak(source.format("gc"))["fix"]
+    [note] = project.judge(source.format("tidy"))["findings"]
+    assert (note["kind"], note["severity"]) == ("cycle", "note") and "tidy.py:2" in note["fix"]
+
+
 def test_collect_in_short_lived_workers_is_no_alarm(project):
     report = project.judge("""
         import gc, multiprocessing

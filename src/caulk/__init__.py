@@ -40,6 +40,7 @@ _HOMES = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from caulk import rl as rl
     from caulk.remedy.governor import Governor
     from caulk.remedy.metrics import metrics
     from caulk.remedy.scope import scope
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
+        if name == "rl":
+            return __import__("caulk.rl").rl
         if name not in _HOMES:
             raise AttributeError(f"module 'caulk' has no attribute {name!r}")
         return globals().setdefault(name, getattr(__import__(f"caulk.{_HOMES[name]}", fromlist=[name]), name))

@@ -30,7 +30,7 @@ class Trap:
         above = [line for line in lines[: span.lineno - 1][-1:] if line.lstrip().startswith("#")]
         for line in (*above, *lines[span.lineno - 1 : span.end_lineno]):
             for comment in _SILENCE.finditer(line):
-                if comment[1] is None or self.kind in re.split(r"[\s,]+", comment[1].lower()):
+                if comment[1] is None or self.kind in re.split(r"[\s,]+", comment[1].lower().replace("_", "-")):
                     return True
         return False
 

@@ -30,7 +30,9 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         if hasattr(command, "mark_program"):
             words = command.mark_program(words)
-        options = parser.parse_args(words)
+        options, unknown = parser.parse_known_args(words)
+        if unknown:
+            raise UsageError(f"unrecognized arguments: {' '.join(unknown)}; see `caulk {words[0]} --help`")
         return int(options.execute(options))
     except UsageError as error:
         print(f"caulk: {printable(str(error))}", file=sys.stderr)

@@ -34,7 +34,13 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("id", metavar="ENV_ID", help="such as CartPole-v1, ALE/Pong-v5 or MODULE:Id-v0")
-    add("keywords", nargs="*", metavar="NAME=VALUE", help="for gym.make; a value is a Python literal, or else text")
+    add(
+        "keywords",
+        nargs="*",
+        default=[],
+        metavar="NAME=VALUE",
+        help="for gym.make; a value is a Python literal, or else text",
+    )
     add("--phase", action="append", choices=PHASES, help="run only this phase; it may be given more than once")
     add(
         "--calls",

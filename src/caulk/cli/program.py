@@ -30,6 +30,8 @@ def command_of(words: list[str]) -> tuple[list[str], str]:
     if script != "-" and not os.access(script, os.R_OK):
         advice = f"for a command, write `caulk run -- {script} ...`" if shutil.which(script) else "check the path"
         raise UsageError(f"there is no script {script!r} that can be read: {advice}")
+    if script.endswith(".ipynb"):
+        raise UsageError(f"{script!r} is a notebook: use `with caulk.monitor():` in a cell, or export it as a script")
     return [sys.executable, *words], script
 
 

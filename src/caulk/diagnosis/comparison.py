@@ -119,6 +119,8 @@ def _direction(before: Finding | None, after: Finding | None) -> str:
     louder = _LOUDNESS[after.severity] - _LOUDNESS[before.severity]
     if louder and (before.governed, bool(before.summary)) != (after.governed, bool(after.summary)):
         return WORSE if louder > 0 else BETTER  # in one of them, something clears it up
+    if after.kind == "cycle" and not louder and bool(before.summary) != bool(after.summary):
+        return WORSE if before.summary else BETTER  # one pays for its collections, and in the other it piles up
     old, new = _costs(before, after)
     if max(old, new) <= _RATE_CHANGE * min(old, new) or louder * (new - old) < 0:
         return SAME  # whatever their severities, which turn on a threshold and on the limit

@@ -33,8 +33,12 @@ def doubt_of(inquiry: Inquiry) -> Doubt | None:
         return Doubt("Memory is not flat, and no process both lived long and ran Python often enough to be judged.")
     spans = [case.window.censuses[-1].time - case.window.censuses[0].time for case in cases]
     if max(spans, default=0) < _SHORTEST_FOR_HEALTH:
+        if record.header.ended == "exited" and record.header.status and not record.header.interrupted:
+            return Doubt("The program failed before enough of it was seen: mend that first.")
         return Doubt("Too little of the training loop was seen after warm-up.", max(_USUALLY_ENOUGH, seconds))
     for case in cases:
+        if case.window.has_just_begun_to_learn:
+            return Doubt("Learning had only just begun.", max(_USUALLY_ENOUGH, seconds))
         for claim in case.claims:
             if claim.slowing and case.window.change(claim.series) >= _LEAST_DOUBT:
                 return Doubt("Memory grows, but more and more slowly: it may or may not level off.", 2 * seconds)

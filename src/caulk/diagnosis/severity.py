@@ -15,12 +15,15 @@ _ORDER = (LEAK, WASTE, NOTE)
 _SUMS = ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
 _LEAST_GROWTH = 256e3
 _LEAST_GROWTH_IN_LIBRARY = 1e6
+_LEAST_GROWTH_AS_LEARNING_BEGINS = 8e6
 _LEAST_SLOW_LEAK = 16e6  # a month's forecast needs this much seen
 
 
 def is_worth_stating(case: Case, claim: Claim) -> bool:
     in_library = claim.grower and claim.grower.holder.latest.library and not (claim.line and claim.line[0].user)
     least = _LEAST_GROWTH_IN_LIBRARY if in_library else _LEAST_GROWTH
+    if case.window.has_just_begun_to_learn and claim.severity == LEAK:
+        least = _LEAST_GROWTH_AS_LEARNING_BEGINS
     return not claim.accumulates or claim.slope * (case.window.xs[-1] - case.window.xs[0]) >= least
 
 

@@ -42,7 +42,26 @@ class Window:
     # A series has a value for each census, the warm-up's included.
 
     def rise(self, series: Series, least: float) -> Trend | None:
-        return trend.rise(self.xs, series[self.start :], least, series[1 : self.start])
+        ys, earlier = series[self.start :], series[1 : self.start]
+        found = trend.rise(self.xs, ys, least, earlier)
+        if found and (gap := self._first_updates) and len(ys) - (gap.stop - gap.start) >= FEWEST_POINTS:
+            return found if trend.rise(_spliced(self.xs, gap), _spliced(ys, gap), least / 2, earlier) else None
+        return found
+
+    @cached_property
+    def _first_updates(self) -> slice | None:
+        """The judged censuses across which learning began. Gradients and the optimizer's state are made there, once."""
+        updates = self._along("updates")
+        if updates[0] or not updates[-1]:
+            return None
+        return slice(updates.count(0) - 1, min(sum(count < 2 for count in updates), len(updates) - 1))
+
+    @property
+    def has_just_begun_to_learn(self) -> bool:
+        if not (gap := self._first_updates):
+            return False
+        since = self.xs[gap.stop :]
+        return len(since) < FEWEST_POINTS or since[-1] - since[0] < WARM_UP_SHARE * (self.xs[-1] - self.xs[0])
 
     def slope(self, series: Series) -> float:
         return trend.slope(self.xs, series[self.start :])
@@ -64,6 +83,12 @@ class Window:
         span = getattr(self.judged[-1], axis) - getattr(self.judged[0], axis)
         usable = span > 0 and (axis != "steps" or self.axis == "steps")
         return slope * (self.xs[-1] - self.xs[0]) / span if usable else None
+
+
+def _spliced(values: Series, gap: slice) -> list[float]:
+    """Without the change from the gap's start to its stop."""
+    change = values[gap.stop] - values[gap.start]
+    return [*values[: gap.start], *(value - change for value in values[gap.stop :])]
 
 
 def window_of(process: Process, censuses: list[Census], stall_share: float) -> Window | None:

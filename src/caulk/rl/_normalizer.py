@@ -30,7 +30,9 @@ class ObservationNormalizer:
 
     def __init__(self, shape: Sequence[int], *, clip: float | None = 10.0, epsilon: float = 1e-8) -> None:
         if not isinstance(shape, Sequence):
-            raise TypeError(f"shape must be one observation's, not {shape!r}: a Dict needs a normalizer for each key")
+            raise TypeError(
+                f"shape must be one observation's, such as (4,), not {shape!r}; a Dict needs a normalizer for each key"
+            )
         if not (clip is None or clip > 0) or not epsilon > 0:
             raise ValueError(f"clip must be positive or None, and epsilon positive, not {clip} and {epsilon}")
         self._statistics = RunningMeanStd(epsilon=0, shape=tuple(shape))  # type: ignore[no-untyped-call]

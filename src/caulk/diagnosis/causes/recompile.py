@@ -107,6 +107,20 @@ def examine(inquiry: Inquiry) -> None:
     for group in sorted(causes.values(), key=lambda group: -sum(series.seconds for series in group)):
         group.sort(key=lambda series: -series.seconds)
         inquiry.findings.append(_finding(inquiry, timeline, group))
+    if timeline.axis == "time" and not causes:
+        _excuse_set_up(inquiry, [_Series(events, line) for (_, _, line), events in by_key.items()])
+
+
+def _excuse_set_up(inquiry: Inquiry, compiled: list[_Series]) -> None:
+    """Building a model compiles one small thing after another, and the compiler's memory grows all the while."""
+    for case in inquiry.cases:
+        own = [series for series in compiled if series.events[0].process == case.window.process.number]
+        start, third = case.window.judged[0].time, case.window.seconds / 3
+        thirds = {(event.time - start) // third for series in own for event in series.events} if third else set()
+        if 2 in thirds and thirds & {0, 1}:
+            claim = _absorb(case, str(own[0].facts["framework"]), own)
+            if case.window.change(claim.series) >= _LEAST_GROWTH:
+                inquiry.doubts.append("New functions were still being compiled, as in set-up: run it twice as long.")
 
 
 def _recurs(series: _Series, timeline: Timeline) -> bool:

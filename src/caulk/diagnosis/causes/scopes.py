@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import signal
 
 from caulk import units
 from caulk.diagnosis import naming
@@ -35,7 +36,9 @@ def examine(inquiry: Inquiry) -> None:
         elif spell := _lasting_spell(inquiry, process, series.get("owns", [])):
             _state(inquiry, process, line, "retained", "The things that this scope owns", spell, _NEST_IT)
         elif left := series.get("left") or series.get("dropped"):
-            count = left[-1].facts["count"]
+            count, header = left[-1].facts["count"], inquiry.record.header
+            if count == 1 and (header.interrupted or header.status == -signal.SIGINT) and "dropped" not in series:
+                continue  # Ctrl-C can come even between `with` and its block
             which = f"{units.count(count)} scopes from this line were" if count > 1 else "This scope was"
             evidence, site = [f"{which} never closed. {_CLOSE_IT}"], inquiry.scene.site(line, "Opened")
             inquiry.findings.append(

@@ -35,6 +35,11 @@ class _Site:
     caller: Place | None = None  # if the call is a library's
     share: float = 0
 
+    @property
+    def library_call(self) -> Place | None:
+        """Where a library makes the call for the user's line."""
+        return self.caller if self.caller != self.line else None
+
 
 def _sites(inquiry: Inquiry) -> list[_Site]:
     by_stack: dict[tuple[object, ...], list[Event]] = {}
@@ -109,8 +114,8 @@ def examine(inquiry: Inquiry) -> None:
 
 
 def _removal(inquiry: Inquiry, site: _Site) -> str:
-    if site.caller and site.caller != site.line:
-        return f"The call is a library's, at {inquiry.scene.where(site.caller)}: use that less often."
+    if site.library_call:
+        return f"The call is a library's, at {inquiry.scene.where(site.library_call)}: use that less often."
     return f"Remove this {site.call} call."
 
 
@@ -135,17 +140,21 @@ def _cache_release(inquiry: Inquiry, site: _Site, account: str) -> Finding | Non
 
 
 def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
-    """A call that is cheap, or that follows each trial of a sweep, is a fair way to live with a cycle."""
+    """A call that is cheap, a library's own, or follows each trial of a sweep is a fair way to live with a cycle."""
     process, scene = site.processes[0], inquiry.scene
     loop, fix, place, path, ends_trials = before_collections(inquiry, process)
     evidence = [f"Reference cycles make these calls necessary: {account}", *loop]
     each = site.freed_later / (site.calls - 1)
+    if site.library_call:
+        fix = f"The call is a library's, at {scene.where(site.library_call)}, and keeps memory down."
+    else:
+        fix += " Then remove the gc.collect() call."
     finding = scene.finding(
         "cycle",
-        LEAK if site.share >= 2 * _COSTLY_SHARE and not ends_trials else NOTE,
+        LEAK if site.share >= 2 * _COSTLY_SHARE and not (ends_trials or site.library_call) else NOTE,
         process,
         evidence,
-        f"{fix} Then remove the gc.collect() call.",
+        fix,
         place or scene.site(site.line, "Called"),
         path,
         each,
