@@ -22,6 +22,7 @@ test-sanitizers: .venv/installed
 
 bench-census: .venv/installed
 	$(BIN)/python benchmarks/census.py
+	$(BIN)/python benchmarks/workers.py
 
 # RLlib pins its own Gymnasium, so it has an environment to itself.
 test-ray: .venv-ray/installed

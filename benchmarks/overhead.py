@@ -1,14 +1,16 @@
 """The CPU time of training under caulk and its peers, as a ratio to plain Python's.
 
 The same seeded run, plain and under a tool, does short turns of equal work side by side. Each has a core to itself, so
-that what goes by the clock weighs as it does in a real run, and they change cores after each turn, so that the
+that what goes by the clock weighs as it does in a real run, and they change cores 50 times a second, so that the
 machine's moods reach both alike. All the processes of each are counted, caulk's supervisor too.
 """
 
 import argparse
+import compileall
 import contextlib
 import os
 import random
+import select
 import signal
 import statistics
 import subprocess
@@ -21,6 +23,8 @@ from typing import NamedTuple
 import psutil
 from workload import WORKLOADS
 
+import caulk
+
 SCRIPT = Path(__file__).with_name("workload.py").absolute()
 TOOLS = {
     "plain": [],
@@ -29,6 +33,7 @@ TOOLS = {
     "tracemalloc": ["-X", "tracemalloc=1"],
 }
 BLOCKS = 10
+SWAP = 0.02  # seconds
 CORES = sorted(os.sched_getaffinity(0))[-2:]
 
 
@@ -82,13 +87,16 @@ class Run:
 def take_turns(plain: Run, tool: Run, seconds: float) -> Block:
     before, end = (plain.seconds()[0], *tool.seconds()), time.monotonic() + seconds
     while time.monotonic() < end:
-        for runs in ((plain, tool), (tool, plain)):
-            for run, core in zip(runs, CORES, strict=True):
-                run.move_to(core)
-            for run in runs:
-                run.process.stdin.write("\n")
-            for run in runs:
+        working = [plain, tool]
+        for run in random.sample(working, 2):
+            run.process.stdin.write("\n")
+        while working:
+            CORES.reverse()
+            plain.move_to(CORES[0]), tool.move_to(CORES[1])
+            ready = select.select([run.process.stdout for run in working], [], [], SWAP)[0]
+            for run in [run for run in working if run.process.stdout in ready]:
                 run.wait()
+                working.remove(run)
     return Block(*(now - then for then, now in zip(before, (plain.seconds()[0], *tool.seconds()), strict=True)))
 
 
@@ -131,6 +139,7 @@ def row(workload: str, options: argparse.Namespace) -> list[str]:
 
 def launch(pairs: int = 15) -> float:
     """The median of what caulk adds before a script's first line."""
+    compileall.compile_dir(Path(caulk.__file__).parent, quiet=1)  # as pip does
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "now.py").write_text("import time; print(time.monotonic())")
 
@@ -146,9 +155,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--tool", choices=("caulk", "plain"), default="caulk", help="plain shows the method's noise")
-    parser.add_argument("--starts", type=int, default=2, help="how many times each pair of runs is started")
-    parser.add_argument("--warm-up", type=float, default=80, help="seconds, before caulk's run is timed")
-    parser.add_argument("--seconds", type=float, default=30, help="for which it is timed")
+    parser.add_argument("--starts", type=int, default=1, help="how many times each pair of runs is started")
+    parser.add_argument("--warm-up", type=float, default=100, help="seconds, before caulk's run is timed")
+    parser.add_argument("--seconds", type=float, default=50, help="for which it is timed")
     parser.add_argument("--peer-seconds", type=float, default=4, help="the same for the peers; 0 leaves them out")
     options = parser.parse_args()
     if len(CORES) < 2:

@@ -25,6 +25,10 @@ def test_api_is_inert_outside_a_run(project):
     assert project.python("-c", source).stdout == "False []\n"
 
 
+def test_training_parts_need_no_import_of_their_own(project):
+    assert project.python("-c", "import caulk; print(len(caulk.rl.ReplayBuffer(10)))").stdout == "0\n"
+
+
 @pytest.mark.parametrize("count, error", [(-1, ValueError), (1.5, TypeError), ("3", TypeError)])
 def test_step_refuses_what_is_no_count(count, error):
     with pytest.raises(error, match="caulk.step"):

@@ -40,3 +40,8 @@ with caulk.scope() as training:
 """)
     assert report["verdict"] == "steady"
     assert [(f["kind"], f["severity"], f["site"]["line"]) for f in report["findings"]] == [("handles", "note", 4)]
+
+
+def test_scope_that_ctrl_c_leaves_open_is_no_note(project):
+    source = f"{HEADER}\nscope = caulk.scope()\nlist(paced(9000, 90))\nscope.close()"
+    assert project.judge(source, "--for", "2s")["findings"] == []

@@ -99,6 +99,13 @@ static double seconds_worked(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* Up to a few milliseconds behind, but cheap enough for every step. */
+static double seconds_roughly(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
 /* The gap after the nth census, in units of its cost. A verdict needs six, so those come quickly. */
 static double patience(int nth) { return fmin(nth < 6 ? 1 + 0.5 * nth : 0.25 * nth * nth, MOST_PATIENCE); }
 
@@ -142,6 +149,7 @@ static int tick(enum pulse pulse, double now) {
     if (!counters->headroom && now - state.last_census < ANSWER_WAIT) return 0;
     int saved_errno = errno;
     state.busy = 1;
+    now = seconds_now();
     counters->census_wanted = 0;
     if (!state.taken++) state.began = now;
     double before = seconds_worked();
@@ -216,14 +224,14 @@ static int call_at_steps(double now) {
     if (!at_steps || now < state.at_steps_due) return 0;
     state.at_steps_due = INFINITY; /* not again meanwhile, from another thread or a finalizer */
     PyObject *callback = Py_NewRef(at_steps), *wait = PyObject_CallNoArgs(callback);
-    state.at_steps_due = seconds_now() + (wait && PyFloat_Check(wait) ? PyFloat_AS_DOUBLE(wait) : 1);
+    state.at_steps_due = seconds_roughly() + (wait && PyFloat_Check(wait) ? PyFloat_AS_DOUBLE(wait) : 1);
     Py_DECREF(callback);
     Py_XDECREF(wait);
     return wait ? 0 : -1;
 }
 
 int schedule_on_step(void) {
-    double now = state.last_step = seconds_now();
+    double now = state.last_step = seconds_roughly();
     return count_down() || tick(BY_STEP, now) || call_at_steps(now) ? -1 : 0;
 }
 
