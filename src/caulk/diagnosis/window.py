@@ -54,7 +54,7 @@ class Window:
         updates = self._along("updates")
         if updates[0] or not updates[-1]:
             return None
-        return slice(updates.count(0) - 1, min(sum(count < 2 for count in updates), len(updates) - 1))
+        return slice(updates.count(0) - 1, sum(count < min(updates[-1], 2) for count in updates))
 
     @property
     def has_just_begun_to_learn(self) -> bool:
