@@ -86,14 +86,17 @@ class Run:
 
 def take_turns(plain: Run, tool: Run, seconds: float) -> Block:
     before, end = (plain.seconds()[0], *tool.seconds()), time.monotonic() + seconds
+    due = 0.0
     while time.monotonic() < end:
         working = [plain, tool]
         for run in random.sample(working, 2):
             run.process.stdin.write("\n")
         while working:
-            CORES.reverse()
-            plain.move_to(CORES[0]), tool.move_to(CORES[1])
-            ready = select.select([run.process.stdout for run in working], [], [], SWAP)[0]
+            if time.monotonic() >= due:  # by the clock alone, or the slower run would be moved more often
+                CORES.reverse()
+                plain.move_to(CORES[0]), tool.move_to(CORES[1])
+                due = time.monotonic() + SWAP
+            ready = select.select([run.process.stdout for run in working], [], [], max(due - time.monotonic(), 0))[0]
             for run in [run for run in working if run.process.stdout in ready]:
                 run.wait()
                 working.remove(run)
@@ -157,7 +160,7 @@ def main() -> None:
     parser.add_argument("--tool", choices=("caulk", "plain"), default="caulk", help="plain shows the method's noise")
     parser.add_argument("--starts", type=int, default=1, help="how many times each pair of runs is started")
     parser.add_argument("--warm-up", type=float, default=100, help="seconds, before caulk's run is timed")
-    parser.add_argument("--seconds", type=float, default=50, help="for which it is timed")
+    parser.add_argument("--seconds", type=float, default=40, help="for which it is timed")
     parser.add_argument("--peer-seconds", type=float, default=4, help="the same for the peers; 0 leaves them out")
     options = parser.parse_args()
     if len(CORES) < 2:
