@@ -129,3 +129,19 @@ def test_a_round_of_optimizers_is_one_update(project):
             for optimizer in optimizers: optimizer.step()
     """)
     assert (report["updates"], report["steps"]) == (9, None)
+
+
+def test_step_that_is_assigned_to_an_instance_is_counted_through_any_wrapper(project):
+    report = project.judge("""
+        import gymnasium as gym
+        class Jitted(gym.Env):
+            action_space = observation_space = gym.spaces.Discrete(2)
+            def __init__(self):
+                self.step, self.reset = lambda action: (0, 0.0, False, False, {}), lambda **options: (0, {})
+        gym.register("Jitted-v0", Jitted)
+        for env in (gym.make("Jitted-v0", disable_env_checker=True), gym.Wrapper(Jitted())):
+            env.reset()
+            for step in range(50):
+                env.step(0)
+    """)
+    assert report["steps"] == 100

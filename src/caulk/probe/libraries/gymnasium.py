@@ -28,7 +28,8 @@ def _resets_in_next_step(env: Any) -> bool:
     return not _resets_at_once
 
 
-_RELAYS = ("gymnasium.core.Wrapper.step", "gymnasium.wrappers.common.PassiveEnvChecker.step")
+# Under gym.make, Wrapper.step comes between the two, and is counted.
+_RELAYS = ("gymnasium.wrappers.common.OrderEnforcing.step", "gymnasium.wrappers.common.PassiveEnvChecker.step")
 _MOST_WRAPPERS = 100
 _wrappers: list[type] = []
 _resets_at_once: list[type] = []
