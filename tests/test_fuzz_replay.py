@@ -11,7 +11,8 @@ from fuzzing import mutated, scrambled
 
 from caulk.rl import BudgetError, CheckpointError, ReplayBuffer, _numpy_codec, _store
 
-WHOLE = (Path(__file__).with_name("replay_checkpoints") / "format-1.caulk").read_bytes()
+CHECKPOINT = Path(__file__).with_name("replay_checkpoints") / "format-1.caulk"
+WHOLE = CHECKPOINT.read_bytes()
 END = 28 + struct.unpack_from("<I", WHOLE, 20)[0]
 HEADER, BODY = json.loads(WHOLE[28:END]), WHOLE[END:-4]
 
@@ -62,3 +63,13 @@ def test_changed_records_are_read_or_found_damaged(tmp_path, monkeypatch, codec,
 
 def test_a_header_that_is_nested_without_end_is_refused(tmp_path):
     assert outcome_of(tmp_path / "buffer", b"[" * 100_000) == "refused"
+
+
+@pytest.mark.parametrize("codec", [_store.codec, _numpy_codec], ids=["c", "numpy"])
+def test_a_row_of_no_planes_is_found_damaged(monkeypatch, codec):
+    monkeypatch.setattr(_store, "codec", codec)
+    buffer = ReplayBuffer.load(CHECKPOINT)
+    for block in buffer._store.blocks.all():
+        block.data[: block.size] = bytes(block.size)
+    with pytest.raises(ValueError, match="is damaged"):
+        buffer.get()

@@ -26,7 +26,7 @@ except ImportError:
 Folder = str | os.PathLike[str] | None
 Step = list[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
 ALIGNMENT = 64  # torch's and XLA's. Matrix products can round differently on memory that is aligned otherwise.
-_DAMAGE = (lz4.block.LZ4BlockError, struct.error, LookupError, TypeError, ValueError)
+_DAMAGE = (lz4.block.LZ4BlockError, struct.error, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 class _Packer:
