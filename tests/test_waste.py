@@ -240,6 +240,37 @@ def test_costly_collections_that_keep_memory_flat_are_a_leak_unless_a_library_ma
     assert (note["kind"], note["severity"]) == ("cycle", "note") and "tidy.py:2" in note["fix"]
 
 
+def test_garbage_that_frequent_collections_keep_clearing_is_no_pile(project):
+    project.write("import gc\ndef collect(): gc.collect()", "site-packages/tidy.py")
+    project.environment["PYTHONPATH"] = f"site-packages:{project.environment.get('PYTHONPATH', '')}".rstrip(":")
+    [finding] = project.judge("""
+        import gc, tidy
+        from pace import paced
+        gc.disable()
+        for step in paced(240, 4):
+            loop = [b"x" * (12_000_000 + step % 2)]
+            loop.append(loop)
+            if step % 8 == 0: tidy.collect()
+    """)["findings"]
+    assert (finding["kind"], finding["severity"]) == ("cycle", "note")
+    assert finding["bytes"] == pytest.approx(8 * 12e6, rel=0.1)
+
+
+def test_pile_that_collections_do_not_reach_is_one_leak(project):
+    finding = project.only_leak("""
+        import gc
+        from pace import paced
+        class Episode:
+            def __init__(self, size): self.frames, self.me = b"x" * size, self
+        gc.disable()
+        for step in paced(200, 4):
+            older = Episode(1_000_000 + step % 2)
+            Episode(500_000 + step % 2)
+            gc.collect(0)
+    """)
+    assert finding["kind"] == "cycle" and finding["bytes_per_step"] == pytest.approx(1e6, rel=0.2)
+
+
 def test_collect_in_short_lived_workers_is_no_alarm(project):
     report = project.judge("""
         import gc, multiprocessing

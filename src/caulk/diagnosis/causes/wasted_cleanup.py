@@ -16,6 +16,7 @@ _COSTLY_SHARE = 0.05  # of the run
 _NOTABLE_SHARE = 0.005
 _USEFUL_EACH = 128e3  # bytes freed by a call, as in native/cleanup.c
 _USEFUL_IN_ALL = 4e6
+_CALLS_IN_A_PILE = 10  # a long episode leaves several times the mean
 
 
 @dataclasses.dataclass
@@ -39,6 +40,10 @@ class _Site:
     def library_call(self) -> Place | None:
         """Where a library makes the call for the user's line."""
         return self.caller if self.caller != self.line else None
+
+    @property
+    def freed_each(self) -> float:
+        return self.freed_later / max(self.calls - 1, 1)
 
 
 def _sites(inquiry: Inquiry) -> list[_Site]:
@@ -87,7 +92,9 @@ def cleanups_of(inquiry: Inquiry) -> tuple[Cleanup, ...]:
 def examine(inquiry: Inquiry) -> None:
     for site in _sites(inquiry):
         on_gpu = site.call == _CALLS["empty_cache"]
-        if site.most_calls < _FEWEST_CALLS or (site.share < _NOTABLE_SHARE and not on_gpu):
+        if site.most_calls < _FEWEST_CALLS:
+            continue
+        if not on_gpu and not _take_piles(inquiry, site) and site.share < _NOTABLE_SHARE:
             continue
         where = f" at {inquiry.scene.where(site.line)}" if site.line else ""
         account = (
@@ -98,7 +105,7 @@ def examine(inquiry: Inquiry) -> None:
             inquiry.findings += filter(None, [_cache_release(inquiry, site, account)])
             continue
         if site.freed_later >= max(_USEFUL_EACH * site.calls, _USEFUL_IN_ALL):
-            inquiry.findings.append(_cycle(inquiry, site, account))
+            inquiry.findings += filter(None, [_cycle(inquiry, site, account)])
             continue
         finding = inquiry.scene.finding(
             "wasted-cleanup",
@@ -111,6 +118,22 @@ def examine(inquiry: Inquiry) -> None:
             summary=f"{site.share:.1%} of the run",
         )
         inquiry.findings.append(dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes)))
+
+
+def _take_piles(inquiry: Inquiry, site: _Site) -> bool:
+    """Garbage that frequent calls keep clearing does not pile up, whatever a census between two of them finds."""
+    taken = [
+        (case, claim)
+        for case in filter(None, map(inquiry.case_of, site.processes))
+        for claim in case.claims
+        if claim.kind == "cycle"
+        and not claim.accumulates
+        and site.most_calls >= len(case.window.judged)
+        and max(claim.series[case.window.start :]) <= _CALLS_IN_A_PILE * site.freed_each
+    ]
+    for case, claim in taken:
+        case.claims.remove(claim)
+    return bool(taken)
 
 
 def _removal(inquiry: Inquiry, site: _Site) -> str:
@@ -139,12 +162,11 @@ def _cache_release(inquiry: Inquiry, site: _Site, account: str) -> Finding | Non
     )
 
 
-def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
+def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding | None:
     """A call that is cheap, a library's own, or follows each trial of a sweep is a fair way to live with a cycle."""
     process, scene = site.processes[0], inquiry.scene
     loop, fix, place, path, ends_trials = before_collections(inquiry, process)
     evidence = [f"Reference cycles make these calls necessary: {account}", *loop]
-    each = site.freed_later / (site.calls - 1)
     if site.library_call:
         fix = f"The call is a library's, at {scene.where(site.library_call)}, and keeps memory down."
     else:
@@ -157,8 +179,13 @@ def _cycle(inquiry: Inquiry, site: _Site, account: str) -> Finding:
         fix,
         place or scene.site(site.line, "Called"),
         path,
-        each,
-        f"{units.size(each)} of garbage at each gc.collect()",
+        site.freed_each,
+        f"{units.size(site.freed_each)} of garbage at each gc.collect()",
     )
+    if case := inquiry.case_of(process):
+        for claim in case.claims:
+            if claim.kind == "cycle" and case.finding(claim).fingerprint == finding.fingerprint:
+                claim.evidence.append(f"{account} That was not enough.")
+                return None
     rate = site.freed_later / site.steps if site.steps else None
     return dataclasses.replace(finding, bytes_per_step=rate, accumulates=False)
