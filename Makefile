@@ -102,4 +102,5 @@ soak: .venv/installed
 
 .venv/installed: .venv/dependencies $(NATIVE)
 	$(BIN)/python $(PIP_INSTALL) -e .
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -101,7 +101,14 @@ def test_stable_baselines(project, kind):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("env", ["make()", "SerialEnv(2, make)", "ParallelEnv(2, make, mp_start_method='fork')"])
+@pytest.mark.parametrize(
+    "env",
+    [
+        "make()",
+        pytest.param("SerialEnv(2, make)", marks=pytest.mark.slow),
+        "ParallelEnv(2, make, mp_start_method='fork')",
+    ],
+)
 def test_torchrl(project, env):
     source = f"""
         import corridor

@@ -98,6 +98,7 @@ def test_leak_has_its_line_holder_and_a_forecast_against_the_card(project):
         value if value in ("view", "filling", "cycle", "unreleased", "spike", "fragmentation", "autograd") else ""
     ),
 )
+@pytest.mark.slow
 def test_kind_is_found_on_a_gpu(project, start, each, kind, line):
     [finding] = on_gpu(project.judge(script(start, each)))
     assert (finding["kind"], finding["site"] and finding["site"]["line"]) == (kind, line), project.done.stderr
@@ -216,6 +217,7 @@ def test_torchs_settings_are_late_once_cuda_has_started(project):
         ("step % 50 or gpu.empty(2_000_000_000)", "gpu-release", [0], False),  # an update needs all of the pool
     ],
 )
+@pytest.mark.slow
 def test_governor_on_a_gpu(project, each, action, runs, paid):
     start = "import caulk; gc.disable(); gpu.pass_for_started(); governor = caulk.Governor(budget=0.2)"
     report = project.judge(script(start, f"{each}; governor.step()"))

@@ -25,6 +25,7 @@ def column(project, name):
         return [(int(row["step"]), float(row[name])) for row in csv.DictReader(file) if row[name]]
 
 
+@pytest.mark.slow
 def test_dqn_learns_to_stay_in_the_air_and_resumes(project):
     options = "--capacity 6000 --warm-up 1000 --explore 4000 --width 64 --batch 64 --every 4000"
     train(project, "dqn_flappy.py", f"{options} --steps 4000")

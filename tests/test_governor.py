@@ -275,6 +275,7 @@ def test_without_fix_nothing_is_governed_but_the_programs_own_governor_is_listed
 
 
 @pytest.mark.frameworks
+@pytest.mark.slow
 def test_fix_changes_no_seeded_result(project):
     project.write(f"""{HEADER}
 import hashlib, random, torch

@@ -180,6 +180,7 @@ def test_census_leaves_no_storage_object_on_tensors_that_are_all_one_size(projec
 
 
 @pytest.mark.frameworks
+@pytest.mark.slow
 def test_compiled_optimizer_step_breaks_no_graph_on_the_update_hook(project):
     project.write("""
         import torch

@@ -46,9 +46,9 @@ def test_handle_has_its_line_and_rate(project, statement, what, each, holder):
     "statement",
     [
         "with open('/dev/null') as file: kept.append(file)",
-        "pool.submit(time.sleep, 0.5)",
-        "subprocess.run(['true'])",
-        "kept[:] = [*kept[-5:], socket.socket(socket.AF_UNIX)]",
+        pytest.param("pool.submit(time.sleep, 0.5)", marks=pytest.mark.slow),
+        pytest.param("subprocess.run(['true'])", marks=pytest.mark.slow),
+        pytest.param("kept[:] = [*kept[-5:], socket.socket(socket.AF_UNIX)]", marks=pytest.mark.slow),
         "ring.append(socket.socket(socket.AF_UNIX))",
         "[pool.submit(time.sleep, 0.05) for _ in range(step // 30)]",
     ],

@@ -45,6 +45,7 @@ def test_leak_in_training_is_found_though_other_work_follows(project):
 
 
 @pytest.mark.frameworks
+@pytest.mark.slow
 def test_dataset_for_the_training_that_follows_is_no_leak(project):
     assert project.judge(script(TORCH, afterwards="learn()"))["verdict"] == "steady"
 
@@ -64,6 +65,7 @@ for step in paced(1000, 4):
 
 
 @pytest.mark.frameworks
+@pytest.mark.slow
 def test_first_compiles_of_many_functions_are_no_leak(project):
     report = project.judge("""
         import time

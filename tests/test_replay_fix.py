@@ -49,6 +49,7 @@ def run(project, script):
     return json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
     script = """
         import os

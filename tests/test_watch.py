@@ -110,6 +110,7 @@ def test_process_that_is_not_ours_to_read_is_refused(project, target):
 
 @pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
 @pytest.mark.parametrize("mode, verdict", [("leak", "growing"), ("heap", "inconclusive"), ("reuse", "steady")])
+@pytest.mark.slow
 def test_java(project, mode, verdict):
     assert project.execute("javac", "-d", ".", Path(__file__).parent / "java" / "Rollouts.java").returncode == 0
     done = project.caulk("run", "--", "java", "-Xmx512m", "Rollouts", mode)
