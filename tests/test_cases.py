@@ -9,12 +9,11 @@ CASES = Path(__file__).parent / "cases"
 TRUTHS = json.loads((CASES / "truth.json").read_text())
 FRAMEWORKS = ("torch", "jax", "mujoco", "stable_baselines3", "ale_py", "matplotlib")
 WASTES = ("redundant", "unreleased", "spike", "wasted-cleanup")
-LONG = ("recompile", "wasted-cleanup")  # their scripts take half a minute each, and other tests have short ones
 
 
 def cases():
-    """The first script of most kinds always runs. The others, and the twins, wait for `make test-cases`."""
-    seen = {(kind,) for kind in LONG}
+    """The first script of a kind always runs. The others, and the twins, wait for `make test-cases`."""
+    seen = {("recompile",)}  # its first takes half a minute, and test_waste.py has a short one
     for name, truth in sorted(TRUTHS.items()):
         marks = [pytest.mark.frameworks] * any(framework in (CASES / name).read_text() for framework in FRAMEWORKS)
         if tuple(truth["kinds"]) not in seen:
