@@ -56,9 +56,9 @@ def test_what_the_first_updates_allocate_is_no_leak(project):
 from pace import paced
 state = []
 for step in paced(1000, 4):
-    if step in (350, 600, 900):
+    if step in (300, 520, 750):
         state.append(b"x" * (700_000 + step))
-    if step >= 900:
+    if step >= 750:  # long enough for a census or two
         learn()
 """)
     assert (report["verdict"], report["reason"]) == ("inconclusive", "Learning had only just begun.")
