@@ -108,7 +108,8 @@ class Governor:
             gc.freeze()
         self._limits = Limits(self._limit)
         self._last_limit: tuple[Limit, int] | None = None  # and the resident size then
-        self._allocators_due = self._seldom_due = 0.0
+        self._allocators_due = self._seldom_due = self._saving_since = 0.0
+        self._reading_costs: dict[str, float] = {}
         self._near_at = dict.fromkeys(self._actions, -math.inf)
         if not self._is_automatic:
             _programs_own.add(self)
@@ -141,7 +142,9 @@ class Governor:
         def gap_after(read: Callable[[], None], share: float) -> float:
             worked = time.thread_time()
             read()
-            return (time.thread_time() - worked) / (share * self._budget)
+            last, cost = self._reading_costs.get(read.__name__, math.inf), time.thread_time() - worked
+            self._reading_costs[read.__name__] = cost
+            return min(last, cost) / (share * self._budget)  # one slow reading must not blind it
 
         if now >= self._allocators_due:
             self._allocators_due = now + gap_after(levels.read_allocators, _RARE_LOOKS_SHARE)
@@ -176,7 +179,9 @@ class Governor:
         """The seconds until the budget covers it."""
         now, full, cost = time.monotonic(), self._full, action.expected_seconds
         if action is not full and full in self._actions and full.is_wanted(self._levels):
-            cost += min(full.expected_seconds, _SAVING_SHARE * self._budget * (now - full.last_run))
+            if self._saving_since <= full.last_run:  # a share of the past, taken at once, would stop the quick ones
+                self._saving_since = now
+            cost += min(full.expected_seconds, _SAVING_SHARE * self._budget * (now - self._saving_since))
         return self._paid_until + cost / self._budget - now
 
     def _spend(self, began: float) -> float:
