@@ -32,10 +32,10 @@
 static struct sample seen[SAMPLER_CAPACITY + MAPPING_CAPACITY];
 static long samples_taken, refusals, files; /* plain, since the sampler's lock must guard them */
 static double last_live;
-static int threads_begun, finished;
+static int threads_begun, finished, in_child;
 
 /* Like the real observer it may clobber errno, and it may be interrupted by code that allocates. */
-static uint32_t read_stack(void) { return free(malloc(100000)), 7; }
+static uint32_t read_stack(void) { return free(in_child ? NULL : malloc(100000)), 7; }
 static void on_allocation(const struct sample *sample, double live) { samples_taken++, last_live = live, errno = EDOM; }
 static void on_free(const struct sample *sample, double live) { last_live = live; }
 static void on_refusal(size_t size, uint32_t stack) { refusals++; }
@@ -94,6 +94,7 @@ static void fork_once(void) {
     pid_t child = fork();
     if (!child) {
         alarm(60);
+        in_child = 1;
         caulk_sampler.record((void *)16, 1 << 30, STREAM_LARGE);
         _exit(weight_seen() < 1 << 30);
     }
