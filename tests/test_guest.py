@@ -154,7 +154,7 @@ def test_record_holds_no_data_of_the_programs(project):
     project.environment["API_TOKEN"] = "from-the-environment"
     project.write("""
         from pace import paced
-        pin, kept = 987654321, []
+        pin, kept = 987654320 + 1, []
         table = {"someone" + "@example.com": bytes(50_000)}
         for step in paced(300, 1.5):
             kept.append(("a-long-literal-that-may-be-a-key", b"%d-contents" % step * 999))
