@@ -51,7 +51,7 @@ test-pythons:
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \
-		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle coverage gymnasium hypothesis pytest pytest-xdist; \
+		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle coverage gevent gymnasium hypothesis pytest pytest-xdist; \
 		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks and not gpu'; \
 	done
 
@@ -63,6 +63,7 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python $(PIP_INSTALL) memray
+	$(BIN)/python benchmarks/step_counter.py
 	$(BIN)/python benchmarks/overhead.py
 
 bench-remedies: .venv/installed

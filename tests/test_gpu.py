@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from harm_tools import assert_same
 
 pytestmark = pytest.mark.gpu
 
@@ -82,6 +83,28 @@ def test_healthy_torch_run_is_silent_and_its_card_is_known_to_the_driver(on):
     [use] = device["processes"]
     assert alarms(project, report) == [] and device["index"] is not None
     assert use["held_bytes"] <= use["in_use_bytes"] <= use["pool_bytes"] <= (use["driver_bytes"] or use["pool_bytes"])
+
+
+def test_censuses_import_nothing_and_change_nothing_in_a_captured_graph(on):
+    project = on("torch")
+    project.write("""
+        import sys, caulk, torch
+        kept = [torch.ones(500_000, device="cuda") for _ in range(3)]
+        before = {name for name in sys.modules if name.startswith("torch")}
+        if core := sys.modules.get("caulk.native._core"):
+            core.force_censuses(8)
+        caulk.step()
+        print(sorted({name for name in sys.modules if name.startswith("torch")} - before), "_inductor" in vars(torch))
+        if torch.ones(1, device="cuda").item():  # kernels really run
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                kept[0] += 1
+                caulk.step()
+                kept[0] *= 3
+            graph.replay()
+        print(kept[0][0].item())
+    """)
+    assert assert_same(project, "train.py").startswith("[] False")
+    assert project.report()["blind_spots"] == []
 
 
 def test_empty_cache_has_its_cost(on):

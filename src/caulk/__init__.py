@@ -88,11 +88,14 @@ def step(n: int = 1) -> None:
     """
     if not hasattr(n, "__index__"):
         raise TypeError(f"caulk.step() takes a whole number of steps, not {type(n).__name__}")
-    count = n.__index__()
+    count = n if type(n) is int else n.__index__()  # older releases of torch.compile cannot trace the call
     if count < 0:
         raise ValueError(f"caulk.step() takes the number of steps since the last call, which cannot be {count}")
-    if core := sys.modules.get(_CORE):
-        core.step(count)
+    _count_steps(count)
+
+
+def _count_steps(count: int) -> None:
+    """The probe intercepts this function. It is empty so that torch.compile sees the same with and without a probe."""
 
 
 def near_limit() -> bool:

@@ -11,6 +11,7 @@ import time
 import types
 
 from caulk.native import _core
+from caulk.probe import torch_layout
 
 CONTEXT, TOTAL = 300_000_000, 8_000_000_000
 
@@ -28,10 +29,10 @@ class Torch:
         self.torch, self.pid, self.blocks, self.trace = torch, pid, {}, []
         self.pool = self.peak = self.in_use = self.stranded = 0
         self.switches = []
-        core, table = torch._C, _core.tables["torch"]
-        table["is_cuda"] = lambda tensor: tensor.dtype == torch.bfloat16
-        table["is_cpu"] = lambda tensor: tensor.dtype != torch.bfloat16
-        table["ordinal"] = lambda tensor: 0
+        # The census reads the device from the two bytes of the dtype, in which bfloat16 is number 15.
+        core, layout = torch._C, torch_layout.measure(torch)
+        layout |= {"device_type": layout["dtype"], "device_index": layout["dtype"] + 1}
+        _core.set_torch_layout(torch_layout.pack(layout, torch, memories=b"h" * 15 + b"c"))
         core._cuda_getDeviceCount, core._cuda_memoryStats = lambda: 1, self.stats
         core._cuda_emptyCache, core._cuda_memorySnapshot = self.release, self.snapshot
         core._cuda_record_memory_history = lambda enabled, *rest: self.switches.append(bool(enabled))

@@ -38,16 +38,6 @@ class _Governing:
 
                 self._step = Automatic(self._began)
             return self._step()
-        except Exception as error:
-            if _is_the_programs(error):
-                raise
+        except library.own_errors() as error:
             _core.tell(f"problem The governor switched itself off ({described(error)}).")
             return float("inf")
-
-
-def _is_the_programs(error: Exception) -> bool:
-    """From a signal handler, which ran while we did."""
-    link = error.__traceback__
-    while link and not _core.is_user_file(link.tb_frame.f_code.co_filename):
-        link = link.tb_next
-    return link is not None

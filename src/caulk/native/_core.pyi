@@ -4,10 +4,35 @@ from typing import Any
 tables: dict[str, dict[str, Any]]
 """What the census and the clock know of each library; see probe/libraries."""
 
-class Counter:
-    """Stands in a class's dict in place of `function`, and counts its outermost calls."""
+def count_calls(function: object, role: int) -> None:
+    """Has the step clock intercept a Python function in place. Anything else is left alone."""
 
-    def __init__(self, function: Callable[..., Any], role: int, reader: Callable[..., Any] | None) -> None: ...
+def add_family(base: type, result: int, reader: Callable[..., Any] | None) -> None:
+    """Says what `step` returns for the envs that derive from `base`."""
+
+def with_listener(function: Callable[..., Any], listener: Callable[..., None]) -> Callable[..., Any]:
+    """The function itself, or a built-in's stand-in. It now calls `listener` each time that it returns."""
+
+def mend_type_test(test: Callable[[object, Any], bool]) -> None:
+    """Has `test(value, types)` take an intercepted function for a plain one, on Python 3.11 too."""
+
+def is_programs_error(error: BaseException | None) -> bool:
+    """Whether it only surfaced in the probe's code, from a signal handler or from another thread."""
+
+def force_censuses(growth: float) -> None:
+    """For tests: a whole census at every step and update, and at sampled allocations.
+
+    Each gap between those allocations is `growth` times the one before. 0 restores the schedule.
+    """
+
+def set_torch_layout(packed: bytes) -> None:
+    """As `struct torch_layout` in torch_layout.h."""
+
+def read_flags(tensor: object) -> tuple[int, int] | None:
+    """The length of a tensor's first axis and, on the host, how many of its flags are set. None for anything else."""
+
+def peek(address: int, size: int) -> bytes:
+    """Raises OSError if that memory is not there."""
 
 def load(library: str, library_prefixes: tuple[str, ...]) -> None:
     """Finds the sampler, which every walk needs. A second call does nothing."""
@@ -96,5 +121,3 @@ def malloc_in_use() -> int:
 
 def malloc_trim() -> None: ...
 def near_limit() -> bool: ...
-def step(count: int) -> None: ...
-def update(optimizer: object) -> None: ...

@@ -73,14 +73,14 @@ void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssiz
     NODE(node)->detail_size = (int64_t)size + 1;
 }
 
-static size_t item_size(struct ndarray *array) {
+size_t dtype_size(const struct dtype *dtype) {
     static int is_numpy_2 = -1;
     if (is_numpy_2 < 0) is_numpy_2 = declared("numpy", "wide_dtypes") == Py_True;
-    return (size_t)(is_numpy_2 ? array->dtype->size_in_numpy_2 : array->dtype->size_in_numpy_1);
+    return (size_t)(is_numpy_2 ? dtype->size_in_numpy_2 : dtype->size_in_numpy_1);
 }
 
 static size_t data_size(struct ndarray *array) {
-    size_t size = item_size(array);
+    size_t size = dtype_size(array->dtype);
     for (int axis = 0; axis < array->rank; axis++)
         if (array->strides[axis] || !array->shape[axis]) size *= (size_t)array->shape[axis];
     return size;
@@ -89,7 +89,7 @@ static size_t data_size(struct ndarray *array) {
 static void read_rows(struct ndarray *array, uint32_t node, size_t buffer_size, int foreign) {
     char kind = array->dtype->kind;
     if (array->rank > MOST_AXES || !strchr("fiub", kind)) return;
-    struct table table = {array->data, array->rank, (int)item_size(array), kind == 'f', foreign, buffer_size};
+    struct table table = {array->data, array->rank, (int)dtype_size(array->dtype), kind == 'f', foreign, buffer_size};
     memcpy(table.shape, array->shape, (size_t)array->rank * sizeof *array->shape);
     memcpy(table.strides, array->strides, (size_t)array->rank * sizeof *array->strides);
     rows_read(node, table);

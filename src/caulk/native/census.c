@@ -12,6 +12,12 @@
 static size_t written;
 static int64_t unheld_when_whole, on_devices_when_whole;
 
+int malloc_is_glibcs(void) {
+    static int answer = -1;
+    if (answer < 0) answer = !sampler->sees_malloc() || sampler->allocator_is_glibc();
+    return answer;
+}
+
 /* Bytes that glibc holds but has not handed out; -1 under another allocator, or before glibc 2.33. */
 static int64_t malloc_free_bytes(void) {
     struct statistics {
@@ -19,8 +25,7 @@ static int64_t malloc_free_bytes(void) {
     };
     static struct statistics (*mallinfo2)(void);
     static int looked;
-    if (!looked++ && (!sampler->sees_malloc() || sampler->allocator_is_glibc()))
-        mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
+    if (!looked++ && malloc_is_glibcs()) mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
     return mallinfo2 ? (int64_t)mallinfo2().free_bytes : -1;
 }
 
@@ -50,6 +55,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
     walk_program(strcmp(trigger, "end") ? RUNNING : ENDED);
     size_deferred();
     buffers_finish();
+    jax_arrays_finish();
     int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
     int64_t unheld_on_devices = devices.in_use - device_bytes_held();
     int changed =
@@ -65,6 +71,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
         walk_unreached();
         size_deferred();
         buffers_finish();
+        jax_arrays_finish();
         walk_graphs();
     }
     blocks_finish();
@@ -90,12 +97,13 @@ int census_enter(void) {
     sampler->pause(1);
     garbage_start = NULL;
     types_begin();
+    deferred_begin();
     return PyGC_Disable();
 }
 
 void census_leave(int collecting) {
     postpone_runners(0);
-    release_deferred();
+    peek_end();
     pages_end();
     scratch_release();
     sampler->pause(0);

@@ -7,6 +7,7 @@
 #define CAULK_CENSUS_H
 
 #include "core.h"
+#include "ndarray.h"
 
 #include <setjmp.h>
 
@@ -16,6 +17,7 @@
 extern int census_is_running;
 int census_enter(void); /* returns the argument for census_leave */
 void census_leave(int collecting);
+int malloc_is_glibcs(void);
 
 /* scratch.c: memory from mmap, so that the program's heap is left as it was. Failure jumps to `out_of_scratch`,
  * so whoever holds a reference or a descriptor meanwhile must leave it where census_leave finds it. */
@@ -34,8 +36,6 @@ uint64_t *map_at(struct map *, uint64_t key);
 uint64_t *map_find(struct map *, uint64_t key); /* NULL if absent */
 void scratch_release(void);                     /* empties every vector and map, and lifts the bound */
 void scratch_bound(int64_t resident);           /* by the headroom, for a process that is now of this size */
-void scratch_overdraw(int allowed);
-size_t scratch_left(void);
 void scratch_afford(size_t more);
 #define ADD(vector, type) ((type *)vector_add(&(vector), 1, sizeof(type)))
 #define AT(vector, type, index) ((type *)(vector).items + (index))
@@ -103,7 +103,6 @@ enum kind {
     BYTE_BUFFER,
     NDARRAY,
     TENSOR,
-    FOREIGN_TENSOR,
     JAX_ARRAY,
     GRAPH_NODE,
     RAY_REFERENCE,
@@ -200,7 +199,6 @@ struct closer { /* an edge that leads back to where a walk of garbage began */
 };
 extern struct vector closers;
 extern PyObject *garbage_start;
-extern int64_t graph_wrappers;
 struct running { /* a frame of the user's code */
     uint32_t file, function;
     int line;
@@ -218,28 +216,39 @@ void note_closer(uint32_t node, struct label, int in_library_code);
 int use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined);
 int charge_if_slight(uint32_t node, const void *start, size_t size, enum role); /* true if it did */
 void size_ndarray(PyObject *, uint32_t node);
+size_t dtype_size(const struct dtype *);
 void describe_array(uint32_t node, size_t size, const char *dtype, const Py_ssize_t *shape, int rank);
 int wants_detail(uint32_t node, size_t size);
 void buffers_finish(void); /* those that are new since the last call */
 
-/* tensors.c, graphs.c: sized after the walk, through the libraries' own C accessors. */
+/* peek.c */
+int peek(const void *address, void *into, size_t size); /* false if that memory is not there */
+int is_cxx_object(const void *address, const char *part_of_mangled_name);
+void peek_end(void);
+
+/* deferred.c */
 struct deferred {
     PyObject *object;
     uint32_t node;
     uint8_t kind, passive, has_graph; /* passive: reached as an ndarray's base, so the ndarray says how much is used */
 };
 extern struct vector deferred;
+void deferred_begin(void);
+void size_deferred(void); /* those that are new since the last call */
+
+/* tensors.c, graphs.c */
 struct storage {
     char *impl, *data;
     size_t size;
 };
-void size_deferred(void); /* those that are new since the last call */
-void release_deferred(void);
-PyObject *ask(PyObject *accessor, PyObject *object);       /* NULL, with no error set, if it fails */
-int64_t ask_integer(PyObject *accessor, PyObject *object); /* -1 if it fails */
-int find_storage(PyObject *tensor, struct storage *);
-int peek(const void *address, void *into, size_t size);
+void size_tensor(struct deferred *);
+char **grad_fn_of(PyObject *tensor);                 /* the C++ node, or NULL */
+int find_host_storage(char *impl, struct storage *); /* false if that is no TensorImpl, or has no data on the host */
 void walk_graphs(void);
+
+/* jax_arrays.c */
+void size_jax_arrays(size_t first); /* in `deferred` */
+void jax_arrays_finish(void);       /* once every buffer with a known address has been charged */
 
 /* devices.c: arrays on a GPU. They are charged to the same holders as host memory, in a separate account. */
 enum framework { TORCH = 't', JAX = 'j', RAY = 'r' };

@@ -1,22 +1,21 @@
-/* The step clock. A Counter stands in a class's dict in place of step(), reset(), render() or close(), adds no Python
- * frame, and counts only the outermost call on each thread. Through the class, and in a pickle, it is the plain
- * function. */
+/* The step clock. It intercepts step(), reset(), render() and close() of env classes, an optimizer's end of step and
+ * caulk.step(), and counts only the outermost call of a nest. Guarded by the GIL. */
 #include "core.h"
-
-#include <structmember.h>
 
 #include "ndarray.h"
 
-enum role { RESET, STEP, VECTOR_STEP, READ_STEP, RENDER, CLOSE, NOTIFY }; /* as in probe/library.py */
+enum role { RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP }; /* as in probe/library.py */
+enum result { ONE_ENV, VECTOR, OTHER };                        /* what step() returns; likewise */
 
-typedef struct {
-    PyObject_HEAD
-    vectorcallfunc call;
-    PyObject *function, *reader;
-    int role;
-} Counter;
+/* A base class of envs. The one declared last comes first, since a vector env may be a plain env too. */
+#define MOST_FAMILIES 32
+static struct family {
+    PyTypeObject *base;
+    PyObject *reader;
+    enum result result;
+} families[MOST_FAMILIES];
+static int family_count;
 
-static __thread int inside;
 static int checked_driver;
 
 /* Vector envs whose next step spends some of its slots on resets. Addresses only: no env is kept alive. */
@@ -31,7 +30,8 @@ static void *stepped[OPTIMIZERS];
 static int stepped_count;
 
 void clock_restart(void) {
-    inside = checked_driver = stepped_count = 0;
+    checked_driver = stepped_count = 0;
+    nesting_restart();
     memset(upcoming, 0, sizeof upcoming);
 }
 
@@ -69,175 +69,154 @@ static struct ndarray *as_flags(PyObject *object) {
                                                                                                                : NULL;
 }
 
-/* A reader returns (steps, episodes, slots of the next step that are resets). It catches its own errors, so an
- * exception here is the program's, from a signal handler, and must go on. */
-static int count_by_reader(Counter *self, PyObject *env, PyObject *result, int64_t ended) {
-    PyObject *answer = PyObject_CallFunction(self->reader, "OOL", env, result, (long long)ended);
-    long long steps, episodes, resets;
-    int parsed = answer && PyArg_ParseTuple(answer, "LLL", &steps, &episodes, &resets);
-    Py_XDECREF(answer);
-    if (!parsed) return -1;
-    int64_t spent = swap_upcoming(env, resets);
-    counters->steps += steps - spent;
-    counters->vector_steps += steps - spent;
+static void count_vector_steps(PyObject *env, int64_t slots, int64_t episodes, int64_t upcoming_resets) {
+    int64_t spent = swap_upcoming(env, upcoming_resets);
+    counters->steps += slots - spent;
+    counters->vector_steps += slots - spent;
     counters->resets += spent;
     counters->episodes += episodes;
-    return 0;
 }
 
-static int count(Counter *self, PyObject *env, PyObject *result) {
-    if (self->role == RESET) {
-        counters->resets++;
-        swap_upcoming(env, 0);
-        return 0;
-    }
-    if (self->role == READ_STEP) return count_by_reader(self, env, result, 0);
+/* A reader returns (steps, episodes, slots of the next step that are resets). */
+static int count_by_reader(const struct family *family, PyObject *env, PyObject *result, int64_t ended) {
+    PyObject *known = PyLong_FromLongLong(ended);
+    PyObject *answer = known ? guest_try(family->reader, (PyObject *[]){env, result, known}, 3) : NULL;
+    long long steps, episodes, resets;
+    if (answer && PyArg_ParseTuple(answer, "LLL", &steps, &episodes, &resets))
+        count_vector_steps(env, steps, episodes, resets);
+    Py_XDECREF(answer);
+    Py_XDECREF(known);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int count_step(const struct family *family, PyObject *env, PyObject *result) {
+    if (family->result == OTHER) return count_by_reader(family, env, result, 0);
     /* (obs, reward, terminated, truncated, info), or (obs, reward, done, info) */
     Py_ssize_t size = PyTuple_Check(result) ? PyTuple_GET_SIZE(result) : 0;
     PyObject *first = size >= 4 ? PyTuple_GET_ITEM(result, 2) : Py_False;
     PyObject *second = size >= 5 ? PyTuple_GET_ITEM(result, 3) : first;
-    if (self->role == STEP) {
+    if (family->result == ONE_ENV) {
         counters->steps++;
         counters->episodes += is_true(first) || is_true(second);
         return 0;
     }
     struct ndarray *terminated = as_flags(first), *truncated = as_flags(second);
     if (!terminated || !truncated || terminated->shape[0] != truncated->shape[0])
-        return count_by_reader(self, env, result, 0);
+        return count_by_reader(family, env, result, 0);
     int64_t slots = terminated->shape[0], ended = 0;
     for (int64_t slot = 0; slot < slots; slot++)
         ended += terminated->data[slot * terminated->strides[0]] || truncated->data[slot * truncated->strides[0]];
-    if (ended) return count_by_reader(self, env, result, ended);
-    int64_t spent = swap_upcoming(env, 0);
-    counters->steps += slots - spent;
-    counters->vector_steps += slots - spent;
-    counters->resets += spent;
+    if (ended) return count_by_reader(family, env, result, ended);
+    count_vector_steps(env, slots, 0, 0);
     return 0;
 }
 
-static PyObject *call_counted(Counter *self, PyObject *const *arguments, size_t flags, PyObject *keywords) {
-    if (inside) return PyObject_Vectorcall(self->function, arguments, flags, keywords);
-    inside = 1;
-    self->role == RESET ? occasions_on_reset() : occasions_on_progress();
-    if (self->role != RESET && !counters->manual_steps) {
+/* NULL if the first argument is no env: a mixin's method may serve other classes too. */
+static const struct family *family_of(PyObject *const *arguments, size_t flags) {
+    for (int index = PyVectorcall_NARGS(flags) ? family_count : 0; index-- > 0;)
+        if (PyType_IsSubtype(Py_TYPE(arguments[0]), families[index].base)) return &families[index];
+    return NULL;
+}
+
+/* NULL unless this call is to be counted. A vector env may step its envs in greenlets, on stacks of their own. */
+static const struct family *family_if_outermost(PyObject *const *arguments, size_t flags) {
+    const struct family *family = nesting_is_inside_call() ? NULL : family_of(arguments, flags);
+    return family && family->result == ONE_ENV && nesting_is_beside_vector_call() ? NULL : family;
+}
+
+static int before_step(void) {
+    occasions_on_progress();
+    if (!counters->manual_steps) {
         if (UNLIKELY(!checked_driver)) check_driver();
-        if (schedule_on_step()) return inside = 0, NULL;
+        if (schedule_on_step()) return -1;
     }
-    if (self->role != RESET && trial_on_pulse(1)) return inside = 0, NULL;
-    PyObject *result = PyObject_Vectorcall(self->function, arguments, flags, keywords);
-    if (result && count(self, arguments[0], result)) Py_CLEAR(result);
-    inside = 0;
+    return trial_on_pulse(1);
+}
+
+static PyObject *on_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    const struct family *family = family_if_outermost(arguments, flags);
+    if (!family) return call_unintercepted(function, arguments, flags, keywords);
+    const void *mark = nesting_enter(function, family->result == VECTOR);
+    PyObject *result = before_step() ? NULL : call_unintercepted(function, arguments, flags, keywords);
+    if (result && count_step(family, arguments[0], result)) Py_CLEAR(result);
+    nesting_leave(mark);
     return result;
 }
 
-static PyObject *counter_call(PyObject *callable, PyObject *const *arguments, size_t flags, PyObject *keywords) {
-    Counter *self = (Counter *)callable;
-    if (PyVectorcall_NARGS(flags) < 1 && self->role != NOTIFY)
-        return PyObject_Vectorcall(self->function, arguments, flags, keywords);
-    if (self->role >= STEP && self->role <= READ_STEP) return call_counted(self, arguments, flags, keywords);
-    int began =
-        (self->role == RESET || self->role == RENDER) && occasion_begin(self->role == RESET ? AT_RESET : AT_RENDER);
-    if (self->role == RESET) closed_remove(arguments[0]); /* many envs work as well after close() */
-    PyObject *result = self->role == RESET ? call_counted(self, arguments, flags, keywords)
-                                           : PyObject_Vectorcall(self->function, arguments, flags, keywords);
+static PyObject *on_reset(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    if (!family_of(arguments, flags)) return call_unintercepted(function, arguments, flags, keywords);
+    int began = occasion_begin(AT_RESET);
+    closed_remove(arguments[0]); /* many envs work as well after close() */
+    const struct family *outermost = family_if_outermost(arguments, flags);
+    const void *mark = outermost ? nesting_enter(function, outermost->result == VECTOR) : NULL;
+    if (outermost) occasions_on_reset();
+    PyObject *result = call_unintercepted(function, arguments, flags, keywords);
+    if (outermost && result) counters->resets++, swap_upcoming(arguments[0], 0);
+    if (outermost) nesting_leave(mark);
     if (began) occasion_end();
-    if (result && self->role == CLOSE) closed_add(arguments[0]);
-    if (result && self->role == NOTIFY) {
-        PyObject *answer = PyObject_Vectorcall(self->reader, arguments, (size_t)PyVectorcall_NARGS(flags), NULL);
-        if (!answer) Py_CLEAR(result);
-        Py_XDECREF(answer);
-    }
     return result;
 }
 
-static PyObject *counter_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    PyObject *function, *reader;
-    int role;
-    if (!PyArg_ParseTuple(arguments, "OiO", &function, &role, &reader)) return NULL;
-    Counter *self = (Counter *)type->tp_alloc(type, 0);
-    if (!self) return NULL;
-    self->call = counter_call;
-    self->function = Py_NewRef(function);
-    self->reader = Py_NewRef(reader);
-    self->role = role;
-    return (PyObject *)self;
+static PyObject *on_render(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    int began = family_of(arguments, flags) && occasion_begin(AT_RENDER);
+    PyObject *result = call_unintercepted(function, arguments, flags, keywords);
+    if (began) occasion_end();
+    return result;
 }
 
-static int counter_traverse(Counter *self, visitproc visit, void *arg) {
-    Py_VISIT(self->function);
-    Py_VISIT(self->reader);
-    return 0;
+static PyObject *on_close(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    PyObject *result = call_unintercepted(function, arguments, flags, keywords);
+    if (result && family_of(arguments, flags)) closed_add(arguments[0]);
+    return result;
 }
 
-static void counter_dealloc(Counter *self) {
-    PyObject_GC_UnTrack(self);
-    Py_XDECREF(self->function);
-    Py_XDECREF(self->reader);
-    Py_TYPE(self)->tp_free(self);
-}
-
-static PyObject *counter_get(PyObject *self, PyObject *instance, PyObject *owner) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(((Counter *)self)->function);
-}
-
-static PyObject *counter_getattr(PyObject *self, PyObject *name) {
-    static const char *const own[] = {"__wrapped__", "__reduce__", "__reduce_ex__", "__class__", "__get__", "__call__"};
-    for (size_t index = 0; index < Py_ARRAY_LENGTH(own); index++)
-        if (!PyUnicode_CompareWithASCIIString(name, own[index])) return PyObject_GenericGetAttr(self, name);
-    return PyObject_GetAttr(((Counter *)self)->function, name);
-}
-
-static int counter_setattr(PyObject *self, PyObject *name, PyObject *value) {
-    return PyObject_SetAttr(((Counter *)self)->function, name, value);
-}
-
-/* cloudpickle stores a script's classes by value, dict and all. This unpickles as operator.getitem((function,), 0). */
-static PyObject *counter_reduce(Counter *self, PyObject *unused) {
-    PyObject *module = PyImport_ImportModule("operator");
-    PyObject *getitem = module ? PyObject_GetAttrString(module, "getitem") : NULL;
-    Py_XDECREF(module);
-    return getitem ? Py_BuildValue("N((O)i)", getitem, self->function, 0) : NULL;
-}
-
-PyTypeObject CounterType = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "caulk.native._core.Counter",
-    .tp_basicsize = sizeof(Counter),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-    .tp_new = counter_new,
-    .tp_dealloc = (destructor)counter_dealloc,
-    .tp_traverse = (traverseproc)counter_traverse,
-    .tp_vectorcall_offset = offsetof(Counter, call),
-    .tp_call = PyVectorcall_Call,
-    .tp_descr_get = counter_get,
-    .tp_getattro = counter_getattr,
-    .tp_setattro = counter_setattr,
-    .tp_members = (PyMemberDef[]){{"__wrapped__", T_OBJECT, offsetof(Counter, function), READONLY, NULL}, {0}},
-    .tp_methods = (PyMethodDef[]){{"__reduce__", (PyCFunction)counter_reduce, METH_NOARGS, NULL}, {0}},
-};
-
-PyObject *clock_step(PyObject *module, PyObject *number) {
-    long long steps = PyLong_AsLongLong(number);
-    if (steps == -1 && PyErr_Occurred()) return NULL;
-    if (schedule_on_step() || trial_on_pulse(1)) return NULL;
-    counters->manual_steps += steps;
-    Py_RETURN_NONE;
-}
-
-/* Called by torch's hook after each optimizer step. One update is one round of the optimizers, as SAC has three. */
-PyObject *clock_update(PyObject *module, PyObject *optimizer) {
-    frame *hook = frame_innermost(PyThreadState_Get()), *hook_runner = hook ? frame_caller(hook) : NULL;
-    if (!hook_runner) Py_RETURN_NONE;
-    for (frame *outer = frame_caller(hook_runner); outer; outer = frame_caller(outer))
-        if (frame_code(outer) == frame_code(hook_runner)) Py_RETURN_NONE; /* super().step(): the outer call counts */
+/* One update is one round of the optimizers, as SAC has three. The innermost frame is the wrapper around step(). */
+static int count_update(PyObject *optimizer) {
+    frame *wrapper = frame_innermost(PyThreadState_Get());
+    if (!wrapper) return 0;
+    for (frame *outer = frame_caller(wrapper); outer; outer = frame_caller(outer))
+        if (frame_code(outer) == frame_code(wrapper)) return 0; /* super().step(): the outer call counts */
     int again = stepped_count == 0 || stepped_count == OPTIMIZERS;
     for (int index = 0; index < stepped_count; index++) again |= stepped[index] == optimizer;
     if (again) {
         stepped_count = 0;
         occasions_on_progress();
-        if (schedule_on_update() || trial_on_pulse(0)) return NULL;
+        if (schedule_on_update() || trial_on_pulse(0)) return -1;
         counters->updates++;
     }
     if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = optimizer;
+    return 0;
+}
+
+static PyObject *on_update(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    if (PyVectorcall_NARGS(flags) && count_update(arguments[0])) return NULL;
+    return call_unintercepted(function, arguments, flags, keywords);
+}
+
+/* The function is empty, so it is not called. */
+static PyObject *on_manual_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    long long steps = PyVectorcall_NARGS(flags) ? PyLong_AsLongLong(arguments[0]) : 0;
+    if ((steps == -1 && PyErr_Occurred()) || schedule_on_step() || trial_on_pulse(1)) return NULL;
+    counters->manual_steps += steps;
+    Py_RETURN_NONE;
+}
+
+PyObject *clock_count_calls(PyObject *module, PyObject *arguments) {
+    static const vectorcallfunc interceptors[] = {on_reset, on_step, on_render, on_close, on_update, on_manual_step};
+    PyObject *function;
+    unsigned role;
+    if (!PyArg_ParseTuple(arguments, "OI", &function, &role)) return NULL;
+    if (role >= Py_ARRAY_LENGTH(interceptors)) return PyErr_Format(PyExc_ValueError, "there is no such role");
+    intercept(function, interceptors[role]);
+    Py_RETURN_NONE;
+}
+
+PyObject *clock_add_family(PyObject *module, PyObject *arguments) {
+    struct family family;
+    if (!PyArg_ParseTuple(arguments, "O!iO", &PyType_Type, &family.base, &family.result, &family.reader)) return NULL;
+    if (family_count == MOST_FAMILIES) return PyErr_Format(PyExc_RuntimeError, "there are too many kinds of env");
+    Py_INCREF(family.base);
+    Py_INCREF(family.reader);
+    families[family_count++] = family;
     Py_RETURN_NONE;
 }

@@ -112,16 +112,38 @@ int schedule_aside(const char *trigger);               /* a whole census now, wh
 int schedule_census_into(int fd, const char *trigger); /* a whole one, not for the supervisor; -1 on any error */
 int schedule_on_step(void);
 int schedule_on_update(void);
+PyObject *schedule_force(PyObject *module, PyObject *arguments);
 PyObject *schedule_pulse(PyObject *module, PyObject *unused);
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
 PyObject *schedule_write_census(PyObject *module, PyObject *unused);
 PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback);
 
 /* clock.c: steps, episodes, resets and updates. */
-extern PyTypeObject CounterType;
 void clock_restart(void);
-PyObject *clock_step(PyObject *module, PyObject *count);
-PyObject *clock_update(PyObject *module, PyObject *optimizer);
+PyObject *clock_count_calls(PyObject *module, PyObject *arguments);
+PyObject *clock_add_family(PyObject *module, PyObject *arguments);
+
+/* nesting.c: the outermost steps and resets that are under way. */
+void nesting_restart(void);
+int nesting_is_inside_call(void);
+int nesting_is_beside_vector_call(void);                      /* on this thread, but perhaps in another greenlet */
+const void *nesting_enter(PyObject *function, int is_vector); /* returns the argument for nesting_leave */
+void nesting_leave(const void *mark);
+
+/* intercept.c */
+extern vectorcallfunc call_unintercepted;
+int intercept_prepare(void);
+int intercept(PyObject *function,
+              vectorcallfunc interceptor); /* false if it is no function, or is intercepted already */
+int is_function_type(PyTypeObject *);
+PyObject *intercept_with_listener(PyObject *module, PyObject *arguments);
+PyObject *intercept_type_test(PyObject *module, PyObject *test);
+
+/* guest.c: every call of the probe's Python from C goes through one of these two. */
+PyObject *guest_call(PyObject *callable, PyObject *const *arguments, size_t count);
+/* On an error of the probe's own it tells the supervisor, and returns NULL with no error set. */
+PyObject *guest_try(PyObject *callable, PyObject *const *arguments, size_t count);
+PyObject *guest_is_programs_error(PyObject *module, PyObject *error);
 
 /* trial.c */
 extern PyMethodDef trial_functions[];
@@ -131,6 +153,11 @@ int trial_on_pulse(int is_step); /* -1 as for the schedule */
 
 /* thaw.c */
 PyObject *thawing_callback(PyObject *module, PyObject *state);
+
+/* tensors.c, peek.c */
+PyObject *tensors_set_layout(PyObject *module, PyObject *packed);
+PyObject *tensors_read_flags(PyObject *module, PyObject *object);
+PyObject *peek_from_python(PyObject *module, PyObject *arguments);
 
 /* stored.c */
 PyObject *address_of(PyObject *module, PyObject *exporter);

@@ -6,7 +6,6 @@
 
 struct vector closers;
 PyObject *garbage_start;
-int64_t graph_wrappers;
 
 static struct vector unreached;
 /* An unreached object's tally is 1 more than the references to it from the others. What does not fit is here. */
@@ -33,7 +32,6 @@ void note_closer(uint32_t node, struct label label, int in_library_code) {
 
 static void collect(PyObject *object) {
     if (was_visited(object)) return;
-    if (type_of(object).kind == GRAPH_NODE) graph_wrappers++;
     *ADD(unreached, PyObject *) = object;
     *tally_of(object, 1) = 1;
 }
@@ -61,7 +59,7 @@ static uint32_t root(enum edge edge) {
 /* torch keeps the Python halves of its tensors and graph nodes alive from C++. Their real holder is the graph's. */
 static int is_kept_by_its_library(PyObject *object) {
     struct type type = type_of(object);
-    return type.kind == TENSOR || type.kind == FOREIGN_TENSOR || type.kind == GRAPH_NODE || type.opaque;
+    return type.kind == TENSOR || type.kind == GRAPH_NODE || type.opaque;
 }
 
 /* The detail of the node at which a cycle starts is its class's module, which tells a library's from the user's. */
@@ -76,7 +74,6 @@ static void note_module(PyObject *object, uint32_t garbage) {
 }
 
 void walk_unreached(void) {
-    graph_wrappers = 0;
     tracked_each(collect);
     PyObject **objects = (PyObject **)unreached.items;
     for (size_t index = 0; index < unreached.count; index++)

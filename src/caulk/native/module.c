@@ -160,8 +160,15 @@ static PyMethodDef functions[] = {
     {"watch_collections", cleanup_watch, METH_O, NULL},
     {"near_limit", near_limit, METH_NOARGS, NULL},
     {"ledger", ledger, METH_NOARGS, NULL},
-    {"step", clock_step, METH_O, NULL},
-    {"update", clock_update, METH_O, NULL},
+    {"set_torch_layout", tensors_set_layout, METH_O, NULL},
+    {"read_flags", tensors_read_flags, METH_O, NULL},
+    {"peek", peek_from_python, METH_VARARGS, NULL},
+    {"count_calls", clock_count_calls, METH_VARARGS, NULL},
+    {"add_family", clock_add_family, METH_VARARGS, NULL},
+    {"with_listener", intercept_with_listener, METH_VARARGS, NULL},
+    {"mend_type_test", intercept_type_test, METH_O, NULL},
+    {"is_programs_error", guest_is_programs_error, METH_O, NULL},
+    {"force_censuses", schedule_force, METH_VARARGS, NULL},
     {0},
 };
 
@@ -172,7 +179,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     tables = PyDict_New();
-    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || PyModule_AddType(module, &CounterType) ||
+    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || intercept_prepare() ||
         PyModule_AddFunctions(module, trial_functions))
         Py_CLEAR(module);
     return module;

@@ -125,9 +125,3 @@ int64_t resident_in_status(const char *status) {
 }
 
 /* Reads memory that may not be mapped. */
-int peek(const void *address, void *into, size_t size) {
-    int fd = memfd_create("caulk-peek", MFD_CLOEXEC); /* write() reports a bad address where memcpy would crash */
-    int copied = fd >= 0 && write(fd, address, size) == (ssize_t)size && pread(fd, into, size, 0) == (ssize_t)size;
-    if (fd >= 0) close(fd);
-    return copied;
-}

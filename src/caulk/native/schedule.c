@@ -44,6 +44,12 @@ static struct {
     } plans[3];
 } state;
 
+/* For the tests of harm: a whole census at every step and update, and at sampled allocations ever further apart. */
+static struct {
+    volatile double growth; /* of the gap; 0 while nothing is forced */
+    double gap, samples_left;
+} forced;
+
 void schedule_start(void) {
     memset(&state, 0, sizeof state);
     state.last_import = state.last_census = seconds_now();
@@ -79,7 +85,7 @@ static enum scope write_and_send(const char *trigger, struct device_report devic
 
 /* The frameworks' own figures for their GPUs take Python to read, so they are read just before the census. */
 static PyObject *read_devices(struct device_report *devices) {
-    PyObject *reader = declared("devices", "read"), *answer = reader ? PyObject_CallNoArgs(reader) : NULL;
+    PyObject *reader = declared("devices", "read"), *answer = reader ? guest_try(reader, NULL, 0) : NULL;
     if (answer) PyArg_ParseTuple(answer, "sLp", &devices->json, &devices->in_use, &devices->wants_addresses);
     return answer; /* it owns the text */
 }
@@ -145,17 +151,16 @@ static int tick(enum pulse pulse, double now) {
     int64_t steps = counters->manual_steps ? counters->manual_steps : counters->steps;
     int asked = counters->census_wanted != 0;
     int by_steps = pulse == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
-    if (!running || state.busy || !(now >= plan->due || by_steps || asked)) return 0;
-    if (!counters->headroom && now - state.last_census < ANSWER_WAIT) return 0;
+    if (!running || state.busy || !(now >= plan->due || by_steps || asked || forced.growth)) return 0;
+    if (!counters->headroom && !forced.growth && now - state.last_census < ANSWER_WAIT) return 0;
     int saved_errno = errno;
     state.busy = 1;
     now = seconds_now();
     counters->census_wanted = 0;
     if (!state.taken++) state.began = now;
     double before = seconds_worked();
-    enum scope scope = !state.whole_is_known || now >= state.whole_due ? WHOLE
-                       : asked || now >= plan->whole_allowed           ? EITHER
-                                                                       : PARTIAL;
+    int needs_whole = !state.whole_is_known || now >= state.whole_due || forced.growth;
+    enum scope scope = needs_whole ? WHOLE : asked || now >= plan->whole_allowed ? EITHER : PARTIAL;
     scope = take(pulse_names[pulse], scope);
     plan_next(pulse, scope, seconds_worked() - before, steps);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
@@ -208,10 +213,10 @@ PyObject *schedule_call_later(PyObject *module, PyObject *arguments) {
 
 static int count_down(void) {
     if (!state.pulses_left || --state.pulses_left) return 0;
-    PyObject *callback = Py_NewRef(later), *answer = PyObject_CallNoArgs(callback);
+    PyObject *callback = Py_NewRef(later), *answer = guest_try(callback, NULL, 0);
     Py_DECREF(callback);
     Py_XDECREF(answer);
-    return answer ? 0 : -1;
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback) {
@@ -223,11 +228,11 @@ PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback) {
 static int call_at_steps(double now) {
     if (!at_steps || now < state.at_steps_due) return 0;
     state.at_steps_due = INFINITY; /* not again meanwhile, from another thread or a finalizer */
-    PyObject *callback = Py_NewRef(at_steps), *wait = PyObject_CallNoArgs(callback);
+    PyObject *callback = Py_NewRef(at_steps), *wait = guest_try(callback, NULL, 0);
     state.at_steps_due = seconds_roughly() + (wait && PyFloat_Check(wait) ? PyFloat_AS_DOUBLE(wait) : 1);
     Py_DECREF(callback);
     Py_XDECREF(wait);
-    return wait ? 0 : -1;
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 int schedule_on_step(void) {
@@ -248,7 +253,7 @@ static int idle(double now) {
 
 static int on_pending_call(void *unused) {
     double now = seconds_now();
-    int result = running && idle(now) ? tick(BY_TIME, now) : 0;
+    int result = running && (forced.growth || idle(now)) ? tick(BY_TIME, now) : 0;
     state.pending = 0;
     return result;
 }
@@ -258,12 +263,26 @@ PyObject *schedule_pulse(PyObject *module, PyObject *unused) {
     return running && idle(now) && tick(BY_TIME, now) ? NULL : Py_NewRef(Py_None);
 }
 
+PyObject *schedule_force(PyObject *module, PyObject *arguments) {
+    double growth;
+    if (!PyArg_ParseTuple(arguments, "d", &growth)) return NULL;
+    forced.gap = forced.samples_left = 1, forced.growth = growth;
+    Py_RETURN_NONE;
+}
+
+static int is_wanted_at_sample(double now) {
+    if (!forced.growth) return (now >= state.plans[BY_TIME].due || counters->census_wanted) && idle(now);
+    if (--forced.samples_left > 0) return 0;
+    forced.samples_left = forced.gap *= forced.growth;
+    return 1;
+}
+
 void schedule_on_sample(uint32_t stack) {
     if (!running || state.pending) return;
     double now = seconds_now();
     if (stack == STACK_IMPORT) {
         state.last_import = now;
-    } else if ((now >= state.plans[BY_TIME].due || counters->census_wanted) && idle(now)) {
+    } else if (is_wanted_at_sample(now)) {
         state.pending = 1;
         if (Py_AddPendingCall(on_pending_call, NULL)) state.pending = 0;
     }

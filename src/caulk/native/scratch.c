@@ -14,14 +14,12 @@ static int vector_count, map_count;
 
 static size_t in_use;
 static int64_t resident_at_start; /* 0: there is no bound */
-static int overdrawing;
 
 void scratch_bound(int64_t resident) { resident_at_start = Py_MAX(resident, 1); }
-void scratch_overdraw(int allowed) { overdrawing = allowed; }
 
 /* Half of our share of the headroom: the rest is for the program, whose other threads and processes go on. The
  * supervisor's figures are read afresh each time, since they may change during a census. */
-size_t scratch_left(void) {
+static size_t scratch_left(void) {
     if (!resident_at_start) return SIZE_MAX;
     int64_t headroom = counters->headroom, then = counters->resident_then;
     int64_t growth = then ? Py_MAX(resident_at_start - then, 0) : 0;
@@ -30,7 +28,7 @@ size_t scratch_left(void) {
 }
 
 void scratch_afford(size_t more) {
-    if (!overdrawing && more > scratch_left()) longjmp(out_of_scratch, NO_HEADROOM);
+    if (more > scratch_left()) longjmp(out_of_scratch, NO_HEADROOM);
 }
 
 static char *obtain(char *old, size_t old_room, size_t room) {
@@ -98,5 +96,5 @@ static void release(struct vector *vector) {
 void scratch_release(void) {
     while (vector_count) release(vectors[--vector_count]);
     while (map_count) release(&maps[--map_count]->slots), maps[map_count]->used = 0;
-    in_use = 0, resident_at_start = 0, overdrawing = 0;
+    in_use = 0, resident_at_start = 0;
 }

@@ -44,7 +44,7 @@ int trial_on_pulse(int is_step) {
     if (steps + counters->updates - at_start.updates < due || (!is_step && steps > steps_at_last_call + 1)) return 0;
     due = INT64_MAX, steps_at_last_call = steps; /* not again meanwhile, from another thread or a finalizer */
     if (getpid() != owner) return 0;
-    PyObject *kept = Py_NewRef(callback), *answer = PyObject_CallNoArgs(kept);
+    PyObject *kept = Py_NewRef(callback), *answer = guest_call(kept, NULL, 0);
     Py_DECREF(kept);
     Py_XDECREF(answer);
     return answer ? 0 : -1;

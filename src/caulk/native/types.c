@@ -25,18 +25,12 @@ static PyTypeObject *base_named(PyTypeObject *type, const char *name) {
     return NULL;
 }
 
-static enum kind tensor_kind(PyTypeObject *type) {
-    /* A subclass with its own dispatch would answer our accessors in Python. */
-    PyObject *hook = declared("torch", "dispatch_name");
-    return hook && _PyType_Lookup(type, hook) == declared("torch", "plain_dispatch") ? TENSOR : FOREIGN_TENSOR;
-}
-
 static enum kind kind_of(PyTypeObject *type) {
     if (type->tp_flags & Py_TPFLAGS_LIST_SUBCLASS) return LIST;
     if (type->tp_flags & Py_TPFLAGS_TUPLE_SUBCLASS) return TUPLE;
     if (type->tp_flags & Py_TPFLAGS_DICT_SUBCLASS) return DICT;
     if (type->tp_flags & Py_TPFLAGS_TYPE_SUBCLASS) return TYPE;
-    if (type == &PyFunction_Type) return FUNCTION;
+    if (is_function_type(type)) return FUNCTION;
     if (type == &PyCell_Type) return CELL;
     if (type == &PyGen_Type || type == &PyCoro_Type || type == &PyAsyncGen_Type || type == &PyFrame_Type)
         return SUSPENDED;
@@ -49,7 +43,7 @@ static enum kind kind_of(PyTypeObject *type) {
         return BYTE_BUFFER;
     if (base_named(type, "_io.StringIO")) return STRING_IO;
     if (derives_from(type, "numpy")) return NDARRAY;
-    if (derives_from(type, "torch")) return tensor_kind(type);
+    if (derives_from(type, "torch")) return TENSOR;
     if (derives_from(type, "jax")) return JAX_ARRAY;
     if (derives_from(type, "ray")) return RAY_REFERENCE;
     PyObject *edges = declared("torch", "edges_name");
@@ -76,10 +70,10 @@ static int is_opaque(const char *name) {
 }
 
 static int is_code(PyTypeObject *type) {
-    return type == &PyFunction_Type || type == &PyCode_Type || type == &PyCFunction_Type || type == &PyProperty_Type ||
+    return is_function_type(type) || type == &PyCode_Type || type == &PyCFunction_Type || type == &PyProperty_Type ||
            type == &PyStaticMethod_Type || type == &PyClassMethod_Type || type == &PyMethodDescr_Type ||
            type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type || type == &PyWrapperDescr_Type ||
-           type == &PyInstanceMethod_Type || type == &CounterType || type == &_PyWeakref_RefType;
+           type == &PyInstanceMethod_Type || type == &_PyWeakref_RefType;
 }
 
 /* By the module or the package of any of its classes. */

@@ -51,7 +51,8 @@ static void note_number(PyObject *value, uint32_t node, struct label label) {
 static int is_scenery(PyObject *object, struct type type, uint32_t from) {
     if (!type.is_code || (seeking && !NODE(from)->module_of_library)) return 0;
     if (type.kind != FUNCTION || NODE(from)->module_of_library) return 1;
-    return !is_user_file(((PyCodeObject *)PyFunction_GET_CODE(object))->co_filename) && NODE(from)->edge != FRAME;
+    return !is_user_file(((PyCodeObject *)((PyFunctionObject *)object)->func_code)->co_filename) &&
+           NODE(from)->edge != FRAME;
 }
 
 void reach(PyObject *object, uint32_t from, struct label label) {
@@ -260,7 +261,7 @@ static void reach_fields(PyObject *object, uint32_t node) {
     for (int index = 0; values && index < count; index++)
         reach(values[index], node, (struct label){ATTRIBUTE, instance_value_name(object, index)});
     for (PyTypeObject *type = Py_TYPE(object); type; type = type->tp_base) {
-        if (!PyType_IS_GC(type) || type == &PyFunction_Type || type == &PyType_Type) break;
+        if (!PyType_IS_GC(type) || is_function_type(type) || type == &PyType_Type) break;
         for (PyMemberDef *member = type->tp_members; member && member->name; member++)
             if ((member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset > 0)
                 reach(*(PyObject **)((char *)object + member->offset), node,

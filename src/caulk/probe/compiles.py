@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from caulk.probe import library
+from caulk.probe import library, peek
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,6 +72,6 @@ def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> Diges
         elif static:
             values.append(id(value))
         elif kind.__dictoffset__ and depth < _DEEPEST:  # a dataclass that is a tree of arrays
-            waiting.append((object.__getattribute__(value, "__dict__"), depth + 1))
+            waiting.append((peek.attributes(value), depth + 1))
     lengths = {length for shape in shapes if isinstance(shape, tuple) for length in shape}
     return hash(tuple(values)), hash(tuple(shapes)), hash(tuple(dtypes)), lengths

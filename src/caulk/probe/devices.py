@@ -54,7 +54,7 @@ def _read() -> tuple[str, int, bool]:
                 if pool["ordinal"] not in _cards:
                     _cards[pool["ordinal"]] = cuda.identify(pool["ordinal"])
                 pools.append({"framework": framework, **_cards[pool["ordinal"]], **pool})
-        except library.READING_ERRORS as error:
+        except library.own_errors() as error:
             del _readers[framework]
             _core.tell(f"problem The memory pools of this version of {framework} cannot be read ({described(error)}).")
     if not pools:

@@ -6,7 +6,7 @@ import sys
 
 from caulk.faults import described
 from caulk.native import _core
-from caulk.probe import packages
+from caulk.probe import library, packages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def watch(hooks: dict[str, Hook]) -> None:
 def _run(hook: Hook, module: ModuleType) -> None:
     try:
         hook(module)
-    except Exception as error:
+    except library.own_errors() as error:
         _core.tell(f"problem This version of {module.__name__} is not fully understood ({described(error)}).")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from caulk.native import _core
 from caulk.probe import peek
 
@@ -13,16 +15,20 @@ if TYPE_CHECKING:
     # (env, what step returned, episodes known to have ended) -> (steps, episodes, resets that the next step holds)
     Reader = Callable[[Any, Any, int], tuple[int, int, int]]
 
-RESET, STEP, VECTOR_STEP, READ_STEP, RENDER, CLOSE, NOTIFY = range(7)  # as in native/clock.c
-
-# What a reader catches. Anything else comes from a signal handler of the program's, and must reach it.
-READING_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RuntimeError)
+# As in native/clock.c: what a function does, and what an env's `step` returns.
+RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP = range(6)
+ONE_ENV, VECTOR, OTHER = range(3)
 
 _bounds: list[str] = []
 
 
+def own_errors() -> tuple[type[Exception], ...]:
+    """For `except own_errors():`, which catches the probe's errors and lets those of a signal handler go on."""
+    return () if _core.is_programs_error(sys.exc_info()[1]) else (Exception,)
+
+
 def accessors(library: str, **table: Any) -> None:
-    """Tells the census how to size a library's objects. An accessor must be written in C."""
+    """Tells the census how to size a library's objects. An accessor must not wait, warn or run Python."""
     _core.tables[library] = table
 
 
@@ -45,19 +51,17 @@ def classes(table: str, *members: type) -> None:
 
 def after_each_call(owner: Any, name: str, notify: Callable[..., None]) -> None:
     """Calls `notify` with the positional arguments, each time that a class's or a module's function returns."""
-    setattr(owner, name, _core.Counter(vars(owner)[name], NOTIFY, notify))
+    setattr(owner, name, _core.with_listener(vars(owner)[name], notify))
 
 
 def after_first_call(owner: Any, name: str, notify: Callable[[], None]) -> None:
-    original = vars(owner)[name]
+    waiting = [notify]
 
     def once(*arguments: Any) -> None:
-        if vars(owner)[name] is stand_in:
-            setattr(owner, name, original)
-            notify()
+        if waiting:
+            waiting.pop()()
 
-    stand_in = _core.Counter(original, NOTIFY, once)
-    setattr(owner, name, stand_in)
+    after_each_call(owner, name, once)
 
 
 def event(kind: str, stack: int | None = None, /, **facts: Any) -> None:
@@ -77,19 +81,20 @@ def workers(file: str, *functions: str) -> None:
     _core.tables.setdefault("workers", {}).update(dict.fromkeys(functions, file))
 
 
-def count_calls(base: type, reader: Reader | None = None, relays: tuple[str, ...] = (), **roles: int) -> None:
+def count_calls(
+    base: type, result: int = OTHER, reader: Reader | None = None, relays: tuple[str, ...] = (), **roles: int
+) -> None:
     """Counts calls of these methods, on `base` and on every class that derives from it from now on.
 
     `relays` are the full names of methods that only pass the call on to another. Leaving them alone saves time."""
 
-    def wrap(cls: type) -> None:
+    def intercept(cls: type) -> None:
         for name, role in roles.items():
-            # A mixin's method is wrapped where it is defined, or super() would find things in another order.
-            owner = next((owner for owner in cls.__mro__ if name in vars(owner)), cls)
-            method: Any = vars(owner).get(name)
-            if type(method) is type(wrap) and f"{method.__module__}.{method.__qualname__}" not in relays:
-                type.__setattr__(owner, name, _core.Counter(method, role, reader))
+            method: Any = peek.of_class(cls, name)
+            if type(method) is type(intercept) and f"{method.__module__}.{method.__qualname__}" not in relays:
+                _core.count_calls(method, role)
 
+    _core.add_family(base, result, reader)
     previous = vars(base).get("__init_subclass__")
 
     def init_subclass(cls: type, /, **keywords: Any) -> None:
@@ -97,11 +102,11 @@ def count_calls(base: type, reader: Reader | None = None, relays: tuple[str, ...
             previous.__get__(None, cls)(**keywords)
         else:
             super(base, cls).__init_subclass__(**keywords)  # type: ignore[arg-type]
-        wrap(cls)
+        intercept(cls)
 
     waiting = [base]
     while waiting:
-        wrap(waiting[-1])
+        intercept(waiting[-1])
         waiting += type.__subclasses__(waiting.pop())
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
 
@@ -111,7 +116,7 @@ def count_flags(env: Any, result: Any) -> int:
     try:
         base = next((base for base in (tuple, list) if issubclass(type(result), base)), None)
         count = peek.length(base.__getitem__(result, 2)) if base else None
-    except READING_ERRORS:
+    except own_errors():
         return 0
     count = peek.attribute(env, "num_envs") if count is None else count
     return count if type(count) is int else 0

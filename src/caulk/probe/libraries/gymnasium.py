@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from caulk.probe import library, peek
-from caulk.probe.library import CLOSE, RENDER, RESET, STEP, VECTOR_STEP
+from caulk.probe.library import CLOSE, ONE_ENV, RENDER, RESET, STEP, VECTOR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _resets_at_once: list[type] = []
 
 
 def _envs(core: Any) -> None:
-    library.count_calls(core.Env, relays=_RELAYS, step=STEP, reset=RESET, render=RENDER, close=CLOSE)
+    library.count_calls(core.Env, ONE_ENV, relays=_RELAYS, step=STEP, reset=RESET, render=RENDER, close=CLOSE)
     library.classes("envs", core.Env)
     library.classes("wrappers", core.Wrapper)
 
@@ -46,9 +46,7 @@ def _vector_envs(vector: Any) -> None:
         _resets_at_once.append(vector.VectorEnv)
     if hasattr(vector, "VectorWrapper"):
         _wrappers.append(vector.VectorWrapper)
-    library.count_calls(
-        vector.VectorEnv, _read_vector, step=VECTOR_STEP, step_wait=VECTOR_STEP, reset=RESET, close=CLOSE
-    )
+    library.count_calls(vector.VectorEnv, VECTOR, _read_vector, step=STEP, step_wait=STEP, reset=RESET, close=CLOSE)
     library.workers("vector/async_vector_env.py", "_async_worker", "_worker_shared_memory")
 
 

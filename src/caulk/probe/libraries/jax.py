@@ -14,17 +14,28 @@ if TYPE_CHECKING:
 
 def _arrays(array: Any) -> None:
     methods, client = vars(array.ArrayImpl), sys.modules["jaxlib.xla_client"]
+    release = tuple(map(int, sys.modules["jaxlib.version"].__version__.split(".")[:2]))
     library.accessors(
         "jax",
         type=array.ArrayImpl,
         is_deleted=_written_in_c(methods["is_deleted"]) or _written_in_c(methods.get("_is_deleted")),
         platform=_written_in_c(methods["platform"]),
+        is_ready=_written_in_c(methods["is_ready"]),
         pointer=_written_in_c(methods["unsafe_buffer_pointer"]),
-        bytes=_written_in_c(methods["on_device_size_in_bytes"]),
+        # Before 0.10 it asks the array's sharding, in Python.
+        bytes=_written_in_c(methods["on_device_size_in_bytes"]) if release >= (0, 10) else None,
+        aval=_getter(array.ArrayImpl, "aval"),
+        shape_name="shape",
+        dtype_name="dtype",
+        tracebacks_enabled=getattr(client._xla, "tracebacks_enabled", None),
+        set_tracebacks_enabled=getattr(client._xla, "set_tracebacks_enabled", None),
         traceback=_written_in_c(methods["traceback"].fget),
         frames=_written_in_c(client.Traceback.raw_frames),
         sharding=_getter(array.ArrayImpl, "_sharding"),
         device=_getter(client.SingleDeviceSharding, "_device"),
+        named_sharding=client.NamedSharding,
+        devices=_getter(client.NamedSharding, "_internal_device_list"),
+        device_count=_written_in_c(vars(client.DeviceList)["__len__"]),
         ordinal=_getter(client.Device, "local_hardware_id"),
     )
 
@@ -45,7 +56,7 @@ def _on_duration(event: str, seconds: float, **facts: Any) -> None:
     name = name.partition("(")[2].removesuffix(")") or name  # jit(update)
     try:
         change, argument = _compare_with_last_call(name, _core.locals_of("cache_miss"))
-    except library.READING_ERRORS:
+    except library.own_errors():
         change, argument = "", ""
     compiles.tell("jax", name, seconds, change, argument)
 

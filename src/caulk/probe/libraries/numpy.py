@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 
 def _arrays(numpy: Any) -> None:
-    library.accessors("numpy", type=numpy.ndarray, wide_dtypes=not numpy.__version__.startswith("1."))
+    library.accessors(
+        "numpy", type=numpy.ndarray, dtype=numpy.dtype, wide_dtypes=not numpy.__version__.startswith("1.")
+    )
 
 
 def _numpy(numpy: Any) -> None:

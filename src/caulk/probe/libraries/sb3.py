@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from caulk.probe import library
-from caulk.probe.library import CLOSE, RESET, VECTOR_STEP
+from caulk.probe.library import CLOSE, RESET, STEP, VECTOR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
 
 
 def _vector_envs(module: Any) -> None:
-    library.count_calls(module.VecEnv, _read, step=VECTOR_STEP, step_wait=VECTOR_STEP, reset=RESET, close=CLOSE)
+    library.count_calls(module.VecEnv, VECTOR, _read, step=STEP, step_wait=STEP, reset=RESET, close=CLOSE)
     library.workers("vec_env/subproc_vec_env.py", "_worker")
 
 

@@ -6,7 +6,7 @@ import sys
 import time
 
 from caulk.native import _core
-from caulk.probe import compiles, environment, library
+from caulk.probe import compiles, environment, library, torch_layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,42 +14,14 @@ if TYPE_CHECKING:
 
 
 def _tensors(torch: Any) -> None:
-    # The base classes' descriptors, so that no subclass's override runs.
-    base = torch.Tensor.__base__
-    tensor = vars(base)
-    saved_data = getattr(torch._C._autograd.SavedTensor, "data", None)
-    library.accessors(
-        "torch",
-        type=base,
-        guard=torch._C.DisableTorchFunction,
-        dispatch_name="__torch_dispatch__",
-        plain_dispatch=vars(torch.Tensor)["__torch_dispatch__"],
-        edges_name="next_functions",
-        **{name: tensor[name] for name in ("is_cpu", "is_leaf", "requires_grad", "grad", "grad_fn", "shape", "dtype")},
-        impl=tensor["_cdata"],
-        bytes=tensor.get("nbytes"),
-        storage=tensor["untyped_storage"],
-        storage_impl=torch._C._storage_address,
-        storage_bytes=vars(torch._C.StorageBase)["nbytes"],
-        data=tensor.get("const_data_ptr") or tensor["data_ptr"],  # data_ptr would copy a copy-on-write tensor
-        offset=tensor["storage_offset"],
-        element_size=tensor["element_size"],
-        is_cuda=tensor["is_cuda"],
-        ordinal=tensor["get_device"],
-        strides=tensor["stride"],
-        is_float=vars(torch.dtype)["is_floating_point"],  # the tensor's method would let the GIL go
-        saved_data=saved_data and saved_data.fget,
-    )
+    if "torch" not in _core.tables:
+        _core.set_torch_layout(torch_layout.pack(torch_layout.measure(torch), torch))
+        library.accessors("torch", type=torch.Tensor.__base__, edges_name="next_functions")
 
 
 def _optimizers(torch: Any) -> None:
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-
-    def count_update(optimizer: Any, arguments: Any, keywords: Any) -> None:
-        if not is_compiling():  # torch.compile traces hooks too, and would break its graph at our C function
-            _core.update(optimizer)
-
-    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(count_update)
+    """Every optimizer calls this empty method after its step. torch.compile would trace a hook, and guard on it."""
+    _core.count_calls(vars(torch.optim.Optimizer)["_optimizer_step_code"], library.UPDATE)
 
 
 def _torch(torch: Any) -> None:
@@ -59,12 +31,15 @@ def _torch(torch: Any) -> None:
 
 
 def _dynamo(convert_frame: Any) -> None:
+    library.accessors("dynamo", set_eval_frame=sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame)
+    _core.mend_type_test(sys.modules["torch._dynamo.utils"].istype)
+
     def on_compile(code: Any, new_code: Any) -> None:
         try:
             context = convert_frame.get_metrics_context()
             seconds = (time.time_ns() - context._start_time_ns) / 1e9
             change, argument = _read_failed_guard(context._metrics.get("recompile_reason") or "")
-        except library.READING_ERRORS:
+        except library.own_errors():
             seconds, change, argument = 0, "", ""
         compiles.tell("torch", code.co_name, seconds, change, argument)
 

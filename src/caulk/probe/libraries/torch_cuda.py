@@ -35,6 +35,30 @@ def _pool(stats: dict[str, Any]) -> int:
     return int(stats["reserved_bytes"]["all"]["current"])
 
 
+def _snapshot(cuda: Any) -> Any:
+    """The allocator's blocks and history, without the import of the whole compiler that torch would make for them.
+
+    To name frames it looks for `torch._inductor`, and that look imports it. So a blank stands there meanwhile. The
+    three calls are made from C, with no bytecode between them at which another thread could see the blank."""
+    from functools import partial
+
+    torch = sys.modules["torch"]
+    if "_inductor" in vars(torch) or "torch._inductor" in sys.modules:
+        return cuda.memory._snapshot()
+    take = torch._C._cuda_memorySnapshot
+    takes_pool = cuda.memory.memory_snapshot.__code__.co_argcount > 0  # from 2.8 on
+    calls = (
+        partial(vars(torch).setdefault, "_inductor", None),
+        partial(take, None) if takes_pool else partial(take),
+        partial(vars(torch).pop, "_inductor"),
+    )
+    try:
+        return list(map(partial.__call__, calls))[1]
+    finally:
+        if vars(torch).get("_inductor", torch) is None:
+            del torch._inductor
+
+
 class _History:
     """It costs microseconds an allocation, so it is on only at first, and while memory in use keeps rising."""
 
@@ -71,7 +95,7 @@ class _History:
             record = self._cuda.memory._record_memory_history
             record("all", "alloc", "python", _TRACE_ENTRIES) if on else record(None)
             self._on = on
-        except library.READING_ERRORS:
+        except library.own_errors():
             self._ours = self._on = False
         finally:
             self._switching = False
@@ -85,7 +109,7 @@ class _History:
         }
         few = sum(found["allocation"]["all"]["current"] for found in stats.values()) <= _MOST_BLOCKS
         if self._on and few:
-            snapshot = self._cuda.memory._snapshot()
+            snapshot = _snapshot(self._cuda)
             for ordinal, pool in pools.items():
                 pool.update(_lines(snapshot, ordinal))
         if pools:
@@ -141,7 +165,7 @@ class _CacheReleases:
     def _reserved(self) -> int:
         try:
             return sum(map(_pool, _stats(self._core).values()))
-        except library.READING_ERRORS:
+        except library.own_errors():
             return 0
 
     def _timed(self, release: Callable[[], None]) -> Callable[[], None]:
@@ -193,7 +217,7 @@ def _cuda(cuda: Any) -> None:
             environment.on_start("torch")
             devices.add_reader("torch", _History(cuda, core).read)
             _CacheReleases(core)
-        except Exception as error:
+        except library.own_errors() as error:
             _core.tell(f"problem The GPU memory of this version of torch cannot be read ({described(error)}).")
 
     if cuda.is_initialized():  # before caulk.monitor()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from caulk.native import _core
 from caulk.probe import library
-from caulk.probe.library import CLOSE, READ_STEP, RESET
+from caulk.probe.library import CLOSE, OTHER, RESET, STEP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,20 +20,30 @@ def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
     steps = 1
     try:
         data = result[0] if isinstance(result, tuple) else result  # step_and_maybe_reset returns two
-        steps = data.batch_size.numel()
-        try:  # a tenth of the time of get()
-            done = data._tensordict["next"]._tensordict["done"]
-        except library.READING_ERRORS:
-            done = data.get(("next", "done"), None)
-        if done is not None and done.is_cpu:  # on a GPU, reading it would wait for the device
-            ended = int(done.item() if done.numel() == 1 else done.count_nonzero())
-    except library.READING_ERRORS:
+        for length in data.batch_size:
+            if type(length) is not int:  # a tracer's symbol: no env has stepped, and to use it would add a guard
+                return 0, 0, 0
+            steps *= length
+        ended = _count_true(data, "next", "done")
+    except library.own_errors():
         pass
     return steps, ended, 0
 
 
+def _count_true(data: Any, *keys: str) -> int:
+    """Under that nested key, if it is on the CPU. It calls no torch function, which a mode or a tracer would see."""
+    if type(data) is dict:
+        return _count_true(data[keys[0]], *keys[1:])
+    if flags := _core.read_flags(data):
+        return flags[1]
+    stored = vars(data)
+    if "tensordicts" in stored:  # a lazy stack
+        return sum(_count_true(part, *keys) for part in stored["tensordicts"])
+    return _count_true(stored["_tensordict"], *keys)
+
+
 def _envs(common: Any) -> None:
-    library.count_calls(common.EnvBase, _read, step=READ_STEP, step_and_maybe_reset=READ_STEP, reset=RESET, close=CLOSE)
+    library.count_calls(common.EnvBase, OTHER, _read, step=STEP, step_and_maybe_reset=STEP, reset=RESET, close=CLOSE)
     library.workers("envs/batched_envs.py", "_run_worker_pipe_shared_mem", "_run_worker_pipe_direct")
 
 
