@@ -8,6 +8,8 @@ import shutil
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from caulk.rl._signals import ignoring_system_errors
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -19,16 +21,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         os.makedirs(folder, exist_ok=True)
         with open(partial, "xb") as file:
-            with contextlib.suppress(OSError):
+            with ignoring_system_errors():
                 shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
     finally:
-        with contextlib.suppress(OSError):
+        with ignoring_system_errors():
             os.unlink(partial)
-    with contextlib.suppress(OSError):  # not every system can flush a folder
+    with ignoring_system_errors():  # not every system can flush a folder
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

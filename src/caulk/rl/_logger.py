@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from caulk.rl._acting import on_host
+from caulk.rl._events import Events
 from caulk.rl._fields import whole_number
+from caulk.rl._signals import call_at_once
 from caulk.rl._table import Table
 
 _MOST_NAMES = 2000
+_LOGGING = threading.RLock()  # guards the windows; it is here so that a logger can be pickled
 
 
 class Logger:
@@ -49,7 +52,7 @@ class Logger:
             folder = Path(folder).expanduser().absolute()
             folder.mkdir(parents=True, exist_ok=True)
             self._table = Table(folder / "progress.csv")
-            self._events = _event_writer(folder) if tensorboard else None
+            self._events = Events(folder) if tensorboard else None
 
     def __enter__(self) -> Logger:
         return self
@@ -63,11 +66,13 @@ class Logger:
         numbers = _numbers({**(values or {}), **more})
         if len(self._values) + sum(name not in self._values for name in numbers) > _MOST_NAMES:
             raise ValueError(f"There are more than {_MOST_NAMES} names: leave the step or the episode out of each")
-        for name, number in numbers.items():
-            if name not in self._values:
-                self._values[name] = deque(maxlen=self._window)
-            self._values[name].append(number)
-            self._fresh[name] = None
+        with _LOGGING:
+            windows = {name: self._values.get(name) or deque(maxlen=self._window) for name in numbers}
+            call_at_once(
+                map(deque.append, windows.values(), numbers.values()),
+                map(self._values.update, [windows]),
+                map(self._fresh.update, [dict.fromkeys(numbers)]),
+            )
 
     def mean(self, name: str) -> float:
         """Over its window."""
@@ -83,24 +88,28 @@ class Logger:
         if self._is_closed:
             raise RuntimeError("This logger is closed: make a new one")
         step = whole_number("step", step, 0)
-        row = {name: self.mean(name) for name in self._values if name in self._fresh}
+        row = {name: self.mean(name) for name in list(self._values) if name in self._fresh}
         row |= _numbers({**(values or {}), **(self._extra() if self._extra else {})})
+        mark_written = map(dict.clear, [self._fresh])
         if self._table:
-            self._table.add(step, row)
-        self._fresh.clear()
-        if self._events:
-            for name, number in row.items():
-                self._events.add_scalar(name, number, step)
-            self._events.flush()
+            self._table.add(step, row, mark_written)
+        else:
+            call_at_once(mark_written)
+        if events := self._events:
+            events.add(step, row)
         if self._print:
             line = "  ".join([f"step {step:,}", *(f"{name} {number:.4g}" for name, number in row.items())])
             self._print("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
         return row
 
     def close(self) -> None:
-        events, self._events, self._is_closed = self._events, None, True
-        if events:
-            events.close()
+        self._is_closed = True
+        self._events = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        with _LOGGING:
+            values = {name: window.copy() for name, window in self._values.items()}
+            return {**vars(self), "_values": values, "_fresh": self._fresh.copy()}
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
@@ -126,13 +135,6 @@ def _number(name: str, value: Any) -> float | None:
     if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != 2:
         raise TypeError(f"{name!r} is {type(value).__name__}: log numbers, tensors or arrays. Nothing was logged.")
     return float(array.mean(dtype=np.float64)) if array.size else None
-
-
-def _event_writer(folder: Path) -> Any:
-    try:
-        return import_module("tensorboard.summary").Writer(str(folder))
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError("tensorboard=True needs TensorBoard: pip install tensorboard") from None
 
 
 Logger.__module__ = "caulk.rl"

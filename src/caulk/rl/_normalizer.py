@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import sys
+import threading
 import zipfile
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +21,7 @@ from caulk.rl._files import replacing
 
 _FORMAT = 1
 _CHUNK_BYTES = 4_000_000  # as float64
+_UPDATING = threading.RLock()  # so that no thread's update is lost; it is here so that a normalizer can be pickled
 
 
 class ObservationNormalizer:
@@ -104,9 +107,11 @@ class ObservationNormalizer:
             raise ValueError(
                 "obs has a NaN or an infinity, which would spoil the statistics for good: none was changed"
             )
-        for chunk in chunks:
-            self._statistics.update(chunk.astype(np.float64))  # type: ignore[no-untyped-call]
-        self._cached.clear()
+        with _UPDATING:
+            statistics = copy.copy(self._statistics)  # replaced whole, so that no one sees a part of an update
+            for chunk in chunks:
+                statistics.update(chunk.astype(np.float64))  # type: ignore[no-untyped-call]
+            vars(self).update(_statistics=statistics, _cached={})
 
     def __call__(self, obs: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -115,14 +120,15 @@ class ObservationNormalizer:
         self._check(tuple(obs.shape))
         # Far from zero, rounding a float64 first would cost more than the deviation that is left.
         key = obs.device if is_tensor else None, obs.dtype.itemsize == 8
-        if key not in self._cached:
-            figures = self._statistics.mean, 1 / np.sqrt(self._statistics.var + self._epsilon)
+        cached, statistics = self._cached, self._statistics  # in this order, so a new cache never gets old figures
+        if key not in cached:
+            figures = statistics.mean, 1 / np.sqrt(statistics.var + self._epsilon)
             mean, scale = (np.asarray(part, np.float64 if key[1] else np.float32) for part in figures)
             if torch and is_tensor:
                 with torch.inference_mode(False):  # they may be needed in a graph later
                     mean, scale = (torch.tensor(part, device=obs.device) for part in (mean, scale))
-            self._cached[key] = mean, scale
-        mean, scale = self._cached[key]
+            cached[key] = mean, scale
+        mean, scale = cached[key]
         result = ((obs - mean) * scale).clip(-self._clip, self._clip)
         return result.float() if is_tensor else result.astype(np.float32)
 
@@ -132,8 +138,10 @@ class ObservationNormalizer:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy .npz file with no pickle in it. If that fails, the file that was there before stays whole."""
         settings = {"clip": self._clip, "epsilon": self._epsilon, "frozen": self._is_frozen}
+        statistics = self._statistics
+        figures = {"mean": statistics.mean, "var": statistics.var, "count": int(statistics.count)}
         with replacing(path) as file:
-            np.savez(file, caulk_normalizer=_FORMAT, mean=self.mean, var=self.var, count=self.count, **settings)  # type: ignore[arg-type]
+            np.savez(file, caulk_normalizer=_FORMAT, **figures, **settings)  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ObservationNormalizer:
