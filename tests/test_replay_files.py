@@ -107,7 +107,7 @@ def test_a_foreign_file_is_refused(saved, content):
 @pytest.mark.parametrize(
     ("version", "change", "message"),
     [
-        (2, lambda header: None, "has format 2, and this caulk reads 1. Upgrade caulk"),
+        (3, lambda header: None, "has format 3, and this caulk reads 2. Upgrade caulk"),
         (1, lambda header: header.update(kind="TorchRLStorage"), "saved by caulk.rl.TorchRLStorage"),
         (1, lambda header: header["fields"][-1].update(dtype="|O"), "is damaged"),
         (1, lambda header: header.pop("rows"), "is damaged"),

@@ -52,6 +52,7 @@ def run(project, script):
 @pytest.mark.slow
 def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
     script = """
+        import copy
         import os
         import ale_py
         from stable_baselines3.common.env_util import make_atari_env
@@ -88,7 +89,8 @@ def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
         assert huge.buffer_size == huge.replay_buffer.buffer_size == 10_000_000
         for name in "compact", "stock":
             huge.load_replay_buffer(name)
-            assert digest(huge.replay_buffer.next_observations) == digest(stock[-1].replay_buffer.next_observations)
+            held = copy.deepcopy(huge.replay_buffer).next_observations
+            assert digest(held) == digest(stock[-1].replay_buffer.next_observations)
             huge.learn(110)
         fixed[-1].replay_buffer.observations[0] = 0
         sizes = [os.path.getsize(f"{name}.pkl") for name in ("stock", "compact", "huge")]
@@ -110,7 +112,7 @@ def test_a_run_is_the_same_and_its_model_loads_without_caulk(project):
         "stock_bytes": 10_000_000 * (2 * 4 * 84 * 84 + 20),
     }
     assert told[5]["reason"] == "the program loaded a buffer that was saved without --fix"
-    assert told[6]["reason"] == "the program wrote to its observations"
+    assert told[6]["reason"] == "the program reached for its observations"
     assert sizes[0] > 50 * max(sizes[1:])
     assert errors.count("Loading it needs caulk installed") == 1
 

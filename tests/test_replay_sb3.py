@@ -3,7 +3,11 @@
 # ruff: noqa: E402
 import copy
 import functools
+import inspect
+import io
 import pickle
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +18,7 @@ sb3 = pytest.importorskip("stable_baselines3")
 import ale_py  # noqa: F401
 import torch
 from gymnasium import spaces
+from interrupts import interrupted_everywhere, with_handler
 from replay_tools import GAMES, Play, assert_same_bits, stacked, tree_map
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -208,7 +213,7 @@ def test_reading_the_arrays_works():
 
 
 def run(code, buffer):
-    exec(code, {"buffer": buffer, "np": np, "copy": copy})
+    exec(code, {"buffer": buffer, "np": np, "copy": copy, "torch": torch})
 
 
 SMALL_WRITES = """
@@ -233,6 +238,23 @@ LARGE_WRITES = [
     "buffer.pos = 5",
     "buffer.full = True",
     "copy.copy(buffer).rewards[:] = 3",
+]
+WRITES_THROUGH_VIEWS = [
+    "buffer.observations[: buffer.pos] *= 2",
+    "buffer.observations[2:][1].T[0] = 9",
+    "torch.from_numpy(buffer.observations[: buffer.pos]).zero_()",
+    "torch.from_numpy(buffer.observations)[3] = 1",
+    "torch.as_tensor(buffer.next_observations).add_(1)",
+    "torch.from_dlpack(buffer.observations).add_(1)",
+    "memoryview(buffer.observations).cast('B')[5] = 77",
+    "np.asarray(buffer.observations)[0] = 1",
+    "np.copyto(buffer.observations[:4], 4)",
+    "np.clip(buffer.observations, 0, 9, out=buffer.observations)",
+    "np.random.default_rng(0).shuffle(buffer.observations)",
+    "vars(buffer)['observations'][1] = 3",
+    "buffer.__dict__.update(pos=4, observations=np.ones((33, 3, 4, 24, 24), 'u1'))",
+    "buffer.__dict__ = dict(buffer.__getstate__(), pos=4)",
+    "held = buffer.rewards; del buffer.rewards; buffer.rewards = held",
 ]
 
 
@@ -267,11 +289,12 @@ def test_any_other_write_raises_and_changes_nothing(code):
 @pytest.mark.parametrize(
     ("kind", "code"),
     [
-        *(("plain", code) for code in LARGE_WRITES),
+        *(("plain", code) for code in LARGE_WRITES + WRITES_THROUGH_VIEWS),
         ("one copy", "buffer.observations[3] = 9"),
         ("n-step", "buffer.observations[3] = 9"),
         ("dict", "buffer.observations['pixels'][3] = 9"),
         ("dict", "buffer.observations['pixels'] //= 2"),
+        ("dict", "torch.from_numpy(buffer.observations['pixels'][:9]).zero_()"),
         ("dict", "buffer.next_observations['joints'] = np.ones((33, 3, 9), 'f4')"),
     ],
 )
@@ -287,4 +310,128 @@ def test_a_stand_in_turns_back_into_the_stock_buffer_for_such_a_write(kind, code
     assert ours.rewards is rewards or "float64" in code
     assert_same_bits(ours.observations, stock.observations)
     fill(play, 3, ours, stock)
+    assert_same_samples(ours, stock)
+
+
+def saved_arrays(buffer):
+    np.savez(file := io.BytesIO(), observations=buffer.observations, rewards=buffer.rewards)
+    return np.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        vars,
+        saved_arrays,
+        lambda buffer: buffer.__dict__,
+        lambda buffer: {name: getattr(buffer, name) for name in dir(buffer)},
+        lambda buffer: dict(inspect.getmembers(buffer)),
+    ],
+)
+def test_an_export_of_a_stand_in_has_the_stock_arrays(export):
+    pairs, reasons = pair("plain", "stack first", stand_in=True), []
+    pairs[0]._on_restore = reasons.append
+    fill(Play("stack first", 3), 40, *pairs)
+    ours, stock = ({name: one for name, one in export(each).items() if type(one) is np.ndarray} for each in pairs)
+    assert_same_bits(ours, stock)
+    assert "observations" in ours and len(reasons) == 1
+
+
+def test_a_stand_in_stays_compact_for_its_description_its_small_arrays_and_its_copies():
+    ours, stock = pair("plain", "stack first", stand_in=True)
+    fill(Play("stack first", 3), 40, ours, stock)
+
+    def describe(buffer):
+        return buffer.observations.shape, buffer.next_observations.nbytes, buffer.observations.dtype.name
+
+    for buffer in ours, stock:
+        run(SMALL_WRITES, buffer)
+    for buffer in ours, copy.deepcopy(ours), *(pickle.loads(pickle.dumps(ours, protocol)) for protocol in (0, 5)):
+        assert all(describe(buffer) == describe(stock) for _ in range(100))  # the interpreter specializes the code
+        assert_same_samples(buffer, stock)
+        assert isinstance(buffer, SB3ReplayBuffer)
+
+
+def test_a_stand_ins_methods_outlast_it_in_a_variable_and_in_another_thread():
+    ours, stock = pair("plain", "stack first", stand_in=True)
+    kept = type("Kept", (), {"add": staticmethod(ours.add)})
+    adding = threading.Thread(target=fill, args=(Play("stack first", 3), 200, kept, stock))
+    adding.start()
+    observations = ours.observations
+    adding.join()
+    assert_same_bits(observations, stock.observations)
+    assert_same_samples(ours, stock)
+
+
+@pytest.mark.parametrize("kind", ["plain", "n-step", "dict"])
+def test_the_pickles_of_the_first_release_open_whole(kind):
+    game = "dict" if kind == "dict" else "stack first"
+    kept = pickle.loads((Path(__file__).with_name("replay_checkpoints") / "sb3-1.pickle").read_bytes())[kind]
+    stock, play = pair(kind, game, 2, size=12)[1], Play(game, 2)
+    fill(play, 9, stock)
+    fill(play, 2, stock, *kept)
+    for buffer in kept:
+        assert isinstance(buffer, SB3ReplayBuffer)
+        assert_same_samples(buffer, stock)
+        assert_same_bits(tree_map(np.asarray, buffer.observations), stock.observations)
+
+
+def content(buffer):
+    if not buffer.size():
+        return None
+    np.random.seed(0)
+    arrays = []
+    tensors = {name: value for name, value in buffer.sample(300)._asdict().items() if value is not None}
+    tree_map(lambda tensor: arrays.append(tensor.numpy().tobytes()), tensors)
+    return buffer.pos, buffer.full, hash(tuple(arrays))
+
+
+@pytest.mark.parametrize(
+    ("kind", "stand_in", "call"),
+    [("n-step", False, "add"), ("dict", True, "add"), ("plain", True, "reset"), ("one copy", True, "restore")],
+)
+def test_a_signal_handler_finds_it_as_before_or_after_a_call(kind, stand_in, call):
+    game = "dict" if kind == "dict" else "stack first"
+    steps = []
+    fill(Play(game, 2), 19, type("Log", (), {"add": staticmethod(lambda *step: steps.append(step))}))
+
+    def make():
+        buffer = pair(kind, game, 2, size=12, stand_in=stand_in)[0]
+        for step in steps[:16]:
+            buffer.add(*step)
+        return buffer
+
+    def change(buffer):
+        {"add": lambda: buffer.add(*steps[16]), "reset": buffer.reset, "restore": lambda: vars(buffer)}[call]()
+        return buffer
+
+    def future(buffer):
+        now = content(buffer)
+        for step in steps[17:]:
+            buffer.add(*step)
+        return now, content(buffer)
+
+    buffer, pickles, expected = make(), set(), {future(make()), future(change(make()))}
+    with_handler(lambda: change(buffer), lambda place: pickles.add(pickle.dumps(buffer)))
+    assert {future(pickle.loads(saved)) for saved in pickles} == expected
+    assert {future(one) for one in interrupted_everywhere(make, change, every="line")} == expected
+
+
+@pytest.mark.parametrize("call", ["add", "sample"])
+def test_a_signal_handler_can_export_the_stand_in_that_it_interrupted(call):
+    (ours, stock), play, exports = pair("plain", "stack first", size=12, stand_in=True), Play("stack first", 3), set()
+
+    def export(buffer):
+        return tuple(np.asarray(vars(buffer)[name]).tobytes() for name in ("observations", "rewards", "pos"))
+
+    def handler(place):
+        exports.add(export(ours))
+        with pytest.raises(RuntimeError, match="Set a flag"):
+            ours.pos = 3
+        assert not ours.observations.flags.writeable
+
+    fill(play, 5, ours, stock)
+    before = export(stock)
+    with_handler(lambda: fill(play, 1, ours, stock) if call == "add" else ours.sample(2), handler, every="line")
+    assert exports == {before, export(stock)}
     assert_same_samples(ours, stock)

@@ -4,8 +4,10 @@
 import copy
 import io
 import multiprocessing
+import os
 import pickle
 import re
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -15,6 +17,8 @@ with mock.patch.object(multiprocessing, "set_start_method"):  # the import would
     pytest.importorskip("torchrl")
 
 import torch
+import torchrl.data
+from interrupts import OURS, interrupted_everywhere, with_handler
 from replay_tools import Play, assert_same_bits, stacked
 from tensordict import TensorDict
 from torchrl.data import (
@@ -119,6 +123,14 @@ def test_a_refused_write_changes_nothing_and_the_next_one_works():
         (lambda: buffer.set_("action", torch.zeros(6, dtype=torch.int64)), "cannot be changed in place"),
         (lambda: buffer.set_at_("action", torch.tensor(0), 1), "cannot be changed in place"),
         (lambda: buffer[:]["observation"][1:].zero_(), "cannot be changed in place"),
+        (lambda: buffer[:]["observation"].view(-1)[3:].unsqueeze(0).zero_(), "cannot be changed in place"),
+        (lambda: buffer[:]["observation"][:, 0].fill_(1), "cannot be changed in place"),
+        (lambda: buffer[:]["observation"].unbind()[1].fill_(1), "cannot be changed in place"),
+        (lambda: buffer[:]["action"].data.add_(1), "cannot be changed in place"),
+        (lambda: buffer[:]["action"][2].add_(1), "cannot be changed in place"),
+        (lambda: buffer[2]["observation"].zero_(), "cannot be changed in place"),
+        (lambda: buffer[:].reshape(2, 3).zero_(), "cannot be changed in place"),
+        (lambda: buffer[:]["observation"].numpy().fill(0), "read-only"),
         (lambda: buffer[[6]], "out of range"),
     ]:
         with pytest.raises(Exception) as refusal:
@@ -159,3 +171,76 @@ def test_every_way_to_save_it(tmp_path):
     with pytest.raises(CheckpointError, match="cut short"):
         loaded.storage.load_state_dict({"checkpoint": state["checkpoint"][:-9]})
     assert len(loaded) == 30
+
+
+def test_what_is_computed_from_a_slice_or_an_item_is_an_ordinary_tensor():
+    data, buffer = rollout(Play("vector"), 6), ReplayBuffer(storage=TorchRLStorage(20))
+    data["action"] = data["action"].float()
+    buffer.extend(data)
+    for actions in buffer[:]["action"].view(6, 1), buffer[2]["action"].reshape(1):
+        layer = torch.nn.Linear(1, 1)
+        layer(actions).sum().backward()
+        assert layer.weight.grad == actions.sum() == sum(actions.flatten().tolist()) == actions.numpy().sum()
+        for own in actions + 1, actions.clone(), actions.double(), copy.deepcopy(actions), torch.cat([actions] * 2):
+            assert type(own.zero_()) is torch.Tensor
+    buffer.add(buffer[2])
+    assert_same(torch.stack([buffer[6], buffer[0]]), data[[2, 0]])
+
+
+def test_a_batch_that_does_not_fit_adds_nothing_and_one_that_overwrites_needs_no_more_budget():
+    data = rollout(Play("noise stack"), 900)
+    buffer = ReplayBuffer(storage=TorchRLStorage(400, max_bytes=100_000))
+    buffer.extend(data[:20])
+    with pytest.raises(BudgetError):
+        buffer.extend(data[20:400])
+    buffer.extend(data[20:30])
+    assert_same(buffer[:], data[:30])
+    buffer = ReplayBuffer(storage=TorchRLStorage(400, max_bytes=400_000))
+    for part in data[:400], data[:400], data:
+        buffer.extend(part)
+        assert buffer.storage.nbytes <= 400_000
+    assert_same(buffer[:], torch.cat([data[800:], data[500:800]]))
+
+
+def test_a_pickle_of_the_first_release_opens_whole():
+    data = rollout(Play("stack first"), 12)
+    state = pickle.loads((Path(__file__).with_name("replay_checkpoints") / "torchrl-1.pickle").read_bytes())
+    assert_same(state[:], torch.cat([data[8:], data[4:8]]))
+
+
+WRITERS = os.path.dirname(torchrl.data.replay_buffers.writers.__file__)
+
+
+@pytest.mark.parametrize(("count", "call"), [(0, "extend"), (14, "extend"), (14, "add"), (14, "empty")])
+def test_a_signal_handler_finds_it_as_before_or_after_a_call(count, call, tmp_path):
+    data = rollout(Play("stack first"), 21)
+
+    def make(count=count):
+        buffer = TensorDictReplayBuffer(storage=TorchRLStorage(8))
+        for start in range(0, count, 7):
+            buffer.extend(data[start : start + 7])
+        return buffer
+
+    def change(buffer):
+        getattr(buffer, call)(*{"extend": [data[14:19]], "add": [data[14]], "empty": []}[call])
+        return buffer
+
+    def future(buffer):
+        index = buffer.extend(data[19:])
+        return *index.tolist(), *(tensor.numpy().tobytes() for tensor in buffer[:].values(True, True))
+
+    def save(place):
+        if place % 3:
+            copies.append(pickle.loads(pickle.dumps(buffer)) if place % 3 == 1 else copy.deepcopy(buffer))
+            return
+        copies.append(loaded := make(0))
+        if place % 30:
+            loaded.load_state_dict(buffer.state_dict())
+        else:
+            buffer.dumps(tmp_path)
+            loaded.loads(tmp_path)
+
+    buffer, copies, expected = make(), [], {future(make()), future(change(make()))}
+    with_handler(lambda: change(buffer), save, (*OURS, WRITERS), "line")
+    assert set(map(future, copies)) == expected and future(buffer) == future(change(make()))
+    assert set(map(future, interrupted_everywhere(make, change, (*OURS, WRITERS), "line"))) == expected

@@ -11,9 +11,11 @@ import math
 import mmap
 import sys
 from collections.abc import Iterator
+from operator import setitem
 from typing import Any
 
 from caulk.rl._errors import BudgetError
+from caulk.rl._signals import Write, ignoring_system_errors, is_from_system, write_at_once
 from caulk.rl._spill import SpillFile
 
 CHUNK = 1 << 16  # bytes that are copied at a time
@@ -43,11 +45,14 @@ def allocate(size: int) -> mmap.mmap:
             return mmap.mmap(-1, size)
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # the default would be shared with a forked child
     except OSError as error:
+        if not is_from_system(error):
+            raise
         raise MemoryError(
             f"The replay buffer cannot get {size:,} more bytes: give it max_bytes and spill_dir"
         ) from error
-    with contextlib.suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_NOHUGEPAGE)  # a huge page would be resident before the budget counts it
+    with ignoring_system_errors():
+        if hasattr(mmap, "MADV_NOHUGEPAGE"):  # a huge page would be resident before the budget counts it
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
     return memory
 
 
@@ -79,9 +84,33 @@ class Blocks:
         self._is_open = False
         self._sealed_bytes = 0
         self._next_forecast = 0
+        self._committed = 0  # the address at which the records end that the store's rows may refer to
+        self._discounted = 0  # a block with a lower number is about to be dropped, and is not held against the budget
 
     def all(self) -> list[Block]:
         return self.spilled + self.resident_blocks if self.spilled else self.resident_blocks
+
+    def committed(self) -> list[tuple[Block, int]]:
+        """Each block with committed records, and their size."""
+        blocks = self.spilled + self.resident_blocks
+        sizes = ((block, min(block.size, self._committed - (block.number << 32))) for block in blocks)
+        return [(block, size) for block, size in sizes if size > 0]
+
+    def commitment(self) -> Write:
+        """The write that commits every record so far."""
+        block = (self.resident_blocks or self.spilled)[-1]
+        return setattr, self, "_committed", block.number << 32 | block.size
+
+    def roll_back(self) -> None:
+        """Drops the records that were not committed. If it is interrupted, it can be called again."""
+        for blocks in self.resident_blocks, self.spilled:
+            while blocks and blocks[-1].number << 32 >= self._committed:
+                self._is_open = False
+                del blocks[-1]
+        for block, size in self.committed()[-1:]:
+            block.size = size
+        self._discounted = 0
+        self._count()
 
     @property
     def nbytes(self) -> int:
@@ -133,11 +162,21 @@ class Blocks:
             del oldest[0]
             self._count()
 
+    def discount_before(self, step: int) -> None:
+        """For a long run of steps, whose commit will drop the blocks with only earlier ones than this."""
+        blocks = self.resident_blocks
+        if not self.file:  # with one, they spill like any other
+            following = max(self._discounted - blocks[0].number, 0) + 1
+            if following < len(blocks) and blocks[following].start <= step:
+                self._discounted = blocks[following].number
+                self._count()
+
     def _seal(self) -> None:
         block, self._is_open = self.resident_blocks[-1] if self._is_open else None, False
         self._count()
         if block and sys.platform == "linux":
-            with contextlib.suppress(BufferError, OSError):  # then it only keeps addresses that it never touched
+            # If this fails, it only keeps addresses that it never touched.
+            with contextlib.suppress(BufferError), ignoring_system_errors():
                 block.data.resize(block.size)
         elif block and sys.platform == "win32" and self._sealed_bytes + paged(block.size) <= self.room:
             exact = allocate(block.size)  # Windows charges for untouched pages too
@@ -145,7 +184,8 @@ class Blocks:
             block.data = exact
 
     def _count(self) -> None:
-        self._sealed_bytes = sum(paged(block.size) for block in self.resident_blocks[: -1 if self._is_open else None])
+        sealed = self.resident_blocks[: -1 if self._is_open else None]
+        self._sealed_bytes = sum(paged(block.size) for block in sealed if block.number >= self._discounted)
 
     def _make_room(self, step: int, open_size: int, step_size: int) -> None:
         self._count()
@@ -156,12 +196,12 @@ class Blocks:
                 expected = self._bytes_a_step(step) or step_size
                 raise self._too_large(expected, self._fixed + self._sealed_bytes + open_size)
             block = self.resident_blocks[0]
-            extent = self.file.place(block.size, (other.data for other in self.spilled))
+            extent = self.file.place(block.size)
             for index, chunk in enumerate(block.chunks()):
                 self.file.write(extent.start + index * CHUNK, chunk)
             block.data = extent
-            self.spilled += [block]  # no call until it has left the other list, so no KeyboardInterrupt either
-            del self.resident_blocks[0]
+            first, after_last = slice(1), slice(len(self.spilled), None)
+            write_at_once([(setitem, self.resident_blocks, first, []), (setitem, self.spilled, after_last, [block])])
             self._count()
 
     def _bytes_a_step(self, step: int) -> float:
@@ -202,7 +242,7 @@ class Blocks:
         scratch = memoryview(bytearray(CHUNK))
         for number, start, size in saved:
             if self.file and left > self.room:
-                extent = self.file.place(size, (other.data for other in self.spilled))
+                extent = self.file.place(size)
                 for at in range(0, size, CHUNK):
                     chunk = scratch[: size - at]
                     yield chunk
@@ -212,4 +252,5 @@ class Blocks:
                 self.resident_blocks.append(Block(number, start, size, allocate(size)))
                 yield memoryview(self.resident_blocks[-1].data)
             left -= paged(size)
+            self._committed = number << 32 | size
         self._count()

@@ -15,10 +15,12 @@ from caulk.rl._blocks import CHUNK
 from caulk.rl._errors import CheckpointError
 from caulk.rl._fields import LARGEST_PACKED, Field, whole_number
 from caulk.rl._files import replacing
+from caulk.rl._signals import is_from_system
+from caulk.rl._snapshot import Snapshot, filled_columns
 from caulk.rl._store import Folder, Store
 
 MAGIC = b"\x89caulk-replay\r\n\n"
-VERSION = 1
+VERSION = 2  # the newest that this reads. A checkpoint is written as the oldest that can hold it.
 _START = struct.Struct("<III")  # the version, and the header's length and checksum
 _CHECKSUM = struct.Struct("<I")
 _LONGEST_HEADER = 1 << 26
@@ -28,35 +30,14 @@ MISFITS = (ArithmeticError, LookupError, RecursionError, SyntaxError, TypeError,
 File = str | os.PathLike[str]
 
 
-def _filled_columns(store: Store) -> Iterator[memoryview]:
-    for columns in store.columns:
-        for column in columns:
-            if column[: store.filled].nbytes:
-                yield column[: store.filled].reshape(-1).view(np.uint8).data
-
-
-def _body(store: Store) -> Iterator[bytes]:
-    for column in _filled_columns(store):
-        yield from (bytes(column[at : at + CHUNK]) for at in range(0, len(column), CHUNK))
-    for block in list(store.blocks.all()):
-        yield from block.chunks()
-
-
-def serialize(store: Store, kind: str, owner: dict[str, Any]) -> Iterator[bytes]:
-    steps = store.steps
-    fields = [field._replace(dtype=np.lib.format.dtype_to_descr(field.dtype))._asdict() for field in store.fields]  # type: ignore[arg-type]
-    facts = {name: getattr(store, name) for name in ("rows", "n_envs", "steps", "max_bytes", "reserved")}
-    blocks = [(block.number, block.start, block.size) for block in store.blocks.all()]
-    header = json.dumps({"kind": kind, **facts, "fields": fields, "blocks": blocks, "owner": owner}).encode()
-    yield MAGIC + _START.pack(VERSION, len(header), zlib.crc32(header)) + header
-    checksum, body = 0, _body(store)
-    while True:
-        with store.lock:  # not across a yield: the reader may never come back
-            if store.steps != steps:
-                raise RuntimeError("Another thread added to the replay buffer while it was being copied. Pause it.")
-            chunk = next(body, None)
-        if chunk is None:
-            break
+def serialize(snapshot: Snapshot, kind: str, version: int = 1) -> Iterator[bytes]:
+    fields = [field._replace(dtype=np.lib.format.dtype_to_descr(field.dtype))._asdict() for field in snapshot.fields]  # type: ignore[arg-type]
+    blocks = [(block.number, block.start, size) for block, size in snapshot.blocks]
+    parts = {"fields": fields, "blocks": blocks, "owner": snapshot.owner}
+    header = json.dumps({"kind": kind, **snapshot.facts, **parts}).encode()
+    yield MAGIC + _START.pack(version, len(header), zlib.crc32(header)) + header
+    checksum = 0
+    for chunk in snapshot.chunks():
         checksum = zlib.crc32(chunk, checksum)
         yield chunk
     yield _CHECKSUM.pack(checksum)
@@ -114,7 +95,7 @@ class Loader:
             raise self._refusal("is damaged")
         blocks = self._prepare(bytes(text))
         checksum = 0
-        for targets in _filled_columns(self.store), self.store.blocks.restore(blocks):
+        for targets in [column.data for column in filled_columns(self.store)], self.store.blocks.restore(blocks):
             for target in targets:
                 yield target
                 checksum = zlib.crc32(target, checksum)
@@ -192,6 +173,8 @@ def save(path: File, chunks: Iterable[bytes]) -> None:
         with replacing(path) as file:
             file.writelines(chunks)
     except OSError as error:
+        if not is_from_system(error):
+            raise
+        problem = f"The replay buffer was not saved to {os.fspath(path)}: {error.strerror}"
         advice = "Any earlier checkpoint is as it was. Free some space, or save elsewhere"
-        problem = f"The replay buffer was not saved to {os.fspath(path)}: {error.strerror or error}"
-        raise (OSError(error.errno, f"{problem}. {advice}.") if error.errno else OSError(problem)) from error
+        raise OSError(error.errno, f"{problem}. {advice}.") from error

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from caulk.rl._acting import Actor, Policy, check_action, check_env_axis, mover, on_host, without_gradients
+from caulk.rl._autoreset import NEXT_STEP
 from caulk.rl._envs import envs_for
 from caulk.rl._fields import whole_number
 from caulk.rl._tracks import Track, track_for
@@ -46,11 +47,17 @@ class Rollout:
 
     def add_to(self, buffer: ReplayBuffer) -> None:
         """Adds every step to a buffer that was made with the same `n_envs`. A tuple goes in as a dict, by position."""
-        if not on_host(self.valid).all():
-            raise ValueError("Some of these steps are resets: use an unwrapped env from gym.make_vec(name, n, 'sync')")
+        valid, takes_resets = on_host(self.valid), getattr(buffer, "_mode", None) == NEXT_STEP
+        if not takes_resets and not valid.all():
+            raise ValueError(
+                "Some of these steps are resets: make the buffer with autoreset_mode='NextStep', which leaves them "
+                "out, or use an unwrapped env from gym.make_vec(name, n, 'sync')"
+            )
         parts = self.obs, self.action, self.reward, self.next_obs, self.terminated, self.truncated, self.extras or None
         parts = each(on_host, tuple(map(with_named_members, parts)))
         for step in range(len(parts[2])):
+            if takes_resets:
+                buffer._expect_resets(~valid[step])
             buffer.add(*each(lambda rows, at=step: rows[at], parts))
 
 

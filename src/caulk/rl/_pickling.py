@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from caulk.rl._checkpoint import Loader, serialize
+from caulk.rl._snapshot import Snapshot
 from caulk.rl._store import Folder, Store
 
 _PIECE = 1536  # bytes; the oldest protocols write an int in decimal, which Python limits to 4300 digits
@@ -19,24 +20,24 @@ _KIND = "pickle"
 
 
 class Pickled:
-    """Stands for a store in its owner's state, and comes back from pickle or deepcopy as a store."""
+    """Stands for a store's snapshot in its owner's state, and comes back from pickle or deepcopy as a store."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, snapshot: Snapshot, version: int = 1) -> None:
+        self._sender = _Sender(snapshot, version)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return received, (_Sender(self._store),)
+        return received, (self._sender,)
 
 
 class _Sender:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, snapshot: Snapshot, version: int) -> None:
+        self._snapshot, self._version = snapshot, version
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Receiver, (self._store.spill_dir,), None, self._numbers()
+        return Receiver, (self._snapshot.spill_dir,), None, self._numbers()
 
     def _numbers(self) -> Iterator[int]:
-        for chunk in serialize(self._store, _KIND, {}):
+        for chunk in serialize(self._snapshot, _KIND, self._version):
             for at in range(0, len(chunk), _PIECE):
                 yield int.from_bytes(chunk[at : at + _PIECE] + b"\1", "little")  # the 1 keeps zeros at the end
 

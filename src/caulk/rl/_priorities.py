@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from operator import setitem
+
 import numpy as np
 
 from caulk.rl._fields import Array
+from caulk.rl._signals import Write
 
 _WIDTH = 32  # of a node. A wide tree has few levels, and so takes few NumPy calls.
 _NODES_AT_ONCE = 256
@@ -23,6 +26,7 @@ class PriorityTree:
         while len(self._levels) == 1 or len(self._levels[-1]) > 1:
             self._levels.append(np.zeros(-(-len(self._levels[-1]) // _WIDTH)))
         self._summed = 0
+        self._stale: list[Array] = []  # slots whose leaves were set, and are not summed yet
 
     def _children(self, level: int, nodes: Array) -> Array:
         below, places = self._levels[level - 1], nodes[:, None] * _WIDTH + _CHILDREN
@@ -34,7 +38,10 @@ class PriorityTree:
             nodes = np.unique(nodes // _WIDTH) if len(nodes) > _WIDTH else nodes // _WIDTH
 
     def catch_up(self, written: int) -> None:
-        """Takes in the leaves that the ring has written since the last call. `written` counts all that it ever has."""
+        """Takes in the leaves that were set or written since the last call. `written` counts all the ring's writes."""
+        for changed in self._stale:
+            self._sum_up(changed // _WIDTH)
+        self._stale = []
         slots = len(self._levels[0])
         start = max(self._summed, written - slots)
         while start < written:
@@ -44,9 +51,9 @@ class PriorityTree:
             start += count
         self._summed = written
 
-    def set(self, slots: Array, values: Array) -> None:
-        self._levels[0][slots] = values
-        self._sum_up(slots // _WIDTH)
+    def setting(self, slots: Array, values: Array) -> list[Write]:
+        """The writes that set these leaves. `catch_up` must follow before a draw."""
+        return [(setitem, self._levels[0], slots, values), (setattr, self, "_stale", [*self._stale, slots])]
 
     def draw(self, shares: Array) -> tuple[Array, Array]:
         """For each number from 0 to 1, the slot that lies that far through the total, and its leaf."""

@@ -6,17 +6,20 @@ import math
 import os
 import threading
 from collections.abc import Mapping
+from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from caulk.rl import _checkpoint, _draws, _transitions
-from caulk.rl._fields import Array, Field, Path, field_of, whole_number
+from caulk.rl._autoreset import NEXT_STEP, ModeCheck, mode_of
+from caulk.rl._fields import Array, Field, Path, whole_number
 from caulk.rl._frameworks import check_output, deliver, to_array, to_numpy
 from caulk.rl._pickling import Pickled
 from caulk.rl._priorities import PriorityTree, tree_bytes
-from caulk.rl._store import Folder, Store
+from caulk.rl._signals import holding_if_free, setting, write_at_once
+from caulk.rl._store import Folder, Step, Store
 from caulk.rl._transitions import FIRST, PRIORITY, REWARD, TERMINATED, TRUNCATED
 
 
@@ -39,16 +42,23 @@ class Batch(NamedTuple):
 class ReplayBuffer:
     """Keeps the last `capacity` transitions exactly, storing once whatever repeats in them.
 
-    With `n_envs`, every argument of `add` has a leading axis of that length. With `alpha`, `sample` draws in
-    proportion to priority ** alpha. Memory stays within `max_bytes`: the rest goes to a file in `spill_dir`, or `add`
-    raises BudgetError. Batches are arrays of `output` ("numpy", "torch" or "jax") on `device`.
+    With `n_envs`, every argument of `add` has a leading axis of that length. Give a Gymnasium vector env's
+    `metadata["autoreset_mode"]` as `autoreset_mode`, and the steps that it spends on resets are left out. With `alpha`,
+    `sample` draws in proportion to priority ** alpha. Memory stays within `max_bytes`: the rest goes to a file in
+    `spill_dir`, or `add` raises BudgetError. Batches are arrays of `output` ("numpy", "torch" or "jax") on `device`.
     """
+
+    _store: Store
+    _tree: PriorityTree | None
+    _resets: Array | None  # in next-step mode, whether each slot has a reset step
+    _reset_count: int
 
     def __init__(
         self,
         capacity: int,
         *,
         n_envs: int | None = None,
+        autoreset_mode: Any = None,
         alpha: float | None = None,
         max_bytes: int | None = None,
         spill_dir: Folder = None,
@@ -64,12 +74,12 @@ class ReplayBuffer:
             raise ValueError(f"alpha must be 0 or more (0.6 is usual), or None for uniform sampling, not {alpha}")
         if np.dtype(reward_dtype).kind != "f":
             raise TypeError(f"reward_dtype must be a float type, not {np.dtype(reward_dtype)}")
-        own: dict[str, npt.DTypeLike] = {"reward": reward_dtype, "terminated": bool, "truncated": bool, "first": bool}
-        own |= {} if alpha is None else {"priority": np.float64}
-        fields = [field_of((name,), (), dtype) for name, dtype in own.items()]
+        mode = mode_of(autoreset_mode)
+        fields = _transitions.own_fields(reward_dtype, alpha is not None, mode == NEXT_STEP)
         store = Store(fields, rows, envs, max_bytes, spill_dir, 0 if alpha is None else tree_bytes(rows * envs))
         random = np.random.PCG64(seed).state
-        state = {"batched": n_envs is not None, "alpha": alpha, "highest": 1.0, "random": random}
+        state: dict[str, Any] = {"batched": n_envs is not None, "alpha": alpha, "highest": 1.0, "random": random}
+        state |= {"autoreset_mode": mode, "resetting": [False] * envs}
         self.__setstate__({**state, "store": store, "output": output, "device": device})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -80,32 +90,52 @@ class ReplayBuffer:
         self._random = np.random.Generator(np.random.PCG64(0))
         self._random.bit_generator.state = state["random"]
         self._output, self._device = state["output"], state["device"]
-        self._own = PRIORITY if self._alpha is None else PRIORITY + 1
+        self._mode = mode_of(state.get("autoreset_mode"))
+        self._resetting: Array | None = None  # in next-step mode, the envs whose next step is a reset
+        if self._mode == NEXT_STEP:
+            self._resetting = np.array(state["resetting"], bool).reshape(state["store"].n_envs)
+        self._check = ModeCheck(self._mode, state["batched"], state["store"].steps)
+        self._own = PRIORITY + (self._alpha is not None) + (self._mode == NEXT_STEP)
         self._use(state["store"])
 
-    def _use(self, store: Store) -> None:
+    def _use(self, store: Store, **also: Any) -> None:
+        """Takes another store, and sets the other attributes in the same step."""
         tree = None if self._alpha is None else PriorityTree(store.columns[PRIORITY][0].reshape(-1))
-        self._store, self._tree = store, tree
+        resets = store.columns[self._own - 1][0].reshape(-1) if self._mode == NEXT_STEP else None
+        count = 0 if resets is None else int(np.count_nonzero(resets[: store.filled * store.n_envs]))
+        old = getattr(self, "_store", None)
+        attributes = {"_store": store, "_tree": tree, "_resets": resets, "_reset_count": count, **also}
+        write_at_once(setting(self, **attributes))
+        del old  # only now, since closing a store's file runs Python code
+
+    @property
+    def _format(self) -> int:
+        return 2 if self._mode == NEXT_STEP else 1
 
     def _state(self) -> dict[str, Any]:
-        random = self._random.bit_generator.state
-        return {"batched": bool(self._envs), "alpha": self._alpha, "highest": float(self._highest[0]), "random": random}
+        state: dict[str, Any] = {"batched": bool(self._envs), "alpha": self._alpha, "highest": float(self._highest[0])}
+        state["random"] = self._random.bit_generator.state
+        state |= {} if self._mode is None else {"autoreset_mode": self._mode}
+        return state if self._resetting is None else state | {"resetting": self._resetting.tolist()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self._state(), "store": Pickled(self._store), "output": self._output, "device": self._device}
+        with holding_if_free(self._lock):
+            snapshot = self._store.snapshot(self._state)
+        store = Pickled(snapshot, self._format)
+        return {**snapshot.owner, "store": store, "output": self._output, "device": self._device}
 
     def __copy__(self) -> ReplayBuffer:
         raise TypeError("A shallow copy would share the buffer's storage: use copy.deepcopy()")
 
     def __len__(self) -> int:
-        return self._store.filled * self._store.n_envs
+        return self._store.filled * self._store.n_envs - self._reset_count
 
     def __repr__(self) -> str:
         return f"<ReplayBuffer: {len(self):,} of {self.capacity:,} transitions in {self.nbytes:,} bytes>"
 
     @property
     def capacity(self) -> int:
-        """As asked, rounded up to a multiple of `n_envs`."""
+        """As asked, rounded up to a multiple of `n_envs`. In next-step mode a reset step takes a place too."""
         return self._store.rows * self._store.n_envs
 
     @property
@@ -125,7 +155,7 @@ class ReplayBuffer:
     ) -> None:
         """Copies one step in. At an episode's end, `next_obs` is its final observation, not the one after the reset.
 
-        The first call sets the keys, shapes and dtypes. If a call raises, the buffer is as it was.
+        The first call sets the keys, shapes and dtypes. If a call is refused, the buffer is as it was.
         """
         if extras is not None and not isinstance(extras, Mapping):
             raise TypeError(f"extras must be a dict of arrays, not {type(extras).__name__}")
@@ -138,19 +168,51 @@ class ReplayBuffer:
             _transitions.flatten(("extras",), extras, leaves)
         with self._lock:
             store, envs = self._store, self._envs
-            if not store.steps:
+            if is_first := not store.steps:
                 store = self._new_store(_transitions.fields_of(leaves, envs))
-            values: list[tuple[Array, ...]] = [
+            first = self._episodes_ended()
+            values: Step = [
                 (_transitions.rewards(reward, envs, store.fields[REWARD].dtype),),
                 (_transitions.flags("terminated", terminated, envs),),
                 (_transitions.flags("truncated", truncated, envs),),
-                (self._episodes_ended(),),
-                (self._highest,),
+                (first,),
             ]
-            values[self._own :] = self._conform(store.fields[self._own :], leaves, following)
-            store.add(values)
-            if store is not self._store:
-                self._use(store)
+            if self._alpha is not None:
+                values.append((self._highest,))
+            resetting = self._resetting
+            if resetting is not None:
+                values.append((resetting,))
+            values += self._conform(store.fields[self._own :], leaves, following)
+            follows_ending = first if resetting is None else resetting
+            if self._check.is_on and not is_first and 1 in follows_ending.tobytes():  # sooner than any()
+                self._check.look(store, values, follows_ending)
+            if is_first:
+                changes = self._mark_resets(store, values)
+                store.add(values)
+                self._use(store, **changes)
+            elif resetting is None:
+                store.add(values)
+            else:
+                store.add(values, setting(self, **self._mark_resets(store, values)))
+
+    def _mark_resets(self, store: Store, values: Step) -> dict[str, Any]:
+        """Keeps this step's resets out of episodes and draws. Gives the attributes that change once it is added."""
+        resetting = self._resetting
+        if resetting is None:
+            return {}
+        ended = values[TERMINATED][0] | values[TRUNCATED][0]
+        if count := int(np.count_nonzero(resetting)):
+            ended &= ~resetting
+            values[TRUNCATED] = (values[TRUNCATED][0] | resetting,)
+            if self._alpha is not None:
+                values[PRIORITY] = (self._highest * ~resetting,)
+        overwritten = int(np.count_nonzero(store.columns[self._own - 1][0][store.steps % store.rows]))
+        return {"_resetting": ended, "_reset_count": self._reset_count + count - overwritten}
+
+    def _expect_resets(self, resetting: Array) -> None:
+        """For a Collector, which knows whether each env's next step is a reset."""
+        with self._lock:
+            self._resetting = resetting.astype(bool).reshape(self._store.n_envs)
 
     def _new_store(self, fields: list[Field]) -> Store:
         old = self._store
@@ -177,17 +239,21 @@ class ReplayBuffer:
         return values
 
     def end_episodes(self) -> None:
-        """Marks each unfinished episode as truncated. Call it when the envs are reset early, as after `load`."""
+        """Marks each unfinished episode as truncated. Call it when you reset the envs yourself, as after `load`."""
         with self._lock:
-            if self._store.steps:
-                row = (self._store.steps - 1) % self._store.rows
-                self._store.columns[TRUNCATED][0][row] |= ~self._episodes_ended()
+            store, writes = self._store, []
+            if store.steps:
+                row, truncated = (store.steps - 1) % store.rows, store.columns[TRUNCATED][0]
+                writes.append((setitem, truncated, row, truncated[row] | ~self._episodes_ended()))
+            resetting = None if self._resetting is None else np.zeros_like(self._resetting)
+            self._check.restarted_at = store.steps
+            with store.lock:
+                store.commit([*writes, *setting(self, _resetting=resetting)])
 
     def clear(self) -> None:
         """Drops every transition, and gives the memory back."""
         with self._lock:
-            self._use(self._new_store([]))
-            self._highest[:] = 1
+            self._use(self._new_store([]), _highest=np.ones_like(self._highest))
 
     def sample(self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, beta: float = 0.4) -> Batch:
         """Draws transitions, with replacement. Each covers `n_step` steps, or fewer where its episode or the data ends.
@@ -199,10 +265,10 @@ class ReplayBuffer:
             raise ValueError(f"beta must be from 0 to 1, not {beta}")
         with self._lock:
             held = _draws.held(self._store)
-            if not held:
+            if not len(self):
                 raise ValueError("The replay buffer is empty: add transitions before sampling")
             if not self._tree:
-                return self._batch(self._random.integers(held.start, held.stop, count), n_step, gamma)
+                return self._batch(_draws.uniform(self._store, self._resets, self._random, count), n_step, gamma)
             self._tree.catch_up(held.stop)
             slots, priorities = self._tree.draw(self._random.random(count))
             index = held.start + (slots - held.start) % self.capacity
@@ -214,17 +280,19 @@ class ReplayBuffer:
         """Draws runs of consecutive steps of one env, uniformly. `first` shows where an episode begins in one."""
         count, length = whole_number("batch_size", batch_size), whole_number("length", length)
         with self._lock:
-            starts = _draws.sequence_starts(self._store, self._random, count, length, cross_episodes)
-            return self._batch(_draws.windows(self._store, starts, length), 1, gamma)
+            index = _draws.sequences(self._store, self._resets, self._random, count, length, cross_episodes)
+            return self._batch(index, 1, gamma)
 
     def get(self, index: Any = None, *, n_step: int = 1, gamma: float = 0.99) -> Batch:
         """The transitions with these indices, or all of them, oldest first. The first ever added has index 0."""
         with self._lock:
             held = _draws.held(self._store)
-            wanted = np.arange(held.start, held.stop) if index is None else _indices(index)
+            wanted = _draws.transitions(self._store, self._resets) if index is None else _indices(index)
             if not held or (wanted.size and not held.start <= wanted.min() <= wanted.max() < held.stop):
                 holds = f"holds the indices from {held.start} to {held.stop - 1}" if held else "is empty"
                 raise IndexError(f"The replay buffer {holds}")
+            if self._resets is not None and (are_resets := self._resets[_draws.slots_of(self._store, wanted)]).any():
+                raise IndexError(f"Index {wanted[are_resets][0]} is of a reset step: get().index has the transitions")
             return self._batch(wanted, n_step, gamma)
 
     def update_priorities(self, index: Any, priorities: Any) -> None:
@@ -243,9 +311,13 @@ class ReplayBuffer:
             if index.size and not 0 <= index.min() <= index.max() < held.stop:
                 raise IndexError("The replay buffer never had some of these indices: pass the batch's own index")
             kept = index >= held.start
+            if self._resets is not None:
+                kept &= ~self._resets[_draws.slots_of(self._store, index)]
             assert self._tree
-            self._tree.set(_draws.slots_of(self._store, index[kept]), powers[kept])
-            self._highest[:] = powers[kept].max(initial=self._highest[0])
+            writes = self._tree.setting(_draws.slots_of(self._store, index[kept]), powers[kept])
+            with self._store.lock:
+                self._store.commit([*writes, (setitem, self._highest, ..., powers[kept].max(initial=self._highest[0]))])
+            self._tree.catch_up(held.stop)
 
     def _batch(self, index: Array, n_step: int, gamma: float, weight: Array | None = None) -> Batch:
         if not 0 <= gamma <= 1:
@@ -278,8 +350,9 @@ class ReplayBuffer:
 
     def save(self, path: _checkpoint.File) -> None:
         """Writes a checkpoint. If that fails, the file that was there before stays whole."""
-        with self._lock:
-            _checkpoint.save(path, _checkpoint.serialize(self._store, "ReplayBuffer", self._state()))
+        with holding_if_free(self._lock):  # so that no thread's change makes the snapshot copy the columns
+            snapshot = self._store.snapshot(self._state)
+            _checkpoint.save(path, _checkpoint.serialize(snapshot, "ReplayBuffer", self._format))
 
     @classmethod
     def load(
@@ -296,7 +369,9 @@ class ReplayBuffer:
         store, state = _checkpoint.load(path, "ReplayBuffer", max_bytes, spill_dir)
         buffer = cls.__new__(cls)
         try:
-            _transitions.check_fields(store.fields, prioritized=state["alpha"] is not None)
+            _transitions.check_fields(
+                store.fields, state["alpha"] is not None, state.get("autoreset_mode") == NEXT_STEP
+            )
             buffer.__setstate__({**state, "store": store, "output": output, "device": device})
             if not (0 <= (buffer._alpha or 0) < math.inf and 0 <= buffer._highest[0] < math.inf):
                 raise ValueError(state)

@@ -15,14 +15,16 @@ from caulk.rl import _checkpoint
 from caulk.rl._fields import Array, Field, field_of, whole_number
 from caulk.rl._frameworks import to_tensor
 from caulk.rl._pickling import Pickled
-from caulk.rl._sb3_views import ObservationDict, Observations
+from caulk.rl._sb3_views import ObservationDict, Observations, refuse_write
+from caulk.rl._signals import holding_if_free
 from caulk.rl._store import Folder, Step, Store
 
 # A store's first fields, which are plain arrays as in the stock buffer. The observations follow them.
 COLUMNS = ("actions", "rewards", "dones", "timeouts")
+OBSERVATIONS = ("observations", "next_observations")
 _ACTIONS, _REWARDS, _DONES, _TIMEOUTS, _OBSERVATIONS = range(5)
 _BOOL = np.dtype(bool)
-_FIXED = {*COLUMNS, "observations", "next_observations", "pos", "full", "buffer_size", "n_envs"}
+_FIXED = {*COLUMNS, *OBSERVATIONS, "pos", "full", "buffer_size", "n_envs"}
 
 
 def fields_for(observation_space: Any, action_space: Any) -> list[Field]:
@@ -127,8 +129,8 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         for index, field in enumerate(self._store.fields[_OBSERVATIONS:], _OBSERVATIONS):
             key = field.path[1] if field.path[1:] else None
             is_plain = not field.tail and not self.optimize_memory_usage
-            arrays[key] = self._store.columns[index][part] if is_plain else Observations(self, name, key, index)
-        return arrays[None] if None in arrays else ObservationDict(self, name, arrays)
+            arrays[key] = self._store.columns[index][part] if is_plain else Observations(self, name, index)
+        return arrays[None] if None in arrays else ObservationDict(name, arrays)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED:
@@ -143,13 +145,10 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         object.__setattr__(self, name, value)
 
     def _allow_write(self, name: str) -> None:
-        raise TypeError(
-            f"This replay buffer is packed, so its {name} cannot be changed like that. "
-            "Put transitions in with add(), and empty it with reset()."
-        )
+        refuse_write(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_store": Pickled(self._store)}
+        return {**vars(self), "_store": Pickled(self._store.snapshot())}
 
     def __copy__(self) -> Any:
         raise TypeError("A shallow copy would share the buffer's storage: use copy.deepcopy()")
@@ -244,8 +243,8 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def save(self, path: _checkpoint.File) -> None:
         """Writes a checkpoint with no pickle in it. If that fails, the file that was there before stays whole."""
-        with self._store.lock:
-            _checkpoint.save(path, _checkpoint.serialize(self._store, "SB3ReplayBuffer", {}))
+        with holding_if_free(self._store.lock):
+            _checkpoint.save(path, _checkpoint.serialize(self._store.snapshot(), "SB3ReplayBuffer"))
 
     def load(self, path: _checkpoint.File) -> None:
         """Takes the transitions of a checkpoint in place of its own."""

@@ -33,7 +33,7 @@ def agrees(like: Any, options: dict[str, Any]) -> bool:
         **options,
     )
     compact = stand_in_for(stock, _ROWS * n_envs)
-    if not all(hasattr(compact, name) for name in vars(stock)):
+    if not all(hasattr(type(compact), name) or hasattr(compact, name) for name in vars(stock)):
         return False
     random = np.random.default_rng(0)
 

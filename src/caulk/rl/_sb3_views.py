@@ -1,13 +1,13 @@
 """What code gets when it reaches for a Stable-Baselines3 buffer's observations, which exist only in packed form.
 
-Reading works. What would have been a view is read-only, so a write is never lost in a copy.
+Reading works. What would have been a view is read-only, and any other write is refused.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -21,11 +21,18 @@ _IN_PLACE = {"fill", "flat", "partition", "put", "setfield", "sort"}
 _WRITES_TO_FIRST = {np.copyto, np.place, np.put, np.put_along_axis, np.putmask}
 
 
+def refuse_write(name: str) -> NoReturn:
+    raise TypeError(
+        f"This replay buffer is packed, so its {name} cannot be changed like that. "
+        "Put transitions in with add(), and empty it with reset()."
+    )
+
+
 class Observations(np.lib.mixins.NDArrayOperatorsMixin):
     """Stands for an array of (rows, envs, ...). A row that was never written reads as zeros."""
 
-    def __init__(self, buffer: SB3ReplayBuffer, name: str, key: str | None, field: int) -> None:
-        self._buffer, self._name, self._key, self._field = buffer, name, key, field
+    def __init__(self, buffer: SB3ReplayBuffer, name: str, field: int) -> None:
+        self._buffer, self._name, self._field = buffer, name, field
         store = buffer._store
         self.shape = (store.rows, store.n_envs, *store.fields[field].shape)
         self.dtype = store.fields[field].dtype
@@ -40,16 +47,6 @@ class Observations(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Array]:
         return (self[row] for row in range(len(self)))
-
-    def _unpacked(self) -> Array | None:
-        """The real array, if the buffer has turned back into the stock one."""
-        array = vars(self._buffer).get(self._name)
-        return array if array is None or self._key is None else array[self._key]
-
-    def _writable(self) -> Any:
-        if self._unpacked() is None:
-            self._buffer._allow_write(self._name)
-        return self._unpacked()
 
     def _rows(self, rows: Array) -> Array:
         result = np.zeros((len(rows), *self.shape[1:]), self.dtype)
@@ -69,8 +66,6 @@ class Observations(np.lib.mixins.NDArrayOperatorsMixin):
             into[rows == store.steps % store.rows] = store.read(self._field, newest, 1)[0]
 
     def __getitem__(self, index: Any) -> Any:
-        if (array := self._unpacked()) is not None:
-            return array[index]
         first, *rest = index if isinstance(index, tuple) and index else (index,)
         if isinstance(first, slice):
             return self._rows(np.arange(*first.indices(len(self))))[(slice(None), *rest)]
@@ -85,35 +80,39 @@ class Observations(np.lib.mixins.NDArrayOperatorsMixin):
         return self._rows(distinct)[(places.reshape(rows.shape) if rows.ndim else 0, *rest)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._writable()[index] = value
+        refuse_write(self._name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        array = self._writable() if copy is False else self[:]
-        return np.array(array, dtype) if copy else np.asarray(array, dtype)
+        if copy is False:
+            refuse_write(self._name)
+        return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if "out" in options:
-            options["out"] = tuple(map(_target, options["out"]))
+        _refuse_as_targets(options.get("out", ()))
         if method == "at":  # NumPy lets this one write to an array that is read-only
-            inputs = (_target(inputs[0]), *inputs[1:])
+            _refuse_as_targets(inputs[:1])
         return getattr(ufunc, method)(*map(_source, inputs), **options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function in _WRITES_TO_FIRST and arguments:
-            arguments = (_target(arguments[0]), *arguments[1:])
+        if function in _WRITES_TO_FIRST:
+            _refuse_as_targets(arguments[:1])
         return function._implementation(*arguments, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        return getattr(self._writable() if name in _IN_PLACE else self[:], name)
+        if name in _IN_PLACE:
+            refuse_write(self._name)
+        return getattr(self[:], name)
 
     def __reduce__(self) -> Any:
         return np.array, (self[:],)
 
 
-def _target(value: Any) -> Any:
-    return value._writable() if isinstance(value, Observations) else value
+def _refuse_as_targets(values: tuple[Any, ...]) -> None:
+    for value in values:
+        if isinstance(value, Observations):
+            refuse_write(value._name)
 
 
 def _source(value: Any) -> Any:
@@ -121,30 +120,20 @@ def _source(value: Any) -> Any:
 
 
 class ObservationDict(dict[str, Any]):
-    """Made anew for each access, so a change to it must reach the buffer."""
+    """Made anew for each access, so a change to it would be lost."""
 
-    def __init__(self, buffer: SB3ReplayBuffer, name: str, arrays: dict[str, Any]) -> None:
+    def __init__(self, name: str, arrays: dict[str, Any]) -> None:
         super().__init__(arrays)
-        self._buffer, self._name = buffer, name
+        self._name = name
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
+    def __setitem__(self, key: str, value: Any) -> None:
+        if self.get(key) is not value:  # it is at the end of `observations[key] *= 2`, on a plain array
+            refuse_write(self._name)
 
-def _passed_on(method: str) -> Any:
-    def change(self: ObservationDict, *arguments: Any, **options: Any) -> Any:
-        if method == "__setitem__" and self.get(arguments[0]) is arguments[1]:  # the end of `observations[key] *= 2`
-            return None
-        if self._name not in vars(self._buffer):
-            self._buffer._allow_write(self._name)
-        real = vars(self._buffer)[self._name]
-        result = getattr(real, method)(*arguments, **options)
-        dict.clear(self)
-        dict.update(self, real)
-        return result
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        refuse_write(self._name)
 
-    return change
-
-
-for _method in ("__setitem__", "__delitem__", "__ior__", "clear", "pop", "popitem", "setdefault", "update"):
-    setattr(ObservationDict, _method, _passed_on(_method))
+    __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase, is_leaf_nontensor
-from torchrl.data import LazyStackStorage, RoundRobinWriter
+from torchrl.data import LazyStackStorage
 
 from caulk.rl import _checkpoint, _transitions
 from caulk.rl._blocks import CHUNK
 from caulk.rl._fields import Array, Field, Path, field_of, name_of, whole_number
 from caulk.rl._frameworks import to_array, to_tensor
 from caulk.rl._pickling import Pickled
+from caulk.rl._signals import holding_if_free
 from caulk.rl._store import Folder, Store
-from caulk.rl._torchrl_views import Column
+from caulk.rl._torchrl_views import Column, read_only
+from caulk.rl._torchrl_writers import follow
 
 _KIND, _FILE, _ROOT = "TorchRLStorage", "storage.caulk", "data"
 
@@ -51,14 +53,23 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
         """The memory in use now. What has spilled is not counted."""
         return self._store.nbytes
 
+    @property
+    def _position(self) -> int:
+        """Where the next item goes."""
+        return self._store.steps % self._store.rows
+
+    def _max_size_along_dim0(self, **data: Any) -> int:
+        """A writer asks this just before it moves its cursor."""
+        follow(self)
+        return int(super()._max_size_along_dim0(**data))
+
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         try:
             self._append(cursor, data)
-        except BaseException:
-            self._rewind_writers()
-            raise
-        finally:
             self._changed()
+        except BaseException:  # a signal handler's too, which may have come in the call above
+            self._changed()
+            raise
 
     def _append(self, cursor: Any, data: Any) -> None:
         places = np.arange(*cursor.indices(self.max_size)) if isinstance(cursor, slice) else to_array(cursor)
@@ -78,20 +89,26 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
             item_shape = list(data.batch_size[places.ndim :]) if isinstance(data, TensorDictBase) else []
         _transitions.check_keys(leaves, [path for field in store.fields for path in _paths(field)])
         columns = [
-            [_transitions.conform(field, path, leaves[path], (places.size,)) for path in _paths(field)]
+            tuple([_transitions.conform(field, path, leaves[path], (places.size,)) for path in _paths(field)])
             for field in store.fields
         ]
-        self._store, self._item_shape = store, item_shape
-        for row in range(places.size):
-            store.add([tuple([part[row : row + 1] for part in parts]) for parts in columns])
+        if places.size == 1:
+            store.add(columns)
+        elif places.size:
+            store.extend([tuple(part[:, None] for part in parts) for parts in columns], places.size)
+        if store is not self._store:
+            self._use(store, item_shape)
 
-    def _rewind_writers(self) -> None:
-        """A writer moves on before it writes, so after a refusal its next write would leave a gap."""
-        for buffer in self._attached_entities:
-            if isinstance(writer := getattr(buffer, "_writer", None), RoundRobinWriter):
-                writer._cursor = self._store.steps % self.max_size
+    def _use(self, store: Store, item_shape: list[int]) -> None:
+        old = self._store
+        self.__dict__.update(_store=store, _item_shape=item_shape)
+        del old  # only now, since closing its file runs Python code
 
     def _changed(self) -> None:
+        follow(self)
+        self._tell_samplers()
+
+    def _tell_samplers(self) -> None:
         if hasattr(self, "_bump_mutation_revision"):
             self._bump_mutation_revision()
         cursor = (self._store.steps - 1) % self.max_size if len(self) else None
@@ -114,6 +131,8 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
         for number, field in enumerate(store.fields):
             for path, array in zip(_paths(field), store.read(number, slots.reshape(-1)), strict=True):
                 leaves[path] = to_tensor(array.reshape(slots.shape + field.shape), self.device)
+        if not slots.ndim:  # a tensor storage gives a view for this too
+            leaves = {path: read_only(tensor) for path, tensor in leaves.items()}
         return self._tree(leaves, slots.shape)
 
     def _slots(self, index: Any) -> Array:
@@ -145,23 +164,31 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
         self._changed()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_store": Pickled(self._store)}
+        state = super().__getstate__()
+        return {**state, "_store": Pickled(state["_store"].snapshot())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if hasattr(LazyStackStorage, "__setstate__"):
+            super().__setstate__(state)
+        else:
+            self.__dict__.update(state)
+        self._tell_samplers()  # it may have been saved between a write and that
 
     def _serialized(self) -> Any:
-        return _checkpoint.serialize(self._store, _KIND, {"item_shape": self._item_shape})
+        return _checkpoint.serialize(self._store.snapshot(lambda: {"item_shape": self._item_shape}), _KIND)
 
     def _take(self, store: Store, state: dict[str, Any]) -> None:
         if store.rows != self.max_size:
             raise ValueError(f"The checkpoint is of a storage with max_size={store.rows}: make this one the same size")
         store.max_bytes = self._store.max_bytes
-        self._store, self._item_shape = store, state["item_shape"]
+        self._use(store, state["item_shape"])
         self._changed()
 
     def _budget(self) -> tuple[int, Folder]:
         return self._store.max_bytes or sys.maxsize, self._store.spill_dir
 
     def dumps(self, path: _checkpoint.File) -> None:
-        with self._store.lock:
+        with holding_if_free(self._store.lock):
             _checkpoint.save(os.path.join(path, _FILE), self._serialized())
 
     def loads(self, path: _checkpoint.File) -> None:
@@ -170,7 +197,7 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
     def state_dict(self) -> dict[str, Any]:
         """A packed copy, in memory. `dumps` needs none."""
         data = bytearray()
-        with self._store.lock:
+        with holding_if_free(self._store.lock):
             for chunk in self._serialized():
                 data += chunk
         return {"checkpoint": torch.frombuffer(data, dtype=torch.uint8)}

@@ -1,13 +1,17 @@
-"""TorchRL's samplers take `storage[:]` to read one small column. So in a slice, a column is decoded only when used."""
+"""TorchRL's samplers take `storage[:]` to read one small column. So in a slice, a column is decoded only when used.
+
+Whatever would be a view of a tensor storage is read-only here, since a write to it would be lost.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from caulk.rl._fields import Array
 
@@ -20,20 +24,16 @@ _ASSIGNMENTS = {"__setitem__", "__set__"} | {
 }
 
 
-class Column(torch.Tensor):  # type: ignore[misc]
-    """A tensor that has no data until an operation needs it. Writing to it raises, as the write would be lost."""
+class ReadOnly(torch.Tensor):  # type: ignore[misc]
+    """A tensor that gets its data when an operation needs it. Writing to it, or to a view of it, raises."""
 
-    _read: Callable[[Array], Any]
-    _slots: Array
+    _data: Callable[[], Any]
 
     @staticmethod
-    def __new__(cls: Any, read: Callable[[Array], Any], slots: Array) -> Any:
-        none = read(slots[:0])
-        column = torch.Tensor._make_wrapper_subclass(
-            cls, (len(slots), *none.shape[1:]), dtype=none.dtype, device=none.device
-        )
-        column._read, column._slots = read, slots
-        return column
+    def __new__(cls: Any, data: Callable[[], Any], shape: tuple[int, ...], like: Any) -> Any:
+        tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=like.dtype, device=like.device)
+        tensor._data = data
+        return tensor
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
@@ -44,7 +44,9 @@ class Column(torch.Tensor):  # type: ignore[misc]
         in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")) or options.get("inplace")
         written = [options.get("out"), arguments[0] if in_place and arguments else None]
         if any(
-            isinstance(one, Column) for part in written for one in (part if isinstance(part, list | tuple) else [part])
+            isinstance(one, ReadOnly)
+            for part in written
+            for one in (part if isinstance(part, list | tuple) else [part])
         ):
             raise TypeError(
                 "A TorchRLStorage cannot be changed in place: clone() the data, or extend the buffer with it"
@@ -55,8 +57,13 @@ class Column(torch.Tensor):  # type: ignore[misc]
                 return Column(column._read, column._slots[index])
             if type(index) is int or (type(index) is torch.Tensor and index.dtype == torch.int64):
                 slots = np.asarray(column._slots[index if isinstance(index, int) else index.cpu().numpy()])
-                return column._read(slots.reshape(-1)).reshape(slots.shape + column.shape[1:])
-        return function(*tree_map(_decoded, arguments), **tree_map(_decoded, options))
+                rows = column._read(slots.reshape(-1)).reshape(slots.shape + column.shape[1:])
+                return rows if slots.ndim else read_only(rows)
+        given = arguments, options
+        plain = tree_map(_decoded, given)
+        pairs = zip(tree_leaves(given), tree_leaves(plain), strict=True)
+        memory = {_memory(data) for value, data in pairs if isinstance(value, ReadOnly)} - {0}
+        return tree_map(functools.partial(_protected, memory), function(*plain[0], **plain[1]))
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
@@ -65,6 +72,40 @@ class Column(torch.Tensor):  # type: ignore[misc]
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _decoded(self).__reduce_ex__(protocol)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _decoded(self).clone()
+
+
+class Column(ReadOnly):
+    """Some slots of one field. Indexing it decodes only the rows that are asked for."""
+
+    _read: Callable[[Array], Any]
+    _slots: Array
+
+    @staticmethod
+    def __new__(cls: Any, read: Callable[[Array], Any], slots: Array) -> Any:
+        none = read(slots[:0])
+        column = ReadOnly.__new__(cls, functools.partial(read, slots), (len(slots), *none.shape[1:]), none)
+        column._read, column._slots = read, slots
+        return column
+
+
+def read_only(tensor: Any) -> Any:
+    return ReadOnly(lambda: tensor, tensor.shape, tensor)
+
 
 def _decoded(value: Any) -> Any:
-    return value._read(value._slots) if isinstance(value, Column) else value
+    return value._data() if isinstance(value, ReadOnly) else value
+
+
+def _memory(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr()) if tensor.layout == torch.strided else 0
+
+
+def _protected(memory: set[int], result: Any) -> Any:
+    """Makes a result read-only if it is a view of that memory."""
+    if type(result) is torch.Tensor and _memory(result) in memory:
+        return read_only(result)
+    if isinstance(result, np.ndarray) and isinstance(result.base, torch.Tensor) and _memory(result.base) in memory:
+        result.flags.writeable = False
+    return result

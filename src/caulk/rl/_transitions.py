@@ -10,7 +10,7 @@ import numpy as np
 from caulk.rl._fields import Array, Field, Path, field_of, name_of
 from caulk.rl._frameworks import foreign_name, to_array, to_numpy
 
-# A store's first fields. The user's own follow them.
+# A store's first fields. In next-step mode "reset" follows them, and then come the user's own.
 REWARD, TERMINATED, TRUNCATED, FIRST, PRIORITY = range(5)
 _PYTHON_TYPES = (bool, int, float, complex, str, bytes, list, tuple)
 
@@ -56,11 +56,17 @@ def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
     return fields
 
 
-def check_fields(fields: list[Field], prioritized: bool) -> None:
-    """Raises ValueError unless a buffer could have had these."""
-    own: dict[str, Any] = {"reward": fields[REWARD].dtype, "terminated": bool, "truncated": bool, "first": bool}
+def own_fields(reward_dtype: Any, prioritized: bool, has_resets: bool) -> list[Field]:
+    own: dict[str, Any] = {"reward": reward_dtype, "terminated": bool, "truncated": bool, "first": bool}
     own |= {"priority": np.float64} if prioritized else {}
-    if fields[: len(own)] != [field_of((name,), (), dtype) for name, dtype in own.items()]:
+    own |= {"reset": bool} if has_resets else {}
+    return [field_of((name,), (), dtype) for name, dtype in own.items()]
+
+
+def check_fields(fields: list[Field], prioritized: bool, has_resets: bool) -> None:
+    """Raises ValueError unless a buffer could have had these."""
+    own = own_fields(fields[REWARD].dtype, prioritized, has_resets)
+    if fields[: len(own)] != own:
         raise ValueError(fields)
     branches = {field.path[:length] for field in fields for length in range(1, len(field.path))}
     for field in fields[len(own) :]:
