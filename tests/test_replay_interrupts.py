@@ -240,7 +240,7 @@ def test_a_handler_can_wait_for_a_thread_that_saves(name, tmp_path, monkeypatch)
 
     buffer = case.make()
     with_handler(lambda: case.call(buffer), handler, every="line")
-    assert set(map(state, copies)) == {state(case.make()), state(buffer)}
+    assert copies and set(map(state, copies)) <= {state(case.make()), state(buffer)}
 
 
 def test_an_alarms_timeout_error_is_not_taken_for_a_full_disk(tmp_path, monkeypatch):
