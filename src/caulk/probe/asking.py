@@ -7,7 +7,7 @@ import sys
 
 from caulk import probe
 from caulk.native import _core
-from caulk.probe import devices, libraries
+from caulk.probe import devices, libraries, library
 
 
 def prepare() -> None:
@@ -17,7 +17,7 @@ def prepare() -> None:
             if name in sys.modules:
                 try:
                     declare(sys.modules[name])
-                except (AttributeError, LookupError):  # a version that is not understood: its arrays have no size
+                except library.own_errors():  # a version that is not understood: its arrays have no size
                     pass
         devices.expect_some()
 
