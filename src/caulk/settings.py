@@ -1,9 +1,11 @@
 """The environment variables that decide how much memory a run takes, and when each is read.
 
-The probe may load this in the training process, so it imports next to nothing.
+The probe may load this in the training process, so it imports nothing: the user may have a module of the same name.
 """
 
-from typing import NamedTuple
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 # When a setting is read. It is read once, so a later value reaches only child processes.
 PROCESS_START, IMPORT, BACKEND_START = "when the process starts", "when it is imported", "when its backend starts"
@@ -11,11 +13,10 @@ PROCESS_START, IMPORT, BACKEND_START = "when the process starts", "when it is im
 GLIBC, PYTHON, NUMPY, JAX, TORCH, TENSORFLOW, CUDA = "glibc", "Python", "NumPy", "JAX", "torch", "TensorFlow", "CUDA"
 
 
-class Setting(NamedTuple):
-    name: str
-    reader: str
-    when: str
-    off: tuple[str, ...] = ()  # for a switch that is on by default: the only values that turn it off
+class Setting:
+    def __init__(self, name: str, reader: str, when: str, off: tuple[str, ...] = ()) -> None:
+        self.name, self.reader, self.when = name, reader, when
+        self.off = off  # for a switch that is on by default: the only values that turn it off
 
 
 SETTINGS = {
@@ -57,10 +58,12 @@ def settings_in(environment: dict[str, str]) -> dict[str, str]:
     return found | ({"--fix": "on"} if environment.get("CAULK_FIX") else {})
 
 
-class Fault(NamedTuple):
-    name: str
-    problem: str
-    fix: str
+class Fault:
+    def __init__(self, name: str, problem: str, fix: str) -> None:
+        self.name, self.problem, self.fix = name, problem, fix
+
+    def __iter__(self) -> "Iterator[str]":
+        return iter((self.name, self.problem, self.fix))
 
 
 def faults(reader: str, values: dict[str, str]) -> list[Fault]:

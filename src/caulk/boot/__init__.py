@@ -4,6 +4,7 @@ import os
 import sys
 
 from caulk import native
+from caulk.imports import unshadowed
 
 ADDRESS_VARIABLE = "CAULK_SUPERVISOR"
 RECORD_VARIABLE = "CAULK_RECORD"
@@ -14,13 +15,14 @@ SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 def start() -> None:
     if native.RAY_VARIABLE in os.environ:
         return _pass_through_ray()
-    from caulk import probe
+    with unshadowed():
+        from caulk import probe
 
-    probe.start(os.environ[ADDRESS_VARIABLE])
-    if plan := os.environ.get(PLAN_VARIABLE):
-        from caulk.boot import fix
+        probe.start(os.environ[ADDRESS_VARIABLE])
+        if plan := os.environ.get(PLAN_VARIABLE):
+            from caulk.boot import fix
 
-        fix.apply(plan.split())
+            fix.apply(plan.split())
 
 
 def _pass_through_ray() -> None:

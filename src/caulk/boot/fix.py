@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from caulk.faults import described
+from caulk.imports import unshadowed
 from caulk.native import _core
 from caulk.probe import imports, library
 
@@ -12,14 +13,22 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+# As in rl/_substitute.py. To import that now would load modules, such as typing, ahead of the user's own of that name.
+REPLAY_MODULES = ("stable_baselines3.common.off_policy_algorithm", "sbx.common.off_policy_algorithm")
+
 
 def apply(plan: list[str]) -> None:
     if "governor" in plan:
         _core.call_at_steps(_Governing())
     if "replay" in plan:
-        from caulk.rl._substitute import MODULES, attach  # which loads only the standard library
+        imports.watch(dict.fromkeys(REPLAY_MODULES, _substitute_buffers))
 
-        imports.watch(dict.fromkeys(MODULES, lambda module: attach(module, _tell_of_buffer)))
+
+def _substitute_buffers(module: object) -> None:
+    with unshadowed():
+        from caulk.rl._substitute import attach
+
+    attach(module, _tell_of_buffer)
 
 
 def _tell_of_buffer(facts: dict[str, str | int | None]) -> None:
@@ -34,9 +43,10 @@ class _Governing:
     def __call__(self) -> float:
         try:
             if self._step is None:
-                from caulk.remedy.governor import Automatic
+                with unshadowed():
+                    from caulk.remedy.governor import Automatic
 
-                self._step = Automatic(self._began)
+                    self._step = Automatic(self._began)
             return self._step()
         except library.own_errors() as error:
             _core.tell(f"problem The governor switched itself off ({described(error)}).")

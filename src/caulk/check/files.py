@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from caulk.errors import UsageError
+from caulk.errors import UsageError, working_folder
 
 INSTALLED = ("site-packages", "dist-packages")
 _NOT_SOURCE = (*INSTALLED, "__pycache__", "node_modules")
@@ -41,4 +41,5 @@ def _is_skipped(folder: Path) -> bool:
 def shown(path: Path) -> str:
     """Relative to the current folder, if it lies there."""
     full = Path(os.path.abspath(path))
-    return str(full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else full)
+    folder = working_folder()
+    return str(full.relative_to(folder) if folder and full.is_relative_to(folder) else full)

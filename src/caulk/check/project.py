@@ -10,6 +10,7 @@ from caulk.check.libraries import LOADS
 from caulk.check.module import Module
 from caulk.check.notebook import read_notebook
 from caulk.check.source import read_script
+from caulk.errors import working_folder
 
 _MARKS_OF_A_ROOT = ("pyproject.toml", "setup.py", ".git")
 
@@ -73,6 +74,7 @@ class Project:
             return None
         folders = [folder, *folder.parents]
         last = next((at for at in folders if any(os.path.exists(at / mark) for mark in _MARKS_OF_A_ROOT)), None)
-        last = last or (Path.cwd() if Path.cwd() in package.parents else package.parent)
+        here = Path(working_folder())
+        last = last or (here if here in package.parents else package.parent)
         places = [root / name for root in (*folders[: folders.index(last) + 1], last / "src")]
         return next(filter(self.at, places), None) or next(filter(os.path.isdir, places), None)

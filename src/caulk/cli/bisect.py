@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 from caulk import units
-from caulk.cli.options import add_budget, write
+from caulk.cli.options import add_budget
+from caulk.cli.output import write
 from caulk.cli.program import command_of
 from caulk.errors import UsageError
 

@@ -1,11 +1,10 @@
 """caulk check"""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
-from caulk.cli.options import write
+from caulk.cli.output import remark, write
 from caulk.errors import UsageError
 from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints
@@ -32,9 +31,9 @@ def execute(options: argparse.Namespace) -> int:
     from caulk.check import output  # here, so that `caulk --help` does not wait for it
     from caulk.check.checker import check
 
-    result = check(options.paths, ignored_fingerprints(Path.cwd()))
+    result = check(options.paths, ignored_fingerprints())
     write(output.as_json(result) + "\n" if options.json else _joined(output.findings(result)))
-    sys.stderr.write(_joined(output.remarks(result)))
+    remark(_joined(output.remarks(result)))
     return 1 if result.alarms else 0
 
 

@@ -1,10 +1,10 @@
 """caulk compare"""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from caulk.cli.options import INCONCLUSIVE_STATUS, LEAK_STATUS, folder, write
+from caulk.cli.options import INCONCLUSIVE_STATUS, LEAK_STATUS, folder
+from caulk.cli.output import write
 from caulk.diagnosis.comparison import INCONCLUSIVE, WORSE, compare
 from caulk.report import comparison as render
 from caulk.workflows.judge import ignored_fingerprints
@@ -24,7 +24,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 
 
 def execute(options: argparse.Namespace) -> int:
-    ignored = ignored_fingerprints(Path.cwd())
+    ignored = ignored_fingerprints()
     comparison = compare(judge_run(options.before, ignored), judge_run(options.after, ignored))
     write((render.as_json if options.json else render.as_text)(comparison, (str(options.before), str(options.after))))
     return {WORSE: LEAK_STATUS, INCONCLUSIVE: INCONCLUSIVE_STATUS}.get(comparison.result, 0)

@@ -8,10 +8,10 @@ import keyword
 import signal
 import sys
 import textwrap
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from caulk import units
+from caulk.cli.output import write
 from caulk.errors import UsageError
 from caulk.report import as_json
 from caulk.text import printable
@@ -69,7 +69,7 @@ def execute(options: argparse.Namespace) -> int:
 
     if options.calls is not None and options.calls < FEWEST_CALLS:
         raise UsageError(f"--calls {options.calls} is too few for a trend: give {FEWEST_CALLS} or more")
-    terms = Terms(calls=options.calls, ignored=ignored_fingerprints(Path.cwd()))
+    terms = Terms(calls=options.calls, ignored=ignored_fingerprints())
     names = [name for name in PHASES if name in (options.phase or PHASES)]
     keywords = dict(map(_keyword, options.keywords))
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the phase's process is ended too
@@ -79,13 +79,10 @@ def execute(options: argparse.Namespace) -> int:
     for phase in examine(options.id, keywords, names, terms, options.timeout):
         phases.append(phase)
         if not options.json:
-            print(
-                printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}"),
-                flush=True,
-            )
+            write(printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}") + "\n")
     words = set(map(_word, phases))
     verdict = "growing" if "leak" in words else "steady" if words - {"skipped"} == {FLAT} else "inconclusive"
-    print(_as_json(options.id, verdict, phases) if options.json else _details(options.id, verdict, phases))
+    write((_as_json if options.json else _details)(options.id, verdict, phases) + "\n")
     return _STATUSES[verdict]
 
 

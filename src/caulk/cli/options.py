@@ -1,7 +1,6 @@
 """The options that several commands share, and their output."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from caulk import units
@@ -36,11 +35,6 @@ def _out(text: str) -> Path:
     if not text:
         raise UsageError("--out is empty: name a folder, or leave it out for a new one in .caulk/")
     return Path(text)
-
-
-def write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
 
 
 def gate(verdict: Verdict | None, status: int) -> int:

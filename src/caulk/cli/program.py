@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 
+from caulk import imports
 from caulk.errors import UsageError
 
 
@@ -22,8 +23,7 @@ def command_of(words: list[str]) -> tuple[list[str], str]:
         return words[1:], words[1]
     if words[0] == "-m":
         package = words[1].partition(".")[0]
-        found = package and (importlib.machinery.PathFinder.find_spec(package, [os.getcwd()]) or _is_installed(package))
-        if not found:
+        if not (package and _can_be_found(package)):
             raise UsageError(f"there is no module {words[1]!r} here or in {sys.executable}: check its name")
         return [sys.executable, *words], words[1]
     script = words[0]
@@ -35,5 +35,6 @@ def command_of(words: list[str]) -> tuple[list[str], str]:
     return [sys.executable, *words], script
 
 
-def _is_installed(package: str) -> bool:
-    return package in sys.modules or importlib.util.find_spec(package) is not None
+def _can_be_found(package: str) -> bool:
+    on_the_path = importlib.machinery.PathFinder.find_spec(package, ["", *imports.users_path()])
+    return bool(on_the_path or package in sys.modules or importlib.util.find_spec(package))

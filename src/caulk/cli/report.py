@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from caulk import units
-from caulk.cli.options import write
+from caulk.cli.output import remark, write
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
+from caulk.record import store
 from caulk.report import as_json, terminal
 from caulk.text import printable
 from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.recording import report_command
 from caulk.workflows.study import Study, records_of
 
 
@@ -38,7 +40,7 @@ def execute(options: argparse.Namespace) -> int:
         from caulk.workflows import page
 
         page.check(options.html)
-    files, ignored = records_of(options.run), ignored_fingerprints(Path.cwd())
+    files, ignored = records_of(options.run), ignored_fingerprints()
     where = "RUN --redact" if options.redact else shlex.quote(str(options.run or files[0].parent))
     command = f"caulk report {where}"
     if options.live:
@@ -55,9 +57,21 @@ def execute(options: argparse.Namespace) -> int:
         if was_collecting:
             gc.enable()
     show(study.verdict, options.json, command)
+    if options.run and not options.redact:
+        _mention_others(options.run, files[0].parent)
     if size:
-        print(printable(f"caulk: wrote {options.html} ({units.size(size)})"), file=sys.stderr)
+        remark(printable(f"caulk: wrote {options.html} ({units.size(size)})") + "\n")
     return 0
+
+
+def _mention_others(run: Path, shown: Path) -> None:
+    """The other runs that a scheduler has put inside this one's folder."""
+    if (restarts := store.runs_inside(run, store.RESTART_PREFIX)) and restarts[-1] != shown:
+        latest = report_command(restarts[-1])
+        remark(printable(f"caulk: that was the job's first start. For its latest: {latest}") + "\n")
+    if elements := store.runs_inside(run, store.ELEMENT_PREFIX):
+        first = report_command(elements[0])
+        remark(printable(f"caulk: that was one job of an array. Each other has a folder, as in: {first}") + "\n")
 
 
 def show(verdict: Verdict, in_json: bool, command: str) -> None:

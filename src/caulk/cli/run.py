@@ -1,6 +1,7 @@
 """caulk run"""
 
 import argparse
+import contextlib
 import os
 import signal
 from typing import Any
@@ -59,6 +60,7 @@ def _die_by(number: int) -> None:
     import resource  # not on every system that can read a record
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would overwrite the program's
-    if number != signal.SIGKILL:
+    with contextlib.suppress(OSError):  # SIGKILL and glibc's own two cannot be changed
         signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)

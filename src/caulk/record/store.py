@@ -22,6 +22,8 @@ from caulk.record.run import Event, Header, Process, Record, Sample
 FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"calk", "big")
 PATTERN = "record-*.sqlite"
+# Of folders inside a run's: for each later start of a requeued job, and for the other jobs of an array.
+RESTART_PREFIX, ELEMENT_PREFIX = "restart-", "array-"
 _ATTEMPTS = 3
 _T = TypeVar("_T")
 
@@ -60,9 +62,14 @@ def create(path: Path) -> sqlite3.Connection:
 
 
 def find_all(run: Path) -> list[Path]:
-    """The record files in a run's folder, one for each supervisor; or the file itself."""
+    """The record files in a run's folder, one for each supervisor; or the file itself.
+
+    If the job wrote none before it was requeued, they are those of its latest start.
+    """
     try:
         files = [run] if run.is_file() else sorted(run.glob(PATTERN))
+        if not files and (later := runs_inside(run, RESTART_PREFIX)):
+            return find_all(later[-1])
         exists = run.exists()
     except OSError as error:
         raise UsageError(f"cannot read {str(run)!r}: {error.strerror}") from error
@@ -70,6 +77,12 @@ def find_all(run: Path) -> list[Path]:
         problem = "holds no caulk record" if exists else "does not exist"
         raise UsageError(f"{str(run)!r} {problem}: name a folder that `caulk run` wrote, such as one in .caulk/")
     return files
+
+
+def runs_inside(run: Path, prefix: str) -> list[Path]:
+    """The folders with that prefix that have records, in the order of their numbers."""
+    folders = {run / file.relative_to(run).parts[0] for file in run.glob(f"{prefix}*/**/{PATTERN}")}
+    return sorted(folders, key=lambda folder: [int(number) for number in re.findall(r"[0-9]+", folder.name)])
 
 
 def find(run: Path) -> Path:

@@ -20,7 +20,7 @@ class Task(NamedTuple):
 
     part: str
     job: str  # the same for all of them, if the launcher says
-    restarts: int
+    restarts: int  # by torchrun
 
 
 def _number(environment: Mapping[str, str], name: str) -> int | None:
@@ -51,5 +51,18 @@ def task_of(environment: Mapping[str, str], command: Sequence[str]) -> Task | No
         str(n) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID") if (n := _number(environment, name)) is not None
     )
     elastic = re.sub(r"\W", "", environment.get("TORCHELASTIC_RUN_ID", ""))[:12].removeprefix("none")
-    restarts = sum(_number(environment, name) or 0 for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
-    return Task(f"task {rank}", slurm or elastic, restarts)
+    return Task(f"task {rank}", slurm or elastic, _number(environment, "TORCHELASTIC_RESTART_COUNT") or 0)
+
+
+def attempt_of(environment: Mapping[str, str], task: Task | None) -> str:
+    """A name for this start of a job that was requeued or restarted. Empty for its first."""
+    requeues, restarts = _number(environment, "SLURM_RESTART_COUNT") or 0, task.restarts if task else 0
+    if restarts and "SLURM_JOB_ID" in environment:  # each requeue counts its restarts anew
+        return f"{requeues}.{restarts}"
+    return str(requeues + restarts or "")
+
+
+def array_element(environment: Mapping[str, str]) -> tuple[int, int] | None:
+    """In a job array, the array's id and this job's index."""
+    array, index = _number(environment, "SLURM_ARRAY_JOB_ID"), _number(environment, "SLURM_ARRAY_TASK_ID")
+    return None if array is None or index is None else (array, index)

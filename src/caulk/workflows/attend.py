@@ -3,7 +3,6 @@
 import contextlib
 import json
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -26,9 +25,7 @@ def main(arguments: list[str]) -> None:
     try:
         writer = open_record(Path(out) if out else None, header)
     except UsageError as error:
-        if out:
-            return print(json.dumps({"error": str(error).replace("--out", "out=")}))
-        writer = open_record(Path(tempfile.mkdtemp(prefix="caulk-")), header)  # the working folder is read-only
+        return print(json.dumps({"error": str(error).replace("--out", "out=")}))
     limits = Limits(int(limit) if limit else None, pid=pid)
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
         header.started = time.time()

@@ -21,7 +21,10 @@ from caulk.workflows.env_phase import ANSWER, CRASHED, ORDER, PULSE, UNMADE, Ord
 from caulk.workflows.trial.terms import FLAT, Result, Terms, rate_of
 
 HUNG = "hung"
-_START = "import sys; __import__('caulk.workflows.env_phase').workflows.env_phase.main(sys.argv.pop())"
+# The env's own modules may be in the working folder or on PYTHONPATH, so this process keeps both. It binds no names.
+_START = """with __import__('caulk.imports').imports.unshadowed():
+    __import__('caulk.workflows.env_phase'), __import__('caulk.workflows.trial.runs')
+__import__('caulk').workflows.env_phase.main(__import__('sys').argv.pop())"""
 _LEAST_PATIENCE = 60.0  # seconds, for the imports, the first make and our own work
 _TIME_TO_END = 5.0
 _RESETS_SLOP = 1.5

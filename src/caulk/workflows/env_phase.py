@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from caulk.imports import unshadowed
 from caulk.workflows.env_loops import CONSTRUCT, IMPORT, RENDER, Loop
 from caulk.workflows.trial import open_trial
 from caulk.workflows.trial.terms import Result, Terms
@@ -64,7 +65,8 @@ def _run(order: Order, space: dict[str, Any], pulse: memoryview) -> Result:
         return Result(CRASHED, f"its first {'reset' if loop.setup else 'close'} raised {_describe(error)}")
     if phase == RENDER and (obstacle := _obstacle_to_rendering(space["env"], compiled(loop.body))):
         return Result(SKIPPED, obstacle)
-    trial = open_trial(phase, {}, order.terms)
+    with unshadowed():
+        trial = open_trial(phase, {}, order.terms)
     if isinstance(trial, Result):
         return trial
     try:

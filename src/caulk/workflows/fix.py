@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from caulk import imports
 from caulk.check.launch import late_literals
 from caulk.settings import FRACTIONS, TORCH_CONFIGS
 from caulk.text import printable
@@ -51,7 +52,7 @@ def _script_of(command: list[str]) -> Path | None:
 
 def _file_of(module: str) -> Path | None:
     """Without importing the packages above it."""
-    folders, spec = [os.getcwd(), *sys.path], None
+    folders, spec = ["", *imports.users_path()], None
     for part in (*module.split("."), "__main__"):
         spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
         if spec is None or not (folders := list(spec.submodule_search_locations or ())):

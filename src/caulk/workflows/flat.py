@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from caulk.errors import UsageError
 from caulk.text import printable
@@ -33,7 +32,7 @@ def assert_flat(
     if not callable(fn):
         raise TypeError(f"assert_flat() takes a function, not a {type(fn).__name__}: write assert_flat(lambda: ...)")
     try:
-        terms = replace(Terms.read(per_step, peak, calls), ignored=ignored_fingerprints(Path.cwd()))
+        terms = replace(Terms.read(per_step, peak, calls), ignored=ignored_fingerprints())
     except UsageError as error:
         raise ValueError(str(error)) from None
     trial = open_trial("assert_flat", {"fn": fn}, terms)

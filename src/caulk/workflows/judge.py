@@ -1,13 +1,14 @@
 """From a run's folder to its verdict."""
 
 import contextlib
+import os
 import sys
 import time
 from pathlib import Path
 
 from caulk.diagnosis.diagnose import diagnose
 from caulk.diagnosis.verdict import Verdict
-from caulk.errors import UsageError
+from caulk.errors import UsageError, working_folder
 from caulk.record import store
 from caulk.record.run import Record
 from caulk.supervisor.identity import is_lost
@@ -37,7 +38,7 @@ def load(file: Path) -> Record:
 
 def newest_run() -> Path:
     """One of its records. Default folders are named by their time, so that copying them changes nothing."""
-    patterns = (f"*/{store.PATTERN}", f"{JOB_PREFIX}*/restart-*/{store.PATTERN}")
+    patterns = (f"*/{store.PATTERN}", f"{JOB_PREFIX}*/{store.RESTART_PREFIX}*/{store.PATTERN}")
     files = {file.parent: file for pattern in patterns for file in sorted(RUNS.glob(pattern))}
     if not files:
         raise UsageError(f"there is no run in {RUNS}/ here: name a run's folder, or make one with `caulk run`")
@@ -53,9 +54,10 @@ def _age(file: Path) -> tuple[bool, str]:
     return name[:1].isdigit(), name
 
 
-def ignored_fingerprints(folder: Path) -> frozenset[str]:
-    """`ignore` under [tool.caulk] in the nearest pyproject.toml."""
-    file = next((path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None)
+def ignored_fingerprints(folder: Path | None = None) -> frozenset[str]:
+    """`ignore` under [tool.caulk] in the pyproject.toml that is nearest to `folder`, or to the working folder."""
+    folder = folder or Path(working_folder())
+    file = next(filter(os.path.isfile, (parent / "pyproject.toml" for parent in (folder, *folder.parents))), None)
     if file is None:
         return frozenset()
     text = ""

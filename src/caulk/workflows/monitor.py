@@ -14,10 +14,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from caulk import boot, units
+from caulk import boot, streams, units
 from caulk.diagnosis.diagnose import diagnose
 from caulk.diagnosis.verdict import Verdict
-from caulk.errors import UsageError
+from caulk.errors import UsageError, working_folder
 from caulk.record import store
 from caulk.record.run import Record
 from caulk.record.span import span_of
@@ -53,7 +53,7 @@ class monitor:
             raise RuntimeError("a monitor is entered only once: make a new one with caulk.monitor()")
         asking()
         try:
-            self._ignored = ignored_fingerprints(Path.cwd())
+            self._ignored = ignored_fingerprints()
         except UsageError as error:
             raise ValueError(str(error)) from None
         self._pid = os.getpid()
@@ -72,13 +72,16 @@ class monitor:
         global _own_record
         from caulk import probe
 
-        supervisor = subprocess.Popen(
-            ourselves.command("caulk.workflows.attend", str(self._pid), self._out, str(self._limit or "")),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,  # Ctrl-C is for the block
-        )
+        with contextlib.ExitStack() as cleanup:
+            for fd in streams.fill_closed():  # or what the block writes to its stdout could reach our pipe
+                cleanup.callback(os.close, fd)
+            supervisor = subprocess.Popen(
+                ourselves.command("caulk.workflows.attend", str(self._pid), self._out, str(self._limit or "")),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # Ctrl-C is for the block
+            )
         self._supervisor = supervisor
         try:
             greeting = json.loads((supervisor.stdout and supervisor.stdout.readline()) or "{}")
@@ -138,7 +141,8 @@ class monitor:
             verdict = self.verdict
         except RuntimeError as error:
             return f"caulk: {error}"
-        command = f"caulk report {shlex.quote(os.path.relpath(self._file.parent))}"
+        folder = os.path.relpath(self._file.parent) if working_folder() else str(self._file.parent)
+        command = f"caulk report {shlex.quote(folder)}"
         return terminal.render(verdict, command, getattr(sys.stdout, "encoding", None)).rstrip("\n")
 
     def _repr_html_(self) -> str:
@@ -179,5 +183,5 @@ def _show(run: monitor) -> None:
     with contextlib.suppress(OSError):
         if shell:
             sys.modules["IPython.display"].display(run)
-        else:
+        elif sys.stderr:
             print(run, file=sys.stderr)

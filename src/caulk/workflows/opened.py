@@ -26,7 +26,7 @@ def open_run(path: str | os.PathLike[str] | None = None) -> "OpenedRun":
     except UsageError as error:
         raise FileNotFoundError(str(error)) from None
     try:
-        study = Study(files, ignored_fingerprints(Path.cwd()))
+        study = Study(files, ignored_fingerprints())
         return OpenedRun(study.verdict, study.histories, os.fspath(path or files[0].parent))
     except UsageError as error:
         raise ValueError(str(error)) from None

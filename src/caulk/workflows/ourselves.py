@@ -1,19 +1,23 @@
-"""Starts another process of caulk's own, which sees none of the user's modules and none of their PYTHONPATH."""
+"""Starts another process of caulk's own, in which none of the user's modules can shadow one that it needs."""
 
 import os
 import sys
 
-from caulk import native
+from caulk import imports, native
 
-_START = "import sys; sys.path[:] = sys.argv[1].split('\\n'); from {} import main; sys.exit(main(sys.argv[2:]))"
+_START = """import sys
+root, *path = sys.argv[1].split('\\n')
+sys.path.insert(0, root)
+from caulk import imports, streams
+sys.path[:] = path
+imports.isolate()
+streams.fill_closed()
+from {} import main
+sys.exit(main(sys.argv[2:]))"""
 
 
 def command(module: str, *arguments: str) -> list[str]:
-    """It calls the module's `main` with the arguments."""
-    path = [os.path.dirname(os.path.dirname(native.FOLDER)), *filter(_is_library, sys.path)]
-    return [sys.executable, "-I", "-c", _START.format(module), "\n".join(path), *arguments]
-
-
-def _is_library(entry: str) -> bool:
-    """The script's own folder may have a file with the name of a module that we need."""
-    return "-packages" in entry or entry.startswith((sys.prefix, sys.base_prefix))
+    """It calls the module's `main` with the arguments, and finds its dependencies where this process does."""
+    root = os.path.dirname(os.path.dirname(native.FOLDER))
+    path = [entry for entry in imports.users_path() if isinstance(entry, str) and os.path.isabs(entry)]
+    return [sys.executable, "-I", "-c", _START.format(module), "\n".join([root, *path]), *arguments]

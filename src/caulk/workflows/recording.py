@@ -7,25 +7,30 @@ import shlex
 import socket
 import sqlite3
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import caulk
-from caulk.errors import UsageError
+from caulk.errors import UsageError, working_folder
 from caulk.record import store
 from caulk.record.run import Header
 from caulk.record.writer import Writer
 from caulk.supervisor.identity import identity, is_silent
-from caulk.supervisor.launchers import Task
+from caulk.supervisor.launchers import Task, array_element, attempt_of
+from caulk.text import printable
 from caulk.workflows.judge import JOB_PREFIX, RUNS, STAMP
 
 _PRIVATE = 0o700  # of a run's folder. Several users may share .caulk/ itself.
+_CLAIM = ".array"  # names the job of an array that has the folder
+_CLAIM_WAIT = 5.0  # seconds, for the job that has made that file to write it
 
 
 def new_header(program: str) -> Header:
     now = time.time()
-    return Header(program, os.getcwd(), socket.gethostname(), now, now, identity(os.getpid()) or "", caulk.__version__)
+    folder, supervisor = working_folder() or "(deleted)", identity(os.getpid()) or ""
+    return Header(program, folder, socket.gethostname(), now, now, supervisor, caulk.__version__)
 
 
 def report_command(folder: Path) -> str:
@@ -38,15 +43,30 @@ def say(text: str) -> None:
 
 
 def open_record(out: Path | None, header: Header, task: Task | None = None) -> Writer:
+    """With no `out`, a working folder that cannot take a record does not keep the program from running."""
+    try:
+        return _open_record(out, header, task)
+    except UsageError as error:
+        if out is not None or error.__cause__ is None:
+            raise
+        try:
+            writer = Writer(Path(tempfile.mkdtemp(prefix="caulk-")), header)
+        except (OSError, sqlite3.Error):
+            raise error from None
+        reason, folder = _reason(error.__cause__), writer.path.parent
+        say(printable(f"caulk: cannot write in {RUNS}/ ({reason}), so the record goes in {folder}.") + "\n")
+        return writer
+
+
+def _open_record(out: Path | None, header: Header, task: Task | None) -> Writer:
     """A task of a job shares its folder with the job's other tasks, and so may a run on another host."""
     with _explained(out):
         if task:
             header.part, header.job = task.part, task.job
             out = out or (_runs() / f"{JOB_PREFIX}{task.job}" if task.job else None)
-            out = out / f"restart-{task.restarts}" if out and task.restarts else out
         if out is None:
             return Writer(new_folder(), header)
-        out.mkdir(_PRIVATE, parents=True, exist_ok=True)
+        out = _folder_in(out, task)
         others = sorted(out.glob(store.PATTERN))
         if store.path_for(out, header.host, header.part) in others or not all(
             _is_fellow(f, header) for f in others[:2]
@@ -59,10 +79,32 @@ def unused_folder(out: Path | None) -> Path:
     with _explained(out):
         if out is None:
             return new_folder()
-        out.mkdir(_PRIVATE, parents=True, exist_ok=True)
+        out = _folder_in(out, None)
         if any(out.glob(store.PATTERN)):
             raise _in_use(out)
         return out
+
+
+def _folder_in(out: Path, task: Task | None) -> Path:
+    """Makes `out`, or a folder inside it for a job that a scheduler has started again with the same command line."""
+    out.mkdir(_PRIVATE, parents=True, exist_ok=True)
+    if (element := array_element(os.environ)) and _is_another_elements(out, *element):
+        out /= f"{store.ELEMENT_PREFIX}{element[1]}"
+        out.mkdir(_PRIVATE, exist_ok=True)
+    if attempt := attempt_of(os.environ, task):
+        out /= f"{store.RESTART_PREFIX}{attempt}"
+        out.mkdir(_PRIVATE, exist_ok=True)
+    return out
+
+
+def _is_another_elements(out: Path, array: int, index: int) -> bool:
+    """The first of an array's jobs to ask gets the folder."""
+    claim, deadline = out / _CLAIM, time.monotonic() + _CLAIM_WAIT
+    with contextlib.suppress(FileExistsError), claim.open("x") as file:
+        file.write(f"{array}_{index}")
+    while not (owner := claim.read_text()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return owner.startswith(f"{array}_") and owner != f"{array}_{index}"
 
 
 def _in_use(out: Path) -> UsageError:
@@ -74,8 +116,14 @@ def _explained(out: Path | None) -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.Error) as error:
-        reason = "it is not a folder" if isinstance(error, FileExistsError) else getattr(error, "strerror", error)
-        raise UsageError(f"cannot write a record in {str(out or RUNS)!r} ({reason}): choose another --out") from error
+        where = str(out or RUNS)
+        raise UsageError(f"cannot write a record in {where!r} ({_reason(error)}): choose another --out") from error
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError) and not working_folder():
+        return "the working folder has been deleted"
+    return "it is not a folder" if isinstance(error, FileExistsError) else str(getattr(error, "strerror", error))
 
 
 def _is_fellow(file: Path, header: Header) -> bool:

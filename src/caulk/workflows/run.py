@@ -15,10 +15,12 @@ from caulk.limits import Limits
 from caulk.record import store
 from caulk.record.run import Sample
 from caulk.report import terminal
+from caulk.supervisor import proc
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.launchers import task_of
 from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.signals import Signals
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
@@ -48,9 +50,10 @@ def run(
 ) -> Outcome:
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
-    ignored, header, limits = ignored_fingerprints(Path.cwd()), new_header(name), Limits(limit)
+    ignored, header, limits = ignored_fingerprints(), new_header(name), Limits(limit)
     task = task_of(os.environ, command)
     with contextlib.ExitStack() as cleanup:
+        signals = cleanup.enter_context(contextlib.closing(Signals()))
         curves = (
             cleanup.enter_context(contextlib.closing(Curves(tensorboard, task.part if task else "", say)))
             if tensorboard
@@ -64,9 +67,10 @@ def run(
 
             header.applied, plan = settings_for(command, say), PLAN
         inbox = Inbox()
+        environment = boot.environment(inbox.address, str(writer.path.absolute()), plan) | header.applied
         began, header.started = time.monotonic(), time.time()
         try:
-            child = Child(command, boot.environment(inbox.address, str(writer.path.absolute()), plan) | header.applied)
+            child = Child(command, _with_the_users_locale(environment), signals)
         except OSError as error:
             writer.path.unlink()
             with contextlib.suppress(OSError):
@@ -84,18 +88,34 @@ def run(
 
         with contextlib.closing(inbox), contextlib.closing(child), contextlib.closing(warner):
             watch(child, inbox, recorder, limits, budget, on_sample)
-        verdict = None
+        verdict, text = None, ""
         try:
             if recorder.failure:
-                say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
+                text = f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n"
             is_one_of_several = task or store.find_all(writer.path.parent)[1:]
             verdict = leave_conclusion(writer, ignored) if is_one_of_several else judge(writer.path, ignored)
             poster.finish(verdict)
             if task:  # its fellows would each fill a screen too
-                say(printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n")
+                text += printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n"
             else:
                 verdict = judge_run(writer.path.parent, ignored) if is_one_of_several else verdict
-                say("\n" + terminal.render(verdict, more, getattr(sys.stderr, "encoding", None)))
+                text += "\n" + terminal.render(verdict, more, getattr(sys.stderr, "encoding", None))
         except Exception as error:  # the program's exit status matters more than our verdict
-            say(printable(f"caulk: no verdict ({error!r}). The record is in {writer.path.parent}.") + "\n")
+            text = printable(f"caulk: no verdict{_why_not(error, writer.path)}") + "\n"
+        signals.release()  # not before, or a second Ctrl-C would cost the verdict; not after, since a write may wait
+        say(text)
     return Outcome(0 if header.interrupted else header.status or 0, verdict)
+
+
+def _why_not(error: Exception, record: Path) -> str:
+    if not os.path.exists(record):
+        return f", since {record.parent} was removed during the run: give an --out that the program leaves alone."
+    return f" ({error!r}). The record is in {record.parent}."
+
+
+def _with_the_users_locale(environment: dict[str, str]) -> dict[str, str]:
+    """In the C locale, Python sets LC_CTYPE as it starts. The program must not inherit that from us."""
+    result = {name: value for name, value in environment.items() if name != "LC_CTYPE"}
+    if (given := proc.environment(os.getpid()).get("LC_CTYPE")) is not None:
+        result["LC_CTYPE"] = given
+    return result

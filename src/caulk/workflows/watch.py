@@ -29,7 +29,7 @@ def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) 
     if sys.platform != "linux":
         raise UsageError("`caulk watch` needs Linux; `caulk report` can read its records anywhere")
     name, environment = _identify(pid)
-    ignored = ignored_fingerprints(Path.cwd())
+    ignored = ignored_fingerprints()
     header = new_header(name)
     header.watched = True
     limits, stop = Limits(limit, environment=environment, pid=str(pid)), threading.Event()

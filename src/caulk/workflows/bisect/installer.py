@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from caulk import imports
 from caulk.errors import UsageError
 
 
@@ -20,7 +22,10 @@ class InstallError(Exception):
 
 
 def _call(*command: str, given: str = "") -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, input=given, capture_output=True, text=True, errors="replace")
+    """An installer sees the packages on PYTHONPATH, and not the user's own modules, which could shadow its imports."""
+    folders = filter(imports.has_installed_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), "PYTHONSAFEPATH": "1"}
+    done = subprocess.run(command, input=given, env=environment, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise InstallError(done.stdout + done.stderr)
     return done

@@ -33,7 +33,7 @@ def bisect(
     good, bad = map(_version, ends)
     if good == bad:
         raise UsageError(f"the good release and the bad one are both {good}: name two that differ")
-    ignored, original = ignored_fingerprints(Path.cwd()), Original(Path.cwd(), most_bytes, excluded)
+    ignored, original = ignored_fingerprints(), Original(Path.cwd(), most_bytes, excluded)
     installer = installer_for(_python_of(command))
     releases = _releases(installer, package, *sorted((good, bad)))
     try:

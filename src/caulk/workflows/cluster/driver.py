@@ -50,7 +50,7 @@ def ray_runtime_env(
         raise ValueError("this runtime env has been through caulk.ray_runtime_env already: pass it to ray.init")
     script = os.path.abspath(file) if (file := getattr(sys.modules["__main__"], "__file__", None)) else ""
     try:
-        ignored = ignored_fingerprints(Path.cwd())
+        ignored = ignored_fingerprints()
         job = _Job(Path(out) if out is not None else None, script, ignored)
     except UsageError as error:
         raise ValueError(str(error).replace("--out", "out=")) from None

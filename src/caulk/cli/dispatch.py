@@ -1,0 +1,59 @@
+"""Finds the subcommand and runs it. What goes wrong becomes one line and an exit status."""
+
+import argparse
+import importlib
+import sys
+from typing import NoReturn
+
+import caulk
+from caulk.cli import output
+from caulk.errors import UsageError, explained
+from caulk.text import printable
+
+_COMMANDS = ("run", "report", "watch", "check", "compare", "bisect", "env")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        """The help and the version, whose failure argparse would hide."""
+        output.require_stdout()
+        output.write(message)
+
+
+def dispatch(arguments: list[str] | None) -> int:
+    try:
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        if options.needs_stdout:
+            output.require_stdout()
+        return int(options.execute(options))
+    except UsageError as error:
+        output.remark(f"caulk: {printable(str(error))}\n")
+        return 2
+    except BrokenPipeError:
+        return 141
+    except OSError as error:
+        output.remark(f"caulk: {printable(explained(error))}\n")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        output.drop_unwritten()
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="caulk", description="Find out why a reinforcement-learning run's memory grows.")
+    parser.add_argument("--version", action="version", version=f"caulk {caulk.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    # Only the command that is named is loaded: `run` starts sooner, and `check` works where `run` cannot be imported.
+    for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
+        command = importlib.import_module(f"caulk.cli.{name}")
+        command.add_parser(commands).set_defaults(execute=command.execute, needs_stdout=name != "run")
+    if hasattr(command, "mark_program"):
+        words = command.mark_program(words)
+    options, unknown = parser.parse_known_args(words)
+    if unknown:
+        raise UsageError(f"unrecognized arguments: {' '.join(unknown)}; see `caulk {words[0]} --help`")
+    return options

@@ -1,0 +1,41 @@
+"""What a command prints on stdout, and what happens when it cannot."""
+
+import os
+import sys
+
+from caulk.errors import UsageError
+
+
+def require_stdout() -> None:
+    if sys.stdout is None:
+        raise UsageError("stdout is closed, so there is nowhere to print: send it to a terminal, a file or /dev/null")
+
+
+def write(text: str) -> None:
+    """A reader that has gone is no failure, and raises BrokenPipeError as usual."""
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"cannot write to stdout ({error.strerror}): send it somewhere else") from error
+
+
+def drop_unwritten() -> None:
+    """Or Python would try again as it exits, and complain, and change the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def remark(text: str) -> None:
+    """On stderr, if that can be written to."""
+    try:
+        if sys.stderr:
+            sys.stderr.write(text)
+    except OSError:
+        drop_unwritten()
