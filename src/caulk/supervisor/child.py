@@ -11,14 +11,17 @@ from caulk.supervisor.signals import Signals
 
 
 class Child:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], signals: Signals) -> None:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], signals: Signals | None = None) -> None:
+        """A caller that starts threads first, or has work to finish afterwards, brings its own `signals`."""
+        self._cleanup = contextlib.ExitStack()
+        signals = signals or self._cleanup.enter_context(contextlib.closing(Signals()))
         self.status: int | None = None
         self.ignored = signals.ignored  # as under nohup
         self.news = signals.fd  # readable when poll() has work
-        inherited = _inherited_descriptors()
+        inherited = self._inherited = _inherited_descriptors()
         for fd in inherited:
             os.set_inheritable(fd, False)  # by any process but the program
-        self._job = Job(signals)
+        self._job = self._cleanup.enter_context(contextlib.closing(Job(signals)))
         # A timer survives exec and not fork, so these were set for the program.
         kinds = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
         timers = {kind: signal.setitimer(kind, 0) for kind in kinds}
@@ -32,10 +35,18 @@ class Child:
         try:
             self._process = subprocess.Popen(command, env=environment, pass_fds=inherited, preexec_fn=before_exec)
         except OSError:
-            self._job.close()
+            self._cleanup.close()
             raise
         self.pid = self._process.pid
-        _let_go_of(inherited)
+
+    def leave_descriptors(self) -> None:
+        """Gives up all that it inherited but stderr: when it closes a pipe or a lock, the other end must see that."""
+        for fd in self._inherited:
+            os.close(fd)
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in (0, 1):
+            os.dup2(null, fd)
+        os.close(null)
 
     def poll(self) -> int | None:
         """Passes on what signals have come. Returns the exit status, or minus the signal, once there is one."""
@@ -50,7 +61,7 @@ class Child:
                 os.kill(self.pid, number)
 
     def close(self) -> None:
-        self._job.close()
+        self._cleanup.close()
 
 
 def _inherited_descriptors() -> list[int]:
@@ -61,13 +72,3 @@ def _inherited_descriptors() -> list[int]:
             if fd > 2 and os.get_inheritable(fd):
                 inherited.append(fd)
     return inherited
-
-
-def _let_go_of(inherited: list[int]) -> None:
-    """When the program closes a pipe or a lock, its other end must see that. We need only stderr."""
-    for fd in inherited:
-        os.close(fd)
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in (0, 1):
-        os.dup2(null, fd)
-    os.close(null)

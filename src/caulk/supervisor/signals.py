@@ -52,10 +52,9 @@ class Signals:
         return [Arrival(number, sender) for number, _, code, sender in rows if not _is_about_us(number, code, sender)]
 
     def release(self) -> None:
-        """Drops what waits, and lets the user end us again."""
+        """Drops what waits, and lets signals act on us again."""
         self.take()
-        usual = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, usual - self.first_mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self.first_mask)
 
     def close(self) -> None:
         self.release()

@@ -77,6 +77,7 @@ def run(
                 if out is None:
                     writer.path.parent.rmdir()
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
+        child.leave_descriptors()
         recorder = Recorder(writer, header, Tree(child.pid), limits, began)
         apart = Judge(writer.path, ignored)
         warner = Warner(apart, recorder.promised, say, more)
