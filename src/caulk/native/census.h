@@ -70,6 +70,7 @@ struct node {
     uint32_t parent, name, type, detail, opaque_type; /* all but parent are offsets of texts */
     uint32_t children, emitted_as, heads_walked;
     uint8_t edge, depth, library, module_of_library, carrier, keep;
+    uint8_t crowded; /* it has more attributes than a dict may have named keys */
     uintptr_t address, last_row;
     int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
     int64_t envs, handles, closed, closed_by; /* closed_by: a stack */

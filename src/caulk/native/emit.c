@@ -194,6 +194,9 @@ static void put_clues(void) {
     close_list("],\"shared\":[");
     for (size_t index = 1; index < nodes.count; index++)
         if (NODE(index)->keep && 10 * NODE(index)->shared > NODE(index)->objects) put("%u,", NODE(index)->emitted_as);
+    close_list("],\"crowded\":[");
+    for (size_t index = 1; index < nodes.count; index++)
+        if (NODE(index)->keep && NODE(index)->crowded) put("%u,", NODE(index)->emitted_as);
     close_list("],\"rows\":[");
     for (size_t index = 0; index < rows.count; index++) {
         struct row *row = AT(rows, struct row, index);

@@ -148,6 +148,7 @@ static void charge_dict_table(PyObject *dict, uint32_t node) {
 void reach_attributes(PyObject *dict, uint32_t node) {
     charge(node, dict, object_size(dict), RECYCLED);
     charge_dict_table(dict, node);
+    if (PyDict_GET_SIZE(dict) > NAMED_KEYS && !now.flat) NODE(node)->crowded = 1;
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
         reach(value, node, PyUnicode_CheckExact(key) ? (struct label){ATTRIBUTE, key} : (struct label){OTHERS});
@@ -262,6 +263,8 @@ static void reach_fields(PyObject *object, uint32_t node) {
         reach(values[index], node, (struct label){ATTRIBUTE, instance_value_name(object, index)});
     for (PyTypeObject *type = Py_TYPE(object); type; type = type->tp_base) {
         if (!PyType_IS_GC(type) || is_function_type(type) || type == &PyType_Type) break;
+        Py_ssize_t slots = type->tp_flags & Py_TPFLAGS_HEAPTYPE ? Py_SIZE(type) : 0;
+        if (slots > NAMED_KEYS && !now.flat) NODE(node)->crowded = 1;
         for (PyMemberDef *member = type->tp_members; member && member->name; member++)
             if ((member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset > 0)
                 reach(*(PyObject **)((char *)object + member->offset), node,

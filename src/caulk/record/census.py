@@ -177,6 +177,8 @@ class Census:
     spent: list[Spent] = field(default_factory=list)
     in_use: list[int] = field(default_factory=list)  # nodes of closed objects that the running loop still reads
     pools: list[Pool] = field(default_factory=list)
+    # Not in every record of format 3.
+    keys: list[str] = field(default_factory=list)  # names of attributes that the program made as it ran
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -198,4 +200,5 @@ class Census:
             spent=[Spent(*row) for row in data.get("spent", ())],
             in_use=data.get("in_use", []),
             pools=[Pool.from_json(pool) for pool in data.get("pools", ())],
+            keys=data.get("keys", []),
         )

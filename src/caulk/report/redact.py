@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from caulk.diagnosis.verdict import Site
-from caulk.record.census import LAST_TRACEBACK, MODULE, OUTPUT_HISTORY, Place
+from caulk.record.census import FRAME, INSIDE, LAST_TRACEBACK, MODULE, OUTPUT_HISTORY, Census, Place
+from caulk.record.names import suits_edge
 from caulk.record.run import MONITOR, Record
 
 _Value = TypeVar("_Value")
@@ -70,7 +71,10 @@ class Redactor:
                 known.setdefault(name, (sort, header.host if sort == "machine" else name))
         if header.folder.strip(os.sep):
             known.setdefault(header.folder, ("folder", header.folder))
-        censuses = (census for group in record.censuses.values() for census in group)
+        censuses = [census for group in record.censuses.values() for census in group]
+        for name in _keys(censuses, _places(record)):
+            if not _PLAIN_NAMES.fullmatch(name):
+                known.setdefault(name, ("key", name))
         roots = {node.name for census in censuses for node in census.nodes if node.edge == MODULE and not node.library}
         for name in roots - {"__main__", OUTPUT_HISTORY, LAST_TRACEBACK}:  # a module's name spells its path
             known.setdefault(name, ("module", name))
@@ -130,6 +134,17 @@ def _whole(text: str, sort: str) -> str:
     if sort == "module" and "." not in text:  # `agent` may well be a variable too, but a holder starts with its module
         start = "^"
     return start + re.escape(text) + (r"""[^\s'",:;()]*""" if sort == "folder" else end)
+
+
+def _keys(censuses: list[Census], places: Iterable[Place]) -> set[str]:
+    """Names that are the program's data. An earlier caulk stored them whatever their shape."""
+    edges = {(row.edge, row.name) for census in censuses for row in census.nodes}
+    edges |= {(row.edge, row.name) for census in censuses for row in census.closers}
+    edges |= {(INSIDE, node.type) for census in censuses for node in census.nodes}
+    edges |= {(FRAME, place.function) for place in places}
+    misshapen = {name for edge, name in edges if not suits_edge(edge, name)}
+    shortened = {name.rpartition(".")[2] for edge, name in edges if edge == INSIDE and name in misshapen}  # as shown
+    return misshapen | shortened | {name for census in censuses for name in census.keys}
 
 
 def _places(record: Record) -> Iterator[Place]:

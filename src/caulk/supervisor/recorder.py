@@ -20,6 +20,7 @@ from caulk.supervisor.events import Events
 from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.launchers import rank_in
+from caulk.supervisor.names import Names
 from caulk.supervisor.packages import Packages
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
@@ -47,6 +48,7 @@ class Recorder:
         self._writer, self._limits, self._began = writer, limits, began
         self.events, self._sources, self._gpus = Events(tree), sources or Sources(), Gpus()
         self._packages, self._has_settings = Packages(header.packages, header.imported), False
+        self._names = Names(self._sources)
         header.kill_counter = limits.kill_counter
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_lines: set[tuple[str, int]] = set()
@@ -100,6 +102,7 @@ class Recorder:
             self.header.memory_error, self.header.on_device = message.pid, message.text == "device"
 
     def _store_event(self, member: Member, told: dict[str, Any]) -> None:
+        told |= {"stack": self._names.in_stack(told["stack"]), "facts": self._names.in_facts(told.get("facts", {}))}
         event = self.events.read(member, told, told["microseconds"] / 1e6 - self._began)
         self._store_lines([event.stack, *(line[-1] for line in event.facts.get("lines", ()))])
         if (series := self.events.series_of(member, event)) is not None:
@@ -139,13 +142,16 @@ class Recorder:
         self._gpus.reported |= {pool.uuid for pool in pools if pool.uuid}
         running, shared = [Place(*row) for row in census.pop("running")], set(census.pop("shared"))
         census["repeats"] = find_repeats(census.pop("rows"))
-        census["spent"] = find_spent(nodes, pools, shared, running, census.pop("files"), self._sources)
+        files, crowded = census.pop("files"), set(census.pop("crowded", ()))
+        census["spent"] = find_spent(nodes, pools, shared, running, files, self._sources)
         census["in_use"] = find_in_use(nodes, running, self._sources)
         self._store_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
         ray_census.name_actor(census["nodes"], member.process.role)
         require(Census, Census.from_json({**census, "nodes": (), "pools": ()}))  # one bad row spoils a whole record
         member.last_whole = last_whole
-        self._write("add_census", member.process.number, {key: census[key] for key in census if key != "on_devices"})
+        self._names.learn(running, files)
+        stored = self._names.in_census(census, crowded)
+        self._write("add_census", member.process.number, {key: stored[key] for key in stored if key != "on_devices"})
 
     def sample(self, last: bool = False) -> Sample:
         """Looks at the tree, tells the probes how much room is left, and writes as often as the run's age warrants."""

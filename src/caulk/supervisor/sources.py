@@ -1,17 +1,18 @@
 """The user's source files, read once each, when a census first names them. People edit scripts while they run."""
 
 import ast
+import contextlib
 import os
 import tokenize
 import warnings
 from collections.abc import Callable
 
-from caulk.settings import SETTINGS
+from caulk.supervisor.masking import masked_lines
 from caulk.supervisor.rings import Ring, find_rings
 
 _LARGEST_FILE = 2_000_000
 _LONGEST_LINE = 160
-_LONGEST_STRING = 24
+_UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, tokenize.TokenError)
 
 
 def read_file(file: str) -> str:
@@ -29,49 +30,34 @@ class Sources:
         self._read_text, self.may_come = read_text, may_come
         self.rings: list[Ring] = []
         self.trees: dict[str, ast.Module] = {}
+        self._texts: dict[str, str] = {}  # of the files that were parsed; empty if one could not be
         self._lines: dict[str, list[str]] = {}
 
-    def read(self, file: str) -> list[str]:
-        if self.may_come(file):
-            return []
-        if file not in self._lines:
-            self._lines[file] = []
-            try:
-                if text := self._read_text(file):
-                    self._analyse(file, text)
-            except (OSError, SyntaxError, ValueError, RecursionError):
-                pass  # the verdict then has the line's number and not its text
-        return self._lines[file]
+    def text(self, file: str) -> str:
+        """Empty if it cannot be read. It is neither parsed nor kept."""
+        with contextlib.suppress(*_UNREADABLE):
+            return "" if self.may_come(file) else self._texts.get(file) or self._read_text(file)
+        return ""
 
-    def _analyse(self, file: str, text: str) -> None:
-        with warnings.catch_warnings():
+    def read(self, file: str) -> None:
+        """Finds its tree and its rings."""
+        if file in self._texts or self.may_come(file):
+            return
+        self._texts[file] = ""
+        with contextlib.suppress(*_UNREADABLE), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-        self.rings += find_rings(tree)
-        self.trees[file] = tree
-        self._lines[file] = _without_secrets(text, tree)
+            if text := self._read_text(file).replace("\r\n", "\n").replace("\r", "\n"):
+                tree = ast.parse(text)
+                self.rings += find_rings(tree)
+                self.trees[file], self._texts[file] = tree, text
 
     def line(self, file: str, number: int) -> str:
-        lines = self.read(file)
+        """Without its secrets. If it is empty, the verdict has the line's number and not its text."""
+        self.read(file)
+        if file in self.trees and file not in self._lines:
+            self._lines[file] = []
+            with contextlib.suppress(*_UNREADABLE), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._lines[file] = masked_lines(self._texts[file], self.trees[file])
+        lines = self._lines.get(file, [])
         return lines[number - 1].strip()[:_LONGEST_LINE] if 0 < number <= len(lines) else ""
-
-
-def _without_secrets(text: str, tree: ast.Module) -> list[str]:
-    """Records get attached to bug reports, and a long string in a script may be a key."""
-    lines = [line.encode() for line in text.split("\n")]
-    strings = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes) and len(node.value) > _LONGEST_STRING
-        if node.value not in SETTINGS
-    ]
-    for start, end, number in sorted(
-        {
-            (node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None, node.lineno)
-            for node in strings
-        },
-        key=lambda span: -span[0],
-    ):
-        line = lines[number - 1]
-        lines[number - 1] = line[:start] + b'"..."' + (line[end:] if end else b"")
-    return [line.decode(errors="replace") for line in lines]
