@@ -13,6 +13,10 @@ from packaging.version import InvalidVersion, Version
 from caulk import imports
 from caulk.errors import UsageError
 
+_WITHOUT_WORKING_FOLDER = "import sys; sys.path[:] = filter(None, sys.path)"  # as -P does from Python 3.11 on
+_PIP = f"{_WITHOUT_WORKING_FOLDER}; import runpy; runpy.run_module('pip', run_name='__main__', alter_sys=True)"
+_ASK = f"{_WITHOUT_WORKING_FOLDER}; import importlib.util as u; print(bool(u.find_spec('pip')), sys.prefix)"
+
 
 class InstallError(Exception):
     def __init__(self, output: str) -> None:
@@ -24,7 +28,7 @@ class InstallError(Exception):
 def _call(*command: str, given: str = "") -> subprocess.CompletedProcess[str]:
     """An installer sees the packages on PYTHONPATH, and not the user's own modules, which could shadow its imports."""
     folders = filter(imports.has_installed_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), "PYTHONSAFEPATH": "1"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
     done = subprocess.run(command, input=given, env=environment, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise InstallError(done.stdout + done.stderr)
@@ -35,7 +39,7 @@ class Pip:
     name = "pip"
 
     def __init__(self, python: str) -> None:
-        self._pip = (python, "-m", "pip", "--disable-pip-version-check", "--no-input")
+        self._pip = (python, "-c", _PIP, "--disable-pip-version-check", "--no-input")
 
     def releases(self, package: str, low: Version, high: Version) -> list[Version]:
         listed = re.search(r"Available versions: (.*)", _call(*self._pip, "index", "versions", "--pre", package).stdout)
@@ -92,7 +96,6 @@ class Uv:
 
 
 Installer = Pip | Uv
-_ASK = "import importlib.util as u, sys; print(bool(u.find_spec('pip')), sys.prefix)"
 
 
 def installer_for(python: str) -> Installer:
