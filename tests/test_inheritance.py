@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -42,6 +43,15 @@ def test_every_signal_arrives_once_and_ends_nothing(project, send):
     for number in numbers:
         send(process.pid, number)
     assert sorted(the_rest(process)) == numbers
+
+
+def test_group_that_is_stopped_and_continued_at_once_goes_on(project):
+    process = listening(project)
+    os.killpg(process.pid, signal.SIGTSTP)
+    assert int(process.stdout.readline()) == signal.SIGTSTP
+    until(lambda: "ShdPnd:\t0000000000000000" in Path(f"/proc/{process.pid}/status").read_text())
+    os.killpg(process.pid, signal.SIGCONT)
+    assert the_rest(process) == [signal.SIGCONT]
 
 
 def test_real_time_signals_queue(project):

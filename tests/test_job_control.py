@@ -180,7 +180,8 @@ def test_under_timeout_input_is_answered_and_ctrl_c_ends_the_program(shell, pipe
     shell.expect("<read one>")
     until(lambda: shell.program.status() == psutil.STATUS_SLEEPING)  # Python misses a signal just before it reads
     shell.type("\x03")
-    shell.expect("KeyboardInterrupt", "<prompt>")
+    shell.expect("<prompt>")
+    assert has_ended(shell.program)
 
 
 @pytest.mark.parametrize("rest", [SETPGRP, pytest.param("| cat", marks=slow)])
@@ -208,6 +209,15 @@ def test_running_job_goes_to_the_background_and_back(shell):
     shell.expect("<main got SIGINT>", "<worker got SIGINT>")
     shell.job.send_signal(signal.SIGUSR2)
     shell.expect_end("<main had SIGTERM SIGINT>", "<worker had SIGTERM SIGINT>")
+
+
+@slow
+def test_program_that_suspends_itself_gives_the_prompt_back(shell):
+    shell.type(f"{shell.prefix} {PYTHON} reader.py 'import signal; signal.raise_signal(signal.SIGTSTP)'\n")
+    shell.expect("Stopped", "<prompt>")
+    shell.started |= set(psutil.Process(shell.process.pid).children(recursive=True))
+    shell.type("fg\none\nend\n")
+    shell.expect_end("<read one>")
 
 
 def test_program_that_handles_ctrl_z_keeps_its_job_running(shell):
@@ -258,7 +268,7 @@ def test_signals_that_cannot_be_caught_reach_the_program_through_the_jobs_group(
 
 @pytest.mark.parametrize("start", ["{}", pytest.param("exec {}", marks=slow)])
 def test_hang_up_ends_the_program_and_all_of_caulk(shell, project, start):
-    project.write("import time; print('<ready>', flush=True); time.sleep(999)")
+    project.write("import os, time; os.write(1, b'<ready>'); time.sleep(999)")
     shell.type(f"{start.format(shell.prefix)} {PYTHON} train.py\n")
     shell.expect("<ready>")
     shell.started |= set(psutil.Process(shell.process.pid).children(recursive=True))

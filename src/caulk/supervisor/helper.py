@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Sequence
+from typing import Any
 
 _TIME_TO_END = 1.0  # seconds
 
@@ -14,14 +15,16 @@ class Helper:
         """The command must end at the end of its input. A `group` of 0 is a new one."""
         reading, self._lifeline = os.pipe()
         quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+        # Our own group is inherited: in a container's pid namespace, it may have no number.
+        placing: dict[str, Any] = {} if group == os.getpgrp() else {"setpgroup": group}
         try:
             self.pid = os.posix_spawn(
                 command[0],
                 list(command),
                 os.environ,
                 file_actions=[(os.POSIX_SPAWN_DUP2, reading, 0), *quiet],
-                setpgroup=group,
                 setsigmask=signal.valid_signals(),
+                **placing,
             )
         except OSError:
             os.close(self._lifeline)

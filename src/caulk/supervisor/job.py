@@ -36,7 +36,8 @@ class Job:
         self._stop_asked: int | None = None
         is_a_shells = self._leads and os.getsid(0) != os.getpid() and self._terminal.foreground() is not None
         # Such a job's program leads its group from the start, as it would have. A pipeline shares the terminal.
-        self._is_alone_at_a_terminal = self._lends_terminal = is_a_shells and not self._fellows()
+        self._is_alone_at_a_terminal = is_a_shells and self._ours.can_see and not self._fellows()
+        self._lends_terminal = self._is_alone_at_a_terminal
 
     def enter_in_child(self) -> None:
         """Between fork and exec, while signals are still blocked."""
@@ -52,8 +53,8 @@ class Job:
         if arrivals or (self._theirs and self._theirs.seen()):
             self._relay(program, *self._settled(arrivals))
         self._lend_terminal()
-        if self._stop_asked:
-            self._stop_with(program, self._stop_asked)
+        if number := self._stop_asked or (self._is_alone_at_a_terminal and _suspended_by(program)):
+            self._stop_with(program, number)
 
     def _follow(self, group: int) -> None:
         self._theirs = Witness(group)
@@ -69,8 +70,11 @@ class Job:
         for _ in range(_MOST_ROUNDS):
             time.sleep(_SETTLING_TIME)
             ours |= self._ours.take()
-            theirs |= self._theirs.take() if self._theirs else set()
-            arrivals = arrivals + self._signals.take()
+            later = self._theirs.take() if self._theirs else set()
+            theirs = (theirs - _cancelled_by(later)) | later
+            more = self._signals.take()
+            cancelled = _cancelled_by({arrival.number for arrival in more})
+            arrivals = [arrival for arrival in arrivals if arrival.number not in cancelled] + more
             if not (self._ours.seen() or (self._theirs and self._theirs.seen())):
                 break
         return arrivals, ours, theirs
@@ -90,7 +94,7 @@ class Job:
                     self._signal_theirs(self._theirs, number)
             elif sender != program:
                 _send(program, number)
-            elif self._ours.pid and os.getppid():  # it is meant for the program's parent
+            elif self._ours.can_see and os.getppid():  # it is meant for the program's parent
                 _send(os.getppid(), number)
 
     def _serve_terminal(self, ours: set[int], theirs: set[int]) -> set[int]:
@@ -155,6 +159,11 @@ class Job:
         self._terminal.close()
 
 
+def _cancelled_by(numbers: set[int]) -> set[int]:
+    """The kernel drops a waiting stop at SIGCONT, and the reverse. A witness forgets it then, so we must too."""
+    return (stops() if signal.SIGCONT in numbers else set()) | ({signal.SIGCONT} if numbers & stops() else set())
+
+
 def _members(group: int) -> list[int]:
     members = []
     for pid in psutil.pids():
@@ -168,6 +177,14 @@ def _is_stopped(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
         return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
     return False
+
+
+def _suspended_by(program: int) -> int | None:
+    """SIGSTOP does not count: whoever sent it to the program alone will continue the program alone."""
+    with contextlib.suppress(ChildProcessError):
+        stop = os.waitid(os.P_PID, program, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+        return stop.si_status if stop and stop.si_status in stops() else None
+    return None
 
 
 def _send(pid: int, number: int) -> None:

@@ -12,6 +12,8 @@ import sys
 
 from caulk.supervisor.helper import Helper
 
+_MOST_STARTS = 10  # in a storm of signals
+
 
 class Witness:
     def __init__(self, group: int) -> None:
@@ -27,17 +29,29 @@ class Witness:
         return self._helper.pid if self._helper else None
 
     def _start(self) -> Helper | None:
+        """A process begins in our group, and what it is sent before it has moved would be put down to the other."""
+        helper = self._spawn()
+        for _ in range(_MOST_STARTS):
+            if not (helper and _pending(helper.pid)):
+                break
+            helper.kill()
+            helper = self._spawn()
+        return helper
+
+    def _spawn(self) -> Helper | None:
         for group in (self.group, 0):
             with contextlib.suppress(OSError):
                 return Helper(self._command, group)
         return None
 
+    @property
+    def can_see(self) -> bool:
+        """Not if it failed to start, or where a sandbox's /proc does not show pending signals."""
+        return _pending(self.pid) is not None
+
     def seen(self) -> set[int]:
         """Since the last take()."""
-        bits = 0
-        with contextlib.suppress(OSError), open(f"/proc/{self.pid}/status") as status:
-            pending = re.search(r"^ShdPnd:\s*(\w+)", status.read(), re.MULTILINE)
-            bits = int(pending[1], 16) if pending else 0
+        bits = _pending(self.pid) or 0
         return self._earlier | {number + 1 for number in range(bits.bit_length()) if bits >> number & 1}
 
     def take(self) -> set[int]:
@@ -60,3 +74,11 @@ class Witness:
         if self._helper:
             self._helper.kill()
             self._helper = None
+
+
+def _pending(pid: int | None) -> int | None:
+    """A bit for each signal."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as status:
+        line = re.search(r"^ShdPnd:\s*(\w+)", status.read(), re.MULTILINE)
+        return int(line[1], 16) if line else None
+    return None
