@@ -55,7 +55,6 @@ def test_no_command_imports_a_module_of_the_users(project, launcher):
         caulk.step()
         print(os.environ["PYTHONPATH"].split(":")[1:], os.getcwd() in sys.path)
     """)
-    (project.folder / "_json.py").unlink()  # the probe's one late import
     done = project.python(*launcher, "run", "--fix", "--out", "run", "train.py")
     assert (done.stdout, done.returncode) == ("['.'] True\n", 0), done.stderr
     for words in (["report", "run", "--html", "page.html"], ["check", "train.py"], ["--help"]):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from caulk.imports import unshadowed
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -11,19 +13,22 @@ if TYPE_CHECKING:
 _NOT_INITIALIZED = 3
 
 
-def _driver() -> Any:
-    import ctypes
+def _ctypes() -> Any:
+    with unshadowed():
+        import ctypes
+    return ctypes
 
+
+def _driver() -> Any:
     try:
-        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        return _ctypes().CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
     except OSError:
         return None
 
 
 def has_started() -> bool | None:
     """Whether it has read CUDA_VISIBLE_DEVICES. None on a machine that has no NVIDIA driver."""
-    import ctypes
-
+    ctypes = _ctypes()
     if driver := _driver():
         return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED)
     return False if os.path.exists("/dev/nvidiactl") else None
@@ -31,8 +36,7 @@ def has_started() -> bool | None:
 
 def identify(ordinal: int) -> dict[str, Any]:
     """The card that this process calls cuda:`ordinal`, with its UUID as NVML writes it."""
-    import ctypes
-
+    ctypes = _ctypes()
     driver, device, total = _driver(), ctypes.c_int(), ctypes.c_size_t()
     raw, name = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
     # The newer call gives a MIG slice a UUID of its own, so that it is not taken for the whole card.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from _json import encode_basestring_ascii as quote  # importing json would take as long as the rest of the probe
 
 from caulk.native import _core
 from caulk.probe import peek
@@ -66,7 +67,6 @@ def after_first_call(owner: Any, name: str, notify: Callable[[], None]) -> None:
 
 def event(kind: str, stack: int | None = None, /, **facts: Any) -> None:
     """Tells the supervisor of something that happened at `stack`, which by default is this thread's."""
-    from _json import encode_basestring_ascii as quote  # importing json would take as long as the rest of the probe
 
     def encode(value: Any) -> str:
         if isinstance(value, dict):
