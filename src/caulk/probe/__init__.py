@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 
-from caulk import _count_steps, native
+from caulk import native, steps
 from caulk.native import _core
 from caulk.probe import devices, imports, libraries, library, packages
 
@@ -36,7 +36,7 @@ def load() -> None:
         raise OSError("Python 3.11.0 clears a frame before it unlinks it, so its stacks cannot be read safely")
     not_the_users = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(native.FOLDER) + os.sep)
     _core.load(sampler, not_the_users)
-    _core.count_calls(_count_steps, library.MANUAL_STEP)
+    _core.count_calls(steps.count_steps, library.MANUAL_STEP)
     _is_loaded = True
 
 
