@@ -1,98 +1,22 @@
-import json
-import os
 import signal
-import subprocess
-import sys
-import textwrap
-import time
 
 import pytest
+from project import Project
 
-CAULK = [sys.executable, "-m", "caulk"]
-PATIENCE = 300  # seconds: only so that a hang ends
+pytest_plugins = ["gpu_tools"]
 
 # A background job ignores Ctrl-C, and so would every program that a test starts.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# A loop that lasts long enough to judge on a machine of any speed.
-PACED = """
-import time
-import caulk
 
-def paced(steps=2000, seconds=3.5):
-    began = time.monotonic()
-    for step in range(steps):
-        caulk.step()
-        yield step
-        time.sleep(max(0, began + seconds * step / steps - time.monotonic()))
-"""
-
-
-class Project:
-    """A user's folder."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.environment = {**os.environ, "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
-        self.started = []
-        self.write(PACED, "pace.py")
-
-    def write(self, source, name="train.py"):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
-        return name
-
-    def execute(self, *command, **options):
-        defaults = {"cwd": self.folder, "env": self.environment, "capture_output": True, "text": True}
-        return subprocess.run(command, timeout=PATIENCE, **defaults | options)
-
-    def python(self, *arguments, **options):
-        return self.execute(sys.executable, *arguments, **options)
-
-    def caulk(self, *arguments, **options):
-        return self.execute(*CAULK, *arguments, **options)
-
-    def start(self, *arguments):
-        """In a process group of its own, as a shell would."""
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.started.append(
-            subprocess.Popen(
-                [*CAULK, *arguments], cwd=self.folder, env=self.environment, start_new_session=True, **pipes
-            )
-        )
-        return self.started[-1]
-
-    def report(self, *arguments):
-        done = self.caulk("report", *arguments, "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    def wait_for(self, condition):
-        deadline = time.monotonic() + PATIENCE
-        while not condition(report := self.report()):
-            assert time.monotonic() < deadline, report
-            time.sleep(0.3)
-        return report
-
-    def judge(self, source, *options):
-        self.done = self.caulk("run", *options, self.write(source))
-        assert self.done.returncode == 0, self.done.stderr
-        return self.report()
-
-    def only_leak(self, source, *options):
-        report = self.judge(source, *options)
-        leaks = [finding for finding in report["findings"] if finding["severity"] == "leak"]
-        assert report["verdict"] == "growing" and len(leaks) == 1, self.done.stderr
-        return leaks[0]
+def pytest_addoption(parser):
+    parser.addoption("--live", action="store_true", help="run the scripts of tests/corpus, and use no stored record")
+    parser.addoption("--record", action="store_true", help="run and store the scripts of tests/corpus that have no record")
 
 
 @pytest.fixture
 def project(tmp_path):
     project = Project(tmp_path)
     yield project
-    for process in project.started:
-        if process.poll() is None:
-            os.killpg(process.pid, 9)
-        process.communicate()
+    project.close()
