@@ -19,7 +19,7 @@ from week import CAULK, record_a_short_run, stretch
 from caulk import units
 from caulk.record import store
 from caulk.record.writer import Writer
-from caulk.workflows.parts import leave_conclusion
+from caulk.workflows.runs.merge import leave_conclusion
 
 PROCESSES = 20
 

@@ -22,7 +22,7 @@ import zlib
 from pathlib import Path
 
 from caulk import units
-from caulk.record import store, thinning
+from caulk.record import downsample, store
 from caulk.record.census import ITEMS, Node, Place
 from caulk.record.run import Event
 from caulk.record.writer import Writer
@@ -67,7 +67,7 @@ def stretch(short: Path, folder: Path) -> Path:
     told = [(number, json.loads(zlib.decompress(packed))) for number, packed in rows]
     seeds = {number: census for number, census in told if census["trigger"] == "step"}
     lists = {number: _traces(census) for number, census in seeds.items()}
-    usual = max(record.samples, key=lambda sample: (len(sample.by_process), sample.time))
+    usual = max(record.readings, key=lambda reading: (len(reading.by_process), reading.time))
     header = dataclasses.replace(record.header, seconds=WEEK, heartbeat=record.header.started + WEEK)
     writer = Writer(folder, header)
 
@@ -78,16 +78,16 @@ def stretch(short: Path, folder: Path) -> Path:
     def grown(number, now):
         return counts(now)["steps"] // 100 * ITEM // 8 if lists.get(int(number)) else 0
 
-    for index in range(1, thinning.MOST_SAMPLES + 1):
-        now = WEEK * index / thinning.MOST_SAMPLES
+    for index in range(1, downsample.MOST_READINGS + 1):
+        now = WEEK * index / downsample.MOST_READINGS
         extra = {number: grown(number, now) + noise.randrange(2_000_000) for number in usual.by_process}
         size = usual.bytes + sum(extra.values())
         sizes = {number: usual.by_process[number] + extra[number] for number in extra}
         room = {"limit": 16 * 10**9, "limit_source": "cgroup", "headroom": 16 * 10**9 - size}
-        writer.add_sample(dataclasses.replace(usual, time=now, bytes=size, by_process=sizes, **room, **counts(now)))
+        writer.add_reading(dataclasses.replace(usual, time=now, bytes=size, by_process=sizes, **room, **counts(now)))
     for number, seed in seeds.items():
-        for index in range(1, 2 * thinning.MOST_CENSUSES + 1):
-            now = WEEK * index / (2 * thinning.MOST_CENSUSES) - noise.random() * 60
+        for index in range(1, 2 * downsample.MOST_CENSUSES + 1):
+            now = WEEK * index / (2 * downsample.MOST_CENSUSES) - noise.random() * 60
             nodes, more = [Node(*row) for row in seed["nodes"]], grown(number, now)
             for at in lists[number]:
                 items, holder = nodes[at], nodes[nodes[at].parent - 1]
@@ -95,8 +95,8 @@ def stretch(short: Path, folder: Path) -> Path:
                 nodes[items.parent - 1] = holder._replace(items=holder.items + more // ITEM)
             resident = seed["resident"] + more + noise.randrange(2_000_000)
             writer.add_census(number, {**seed, **counts(now), "time": now, "nodes": nodes, "resident": resident})
-        for index in range(1, 4 * thinning.MOST_EVENTS):
-            now = WEEK * index / (4 * thinning.MOST_EVENTS)
+        for index in range(1, 4 * downsample.MOST_EVENTS):
+            now = WEEK * index / (4 * downsample.MOST_EVENTS)
             facts = {"calls": index, "microseconds": 90_000 * index, "bytes": 40_000 * index}
             stack = [Place(f"{header.folder}/train.py", 12, "step", 1)]
             writer.add_event(
@@ -152,7 +152,7 @@ def main():
         record = store.read(file := store.find(week))
         nodes = [len(census.nodes) for group in record.censuses.values() for census in group]
         print(
-            f"{len(record.processes)} processes, {len(record.samples)} samples, {len(record.events)} events, "
+            f"{len(record.processes)} processes, {len(record.readings)} samples, {len(record.events)} events, "
             f"{len(nodes)} censuses of {min(nodes)} to {max(nodes)} nodes: {units.size(file.stat().st_size)}"
         )
 

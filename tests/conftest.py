@@ -12,7 +12,7 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 
 def pytest_addoption(parser):
     parser.addoption("--live", action="store_true", help="run the scripts of tests/corpus, and use no stored record")
-    parser.addoption("--record", action="store_true", help="run and store the scripts of tests/corpus that have no record")
+    parser.addoption("--record", action="store_true", help="store a run of each script of tests/corpus that has none")
 
 
 @pytest.fixture

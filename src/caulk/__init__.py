@@ -31,12 +31,12 @@ _HOMES = {
     "Governor": "remedy.governor",
     "metrics": "remedy.metrics",
     "scope": "remedy.scope",
-    "why": "workflows.why",
-    "expect_freed": "workflows.why",
-    "top": "workflows.top",
-    "monitor": "workflows.monitor",
-    "assert_flat": "workflows.flat",
-    "open_run": "workflows.opened",
+    "why": "workflows.api.why",
+    "expect_freed": "workflows.api.why",
+    "top": "workflows.api.top",
+    "monitor": "workflows.api.monitor",
+    "assert_flat": "workflows.api.assert_flat",
+    "open_run": "workflows.api.open_run",
     "ray_runtime_env": "workflows.cluster.driver",
 }
 
@@ -46,12 +46,12 @@ if TYPE_CHECKING:
     from caulk.remedy.governor import Governor
     from caulk.remedy.metrics import metrics
     from caulk.remedy.scope import scope
+    from caulk.workflows.api.assert_flat import assert_flat
+    from caulk.workflows.api.monitor import monitor
+    from caulk.workflows.api.open_run import open_run
+    from caulk.workflows.api.top import top
+    from caulk.workflows.api.why import expect_freed, why
     from caulk.workflows.cluster.driver import ray_runtime_env
-    from caulk.workflows.flat import assert_flat
-    from caulk.workflows.monitor import monitor
-    from caulk.workflows.opened import open_run
-    from caulk.workflows.top import top
-    from caulk.workflows.why import expect_freed, why
 else:
 
     def __getattr__(name):

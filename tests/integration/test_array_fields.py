@@ -8,11 +8,11 @@ pytestmark = pytest.mark.frameworks
 
 CENSUS = """
     import json
-    from caulk.probe import asking
+    from caulk.probe import heap_query
     from caulk.record.census import Node
 
     def show(*names):
-        nodes = [Node(*row) for row in json.loads(asking.census())["nodes"]]
+        nodes = [Node(*row) for row in json.loads(heap_query.census())["nodes"]]
         print(json.dumps({node.name: node._asdict() for node in nodes if node.name in names and not node.library}))
 """
 SMALL_PARTS = 2000  # bytes of an array's objects, beside its data

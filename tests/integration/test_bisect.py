@@ -18,7 +18,7 @@ from caulk.errors import UsageError
 from caulk.workflows.bisect.scratch import Original
 from caulk.workflows.bisect.search import Search
 from caulk.workflows.bisect.trial import Trial
-from caulk.workflows.parts import judge_run
+from caulk.workflows.runs.merge import judge_run
 
 HEALTHY = "def step(number):\n    pass\n"
 LEAKS = "import envhelp\nseen = []\ndef step(number):\n    seen.append(b'x' * (20_000 + number % 2))\n"

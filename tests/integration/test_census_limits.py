@@ -12,10 +12,10 @@ from caulk.record import store
 from caulk.record.writer import Writer
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
-from caulk.workflows.recording import new_header
+from caulk.workflows.runs.create import new_header
 
 LEFT_OUT = "A census was left out because memory was nearly full."
 TOOLS = """
@@ -59,7 +59,7 @@ def under_a_limit(project, monkeypatch):
         writer = Writer(project.folder, header)
         child = Child([sys.executable, project.write(source)], boot.environment(inbox.address, str(writer.path), []))
         try:
-            recorder = Recorder(writer, header, Tree(child.pid), limits, time.monotonic())
+            recorder = RecordBuilder(writer, header, Tree(child.pid), limits, time.monotonic())
             watch(child, inbox, recorder, limits, Budget(), lambda sample: None)
         finally:
             child.close(), inbox.close(), writer.close()

@@ -8,9 +8,9 @@ import pytest
 from paths import RELEASED_RECORDS
 from project import CAULK, Project
 
-from caulk.diagnosis.comparison import compare
+from caulk.diagnosis.compare import compare
 from caulk.diagnosis.verdict import Forecast
-from caulk.workflows.parts import judge_run
+from caulk.workflows.runs.merge import judge_run
 
 TRAIN = """
 import envlib

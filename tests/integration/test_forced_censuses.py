@@ -39,4 +39,7 @@ def test_output_warnings_and_status_are_those_of_plain_python(project, framework
     assert words_of(watched.stderr)[: len(up_to_the_verdict)] == up_to_the_verdict
     report, [censuses] = project.report(), record_of(project).censuses.values()
     triggers = [census.trigger for census in censuses]
-    assert report["blind_spots"] == [] and triggers.count("step") >= 5 and "time" in triggers
+    blind_spots = [
+        spot for spot in report["blind_spots"] if not spot.startswith("Seen from outside")
+    ]  # compile workers
+    assert blind_spots == [] and triggers.count("step") >= 5 and "time" in triggers

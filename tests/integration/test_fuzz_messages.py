@@ -16,13 +16,13 @@ from caulk.record import store
 from caulk.record.soundness import flaw_of
 from caulk.record.writer import Writer
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.tree import Tree
-from caulk.workflows.recording import new_header
+from caulk.workflows.runs.create import new_header
 
 CENSUSES = """
     import collections, numpy as np
-    from caulk.probe import asking
+    from caulk.probe import heap_query
     class Buffer:
         def __init__(self):
             self.capacity, self.items, self.itself = 900, [np.ones(300) * index for index in range(99)], self
@@ -31,7 +31,7 @@ CENSUSES = """
         also = buffer.items[:]
         del lost
         for _ in range(3):
-            census = asking.census()
+            census = heap_query.census()
         print(census.decode())
     main()
 """
@@ -54,7 +54,9 @@ LINES = ["hello 3.11.7", "census", "path /a\n/b", "imported a b", "bounded a b",
 def supervisor(tmp_path):
     header, inbox = new_header("train.py"), Inbox()
     with contextlib.closing(inbox), contextlib.closing(Writer(tmp_path, header)) as writer:
-        yield Supervisor(inbox, Recorder(writer, header, Tree(os.getpid()), Limits(None), time.monotonic()), writer)
+        yield Supervisor(
+            inbox, RecordBuilder(writer, header, Tree(os.getpid()), Limits(None), time.monotonic()), writer
+        )
 
 
 class Supervisor:

@@ -206,8 +206,8 @@ def test_bad_arguments_and_pickling():
 
 
 def growth(project):
-    samples = store.read(sorted(project.folder.glob(".caulk/*/*.sqlite"))[-1]).samples
-    sizes = [sample.bytes for sample in samples if sample.steps and sample.bytes]
+    readings = store.read(sorted(project.folder.glob(".caulk/*/*.sqlite"))[-1]).readings
+    sizes = [reading.bytes for reading in readings if reading.steps and reading.bytes]
     return max(sizes) - sizes[0]
 
 

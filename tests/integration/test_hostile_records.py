@@ -19,7 +19,7 @@ from caulk.cli import main
 from caulk.errors import UsageError
 from caulk.record import store
 from caulk.record.plain import to_plain
-from caulk.workflows.parts import basis_of, parts_of
+from caulk.workflows.runs.merge import basis_of, parts_of
 
 KEPT = RELEASED_RECORDS / "format-2"
 ENDLESS = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n) SELECT max(x) FROM n"
@@ -84,7 +84,7 @@ def test_a_journal_cannot_name_a_file_for_sqlite_to_delete(file, tmp_path):
 
 def test_a_pipe_in_the_folder_is_not_waited_for(file):
     os.mkfifo(f"{file}-journal")
-    assert store.read(file).samples
+    assert store.read(file).readings
     os.mkfifo(pipe := file.with_name("record-pipe.sqlite"))
     with pytest.raises(UsageError, match="other kind of file"):
         store.read(pipe)

@@ -64,6 +64,7 @@ def test_real_time_signals_queue(project):
 @pytest.mark.frameworks
 @pytest.mark.slow
 def test_threads_of_tensorboards_imports_take_no_signal(project):
+    pytest.importorskip("tensorboard")
     del project.environment["OMP_NUM_THREADS"]
     process = listening(project, options=["--tensorboard", "logs"])
     process.send_signal(signal.SIGALRM)

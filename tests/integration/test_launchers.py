@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 from project import Project
 
-from caulk.record import store, thinning
+from caulk.record import downsample, store
 from caulk.record.mirror import Mirror, Original
-from caulk.record.run import Header, Sample
+from caulk.record.run import Header, Reading
 from caulk.record.writer import Writer
 from caulk.supervisor.launchers import rank_in, task_of
 
@@ -187,8 +187,8 @@ def test_a_large_running_job_is_read_from_earlier_conclusions_and_says_so(job, t
     assert (report["verdict"], report["ended"]) == ("growing", "running") and "of 4 records" in report["blind_spots"][0]
 
 
-def sample(moment):
-    return Sample(moment, 1, 2, "x" * 2000, 1, 0, 0, 0, 0, {})
+def reading(moment):
+    return Reading(moment, 1, 2, "x" * 2000, 1, 0, 0, 0, 0, {})
 
 
 def test_a_record_needs_no_locks_and_is_read_as_it_was_at_its_last_commit(tmp_path):
@@ -196,23 +196,23 @@ def test_a_record_needs_no_locks_and_is_read_as_it_was_at_its_last_commit(tmp_pa
     writer = Writer(tmp_path, header)
     with contextlib.closing(sqlite3.connect(writer.path, isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
-        writer.add_sample(sample(0))
+        writer.add_reading(reading(0))
         writer.commit(header, [])
         size = writer.path.stat().st_size
         for moment in range(1, 3000):  # more than SQLite keeps in memory, so the file itself is changed
-            writer.add_sample(sample(moment))
-        assert writer.path.stat().st_size > size and len(store.read(writer.path).samples) == 1
+            writer.add_reading(reading(moment))
+        assert writer.path.stat().st_size > size and len(store.read(writer.path).readings) == 1
         writer.commit(header, [])
-        assert store.read(writer.path).samples[-1].time == 2999
+        assert store.read(writer.path).readings[-1].time == 2999
 
 
 def test_a_mirror_follows_new_changed_and_thinned_rows(tmp_path):
     header = Header("train.py", "/", "host", 0, 0, "", "0")
     writer = Writer(tmp_path, header)
     original, mirror = Original(writer.path), Mirror(tmp_path / "copy")
-    for start in range(0, thinning.MOST_SAMPLES + 20, thinning.MOST_SAMPLES // 2 + 10):
-        for moment in range(start, start + thinning.MOST_SAMPLES // 2 + 10):
-            writer.add_sample(sample(moment))
+    for start in range(0, downsample.MOST_READINGS + 20, downsample.MOST_READINGS // 2 + 10):
+        for moment in range(start, start + downsample.MOST_READINGS // 2 + 10):
+            writer.add_reading(reading(moment))
         header.seconds = start
         writer.commit(header, [])
         mirror.apply(original.changes(everything=False), everything=False)

@@ -11,10 +11,10 @@ from caulk.record import store
 from caulk.record.writer import Writer
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
-from caulk.workflows.recording import new_header
+from caulk.workflows.runs.create import new_header
 
 
 @pytest.mark.parametrize("kills", [0, 1])
@@ -36,7 +36,14 @@ def test_the_cgroups_counter_tells_whether_a_kill_was_for_memory(tmp_path, kills
         child.send(9)
 
     try:
-        watch(child, inbox, Recorder(writer, header, Tree(child.pid), limits, time.monotonic()), limits, Budget(), kill)
+        watch(
+            child,
+            inbox,
+            RecordBuilder(writer, header, Tree(child.pid), limits, time.monotonic()),
+            limits,
+            Budget(),
+            kill,
+        )
     finally:
         child.close(), inbox.close(), writer.close()
     verdict = diagnose(store.read(writer.path))

@@ -10,7 +10,7 @@ from test_privacy import everything_in
 
 from caulk.record import names, store
 from caulk.report.redact import Redactor
-from caulk.supervisor.sources import Sources
+from caulk.supervisor.source.files import Sources
 
 KEY = "0123456789abcdef" * 2
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from caulk.record import store, thinning
-from caulk.record.run import Event, Header, Process, Sample
+from caulk.record import downsample, store
+from caulk.record.run import Event, Header, Process, Reading
 from caulk.record.writer import Writer
 
 WEEK = 7 * 86400
@@ -43,8 +43,8 @@ def generate(folder, seconds, workers, gap, holders=600):
         if noise.random() < 20 * gap / seconds:
             size = peaks[now] = size + noise.randrange(10**8, 10**9)
         sizes = {str(process.number): size // workers for process in living}
-        writer.add_sample(
-            Sample(now, size, 10**11, "cgroup", 10**10, index, 0, 0, 0, sizes, dict.fromkeys(sizes, [12, 4]))
+        writer.add_reading(
+            Reading(now, size, 10**11, "cgroup", 10**10, index, 0, 0, 0, sizes, dict.fromkeys(sizes, [12, 4]))
         )
         for process in living[index % 12 :: 12]:
             writer.add_census(process.number, told | {"time": now})
@@ -66,17 +66,19 @@ def test_a_week_of_a_usual_tree_stays_under_20_mb_and_keeps_its_peaks(tmp_path, 
     gap = 100
     size, record, peaks = generate(tmp_path, WEEK, 17, gap, holders)
     assert size < 20e6 and not record.header.problems
-    assert len(peaks) > 10 and peaks.items() <= {sample.time: sample.bytes for sample in record.samples}.items()
-    times = [sample.time for sample in record.samples]
+    assert len(peaks) > 10 and peaks.items() <= {reading.time: reading.bytes for reading in record.readings}.items()
+    times = [reading.time for reading in record.readings]
     assert (
         times[0] == gap and max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < WEEK / 500
     )
-    assert len(record.processes) == 17 + thinning.MOST_ENDED and len(record.censuses) == 17
-    assert all(len(kept) >= thinning.FEWEST_CENSUSES and kept[0].time <= 12 * gap for kept in record.censuses.values())
+    assert len(record.processes) == 17 + downsample.MOST_ENDED and len(record.censuses) == 17
+    assert all(
+        len(kept) >= downsample.FEWEST_CENSUSES and kept[0].time <= 12 * gap for kept in record.censuses.values()
+    )
 
 
 @pytest.mark.slow
 def test_a_tree_ten_times_as_wide_keeps_less_of_each_process_and_says_so(tmp_path):
     size, record, _ = generate(tmp_path, 86400, 170, 200)
-    assert {len(kept) for kept in record.censuses.values()} == {thinning.FEWEST_CENSUSES}
+    assert {len(kept) for kept in record.censuses.values()} == {downsample.FEWEST_CENSUSES}
     assert size < 50e6 and "keeps only 16 of each" in record.header.problems[0]

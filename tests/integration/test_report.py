@@ -16,12 +16,12 @@ from report_tools import FOLDER, HELPER, KEY, SCRIPT, SOURCE, copied, crowded, d
 
 import caulk
 from caulk.cli import main
-from caulk.diagnosis.history import Series
+from caulk.diagnosis.charts.model import Series
 from caulk.diagnosis.verdict import HOST, Site
-from caulk.record import store, thinning
+from caulk.record import downsample, store
 from caulk.report.redact import Redactor
-from caulk.workflows.opened import OpenedRun
-from caulk.workflows.study import Study
+from caulk.workflows.api.open_run import OpenedRun
+from caulk.workflows.runs.analysis import Study
 
 leaky = report_tools.leaky
 
@@ -199,7 +199,7 @@ def test_the_page_stays_small_with_hundreds_of_processes(leaky, tmp_path, report
 
 @pytest.mark.slow
 def test_the_page_stays_small_with_hundreds_of_judged_processes_and_all_samples(leaky, tmp_path, report):
-    assert report(crowded(leaky, tmp_path / "many", 300, thinning.MOST_SAMPLES, 64), "--html", "page.html")[0] == 0
+    assert report(crowded(leaky, tmp_path / "many", 300, downsample.MOST_READINGS, 64), "--html", "page.html")[0] == 0
     assert Path("page.html").stat().st_size < 5e6
 
 

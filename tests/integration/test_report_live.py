@@ -18,10 +18,10 @@ import report_tools
 from project import CAULK, PATIENCE
 from report_tools import MARKUP, copied
 
-from caulk.diagnosis.history import Series
+from caulk.diagnosis.charts.model import Series
 from caulk.record import store
 from caulk.report import live
-from caulk.workflows.study import Study
+from caulk.workflows.runs.analysis import Study
 
 leaky = report_tools.leaky
 

@@ -16,7 +16,7 @@ from caulk.record import store
 from caulk.report import figures, summary
 from caulk.report.html import render
 from caulk.text import printable
-from caulk.workflows.study import Study
+from caulk.workflows.runs.analysis import Study
 
 leaky = report_tools.leaky
 

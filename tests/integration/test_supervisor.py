@@ -7,7 +7,7 @@ import sys
 import pytest
 from paths import RELEASED_RECORDS
 
-from caulk.record import store, thinning
+from caulk.record import downsample, store
 from caulk.record.run import Header
 from caulk.record.writer import Writer
 
@@ -124,7 +124,7 @@ def test_record_of_a_long_run_stays_small_and_keeps_both_ends(tmp_path):
         writer.add_census(1, census | {"time": time})
     writer.commit(header, [])
     times = [census.time for census in store.read(writer.path).censuses[1]]
-    assert (len(times), times[0], times[-1]) == (thinning.MOST_CENSUSES, 0, 999)
+    assert (len(times), times[0], times[-1]) == (downsample.MOST_CENSUSES, 0, 999)
     assert max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < 50
 
 

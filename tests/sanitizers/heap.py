@@ -23,7 +23,7 @@ import numpy as np
 
 from caulk import probe
 from caulk.native import _core
-from caulk.probe import asking
+from caulk.probe import heap_query
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.inbox import Inbox
 
@@ -166,7 +166,7 @@ def main():
     sys.modules["not a module"] = 3
     threading.Thread(target=churn, args=[stop]).start()
     for _ in range(3):  # rows are read in every third
-        nodes = json.loads(asking.census().decode(errors="replace"))["nodes"]
+        nodes = json.loads(heap_query.census().decode(errors="replace"))["nodes"]
         assert "heap" in [node[2] for node in nodes]
     hits, _ = _core.seek((id(heap[2]),), (), (), True, False)
     assert id(heap[2]) in [hit[0] for hit in hits]

@@ -10,7 +10,7 @@ import types
 import numpy as np
 
 from caulk.native import _core
-from caulk.probe import asking
+from caulk.probe import heap_query
 from caulk.record.census import GARBAGE, MODULE, Node
 
 
@@ -108,7 +108,7 @@ def compare(seed):
     module = sys.modules["heaps"] = types.ModuleType("heaps")
     module.__file__ = "heaps.py"
     vars(module).update({f"heap_{index}": random_heap(chance) for index in range(3)})
-    asking.prepare()
+    heap_query.prepare()
     gc.collect()
     expected = {name: reference([heap]) for name, heap in vars(module).items() if name.startswith("heap_")}
     lost = lose(chance)

@@ -80,18 +80,18 @@ def edit(file, table, change):
             db.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (stored, row))
 
 
-def crowded(run, folder, processes, samples, censuses):
+def crowded(run, folder, processes, readings, censuses):
     """The same run, as if each of many processes were its main one."""
     record = store.read(store.find(run))
     with contextlib.closing(sqlite3.connect(store.find(run))) as db:
         rows = db.execute("SELECT zlib_json FROM censuses WHERE process = 1 ORDER BY time").fetchall()
     folder.mkdir()
     writer, numbers = Writer(folder, record.header), range(1, processes + 1)
-    for index in range(samples):
-        sample = record.samples[index * len(record.samples) // samples]
-        sizes = {str(number): sample.by_process.get("1", 0) + number * index for number in numbers}
-        time = record.header.seconds * index / samples
-        writer.add_sample(dataclasses.replace(sample, time=time, bytes=sum(sizes.values()), by_process=sizes))
+    for index in range(readings):
+        reading = record.readings[index * len(record.readings) // readings]
+        sizes = {str(number): reading.by_process.get("1", 0) + number * index for number in numbers}
+        time = record.header.seconds * index / readings
+        writer.add_reading(dataclasses.replace(reading, time=time, bytes=sum(sizes.values()), by_process=sizes))
     for number in numbers:
         for (packed,) in rows[-censuses:]:
             writer.add_census(number, json.loads(zlib.decompress(packed)))

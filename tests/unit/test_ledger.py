@@ -6,7 +6,7 @@ import pytest
 
 from caulk.diagnosis.diagnose import conclude, examine
 from caulk.record.census import ATTRIBUTE, ITEMS, MODULE, OWN, UNHELD_NATIVE, Blocks, Census, Node, Place
-from caulk.record.run import Header, Process, Record, Sample
+from caulk.record.run import Header, Process, Reading, Record
 
 LIMIT, STEPS = 10**11, 1000
 
@@ -37,13 +37,13 @@ def record_of(chance, rates, workers):
     steps = [1, *sorted(chance.sample(range(2, STEPS), chance.randint(15, 40))), STEPS]
     processes = [Process(n, 100 + n, 101, "python", 0, STEPS / 10, "3.11.7", STEPS) for n in range(1, workers + 1)]
     processes.append(Process(workers + 1, 99, 101, "server", 0, STEPS / 10))
-    samples = []
+    readings = []
     for step in range(0, STEPS + 1, 5):
         sizes = [census_at(step, rates).resident] * workers + [rates["other processes"] * step]
         by_process = {str(number): size for number, size in enumerate(sizes, 1)}
-        samples.append(Sample(step / 10, sum(sizes), LIMIT, "--limit", LIMIT - sum(sizes), step, 0, 0, 0, by_process))
+        readings.append(Reading(step / 10, sum(sizes), LIMIT, "--limit", LIMIT - sum(sizes), step, 0, 0, 0, by_process))
     censuses = {number: [census_at(step, rates) for step in steps] for number in range(1, workers + 1)}
-    return Record(header, processes, samples, censuses, {})
+    return Record(header, processes, readings, censuses, {})
 
 
 @pytest.mark.parametrize("seeds", [20, pytest.param(400, marks=pytest.mark.slow)])
@@ -54,8 +54,8 @@ def test_the_ledger_adds_up_and_gives_each_cause_what_was_planted(seeds):
         small = {name: chance.randint(100, 1500) for name in ("allocator slack", "unexplained", "other processes")}
         rates = {name: chance.choice([0, rate, rate]) for name, rate in (large | small).items()}
         workers = chance.choice([1, 1, 3])
-        inquiry = examine(record_of(chance, rates, workers))
-        ledger, judged = conclude(inquiry).ledger, inquiry.cases[0].window.judged
+        run = examine(record_of(chance, rates, workers))
+        ledger, judged = conclude(run).ledger, run.host_data[0].window.judged
         planted = {name: rate * (judged[-1].steps - judged[0].steps) for name, rate in rates.items()}
         parts = dict(ledger.parts)
         assert sum(parts.values()) + ledger.unexplained_bytes == ledger.growth_bytes, seed

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from caulk.supervisor.rings import find_rings
+from caulk.supervisor.source.rings import find_rings
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from caulk.diagnosis import trend
+from caulk.diagnosis.trends import fit
 
 
 def moments(seed, count):
@@ -33,7 +33,7 @@ LEVEL = {
 def test_rising_series_has_its_slope(shape):
     for seed in range(50):
         xs = moments(seed, 14)
-        assert trend.rise(xs, [RISING[shape](x) for x in xs], 1000).slope == pytest.approx(10, rel=0.25)
+        assert fit.rise(xs, [RISING[shape](x) for x in xs], 1000).slope == pytest.approx(10, rel=0.25)
 
 
 @pytest.mark.parametrize("shape", LEVEL)
@@ -41,10 +41,10 @@ def test_rising_series_has_its_slope(shape):
 def test_level_series_has_no_trend(shape, count):
     for seed in range(50):
         xs = moments(seed, count)
-        assert trend.rise(xs, [LEVEL[shape](x) for x in xs], 1000, [LEVEL[shape](x) for x in (50, 100, 150)]) is None
+        assert fit.rise(xs, [LEVEL[shape](x) for x in xs], 1000, [LEVEL[shape](x) for x in (50, 100, 150)]) is None
 
 
 def test_slowdown_tells_saturation_from_a_line():
     xs = moments(0, 12)
-    assert trend.slowdown(xs, xs) == pytest.approx(1)
-    assert trend.slowdown(xs, [1 - math.exp(-x / 300) for x in xs]) < 0.4
+    assert fit.slowdown(xs, xs) == pytest.approx(1)
+    assert fit.slowdown(xs, [1 - math.exp(-x / 300) for x in xs]) < 0.4

@@ -10,7 +10,7 @@ from caulk.check.names import Names
 from caulk.check.project import Project
 from caulk.check.rules import RULES
 from caulk.check.source import explain
-from caulk.diagnosis import scene
+from caulk.diagnosis.growth import finding_builder
 from caulk.diagnosis.verdict import NOTE
 from caulk.errors import UsageError
 
@@ -44,7 +44,7 @@ def _finding(trap: Trap, ignored: Collection[str]) -> Finding:
     column = len(text.encode(errors="replace")[: node.col_offset].decode(errors="ignore")) + 1  # ast counts bytes
     site = Site(module.file, *module.source.place(node.lineno), column, module.scope(node).name, text.strip())
     # Of the path only the file's name counts, so that neither the checkout's place nor the current folder matters.
-    fingerprint = scene.fingerprint(trap.kind, f"{module.path.name} {site.function} {trap.subject}")
+    fingerprint = finding_builder.fingerprint(trap.kind, f"{module.path.name} {site.function} {trap.subject}")
     severity, evidence = trap.severity, [trap.message]
     if fingerprint in ignored and severity != NOTE:
         severity, evidence = NOTE, [*evidence, "Accepted by `ignore` under [tool.caulk]."]

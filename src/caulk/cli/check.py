@@ -7,7 +7,7 @@ from typing import Any
 from caulk.cli.output import remark, write
 from caulk.errors import UsageError
 from caulk.text import printable
-from caulk.workflows.judge import ignored_fingerprints
+from caulk.workflows.runs.load import ignored_fingerprints
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:

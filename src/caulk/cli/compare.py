@@ -5,10 +5,10 @@ from typing import Any
 
 from caulk.cli.options import INCONCLUSIVE_STATUS, LEAK_STATUS, folder
 from caulk.cli.output import write
-from caulk.diagnosis.comparison import INCONCLUSIVE, WORSE, compare
+from caulk.diagnosis.compare import INCONCLUSIVE, WORSE, compare
 from caulk.report import comparison as render
-from caulk.workflows.judge import ignored_fingerprints
-from caulk.workflows.parts import judge_run
+from caulk.workflows.runs.load import ignored_fingerprints
+from caulk.workflows.runs.merge import judge_run
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:

@@ -15,12 +15,12 @@ from caulk.cli.output import write
 from caulk.errors import UsageError
 from caulk.report import as_json
 from caulk.text import printable
-from caulk.workflows.env_loops import PHASES
-from caulk.workflows.judge import ignored_fingerprints
-from caulk.workflows.trial.terms import FAILED, FEWEST_CALLS, FLAT, UNJUDGED, Terms
+from caulk.workflows.env.loops import PHASES
+from caulk.workflows.leak_test.options import FAILED, FEWEST_CALLS, FLAT, UNJUDGED, Terms
+from caulk.workflows.runs.load import ignored_fingerprints
 
 if TYPE_CHECKING:
-    from caulk.workflows.env import Phase
+    from caulk.workflows.env.check import Phase
 
 _STATUSES = {"growing": 3, "inconclusive": 125, "steady": 0}  # as --fail-on-leak has them
 _WORDS = {FAILED: "leak", UNJUDGED: "inconclusive"}
@@ -65,7 +65,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 def execute(options: argparse.Namespace) -> int:
     if sys.platform != "linux":
         raise UsageError("`caulk env` needs Linux")
-    from caulk.workflows.env import examine
+    from caulk.workflows.env.check import examine
 
     if options.calls is not None and options.calls < FEWEST_CALLS:
         raise UsageError(f"--calls {options.calls} is too few for a trend: give {FEWEST_CALLS} or more")

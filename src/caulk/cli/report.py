@@ -14,9 +14,9 @@ from caulk.errors import UsageError
 from caulk.record import store
 from caulk.report import as_json, terminal
 from caulk.text import printable
-from caulk.workflows.judge import ignored_fingerprints
-from caulk.workflows.recording import report_command
-from caulk.workflows.study import Study, records_of
+from caulk.workflows.runs.analysis import Study, records_of
+from caulk.workflows.runs.create import report_command
+from caulk.workflows.runs.load import ignored_fingerprints
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -37,14 +37,14 @@ def execute(options: argparse.Namespace) -> int:
     if options.live and (options.json or options.html is not None):
         raise UsageError("--live is a view for the terminal: leave out --json and --html, or run them separately")
     if options.html is not None:
-        from caulk.workflows import page
+        from caulk.workflows.view import html
 
-        page.check(options.html)
+        html.check(options.html)
     files, ignored = records_of(options.run), ignored_fingerprints()
     where = "RUN --redact" if options.redact else shlex.quote(str(options.run or files[0].parent))
     command = f"caulk report {where}"
     if options.live:
-        from caulk.workflows.follow import follow
+        from caulk.workflows.view.live import follow
 
         show(follow(options.run or files[0].parent, ignored, options.redact), False, command)
         return 0
@@ -52,7 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     gc.disable()  # a long record is millions of objects, and none is garbage
     try:
         study = Study(files, ignored, options.redact, on_all_cores=True)
-        size = page.write(options.html, study, command, options.redact) if options.html else None
+        size = html.write(options.html, study, command, options.redact) if options.html else None
     finally:
         if was_collecting:
             gc.enable()

@@ -3,55 +3,67 @@
 import statistics
 from collections.abc import Collection
 
-from caulk.diagnosis import causes, phases, severity, workers
-from caulk.diagnosis.case import Case
-from caulk.diagnosis.causes.wasted_cleanup import cleanups_of
-from caulk.diagnosis.devices import device_of, memories_of, room_on
-from caulk.diagnosis.doubts import blind_spots, doubt_of
-from caulk.diagnosis.forecast import against_address_space, forecast_of, most_pressing
-from caulk.diagnosis.inquiry import Inquiry
-from caulk.diagnosis.ledger import ledger_from_outside, ledger_of, sample_at
-from caulk.diagnosis.post_mortem import post_mortem_of
-from caulk.diagnosis.remedies import buffers_of, governing_of
-from caulk.diagnosis.setup import setup_of
+from caulk.diagnosis import causes, waste
+from caulk.diagnosis.growth.fix_log import buffers_of, governing_of
+from caulk.diagnosis.growth.gpu_cards import memories_of, room_on
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.policy import DEFAULT, Policy
+from caulk.diagnosis.summary import severity, step_phase, workers
+from caulk.diagnosis.summary.forecast import against_address_space, forecast_of, most_pressing
+from caulk.diagnosis.summary.gpus import device_of
+from caulk.diagnosis.summary.inconclusive import blind_spots, why_inconclusive
+from caulk.diagnosis.summary.leak_test import under_leak_test
+from caulk.diagnosis.summary.ledger import ledger_from_outside, ledger_of
+from caulk.diagnosis.summary.post_mortem import post_mortem_of
+from caulk.diagnosis.summary.setup import setup_of
 from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
-from caulk.record.run import Record, Sample
+from caulk.diagnosis.waste.spike import peak_totals
+from caulk.diagnosis.waste.wasted_cleanup import cleanups_of
+from caulk.record.run import Reading, Record
 
 
-def diagnose(record: Record, ignored: Collection[str] = ()) -> Verdict:
-    return conclude(examine(record), ignored)
+def diagnose(record: Record, policy: Policy = DEFAULT) -> Verdict:
+    """The verdict on one record."""
+    return conclude(examine(record, policy))
 
 
-def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
-    record, header = inquiry.record, inquiry.record.header
-    cases, last = inquiry.cases, record.samples[-1] if record.samples else None
+def conclude(run: RunData) -> Verdict:
+    """The verdict on a run that the causes have examined, under its policy."""
+    verdict = _summarize(run, run.policy.ignored)
+    return under_leak_test(run, verdict, run.policy.leak_test) if run.policy.leak_test else verdict
+
+
+def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
+    record, header = run.record, run.record.header
+    host_data, last = run.host_data, record.readings[-1] if record.readings else None
     findings: list[Finding] = []
     devices: list[Device] = []
     forecast = Forecast()
     if last:
-        end = _end_of_evidence(inquiry)
-        then = sample_at(record, end)
-        found = [*inquiry.findings, *(finding for case in inquiry.all_cases for finding in _findings(case))]
+        end = _end_of_evidence(run)
+        then = record.reading_at(end)
+        found = [*run.findings, *(finding for data in run.all_data for finding in _findings(data))]
         found, pace = (
-            severity.merge_workers(workers.with_workers(inquiry, found), lambda f: f.memory.card),
-            _steps_a_second(inquiry),
+            severity.merge_workers(workers.with_workers(run, found), lambda f: f.memory.card),
+            _steps_a_second(run),
         )
         findings = severity.grade([finding for finding in found if finding.memory is HOST], then, ignored)
         forecast = forecast_of(findings, then, header.seconds - end, pace)
         forecast = against_address_space(forecast, findings, then, header.seconds - end, pace)
-        for memory in memories_of(inquiry):
+        for memory in memories_of(run):
             own = [finding for finding in found if finding.memory.card == memory.card]
-            own = severity.grade(own, room_on(inquiry, memory, end) or then, ignored)
-            devices.append(device_of(inquiry, memory, own, end, pace))
+            own = severity.grade(own, room_on(run, memory, end) or then, ignored)
+            devices.append(device_of(run, memory, own, end, pace))
             findings += own
         findings = severity.merge_workers(findings, _place)
-        judged = workers.judged_workers(inquiry)
+        judged = workers.judged_workers(run)
         findings = [workers.among_peers(finding, judged) for finding in severity.in_order(findings)]
         forecast = most_pressing(forecast, [device.forecast for device in devices])
     leaks = any(finding.severity == LEAK for finding in findings)
-    doubt = None if leaks else doubt_of(inquiry)
-    if inquiry.of_steps and not leaks and not doubt:
-        doubt = phases.doubt_about(inquiry.of_steps, conclude(inquiry.of_steps, ignored))
+    doubt = None if leaks else why_inconclusive(run)
+    if run.of_steps and not leaks and not doubt:
+        doubt = step_phase.why_inconclusive(run.of_steps, conclude(run.of_steps))
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
     shares = [
         process.census_seconds / header.seconds for process in record.processes if process.python and header.seconds
@@ -66,61 +78,63 @@ def conclude(inquiry: Inquiry, ignored: Collection[str] = ()) -> Verdict:
         episodes=last.episodes if last and last.steps else None,
         resets=last.resets if last and last.steps else None,
         updates=(last and last.updates) or None,
-        peak_bytes=max(
-            [*(sample.bytes for sample in record.samples), *causes.spike.peak_totals(inquiry)], default=None
-        ),
+        peak_bytes=max([*(reading.bytes for reading in record.readings), *peak_totals(run)], default=None),
         census_share=max(shares, default=None),
         findings=tuple(findings),
         forecast=forecast,
-        ledger=ledger_of(record, cases, inquiry.explains_others) if cases else ledger_from_outside(inquiry),
+        ledger=ledger_of(record, host_data, run.explains_others) if host_data else ledger_from_outside(run),
         reason=doubt and doubt.reason,
         seconds_needed=doubt and doubt.seconds_needed,
-        blind_spots=(*blind_spots(record, cases), *(() if doubt else phases.blind_spots(inquiry))),
+        blind_spots=(*blind_spots(record, host_data), *(() if doubt else step_phase.blind_spots(run))),
         watched=header.watched,
         ran_out_of=header.ran_out_of,
-        cleanups=cleanups_of(inquiry),
-        post_mortem=post_mortem_of(inquiry),
+        cleanups=cleanups_of(run),
+        post_mortem=post_mortem_of(run),
         devices=tuple(devices),
         applied=tuple(header.applied.items()),
-        governor=governing_of(inquiry.scene),
-        buffers=buffers_of(inquiry.scene),
-        steps_per_second=_speed(inquiry),
-        usual_bytes=_usual(inquiry),
-        setup=setup_of(inquiry),
+        governor=governing_of(run.builder),
+        buffers=buffers_of(run.builder),
+        steps_per_second=_speed(run),
+        usual_bytes=_usual(run),
+        setup=setup_of(run),
     )
 
 
-def examine(record: Record) -> Inquiry:
-    inquiry = _examined(Inquiry(record))
-    if phases.leaves_steps_out(inquiry):
-        inquiry.of_steps = _examined(Inquiry(record, stall_share=1))
-        if phases.was_training(inquiry.of_steps) and _leaks(inquiry.of_steps) and not _leaks(inquiry):
-            return inquiry.of_steps
-    return inquiry
+def examine(record: Record, policy: Policy = DEFAULT) -> RunData:
+    """Runs the causes, on the env steps if those leaked while training, and otherwise on the run's main phase."""
+    run = _examined(RunData(record, policy))
+    if not policy.leak_test and step_phase.leaves_steps_out(run):
+        run.of_steps = _examined(RunData(record, policy, stall_share=1))
+        if step_phase.was_training(run.of_steps) and _leaks(run.of_steps) and not _leaks(run):
+            return run.of_steps
+    return run
 
 
-def _leaks(inquiry: Inquiry) -> bool:
-    return any(finding.severity == LEAK for finding in conclude(inquiry).findings)
+def _leaks(run: RunData) -> bool:
+    return any(finding.severity == LEAK for finding in _summarize(run, ()).findings)
 
 
-def _examined(inquiry: Inquiry) -> Inquiry:
-    if not inquiry.record.samples:
-        return inquiry
-    for cause in causes.FIRST:
-        cause.examine(inquiry)
-    for case in inquiry.all_cases:
+def _examined(run: RunData) -> RunData:
+    if not run.record.readings:
+        return run
+    for cause in causes.FROM_EVENTS:
+        cause.examine(run)
+    for data in run.all_data:
         for cause in causes.IN_EACH_PROCESS:
-            cause.examine(case)
-        case.claims[:] = [claim for claim in case.claims if severity.is_worth_stating(case, claim)]
-    for cause in causes.LAST:
-        cause.examine(inquiry)
-    return inquiry
+            cause.examine(data)
+    if run.policy.leak_test:  # it decides for itself what is large enough, and waste fails no test
+        return run
+    for data in run.all_data:
+        data.labels[:] = [label for label in data.labels if severity.is_worth_stating(data, label)]
+    for cause in (*causes.ACROSS_PROCESSES, *waste.CHECKS):
+        cause.examine(run)
+    return run
 
 
-def _findings(case: Case) -> list[Finding]:
+def _findings(data: ProcessData) -> list[Finding]:
     return [
-        severity.as_note(case.finding(claim), "It is levelling off.") if claim.slowing else case.finding(claim)
-        for claim in case.claims
+        data.finding(label).as_note("It is levelling off.") if label.slowing else data.finding(label)
+        for label in data.labels
     ]
 
 
@@ -130,29 +144,29 @@ def _place(finding: Finding) -> str:
     return "a GPU" if is_labelled and finding.memory is not HOST else finding.memory.card
 
 
-def room_of(inquiry: Inquiry) -> Sample | None:
-    return sample_at(inquiry.record, _end_of_evidence(inquiry)) if inquiry.record.samples else None
+def room_of(run: RunData) -> Reading | None:
+    return run.record.reading_at(_end_of_evidence(run)) if run.record.readings else None
 
 
-def _end_of_evidence(inquiry: Inquiry) -> float:
-    if inquiry.cases:
-        return max(case.window.judged[-1].time for case in inquiry.cases)
-    living = [sample for sample in inquiry.record.samples if sample.bytes] or inquiry.record.samples
-    return (inquiry.timeline.samples if inquiry.timeline else living)[-1].time
+def _end_of_evidence(run: RunData) -> float:
+    if run.host_data:
+        return max(data.window.judged[-1].time for data in run.host_data)
+    living = [reading for reading in run.record.readings if reading.bytes] or run.record.readings
+    return (run.timeline.readings if run.timeline else living)[-1].time
 
 
-def _usual(inquiry: Inquiry) -> int | None:
-    sizes = [sample.bytes for sample in (inquiry.timeline or inquiry.record).samples]
+def _usual(run: RunData) -> int | None:
+    sizes = [reading.bytes for reading in (run.timeline or run.record).readings]
     return statistics.median_high(sizes[len(sizes) // 2 :]) if sizes else None
 
 
-def _speed(inquiry: Inquiry) -> float | None:
-    timeline = inquiry.timeline
+def _speed(run: RunData) -> float | None:
+    timeline = run.timeline
     if timeline and timeline.axis == "steps":
         return timeline.span() / timeline.span("time")
-    return _steps_a_second(inquiry)
+    return _steps_a_second(run)
 
 
-def _steps_a_second(inquiry: Inquiry) -> float | None:
-    windows = [case.window for case in inquiry.cases if case.window.axis == "steps" and case.window.seconds]
+def _steps_a_second(run: RunData) -> float | None:
+    windows = [data.window for data in run.host_data if data.window.axis == "steps" and data.window.seconds]
     return max(((window.xs[-1] - window.xs[0]) / window.seconds for window in windows), default=None)

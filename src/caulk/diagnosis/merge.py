@@ -2,15 +2,15 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from caulk import units
-from caulk.diagnosis import severity, workers
 from caulk.diagnosis.diagnose import conclude, room_of
-from caulk.diagnosis.forecast import forecast_of, most_pressing
-from caulk.diagnosis.inquiry import Inquiry
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.summary import severity, workers
+from caulk.diagnosis.summary.forecast import forecast_of, most_pressing
 from caulk.diagnosis.verdict import (
     HOST,
     LEAK,
@@ -19,12 +19,12 @@ from caulk.diagnosis.verdict import (
     Forecast,
     Governing,
     Ledger,
-    Node,
+    Machine,
     PostMortem,
     Verdict,
     Worker,
 )
-from caulk.record.run import Header, Sample
+from caulk.record.run import Header, Reading
 
 _T = TypeVar("_T")
 _ENDINGS = ("out-of-memory", "running", "signalled", "exited", "lost")
@@ -40,23 +40,23 @@ class Part:
     node: str
     is_ray_node: bool
     verdict: Verdict
-    room: Sample | None  # at the end of the evidence
+    room: Reading | None  # at the end of the evidence
     judged: tuple[Worker, ...]
     processes: int  # that had a probe
     has_grown: bool  # from outside, in the second half
     age: float = 0.0  # the seconds that its record has gone on since it was judged
 
 
-def part_of(inquiry: Inquiry, ignored: Collection[str]) -> Part:
-    header, judged = inquiry.record.header, tuple(workers.judged_workers(inquiry))
-    probed = len({process.pid for process in inquiry.record.processes if process.python})
-    node, verdict = workers.node_of(header), conclude(inquiry, ignored)
-    late = [sample.bytes for sample in inquiry.record.samples if sample.time >= header.seconds / 2]
+def part_of(run: RunData) -> Part:
+    header, judged = run.record.header, tuple(workers.judged_workers(run))
+    probed = len({process.pid for process in run.record.processes if process.python})
+    node, verdict = workers.node_of(header), conclude(run)
+    late = [reading.bytes for reading in run.record.readings if reading.time >= header.seconds / 2]
     has_grown = bool(late) and max(late) - late[0] >= _LEAST_GROWTH
-    return Part(header.host, node, node != header.host, verdict, room_of(inquiry), judged, probed, has_grown)
+    return Part(header.host, node, node != header.host, verdict, room_of(run), judged, probed, has_grown)
 
 
-def brought_forward(part: Part, header: Header, last: Sample) -> Part:
+def brought_forward(part: Part, header: Header, last: Reading) -> Part:
     """An earlier conclusion, with the counts and the ending that its record has now."""
     verdict, age = part.verdict, max(header.seconds - part.verdict.seconds, 0)
     left = verdict.forecast.seconds_left
@@ -200,11 +200,11 @@ def _first_to_fill(parts: Sequence[Part], forecasts: dict[Hashable, Forecast]) -
     return most_pressing(first, others)
 
 
-def _node(parts: list[Part], forecasts: dict[Hashable, Forecast]) -> Node:
+def _node(parts: list[Part], forecasts: dict[Hashable, Forecast]) -> Machine:
     verdicts = [part.verdict for part in parts]
     states = [verdict.verdict for verdict in verdicts]
     lost = [verdict for verdict in verdicts if verdict.ended == "lost"]
-    return Node(
+    return Machine(
         name=parts[0].node,
         host=parts[0].host,
         verdict=next(state for state in ("growing", "inconclusive", "bounded", "steady") if state in states),

@@ -1,6 +1,6 @@
 """What a diagnosis concludes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 LEAK, WASTE, NOTE = "leak", "waste", "note"
 
@@ -100,6 +100,10 @@ class Finding:
     @property
     def holder(self) -> str | None:
         return "".join(link.text for link in self.path) or None
+
+    def as_note(self, why: str) -> "Finding":
+        """The same finding, lowered to a note, with `why` as its first evidence."""
+        return replace(self, severity=NOTE, evidence=(why, *self.evidence))
 
 
 @dataclass(frozen=True)
@@ -204,7 +208,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Node:
+class Machine:
     """One machine of a run that has several supervisors."""
 
     name: str
@@ -216,6 +220,9 @@ class Node:
     steps: int | None
     peak_bytes: int | None
     forecast: Forecast
+
+
+Node = Machine  # its name in pickles from 0.1.0
 
 
 @dataclass(frozen=True)
@@ -266,4 +273,4 @@ class Verdict:
     steps_per_second: float | None = None  # after warm-up
     usual_bytes: int | None = None  # the median of the later samples, which no short peak moves
     setup: Setup = Setup()
-    nodes: tuple[Node, ...] = ()  # if there are several records
+    nodes: tuple[Machine, ...] = ()  # if there are several records

@@ -364,7 +364,7 @@ void walk_closed(void) {
 void postpone_runners(int value) { postponing_runners = value, entering = NULL; }
 
 /* A test runner's objects lead everywhere. Walked last, they are charged only with what nothing else holds.
- * workflows/trial/harness.py has the root's name. */
+ * workflows/leak_test/runner_memory.py has the root's name. */
 void walk_runners(void) {
     if (runners_objects.count) {
         uint32_t root = path_child(0, (struct label){MODULE, .text = "the test runner"}, 0);

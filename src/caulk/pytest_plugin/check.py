@@ -15,9 +15,9 @@ from caulk.pytest_plugin import MARKER, PROPERTY
 from caulk.pytest_plugin.repeats import Repeats
 from caulk.pytest_plugin.summary import PASSING, SHORT
 from caulk.text import printable
-from caulk.workflows.judge import ignored_fingerprints
-from caulk.workflows.trial import open_trial
-from caulk.workflows.trial.terms import FAILED, UNJUDGED, Result, Terms
+from caulk.workflows.leak_test import open_trial
+from caulk.workflows.leak_test.options import FAILED, UNJUDGED, Result, Terms
+from caulk.workflows.runs.load import ignored_fingerprints
 
 _ARGUMENTS = ("per_step", "peak", "calls")
 _ADVICE = "Give the part that can be repeated to caulk.assert_flat()"

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from caulk.workflows.trial.harness import log_handlers
+from caulk.workflows.leak_test.runner_memory import log_handlers
 
 _PATCHES = ("_setattr", "_setitem")  # a MonkeyPatch's lists
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from caulk.text import printable
-from caulk.workflows.trial.terms import FAILED, FEWEST_STEPS, FLAT, UNJUDGED
+from caulk.workflows.leak_test.options import FAILED, FEWEST_STEPS, FLAT, UNJUDGED
 
 SHORT, PASSING = "too short", "grew while running"
 _MOST_SHOWN = 10

@@ -27,7 +27,7 @@ OCCASIONS = {"reset": 1, "render": 2, "evaluation": 4}
 
 # Triggers of censuses taken for a question of their own, which no trend uses.
 BEFORE_COLLECT, AT_END = "collect", "end"
-ASIDES = (BEFORE_COLLECT, AT_END)
+ONE_OFF_TRIGGERS = (BEFORE_COLLECT, AT_END)
 
 DESCRIPTOR, THREAD, SEGMENT = "d", "t", "s"
 

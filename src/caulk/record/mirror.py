@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from caulk.record import store, unlocked
+from caulk.record import lockless_read, store
 
 # How many of each table's first columns are its key.
 _KEYS = {"header": 1, "processes": 1, "samples": 1, "censuses": 2, "events": 1, "source_lines": 1, "conclusion": 1}
@@ -22,7 +22,7 @@ class Original:
     def changes(self, everything: bool) -> Changes:
         """Since the last call."""
         changes, known, sent = {}, {} if everything else self._sent, {}
-        with unlocked.opened(self._path) as db:
+        with lockless_read.opened(self._path) as db:
             for table, width in _KEYS.items():
                 rows, before = db.execute(f"SELECT * FROM {table}").fetchall(), known.get(table, {})
                 now = sent[table] = {row[:width]: hash(row) for row in rows}

@@ -1,5 +1,6 @@
 """A run: what was started, what the kernel saw, and how it ended."""
 
+import bisect
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,7 +76,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Reading:
     time: float
     bytes: int  # the whole tree's anonymous, shared and swapped memory, shared pages counted once
     limit: int
@@ -115,10 +116,26 @@ class Event:
 
 
 @dataclass(frozen=True)
+class ExactCounts:
+    """What a leak test counts beside each of its censuses, in bytes. It is never stored."""
+
+    held: list[float]  # by Python objects that are neither garbage nor the test runner's
+    garbage: list[float]
+    unsized: list[float]  # handed out by malloc, less all that the census sized
+    children: list[float]  # resident in other processes
+
+
+@dataclass(frozen=True)
 class Record:
     header: Header
     processes: list[Process]
-    samples: list[Sample]
+    readings: list[Reading]
     censuses: dict[int, list[Census]]  # by process number
     source_lines: dict[tuple[str, int], str]
     events: list[Event] = field(default_factory=list)  # in order of time
+    exact: ExactCounts | None = None  # only in a leak test's record
+
+    def reading_at(self, time: float) -> Reading:
+        """The latest reading by that time, or else the first."""
+        index = bisect.bisect_right(self.readings, time, key=lambda reading: reading.time)
+        return self.readings[max(index - 1, 0)]

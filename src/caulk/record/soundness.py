@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from caulk.record.census import Census, Node
-from caulk.record.run import Event, Header, Process, Record, Sample
+from caulk.record.run import Event, Header, Process, Reading, Record
 
 _ENDINGS = ("running", "exited", "signalled", "out-of-memory", "lost")
 _LARGEST = 2.0**64
@@ -43,7 +43,7 @@ def _flaws(record: Record) -> Iterator[str]:
     tables: dict[type, Sequence[Any]] = {
         Header: [record.header],
         Process: record.processes,
-        Sample: record.samples,
+        Reading: record.readings,
         Census: censuses,
         Event: record.events,
     }
@@ -58,7 +58,7 @@ def _flaws(record: Record) -> Iterator[str]:
         yield "its header has a wrong `ended`"
     if not 0 <= record.header.started < _LATEST:
         yield "its header has a wrong `started`"
-    timed: list[Sequence[Sample | Census]] = [record.samples, *record.censuses.values()]
+    timed: list[Sequence[Reading | Census]] = [record.readings, *record.censuses.values()]
     if any(later.time < earlier.time for rows in timed for earlier, later in itertools.pairwise(rows)):
         yield "its times are out of order"
     if any(_has_an_orphan(census.nodes) for census in censuses):

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from caulk.record.census import Census
-from caulk.record.run import Event, Record, Sample
+from caulk.record.run import Event, Reading, Record
 
-_Timed = TypeVar("_Timed", Sample, Census, Event)
+_Timed = TypeVar("_Timed", Reading, Census, Event)
 _COUNTS = ("steps", "episodes", "resets", "updates")
 _SUMS = {  # the facts that an event gives as totals so far
     "collect": ("calls", "microseconds", "bytes"),
@@ -17,7 +17,7 @@ _SUMS = {  # the facts that an event gives as totals so far
 
 def span_of(record: Record, start: float) -> Record:
     """From `start` seconds on, with times and counts from there. Its program is still running."""
-    before = next((sample for sample in reversed(record.samples) if sample.time <= start), None)
+    before = next((reading for reading in reversed(record.readings) if reading.time <= start), None)
     earlier = {
         (event.process, event.kind, event.facts.get("name"), *event.stack): event
         for event in record.events
@@ -50,7 +50,7 @@ def span_of(record: Record, start: float) -> Record:
     return Record(
         replace(record.header, seconds=record.header.seconds - start, watched=True),
         processes,
-        moved(record.samples),
+        moved(record.readings),
         {number: moved(censuses) for number, censuses in record.censuses.items()},
         record.source_lines,
         [since(event) for event in moved(record.events)],

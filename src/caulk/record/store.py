@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from caulk.errors import UsageError
-from caulk.record import unlocked
+from caulk.record import lockless_read
 from caulk.record.census import Census
-from caulk.record.run import Event, Header, Process, Record, Sample
+from caulk.record.run import Event, Header, Process, Reading, Record
 
 FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"calk", "big")
@@ -90,19 +90,19 @@ def find(run: Path) -> Path:
 
 
 def read(path: Path) -> Record:
-    return _reading(path, _record)
+    return _read_with(path, _record)
 
 
 def read_header(path: Path) -> Header:
-    return _reading(path, _header)
+    return _read_with(path, _header)
 
 
-def read_latest(path: Path) -> tuple[Header, Sample]:
-    def take(db: sqlite3.Connection, version: int) -> tuple[Header, Sample]:
+def read_latest(path: Path) -> tuple[Header, Reading]:
+    def take(db: sqlite3.Connection, version: int) -> tuple[Header, Reading]:
         (text,) = db.execute("SELECT json FROM samples ORDER BY time DESC LIMIT 1").fetchone()
-        return _header(db, version), Sample(**json.loads(text))
+        return _header(db, version), Reading(**json.loads(text))
 
-    return _reading(path, take)
+    return _read_with(path, take)
 
 
 def _header(db: sqlite3.Connection, version: int) -> Header:
@@ -116,13 +116,13 @@ def read_conclusion(path: Path, basis: str) -> str | None:
             json.loads(rows[0][0])  # it may be nested too deeply for any reader
         return str(rows[0][0]) if rows else None
 
-    return _reading(path, take)
+    return _read_with(path, take)
 
 
-def _reading(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:
+def _read_with(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:
     for attempt in range(_ATTEMPTS):
         try:
-            with unlocked.opened(path) as db:
+            with lockless_read.opened(path) as db:
                 if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                     raise ValueError("it is some other kind of file")
                 if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
@@ -162,7 +162,7 @@ def _unpacked(rows: list[bytes]) -> Iterator[bytes]:
 
 
 def _record(db: sqlite3.Connection, version: int) -> Record:
-    header, processes, samples, censuses, lines = [
+    header, processes, readings, censuses, lines = [
         db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
         for table in ("header", "processes", "samples", "censuses", "source_lines")
     ]
@@ -173,7 +173,7 @@ def _record(db: sqlite3.Connection, version: int) -> Record:
     return Record(
         Header(**json.loads(header[0][1])),
         [Process(**json.loads(text)) for _, text in processes],
-        [Sample(**json.loads(text)) for _, text in samples],
+        [Reading(**json.loads(text)) for _, text in readings],
         by_process,
         {tuple(json.loads(place)): json.loads(text) for place, text in lines},
         sorted((Event(**json.loads(text)) for (text,) in events), key=lambda event: event.time),

@@ -8,13 +8,13 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from caulk.record import store, thinning
-from caulk.record.census import ASIDES
-from caulk.record.run import Event, Header, Process, Sample
-from caulk.record.thinning import Point
+from caulk.record import downsample, store
+from caulk.record.census import ONE_OFF_TRIGGERS
+from caulk.record.downsample import Point
+from caulk.record.run import Event, Header, Process, Reading
 
 _BRIEF_SHARE = 0.05  # of the run so far: a process that lived for less is never judged
-_MOST_ASIDES = 12  # of each process
+_MOST_ONE_OFFS = 12  # of each process
 _TOO_WIDE = "So many processes had large censuses that the record keeps only {} of each, and outgrows its usual size."
 _TOO_EVENTFUL = "There were more events than the record keeps, so some collections, compiles or peaks are left out."
 
@@ -31,7 +31,7 @@ class Writer:
         self._censuses: dict[tuple[int, bool], dict[float, int]] = {}  # by process and whether asides: their lengths
         self._series: dict[int, dict[Hashable, list[tuple[Point, int | None]]]] = {}  # by process: with each row's id
         self._ended: dict[int, Process] = {}  # in the order of their ends
-        self._census_bytes = self._sample_bytes = self._event_bytes = 0
+        self._census_bytes = self._reading_bytes = self._event_bytes = 0
         try:
             self.commit(header, [])
         except sqlite3.Error:
@@ -42,53 +42,53 @@ class Writer:
         if problem not in self._header.problems:
             self._header.problems.append(problem)
 
-    def add_sample(self, sample: Sample) -> None:
-        text, points = _json(sample), self._points
-        self._db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?)", (sample.time, text))
-        points.append(Point(sample.time, sample.bytes, len(text)))
-        self._sample_bytes += len(text)
+    def add_reading(self, reading: Reading) -> None:
+        text, points = _json(reading), self._points
+        self._db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?)", (reading.time, text))
+        points.append(Point(reading.time, reading.bytes, len(text)))
+        self._reading_bytes += len(text)
         while len(points) > (
-            thinning.FEWEST_SAMPLES if self._sample_bytes > thinning.SAMPLE_BYTES else thinning.MOST_SAMPLES
+            downsample.FEWEST_READINGS if self._reading_bytes > downsample.READING_BYTES else downsample.MOST_READINGS
         ):
-            gone = points.pop(thinning.least_telling(points))
-            self._sample_bytes -= gone.length
+            gone = points.pop(downsample.least_informative(points))
+            self._reading_bytes -= gone.length
             self._db.execute("DELETE FROM samples WHERE time = ?", (gone.time,))
 
     def add_census(self, process: int, census: dict[str, Any]) -> None:
-        packed, is_aside = zlib.compress(_json(census).encode()), census["trigger"] in ASIDES
+        packed, is_one_off = zlib.compress(_json(census).encode()), census["trigger"] in ONE_OFF_TRIGGERS
         self._db.execute("INSERT OR REPLACE INTO censuses VALUES (?, ?, ?)", (process, census["time"], packed))
-        kept = self._censuses.setdefault((process, is_aside), {})
+        kept = self._censuses.setdefault((process, is_one_off), {})
         kept[census["time"]] = len(packed)
         self._census_bytes += len(packed)
-        while len(kept) > (_MOST_ASIDES if is_aside else self._most_censuses()):
+        while len(kept) > (_MOST_ONE_OFFS if is_one_off else self._most_censuses()):
             times = list(kept)
-            time = times[thinning.most_crowded(times, len(times) // 8)]
+            time = times[downsample.most_crowded(times, len(times) // 8)]
             self._census_bytes -= kept.pop(time)
             self._db.execute("DELETE FROM censuses WHERE process = ? AND time = ?", (process, time))
-        if self._census_bytes > 1.5 * thinning.CENSUS_BYTES and len(kept) == thinning.FEWEST_CENSUSES:
-            self._note(_TOO_WIDE.format(thinning.FEWEST_CENSUSES))
+        if self._census_bytes > 1.5 * downsample.CENSUS_BYTES and len(kept) == downsample.FEWEST_CENSUSES:
+            self._note(_TOO_WIDE.format(downsample.FEWEST_CENSUSES))
 
     def _most_censuses(self) -> int:
         """The same for every process."""
         count = sum(map(len, self._censuses.values()))
         processes = len({process for process, _ in self._censuses})
-        fit = thinning.CENSUS_BYTES * count // (self._census_bytes * processes)
-        return min(max(fit, thinning.FEWEST_CENSUSES), thinning.MOST_CENSUSES)
+        fit = downsample.CENSUS_BYTES * count // (self._census_bytes * processes)
+        return min(max(fit, downsample.FEWEST_CENSUSES), downsample.MOST_CENSUSES)
 
     def add_event(self, event: Event, series: Hashable) -> None:
         """A series is thinned like the samples, but keeps its largest. Its counts are cumulative, so none is lost."""
         known = self._series.setdefault(event.process, {})
         if series not in known and (
-            len(known) >= thinning.MOST_SERIES or self._event_bytes > 1.5 * thinning.EVENT_BYTES
+            len(known) >= downsample.MOST_SERIES or self._event_bytes > 1.5 * downsample.EVENT_BYTES
         ):
             return self._note(_TOO_EVENTFUL)
         text, kept = _json(event), known.setdefault(series, [])
         row = self._db.execute("INSERT INTO events VALUES (NULL, ?)", (text,)).lastrowid
         kept.append((Point(event.time, event.facts.get("bytes", 0), len(text)), row))
         self._event_bytes += len(text)
-        while len(kept) > thinning.MOST_EVENTS // (6 if self._event_bytes > thinning.EVENT_BYTES else 1):
+        while len(kept) > downsample.MOST_EVENTS // (6 if self._event_bytes > downsample.EVENT_BYTES else 1):
             largest = max(range(len(kept)), key=lambda index: kept[index][0].bytes)
-            self._drop_event(*kept.pop(thinning.most_crowded([point.time for point, _ in kept], 4, spared=largest)))
+            self._drop_event(*kept.pop(downsample.most_crowded([point.time for point, _ in kept], 4, spared=largest)))
 
     def _drop_event(self, point: Point, row: int | None) -> None:
         self._event_bytes -= point.length
@@ -112,13 +112,13 @@ class Writer:
         for key in [key for key in self._censuses if key[0] in self._ended and is_brief(self._ended[key[0]])]:
             self._census_bytes -= sum(self._censuses.pop(key).values())
             self._db.execute("DELETE FROM censuses WHERE process = ?", key[:1])
-        excess = len(self._ended) - thinning.MOST_ENDED
-        is_full = self._event_bytes > thinning.EVENT_BYTES
+        excess = len(self._ended) - downsample.MOST_ENDED
+        is_full = self._event_bytes > downsample.EVENT_BYTES
         brief = (
             [number for number, process in self._ended.items() if is_brief(process)] if excess > 0 or is_full else []
         )
         for index, number in enumerate(brief):
-            if index < excess or self._event_bytes > thinning.EVENT_BYTES:
+            if index < excess or self._event_bytes > downsample.EVENT_BYTES:
                 for point, row in (entry for kept in self._series.pop(number, {}).values() for entry in kept):
                     self._drop_event(point, row)
             if index < excess:

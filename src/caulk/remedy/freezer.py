@@ -7,7 +7,7 @@ collection stays quick. Where that callback was not built, nothing is frozen.
 import gc
 from typing import Any
 
-from caulk.remedy import telling
+from caulk.remedy import probe_link
 
 _FROZEN_BY_PYTHON = 2000  # 3.12 starts with some hundreds
 
@@ -61,6 +61,6 @@ def thaw() -> None:
 def collect_the_rest() -> None:
     _state["is_ours"] = True
     try:
-        telling.collect()
+        probe_link.collect()
     finally:
         _state["is_ours"] = False

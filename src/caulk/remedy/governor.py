@@ -11,7 +11,7 @@ from typing import Any
 
 from caulk import units
 from caulk.limits import Limit, Limits
-from caulk.remedy import freezer, gauges, telling
+from caulk.remedy import freezer, gauges, probe_link
 from caulk.remedy.actions import Action, Collection, FullCollection, GpuRelease, Trim
 from caulk.remedy.tally import Tally
 
@@ -157,12 +157,14 @@ class Governor:
     def _read_seldom(self) -> None:
         levels = self._levels
         levels.in_objects, levels.gpu_near_limit = gauges.in_objects(), gauges.gpu_is_nearly_full()
-        if os.name == "posix" and (self._limit or not telling.probe()):
+        if os.name == "posix" and (self._limit or not probe_link.probe()):
             resident = gauges.resident()
             self._last_limit = self._limits.read(resident), resident
 
     def _is_near_limit(self) -> bool:
-        if (probe := telling.probe()) and probe.near_limit():  # the supervisor knows of --limit and of other processes
+        if (
+            probe := probe_link.probe()
+        ) and probe.near_limit():  # the supervisor knows of --limit and of other processes
             return True
         if self._last_limit is None:
             return False

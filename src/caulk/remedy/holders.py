@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from caulk import text
-from caulk.diagnosis import chains
-from caulk.diagnosis.chains import Chain
+from caulk.diagnosis.heap import retainers
+from caulk.diagnosis.heap.retainers import Chain
 from caulk.remedy import arrays
 
 _MOST_SHOWN = 5
@@ -79,14 +79,14 @@ def can_walk() -> bool:
 
 def asking() -> Any:
     try:
-        from caulk.probe import asking, load
+        from caulk.probe import heap_query, load
 
         load()
     except (ImportError, OSError) as error:
         raise RuntimeError(
             f"caulk cannot walk the heap here ({error}): that needs Linux with glibc, and caulk built for this Python"
         ) from None
-    return asking
+    return heap_query
 
 
 def seek(
@@ -108,17 +108,17 @@ def find(traces: Sequence[Trace], containers: Collection[int] = ()) -> list[Hold
     hits, tree = seek(sought, {*sought, *containers})
     found: dict[int, list[Chain]] = {}
     for address, _, node, late in hits:
-        found.setdefault(address, []).append(chains.chain_to(node, tree, bool(late)))
+        found.setdefault(address, []).append(retainers.chain_to(node, tree, bool(late)))
     by_trace = [list(found.get(trace.address, ())) for trace in traces]
     unexplained = [
         (trace, known)
         for trace, known in zip(traces, by_trace, strict=True)
-        if trace.memory and chains.say_little(known)
+        if trace.memory and retainers.say_little(known)
     ]
     if unexplained:
         _add_sharers(unexplained)
     return [
-        HolderPath(trace.what, chains.most_telling(known) if trace.is_alive() else ())
+        HolderPath(trace.what, retainers.most_informative(known) if trace.is_alive() else ())
         for trace, known in zip(traces, by_trace, strict=True)
     ]
 
@@ -137,4 +137,4 @@ def _add_sharers(unexplained: list[tuple[Trace, list[Chain]]]) -> None:
             trace, known = by_memory.get(id(arrays.memory_of(user)), (None, []))
             if trace and not (address == trace.address and trace.object_is_alive()):
                 through = arrays.describe(array) + ("" if suffix else ", which shares its memory")
-                known.append(dataclasses.replace(chains.chain_to(node, tree, False), through=through, suffix=suffix))
+                known.append(dataclasses.replace(retainers.chain_to(node, tree, False), through=through, suffix=suffix))

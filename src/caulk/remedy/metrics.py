@@ -4,7 +4,7 @@ import json
 import sys
 import zlib
 
-from caulk.remedy import gauges, telling
+from caulk.remedy import gauges, probe_link
 
 _MEGABYTE = 1e6
 
@@ -34,7 +34,7 @@ def metrics() -> dict[str, float]:
 
 def _ledger() -> dict[str, float]:
     global _posted
-    if not (probe := telling.probe()):
+    if not (probe := probe_link.probe()):
         return {}
     text = probe.ledger()
     if text[8:] and text[:8] == b"%08x" % zlib.crc32(text[8:]):

@@ -5,7 +5,7 @@ import time
 import warnings
 from types import FrameType
 
-from caulk.remedy import telling
+from caulk.remedy import probe_link
 
 FEWEST_TOLD = 8  # scopes that are open, or things that one owns
 _SPACING = 1.15
@@ -32,7 +32,7 @@ class Opening:
 
     def locate(self) -> None:
         """Called at this line."""
-        if self._stack is None and (probe := telling.probe()):
+        if self._stack is None and (probe := probe_link.probe()):
             self._stack = probe.stack_number()
 
     def tell_count(self, name: str, spell: int, count: int) -> int:
@@ -41,7 +41,7 @@ class Opening:
         if now - self._told_at[name] >= _TELL_GAP or count == FEWEST_TOLD:
             self._told_at[name] = now
             if self._stack is not None:
-                telling.tell("scope", self._stack, name=name, spell=spell, count=count)
+                probe_link.tell("scope", self._stack, name=name, spell=spell, count=count)
         return int(_SPACING * count) + 1
 
     def tell_unclosed(self) -> None:
@@ -64,4 +64,4 @@ class Opening:
 def _at_exit() -> None:
     for opening in list(by_place.values()):
         if opening.unclosed and opening._stack is not None:
-            telling.tell("scope", opening._stack, name="left", spell=0, count=opening.unclosed)
+            probe_link.tell("scope", opening._stack, name="left", spell=0, count=opening.unclosed)

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any
 
-from caulk.diagnosis import chains
+from caulk.diagnosis.heap import retainers
 from caulk.remedy import arrays, belongings, holders, survivors
 from caulk.remedy.holders import HolderPath
 from caulk.remedy.openings import Opening
@@ -35,7 +35,7 @@ class Baseline:
             memory = arrays.memory_of(array)
             if id(memory) not in seen and not _is_borrowed(memory, known):
                 seen[id(memory)] = memory
-                paths.append(HolderPath(arrays.describe(array), (chains.chain_to(node, tree, False),)))
+                paths.append(HolderPath(arrays.describe(array), (retainers.chain_to(node, tree, False),)))
         return paths
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 
-from caulk.diagnosis.chains import Chain
+from caulk.diagnosis.heap.retainers import Chain
 from caulk.record.census import FRAME, MODULE
 from caulk.remedy import holders
 from caulk.remedy.holders import HolderPath, Trace

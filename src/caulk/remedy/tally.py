@@ -5,7 +5,7 @@ import os
 import time
 
 from caulk import units
-from caulk.remedy import telling
+from caulk.remedy import probe_link
 
 LOOK = "look"  # reading the figures, which costs time too
 _TELL_GAP = 0.5  # seconds; a worker may end with no chance to tell
@@ -56,7 +56,7 @@ class _ProcessTally(Tally):
         told_at, told_runs = self._told.get(action, (-gap, 0))
         if time.monotonic() - told_at >= gap and told_runs < self.by_action[action]["runs"]:
             self._told[action] = time.monotonic(), self.by_action[action]["runs"]
-            telling.tell("governor", 0, name=action, **self.by_action[action])
+            probe_link.tell("governor", 0, name=action, **self.by_action[action])
 
     def flush(self) -> None:
         for action in self.by_action:
@@ -64,7 +64,7 @@ class _ProcessTally(Tally):
 
     def show_garbage(self) -> None:
         """The verdict must name the cycle, which can be seen only just before it is collected."""
-        probe = telling.probe()
+        probe = probe_link.probe()
         paid = sum(figures["paid"] for action, figures in self.by_action.items() if action.endswith("collect"))
         if probe and self._censuses < _MOST_CENSUSES and paid >= _CENSUS_SPACING**self._censuses:
             self._censuses += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from caulk import units
-from caulk.diagnosis.comparison import (
+from caulk.diagnosis.compare import (
     BETTER,
     INCONCLUSIVE,
     SAME,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from caulk import units
-from caulk.diagnosis.history import Branch, History, Series
+from caulk.diagnosis.charts.model import Branch, History, Series
 from caulk.diagnosis.verdict import HOST, Verdict
 from caulk.report import figures, summary
 from caulk.text import printable

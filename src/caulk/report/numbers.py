@@ -1,14 +1,14 @@
 """A run's state as flat numbers, for TensorBoard and `caulk.metrics`."""
 
-from caulk.diagnosis.comparison import growth
+from caulk.diagnosis.compare import growth
 from caulk.diagnosis.verdict import Ledger, Verdict
-from caulk.record.run import Sample
+from caulk.record.run import Reading
 
 _MEGABYTE = 1e6
 
 
-def of_sample(sample: Sample) -> dict[str, float]:
-    return {"memory/run_mb": sample.bytes / _MEGABYTE, "memory/headroom_mb": sample.headroom / _MEGABYTE}
+def of_reading(reading: Reading) -> dict[str, float]:
+    return {"memory/run_mb": reading.bytes / _MEGABYTE, "memory/headroom_mb": reading.headroom / _MEGABYTE}
 
 
 def of_verdict(verdict: Verdict) -> dict[str, float]:

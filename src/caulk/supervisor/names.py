@@ -9,8 +9,8 @@ from typing import Any
 
 from caulk.record import names
 from caulk.record.census import ATTRIBUTE, GARBAGE, MODULE, OTHERS, Closer, Node, Place
-from caulk.supervisor.sources import Sources
-from caulk.supervisor.vocabulary import Vocabulary
+from caulk.supervisor.source.files import Sources
+from caulk.supervisor.source.vocabulary import Vocabulary
 
 _MOST_NUMBERED = 100_000  # later names share one stand-in
 _NAMING_FACTS = ("function", "stock")  # of events

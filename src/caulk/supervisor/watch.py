@@ -13,13 +13,13 @@ import psutil
 
 from caulk.faults import described
 from caulk.limits import Limits
-from caulk.record.run import Sample
+from caulk.record.run import Reading
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.record_builder import RecordBuilder
 
 _POLL = 0.05  # while there is a budget to watch
-_SAMPLE_GAP = 0.1
+_READING_GAP = 0.1
 _TIME_TO_DIE = 10.0  # a large process takes seconds to give its memory back
 _LAST_CENSUS_WAIT = 2.0
 _ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, getattr(signal, "SIGKILL", signal.SIGTERM)))
@@ -36,7 +36,7 @@ class Budget:
 class _Interruption:
     """Asks for one last census, then interrupts as Ctrl-C would, then insists."""
 
-    def __init__(self, recorder: Recorder, child: Child) -> None:
+    def __init__(self, recorder: RecordBuilder, child: Child) -> None:
         self._recorder, self._child = recorder, child
         self._asked = time.monotonic()
         self._began: float | None = None
@@ -92,20 +92,25 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def watch(
-    child: Child, inbox: Inbox, recorder: Recorder, limits: Limits, budget: Budget, on_sample: Callable[[Sample], None]
+    child: Child,
+    inbox: Inbox,
+    recorder: RecordBuilder,
+    limits: Limits,
+    budget: Budget,
+    on_reading: Callable[[Reading], None],
 ) -> None:
     kills_before = limits.kills()
     interruption = None
-    sample_due = 0.0
+    reading_due = 0.0
     while child.poll() is None:
-        inbox.wait(_POLL if budget != Budget() else max(sample_due - recorder.now(), 0.01), child.news)
+        inbox.wait(_POLL if budget != Budget() else max(reading_due - recorder.now(), 0.01), child.news)
         with _survive(recorder):
             _receive(inbox, recorder)
         now = recorder.now()
-        if now >= sample_due:
-            sample_due = now + _SAMPLE_GAP
+        if now >= reading_due:
+            reading_due = now + _READING_GAP
             with _survive(recorder):
-                sample_due = now + _take_sample(recorder, on_sample)
+                reading_due = now + _take_reading(recorder, on_reading)
         with _survive(recorder):
             if interruption:
                 interruption.advance()
@@ -120,68 +125,70 @@ def watch(
     recorder.header.kills = limits.kills() - kills_before
     recorder.header.ended = _ending(child.status, recorder)
     with _survive(recorder):
-        recorder.sample(last=True)
+        recorder.take_reading(last=True)
     if interruption:
         with _survive(recorder):
             interruption.finish()
 
 
 def watch_from_outside(
-    recorder: Recorder,
+    recorder: RecordBuilder,
     limits: Limits,
     seconds: float | None,
     stop: threading.Event,
-    on_sample: Callable[[Sample], None],
+    on_reading: Callable[[Reading], None],
 ) -> None:
     """For a process that we did not start. It is sent no signal, and its exit status is its parent's to know."""
     header, tree, kills_before = recorder.header, recorder.tree, limits.kills()
     while tree.root.process.pid in tree.living and not header.interrupted:
-        gap = _SAMPLE_GAP
+        gap = _READING_GAP
         with _survive(recorder):
-            gap = _take_sample(recorder, on_sample)
+            gap = _take_reading(recorder, on_reading)
         header.interrupted = stop.wait(gap) or bool(seconds and recorder.now() >= seconds)
     _end_watch(recorder, limits.kills() - kills_before)
 
 
-def attend(inbox: Inbox, recorder: Recorder, limits: Limits, stop: int, on_sample: Callable[[Sample], None]) -> None:
+def attend(
+    inbox: Inbox, recorder: RecordBuilder, limits: Limits, stop: int, on_reading: Callable[[Reading], None]
+) -> None:
     """For a process that started us and has a probe, until it writes to the descriptor `stop`, or ends."""
-    tree, kills_before, sample_due = recorder.tree, limits.kills(), 0.0
+    tree, kills_before, reading_due = recorder.tree, limits.kills(), 0.0
     while tree.root.process.pid in tree.living and not recorder.header.interrupted:
-        inbox.wait(max(sample_due - recorder.now(), 0.01), stop)
+        inbox.wait(max(reading_due - recorder.now(), 0.01), stop)
         with _survive(recorder):
             _receive(inbox, recorder)
-            if recorder.now() >= sample_due:
-                sample_due = recorder.now() + _take_sample(recorder, on_sample)
+            if recorder.now() >= reading_due:
+                reading_due = recorder.now() + _take_reading(recorder, on_reading)
         if select.select([stop], [], [], 0)[0]:
             recorder.header.interrupted = bool(os.read(stop, 1))
             time.sleep(0 if recorder.header.interrupted else _POLL)  # it is ending, and its pipe closed first
     _end_watch(recorder, limits.kills() - kills_before)
 
 
-def _end_watch(recorder: Recorder, kills: int) -> None:
+def _end_watch(recorder: RecordBuilder, kills: int) -> None:
     header, tree = recorder.header, recorder.tree
     header.kills = kills
     header.interrupted &= tree.root.process.pid in tree.living
     if not header.interrupted:
         header.ended = "out-of-memory" if header.kills and _was_lately(recorder.near_limit_at, recorder) else "exited"
     with _survive(recorder):
-        recorder.sample(last=True)
+        recorder.take_reading(last=True)
 
 
-def _take_sample(recorder: Recorder, on_sample: Callable[[Sample], None]) -> float:
+def _take_reading(recorder: RecordBuilder, on_reading: Callable[[Reading], None]) -> float:
     """Returns the seconds until the next, by what this one cost."""
     began = time.thread_time()
-    sample = recorder.sample()
-    on_sample(sample)
-    cost, relaxed = time.thread_time() - began, sample.headroom > sample.limit / 4
+    reading = recorder.take_reading()
+    on_reading(reading)
+    cost, relaxed = time.thread_time() - began, reading.headroom > reading.limit / 4
     # A young run needs some dozens of samples for a verdict, whatever they cost.
-    patience = min(max(5 * sample.time, 50), 400) if relaxed else 50
-    least = max(sample.time / 100 * relaxed, _SAMPLE_GAP)
-    return min(max(cost * patience, least), max(sample.time / 40, 20 * cost, _SAMPLE_GAP), 1)
+    patience = min(max(5 * reading.time, 50), 400) if relaxed else 50
+    least = max(reading.time / 100 * relaxed, _READING_GAP)
+    return min(max(cost * patience, least), max(reading.time / 40, 20 * cost, _READING_GAP), 1)
 
 
 @contextlib.contextmanager
-def _survive(recorder: Recorder) -> Iterator[None]:
+def _survive(recorder: RecordBuilder) -> Iterator[None]:
     """Whatever goes wrong here, the program keeps its parent, its signals and its exit status."""
     try:
         yield
@@ -189,16 +196,16 @@ def _survive(recorder: Recorder) -> Iterator[None]:
         recorder.problem(f"The supervisor lost some evidence ({described(error)}).")
 
 
-def _receive(inbox: Inbox, recorder: Recorder) -> None:
+def _receive(inbox: Inbox, recorder: RecordBuilder) -> None:
     for message in inbox.messages():
         recorder.receive(message)
 
 
-def _was_lately(moment: float | None, recorder: Recorder) -> bool:
+def _was_lately(moment: float | None, recorder: RecordBuilder) -> bool:
     return moment is not None and recorder.now() - moment < _TIME_TO_DIE
 
 
-def _ending(status: int, recorder: Recorder) -> str:
+def _ending(status: int, recorder: RecordBuilder) -> str:
     header, root = recorder.header, recorder.tree.root.process
     killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
     # Some schedulers poll and kill, which the kernel does not count.

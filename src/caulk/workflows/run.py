@@ -13,24 +13,24 @@ from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record import store
-from caulk.record.run import Sample
+from caulk.record.run import Reading
 from caulk.report import terminal
 from caulk.supervisor import proc
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.launchers import task_of
-from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.signals import Signals
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
-from caulk.workflows.apart import Judge
-from caulk.workflows.curves import Curves
-from caulk.workflows.judge import ignored_fingerprints, judge
-from caulk.workflows.parts import basis_of, judge_run, leave_conclusion
-from caulk.workflows.post import Poster
-from caulk.workflows.recording import new_header, open_record, report_command, say
-from caulk.workflows.warn import Warner, in_brief
+from caulk.workflows.live.background import Judge
+from caulk.workflows.live.metrics import Poster
+from caulk.workflows.live.tensorboard import Curves
+from caulk.workflows.live.warnings import Warner, in_brief
+from caulk.workflows.runs.create import new_header, open_record, report_command, say
+from caulk.workflows.runs.load import ignored_fingerprints, judge
+from caulk.workflows.runs.merge import basis_of, judge_run, leave_conclusion
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,17 @@ def run(
                     writer.path.parent.rmdir()
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
         child.leave_descriptors()
-        recorder = Recorder(writer, header, Tree(child.pid), limits, began)
+        recorder = RecordBuilder(writer, header, Tree(child.pid), limits, began)
         apart = Judge(writer.path, ignored)
         warner = Warner(apart, recorder.promised, say, more)
         poster = Poster(apart, recorder.tree, curves, partial(writer.conclude, basis_of(ignored)) if task else None)
 
-        def on_sample(sample: Sample) -> None:
-            warner.tick(sample)
-            poster.tick(sample)
+        def on_reading(reading: Reading) -> None:
+            warner.tick(reading)
+            poster.tick(reading)
 
         with contextlib.closing(inbox), contextlib.closing(child), contextlib.closing(warner):
-            watch(child, inbox, recorder, limits, budget, on_sample)
+            watch(child, inbox, recorder, limits, budget, on_reading)
         verdict, text = None, ""
         try:
             if recorder.failure:

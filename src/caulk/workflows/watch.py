@@ -14,14 +14,14 @@ from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.supervisor import proc
-from caulk.supervisor.recorder import Recorder
+from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import watch_from_outside
 from caulk.text import printable
-from caulk.workflows.apart import Judge
-from caulk.workflows.judge import ignored_fingerprints, judge
-from caulk.workflows.recording import new_header, open_record, report_command, say
-from caulk.workflows.warn import Warner
+from caulk.workflows.live.background import Judge
+from caulk.workflows.live.warnings import Warner
+from caulk.workflows.runs.create import new_header, open_record, report_command, say
+from caulk.workflows.runs.load import ignored_fingerprints, judge
 
 
 def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) -> tuple[Verdict, str]:
@@ -39,7 +39,7 @@ def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) 
     with contextlib.closing(open_record(out, header)) as writer:
         command = report_command(writer.path.parent)
         say(printable(f"caulk: watching {name} (pid {pid}). Ctrl-C ends the watch, and not the process.") + "\n")
-        recorder = Recorder(writer, header, Tree(pid), limits, time.monotonic())
+        recorder = RecordBuilder(writer, header, Tree(pid), limits, time.monotonic())
         with contextlib.closing(Warner(Judge(writer.path, ignored), recorder.promised, say, command)) as warner:
             watch_from_outside(recorder, limits, seconds, stop, warner.tick)
     if recorder.failure:

@@ -1,4 +1,4 @@
-"""One file a kind, each with `examine`. Each takes the growth that it explains, so the order matters."""
+"""Stage 4: the causes of growth, one file each. A cause takes the growth that it explains, so the order matters."""
 
 from caulk.diagnosis.causes import (
     autograd,
@@ -6,37 +6,20 @@ from caulk.diagnosis.causes import (
     cycle,
     filling,
     fragmentation,
-    governed,
+    gpu_driver,
     handles,
-    late_setting,
     native,
     object_store,
-    on_devices,
     outside,
     overflow,
     recompile,
-    redundant,
     retained,
     scopes,
-    spike,
-    unreleased,
     unsampled,
     view,
-    wasted_cleanup,
 )
 
-FIRST = (recompile, scopes, handles)  # these take an Inquiry
-IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, unsampled, fragmentation)  # these a Case
-LAST = (
-    object_store,
-    copy_on_write,
-    outside,
-    overflow,
-    redundant,
-    unreleased,
-    spike,
-    wasted_cleanup,
-    governed,
-    late_setting,
-    on_devices,
-)  # and these an Inquiry
+# Each module has `examine`, which takes a RunData in the first and the last tuple, and a ProcessData in the second.
+FROM_EVENTS = (recompile, scopes, handles)
+IN_EACH_PROCESS = (autograd, view, filling, retained, cycle, native, unsampled, fragmentation)
+ACROSS_PROCESSES = (object_store, copy_on_write, outside, overflow, gpu_driver)

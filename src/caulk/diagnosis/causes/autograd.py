@@ -1,10 +1,10 @@
 """A kept tensor keeps its graph."""
 
 from caulk import units
-from caulk.diagnosis import naming
-from caulk.diagnosis.bounds import bound_of
-from caulk.diagnosis.case import Case
-from caulk.diagnosis.lines import add
+from caulk.diagnosis.growth.capacity import bound_of
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.sites import add
 
 _LEAST_SHARE = 0.25
 _FEW = 8
@@ -17,14 +17,14 @@ def fix_for_kept_graphs(name: str) -> str:
     )
 
 
-def examine(case: Case) -> None:
-    window = case.window
-    for grower in [grower for grower in case.growers if grower.graph_lines]:
-        series = grower.series(case.lines)
-        graphs = add(*(case.lines.unheld[line] for line in grower.graph_lines))
+def examine(data: ProcessData) -> None:
+    window = data.window
+    for grower in [grower for grower in data.growers if grower.graph_lines]:
+        series = grower.series(data.sites)
+        graphs = add(*(data.sites.unheld[line] for line in grower.graph_lines))
         if window.growth(graphs) < _LEAST_SHARE * window.growth(series):
             continue
-        name, tensors = naming.variable(grower.holder), grower.figure("graphs")[-1]
+        name, tensors = paths.variable(grower.holder), grower.figure("graphs")[-1]
         size = units.size(graphs[-1] - min(graphs))
         if window.change(grower.figure("graphs")) > 1 and tensors > _FEW:
             evidence = f"{units.count(tensors)} kept tensors have a grad_fn, and their graphs hold {size}."
@@ -40,5 +40,5 @@ def examine(case: Case) -> None:
                     "you train through, .detach() it after each backward() and at each episode's end."
                 )
         bound = bound_of(window, grower, series)
-        claim = case.claim_grower(grower, "autograd", fix, [evidence])
-        claim.bytes_to_come = bound and bound.bytes_to_come
+        label = data.label_grower(grower, "autograd", fix, [evidence])
+        label.bytes_to_come = bound and bound.bytes_to_come

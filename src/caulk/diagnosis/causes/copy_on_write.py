@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Iterator
 
 from caulk import units
-from caulk.diagnosis import naming
-from caulk.diagnosis.holders import Holder
-from caulk.diagnosis.inquiry import Inquiry
-from caulk.diagnosis.largest import largest_holders, locate
-from caulk.diagnosis.scene import line_of
+from caulk.diagnosis.growth.finding_builder import line_of
+from caulk.diagnosis.growth.largest import largest_holders, locate
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import LEAK
-from caulk.record.run import Process, Sample
+from caulk.record.run import Process, Reading
 
 _LEAST_COPIED = 24e6  # by one worker; less is what any interpreter touches
 _LEAST_STRUCTURE = 32e6
@@ -18,51 +18,53 @@ _TOUCHED_EACH = 1024  # the most bytes an object that reading it can copy, on av
 _LATE_SHARE = 0.3
 
 
-def examine(inquiry: Inquiry) -> None:
-    record = inquiry.record
-    if inquiry.explains_others:
+def examine(run: RunData) -> None:
+    record = run.record
+    if run.explains_others:
         return
-    families: dict[int, dict[int, list[tuple[Sample, int]]]] = {}
-    inherited: dict[int, list[tuple[Sample, int]]] = {}
-    for sample in record.samples:
-        for number, size in sample.inherited.items():
-            inherited.setdefault(int(number), []).append((sample, size))
+    families: dict[int, dict[int, list[tuple[Reading, int]]]] = {}
+    inherited: dict[int, list[tuple[Reading, int]]] = {}
+    for reading in record.readings:
+        for number, size in reading.inherited.items():
+            inherited.setdefault(int(number), []).append((reading, size))
     for worker in record.processes:
         if (copied := list(_copied(inherited.get(worker.number, [])))) and copied[-1][1] >= _LEAST_COPIED:
             families.setdefault(worker.parent_pid, {})[worker.number] = copied
     for parent in record.processes:
         if parent.pid in families and parent.python:
-            _examine_family(inquiry, parent, families[parent.pid])
+            _examine_family(run, parent, families[parent.pid])
 
 
-def _copied(series: list[tuple[Sample, int]]) -> Iterator[tuple[Sample, int]]:
+def _copied(series: list[tuple[Reading, int]]) -> Iterator[tuple[Reading, int]]:
     """Pages also stop being shared when the parent frees them, but then the tree does not grow."""
     most, lowest = 0, None
-    for sample, inherited in series[: max(range(len(series)), key=lambda index: series[index][0].bytes, default=0) + 1]:
-        most, lowest = max(most, inherited), min(lowest or sample.bytes, sample.bytes)
-        yield sample, min(most - inherited, 2 * (sample.bytes - lowest))
+    for reading, inherited in series[
+        : max(range(len(series)), key=lambda index: series[index][0].bytes, default=0) + 1
+    ]:
+        most, lowest = max(most, inherited), min(lowest or reading.bytes, reading.bytes)
+        yield reading, min(most - inherited, 2 * (reading.bytes - lowest))
 
 
-def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tuple[Sample, int]]]) -> None:
+def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[Reading, int]]]) -> None:
     # Workers may be forked anew for each epoch: take the latest set that lived its whole life together.
     end = max((series[-1][0].time, series[-1][1]) for series in copied.values())[0]
     together = {
         number: series for number, series in copied.items() if series[0][0].time <= end <= series[-1][0].time + 1
     }
-    workers = [inquiry.scene.processes[number] for number in together]
+    workers = [run.processes[number] for number in together]
     # A parent that only waits takes no census, but a worker's first one shows what it inherited.
-    known = inquiry.censuses(parent, end)
+    known = run.censuses(parent, end)
     since_fork = [census for census in known if census.time >= workers[0].began]
-    census = next(iter(since_fork[-1:] or inquiry.censuses(workers[0])[:1] or known[-1:]), None)
+    census = next(iter(since_fork[-1:] or run.censuses(workers[0])[:1] or known[-1:]), None)
     if census is None:
         return
-    case, size = inquiry.snapshot(parent, census), _object_bytes
-    holder = next((found for found in largest_holders(case, _LEAST_STRUCTURE, size) if found.parent), None)
+    data, size = run.snapshot(parent, census), _object_bytes
+    holder = next((found for found in largest_holders(data, _LEAST_STRUCTURE, size) if found.parent), None)
     each = max(series[-1][1] for series in together.values())
     if holder is None or holder.latest.library or size(holder) < each / 3:
         return
-    total, name = sum(series[-1][1] for series in together.values()), naming.variable(holder)
-    site, path = locate(case, holder)
+    total, name = sum(series[-1][1] for series in together.values()), paths.variable(holder)
+    site, path = locate(data, holder)
     evidence = [
         f"{len(workers)} forked worker{'s' * (len(workers) > 1)} copied {units.size(total)} of the parent's pages, "
         "which no object of their own accounts for.",
@@ -70,12 +72,12 @@ def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tu
         "Reading one writes to its reference count, and that copies its page.",
     ]
     if origin := line_of(workers[0].origin):
-        evidence.append(f"Forked at {inquiry.scene.where(origin)}.")
+        evidence.append(f"Forked at {run.builder.where(origin)}.")
     fix = (
         f"Store {name} as a few NumPy arrays or tensors, which have no reference count for each item, before the "
         "workers start. gc.freeze() does not prevent this."
     )
-    finding = inquiry.scene.finding("copy-on-write", LEAK, workers[0], evidence, fix, site, path, total)
+    finding = run.builder.finding("copy-on-write", LEAK, workers[0], evidence, fix, site, path, total)
     rates = [sum(filter(None, parts)) or None for parts in zip(*map(_late_rates, together.values()), strict=True)]
     finding = dataclasses.replace(
         finding,
@@ -86,11 +88,11 @@ def _examine_family(inquiry: Inquiry, parent: Process, copied: dict[int, list[tu
         bytes_to_come=max(round(size(holder) * len(workers) - total), 0),
         summary=f"{units.size(total)} copied",
     )
-    inquiry.findings.append(finding)
-    inquiry.explains_others = "copy-on-write"
+    run.findings.append(finding)
+    run.explains_others = "copy-on-write"
 
 
-def _late_rates(series: list[tuple[Sample, int]]) -> list[float | None]:
+def _late_rates(series: list[tuple[Reading, int]]) -> list[float | None]:
     """By step, update and second. Copying slows as fewer pages are left."""
     (then, before), (now, after) = series[int((1 - _LATE_SHARE) * (len(series) - 1))], series[-1]
     spans = (now.steps - then.steps, now.updates - then.updates, now.time - then.time)

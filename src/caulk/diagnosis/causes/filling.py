@@ -1,19 +1,19 @@
 """Bounded growth: a buffer on its way to a known size."""
 
 from caulk import units
-from caulk.diagnosis import naming
-from caulk.diagnosis.bounds import Bound, bound_of
-from caulk.diagnosis.case import Case
-from caulk.diagnosis.growers import Grower
-from caulk.diagnosis.holders import Holder
+from caulk.diagnosis.growth.capacity import Bound, bound_of
+from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import NOTE
 from caulk.record.census import INDEX, ITEMS, KEY
 
 
-def examine(case: Case) -> None:
+def examine(data: ProcessData) -> None:
     buffers: dict[Holder, list[tuple[Grower, Bound]]] = {}
-    for grower in case.growers:
-        if bound := bound_of(case.window, grower, grower.series(case.lines)):
+    for grower in data.growers:
+        if bound := bound_of(data.window, grower, grower.series(data.sites)):
             buffers.setdefault(buffer_of(grower.holder), []).append((grower, bound))
     for buffer, parts in buffers.items():
         growers = [grower for grower, _ in parts]
@@ -23,13 +23,13 @@ def examine(case: Case) -> None:
             [line for grower in growers for line in grower.graph_lines],
             [line for grower in growers for line in grower.native_lines],
         )
-        case.growers[:] = [whole, *(grower for grower in case.growers if grower not in growers)]
+        data.growers[:] = [whole, *(grower for grower in data.growers if grower not in growers)]
         to_come = sum(bound.bytes_to_come for _, bound in parts)
         full = max(parts, key=lambda part: part[0].figure("bytes")[-1])[1].full
-        end = units.size(whole.series(case.lines)[-1] + to_come)
-        evidence = f"{naming.variable(whole.holder)} is {full:.0%} full, and ends at {end}."
-        claim = case.claim_grower(whole, "filling", None, [evidence])
-        claim.severity, claim.bytes_to_come, claim.slowing = NOTE, to_come, False
+        end = units.size(whole.series(data.sites)[-1] + to_come)
+        evidence = f"{paths.variable(whole.holder)} is {full:.0%} full, and ends at {end}."
+        label = data.label_grower(whole, "filling", None, [evidence])
+        label.severity, label.bytes_to_come, label.slowing = NOTE, to_come, False
 
 
 def buffer_of(holder: Holder) -> Holder:

@@ -5,8 +5,9 @@ themselves, the slack is part of that leak's cost and not a finding of its own.
 """
 
 from caulk import units
-from caulk.diagnosis import naming, remedies
-from caulk.diagnosis.case import Case, Claim
+from caulk.diagnosis.growth import fix_log
+from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.heap import paths
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE
 
 _LEAST_GROWTH = 16e6
@@ -16,95 +17,90 @@ _LARGE, _NEARLY_STOPPED = 128e6, 0.15  # a heap grows by fits and starts, so wit
 _DWARFS = 4  # slack this many times the survivors is the problem itself
 
 
-def free_bytes(case: Case) -> list[float]:
-    """What malloc and Python's own allocator hold and have not handed out, resident or not."""
-    return [max(census.malloc_free, 0) + census.arena_free for census in case.window.censuses]
+def examine(data: ProcessData) -> None:
+    _examine_resident(data)
+    _examine_given_back(data)
 
 
-def examine(case: Case) -> None:
-    _examine_resident(case)
-    _examine_given_back(case)
-
-
-def _examine_given_back(case: Case) -> None:
+def _examine_given_back(data: ProcessData) -> None:
     """Holes that the governor has handed back to the kernel are not resident, but the allocator still counts them."""
-    window, on_host = case.window, case.memory is HOST
-    done = remedies.done_in(case.scene, window.process, remedies.TRIMS if on_host else remedies.RELEASES)
+    window, on_host = data.window, data.memory is HOST
+    done = fix_log.done_in(data.builder, window.process, fix_log.TRIMS if on_host else fix_log.RELEASES)
     if done.bytes < (_LEAST_GROWTH if on_host else _LEAST_ON_A_GPU):
         return
-    account = remedies.account_of(done, "trims of the heap" if on_host else "releases of the cache")
-    if claim := next((claim for claim in case.claims if claim.kind == "fragmentation"), None):
-        claim.evidence.append(f"{account} The rest is in pages that are partly in use.")
-    elif on_host and (trend := window.rise(free_bytes(case), _LEAST_GROWTH)):
+    account = fix_log.account_of(done, "trims of the heap" if on_host else "releases of the cache")
+    if label := next((label for label in data.labels if label.kind == "fragmentation"), None):
+        label.evidence.append(f"{account} The rest is in pages that are partly in use.")
+    elif on_host and (trend := window.rise(data.free_bytes, _LEAST_GROWTH)):
         evidence = [f"The allocator's free memory grew by {units.size(trend.growth)}.", account]
-        pin = _pin(case)
+        pin = _pin(data)
         summary = f"{units.size(done.bytes)} of holes, which the governor gave back"
-        claim = Claim("fragmentation", [0.0] * len(window.censuses), trend.slope, _fix(case, pin), evidence)
-        claim.severity, claim.accumulates, claim.governed = NOTE, False, summary
+        label = Label("fragmentation", [0.0] * len(window.censuses), trend.slope, _fix(data, pin), evidence)
+        label.severity, label.accumulates, label.governed = NOTE, False, summary
         if pin and pin.grower:
-            evidence.append(f"The small blocks kept in {naming.variable(pin.grower.holder)} lie between the holes.")
-            claim.line, claim.path = pin.line, pin.path
-        case.claims.append(claim)
+            evidence.append(f"The small blocks kept in {paths.variable(pin.grower.holder)} lie between the holes.")
+            label.line, label.path = pin.line, pin.path
+        data.labels.append(label)
 
 
-def _pin(case: Case) -> Claim | None:
-    pin = max(case.claims, key=lambda claim: _survivors(case, claim), default=None)
-    return pin if pin and _survivors(case, pin) else None
+def _pin(data: ProcessData) -> Label | None:
+    pin = max(data.labels, key=lambda label: _survivors(data, label), default=None)
+    return pin if pin and _survivors(data, pin) else None
 
 
-def _examine_resident(case: Case) -> None:
-    window = case.window
-    trend = window.rise(case.remainder, _LEAST_WORTH_ADDING)
-    if not trend or case.slack_is_claimed or window.growth(free_bytes(case)) < 0.5 * window.growth(case.remainder):
+def _examine_resident(data: ProcessData) -> None:
+    window = data.window
+    trend = window.rise(data.remainder, _LEAST_WORTH_ADDING)
+    if not trend or data.slack_is_explained or window.growth(data.free_bytes) < 0.5 * window.growth(data.remainder):
         return
     if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
         return  # live memory is shrinking, and the process is not
-    slack = [value - case.remainder[window.start] for value in case.remainder]
-    pin = _pin(case)
+    slack = [value - data.remainder[window.start] for value in data.remainder]
+    pin = _pin(data)
     live = window.growth(pin.series) if pin else 0
     if pin and pin.severity == LEAK and (trend.growth < _DWARFS * live or pin.kind != "retained"):
         if trend.growth > 0.25 * live:
             pin.evidence.append(f"The free heap that these blocks keep from reuse adds {units.size(trend.growth)}.")
             pin.add_growth(slack, trend.slope)
-            case.slack_is_claimed = True
-    elif trend.growth >= max(_LEAST_GROWTH if case.memory is HOST else _LEAST_ON_A_GPU, live):
+            data.slack_is_explained = True
+    elif trend.growth >= max(_LEAST_GROWTH if data.memory is HOST else _LEAST_ON_A_GPU, live):
         evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
-        claim = Claim("fragmentation", slack, trend.slope, _fix(case, pin), evidence)
-        claim.slowing = window.is_slowing(case.remainder, _NEARLY_STOPPED if trend.growth >= _LARGE else 0.5)
+        label = Label("fragmentation", slack, trend.slope, _fix(data, pin), evidence)
+        label.slowing = window.is_slowing(data.remainder, _NEARLY_STOPPED if trend.growth >= _LARGE else 0.5)
         if pin and pin.grower:
-            name = naming.variable(pin.grower.holder)
+            name = paths.variable(pin.grower.holder)
             evidence.append(f"The small blocks kept in {name}, {units.size(live)} in all, lie between the holes.")
-            claim.line, claim.path, claim.bytes_to_come = pin.line, pin.path, pin.bytes_to_come
+            label.line, label.path, label.bytes_to_come = pin.line, pin.path, pin.bytes_to_come
             if pin.bytes_to_come:
-                claim.bytes_to_come = pin.bytes_to_come * trend.slope / pin.slope
+                label.bytes_to_come = pin.bytes_to_come * trend.slope / pin.slope
             if pin.severity == LEAK:  # one cause, one finding
-                case.claims.remove(pin)
-                claim.add_growth(pin.series, pin.slope)
-        case.claims.append(claim)
-        case.slack_is_claimed = True
+                data.labels.remove(pin)
+                label.add_growth(pin.series, pin.slope)
+        data.labels.append(label)
+        data.slack_is_explained = True
 
 
-def _survivors(case: Case, claim: Claim) -> float:
+def _survivors(data: ProcessData, label: Label) -> float:
     """A rough count of the malloc blocks that a claim adds. Plain Python objects live in arenas of their own."""
-    if claim.slope <= 0:
+    if label.slope <= 0:
         return 0
-    if not claim.grower:
+    if not label.grower:
         return 1
     count = sum(
-        max(case.window.change(member.own("objects")), 0)
+        max(data.window.change(member.own("objects")), 0)
         * (1 if member.latest.detail or member.latest.opaque else 0.01)
-        for member in claim.grower.members
+        for member in label.grower.members
     )
-    return count + (case.window.growth(claim.series) / 500 if claim.grower.graph_lines else 0)
+    return count + (data.window.growth(label.series) / 500 if label.grower.graph_lines else 0)
 
 
-def _fix(case: Case, pin: Claim | None) -> str:
+def _fix(data: ProcessData, pin: Label | None) -> str:
     setting = "MALLOC_MMAP_THRESHOLD_=65536 in the environment, which keeps large temporaries out of the heap"
-    if case.memory is not HOST:
+    if data.memory is not HOST:
         setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the pool join its free blocks"
     if not pin or not pin.grower:
         return f"Reuse buffers where sizes vary from step to step, or start the run with {setting}."
-    kept = (case.below(pin.grower) or [pin.grower.holder])[-1].latest
-    name = naming.variable(pin.grower.holder)
+    kept = (data.below(pin.grower) or [pin.grower.holder])[-1].latest
+    name = paths.variable(pin.grower.holder)
     plain = "plain numbers (.item() or .tolist())" if kept.detail else "fewer objects"
     return f"Keep {plain} in {name}, or copy its items into one preallocated array. Failing that, start with {setting}."

@@ -1,18 +1,18 @@
 """C allocations grow and no Python object holds them."""
 
 from caulk import units
-from caulk.diagnosis.case import Case, Claim
-from caulk.diagnosis.lines import NO_FRAMES, add
+from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.heap.sites import NO_FRAMES, add
 from caulk.diagnosis.verdict import HOST
 from caulk.record.census import Place
 
 _LEAST_GROWTH = 2e6
 
 
-def examine(case: Case) -> None:
-    window, lines = case.window, case.lines
+def examine(data: ProcessData) -> None:
+    window, lines = data.window, data.sites
     functions: dict[tuple[str, str], list[Place]] = {}
-    for line in case.loose_lines:
+    for line in data.loose_lines:
         functions.setdefault((line.file, line.function), []).append(line)
     for group in functions.values():
         # One line's temporaries must not drown another's leak.
@@ -25,14 +25,14 @@ def examine(case: Case) -> None:
         line = group[0]
         evidence = [f"{units.size(series[-1])} allocated here is still live, and no Python object holds it."]
         evidence += [
-            f"{units.size(lines.unheld[other][-1])} of that is from {case.scene.where(other)}."
+            f"{units.size(lines.unheld[other][-1])} of that is from {data.builder.where(other)}."
             for other in group[1:3]
             if window.growth(lines.unheld[other]) > 0.05 * trend.growth
         ]
         callee = lines.callees[line].most_common(1)[0][0]
         if callee != line:
-            evidence.append(f"The call that allocates is in {case.scene.where(callee)}, {callee.function}().")
-        if case.memory is not HOST:
+            evidence.append(f"The call that allocates is in {data.builder.where(callee)}, {callee.function}().")
+        if data.memory is not HOST:
             evidence[0] = f"{units.size(series[-1])} is in use on the GPU, and no Python object holds it."
             fix = "Look for what C++ keeps: a graph, a hook, a CUDA graph, or tensors sent to another process."
         elif line == NO_FRAMES:
@@ -49,4 +49,4 @@ def examine(case: Case) -> None:
                 "once and reuse it. If there is no such call, the library leaks: try another version of it."
             )
         site = None if line == NO_FRAMES else (line, False)
-        case.claims.append(Claim("native", series, trend.slope, fix, evidence, site, slowing=window.is_slowing(series)))
+        data.labels.append(Label("native", series, trend.slope, fix, evidence, site, slowing=window.is_slowing(series)))

@@ -3,11 +3,10 @@
 import dataclasses
 
 from caulk import units
-from caulk.diagnosis import severity
-from caulk.diagnosis.inquiry import Inquiry
-from caulk.diagnosis.timeline import Curve, Timeline
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.trends.timeline import Curve, Timeline
 from caulk.diagnosis.verdict import LEAK, NOTE, Finding
-from caulk.record.run import JAVA_HEAP, Process, Sample
+from caulk.record.run import JAVA_HEAP, Process, Reading
 
 _LEAST_GROWTH = 16e6
 _LEAST_IN_A_JVM = 32e6  # its compiler and its collector take their memory as it warms up
@@ -21,31 +20,31 @@ _JAVA_FIX = (
 )
 
 
-def examine(inquiry: Inquiry) -> None:
-    timeline = inquiry.timeline
+def examine(run: RunData) -> None:
+    timeline = run.timeline
     if timeline is None or timeline.span("time") < _SHORTEST:
         return
-    for process in inquiry.lasting(inquiry.record.processes):
-        if not process.python and (finding := _finding(inquiry, timeline, process)):
-            inquiry.findings.append(finding)
-            inquiry.explains_others = inquiry.explains_others or finding.kind
+    for process in run.lasting(run.record.processes):
+        if not process.python and (finding := _finding(run, timeline, process)):
+            run.findings.append(finding)
+            run.explains_others = run.explains_others or finding.kind
 
 
-def _finding(inquiry: Inquiry, timeline: Timeline, process: Process) -> Finding | None:
+def _finding(run: RunData, timeline: Timeline, process: Process) -> Finding | None:
     number = str(process.number)
 
     def curve(parts: set[str], column: int = _RESIDENT) -> Curve:
-        def figure(sample: Sample) -> float | None:
-            known = sample.mappings.get(number)
+        def figure(reading: Reading) -> float | None:
+            known = reading.mappings.get(number)
             return sum(known[part][column] for part in parts if part in known) if known else None
 
         return timeline.curve(figure)
 
-    names = {part for sample in timeline.samples for part in sample.mappings.get(number, ())}
+    names = {part for reading in timeline.readings for part in reading.mappings.get(number, ())}
     changes = {part: (ys := curve({part}).ys)[-1] - ys[0] for part in sorted(names)}
     is_java, native = JAVA_HEAP in names, curve(names - {JAVA_HEAP})
     if changes.get(JAVA_HEAP, 0) >= _LEAST_IN_A_JVM:
-        inquiry.doubts.append(
+        run.reasons_inconclusive.append(
             f"The Java heap grew by {units.size(changes[JAVA_HEAP])}. It stops at -Xmx; whether it holds garbage or a "
             "leak cannot be told from outside, and `jcmd PID GC.class_histogram` tells."
         )
@@ -58,7 +57,7 @@ def _finding(inquiry: Inquiry, timeline: Timeline, process: Process) -> Finding 
     if writable.ys[-1] - writable.ys[0] < 0.1 * trend.growth:
         to_come = round(max(writable.ys[-1] - native.ys[-1], 0))
         text = f"{process.name} is filling memory that it had already reserved, up to {units.size(writable.ys[-1])}."
-        finding = inquiry.scene.finding("filling", NOTE, process, [text, *evidence], None, size=trend.growth)
+        finding = run.builder.finding("filling", NOTE, process, [text, *evidence], None, size=trend.growth)
         return timeline.with_rates(dataclasses.replace(finding, bytes_to_come=to_come), trend.slope)
     if is_java:
         kind, fix = "native", _JAVA_FIX
@@ -68,6 +67,6 @@ def _finding(inquiry: Inquiry, timeline: Timeline, process: Process) -> Finding 
         fix = "If it is Python, start it with `caulk run` for the cause and the line; if not, use a heap profiler."
         evidence.append("Without a probe, the cause is not known, nor whether this is a buffer with an end.")
     finding = timeline.with_rates(
-        inquiry.scene.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope
+        run.builder.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope
     )
-    return severity.as_note(finding, "It is levelling off.") if native.is_slowing else finding
+    return finding.as_note("It is levelling off.") if native.is_slowing else finding

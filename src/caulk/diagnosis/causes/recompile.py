@@ -5,13 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from caulk import units
-from caulk.diagnosis import severity
-from caulk.diagnosis.case import Case, Claim
-from caulk.diagnosis.growers import Grower
-from caulk.diagnosis.inquiry import Inquiry
-from caulk.diagnosis.lines import NO_FRAMES
-from caulk.diagnosis.scene import line_of
-from caulk.diagnosis.timeline import Timeline
+from caulk.diagnosis.growth.finding_builder import line_of
+from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import NO_FRAMES
+from caulk.diagnosis.trends.timeline import Timeline
 from caulk.diagnosis.verdict import LEAK, NOTE, Finding
 from caulk.record.census import ITEMS, Place
 from caulk.record.run import Event
@@ -83,12 +82,12 @@ class _Series:
         return Counter((event.facts["change"], event.facts["argument"]) for event in self.events).most_common(1)[0][0]
 
 
-def examine(inquiry: Inquiry) -> None:
-    timeline = inquiry.timeline
+def examine(run: RunData) -> None:
+    timeline = run.timeline
     if timeline is None:
         return
     by_key: dict[tuple[int, str, Place | None], list[Event]] = {}
-    for event in inquiry.events("compile"):
+    for event in run.events("compile"):
         by_key.setdefault((event.process, event.facts["function"], line_of(event.stack)), []).append(event)
     # One changing length makes every operation that it passes through compile: that is one cause.
     causes: dict[tuple[object, ...], list[_Series]] = {}
@@ -106,21 +105,23 @@ def examine(inquiry: Inquiry) -> None:
             causes.setdefault(key, []).append(series)
     for group in sorted(causes.values(), key=lambda group: -sum(series.seconds for series in group)):
         group.sort(key=lambda series: -series.seconds)
-        inquiry.findings.append(_finding(inquiry, timeline, group))
+        run.findings.append(_finding(run, timeline, group))
     if timeline.axis == "time" and not causes:
-        _excuse_set_up(inquiry, [_Series(events, line) for (_, _, line), events in by_key.items()])
+        _excuse_set_up(run, [_Series(events, line) for (_, _, line), events in by_key.items()])
 
 
-def _excuse_set_up(inquiry: Inquiry, compiled: list[_Series]) -> None:
+def _excuse_set_up(run: RunData, compiled: list[_Series]) -> None:
     """Building a model compiles one small thing after another, and the compiler's memory grows all the while."""
-    for case in inquiry.cases:
-        own = [series for series in compiled if series.events[0].process == case.window.process.number]
-        start, third = case.window.judged[0].time, case.window.seconds / 3
+    for data in run.host_data:
+        own = [series for series in compiled if series.events[0].process == data.window.process.number]
+        start, third = data.window.judged[0].time, data.window.seconds / 3
         thirds = {(event.time - start) // third for series in own for event in series.events} if third else set()
         if 2 in thirds and thirds & {0, 1}:
-            claim = _absorb(case, str(own[0].facts["framework"]), own)
-            if case.window.change(claim.series) >= _LEAST_GROWTH:
-                inquiry.doubts.append("New functions were still being compiled, as in set-up: run it twice as long.")
+            label = _absorb(data, str(own[0].facts["framework"]), own)
+            if data.window.change(label.series) >= _LEAST_GROWTH:
+                run.reasons_inconclusive.append(
+                    "New functions were still being compiled, as in set-up: run it twice as long."
+                )
 
 
 def _recurs(series: _Series, timeline: Timeline) -> bool:
@@ -132,21 +133,21 @@ def _recurs(series: _Series, timeline: Timeline) -> bool:
 def _may_recur(series: _Series, timeline: Timeline) -> bool:
     """Too few for a verdict, but of the user's own function, and up to the end."""
     change, argument = series.change
-    late = series.events[-1].time >= timeline.samples[-1].time - _LATE_SHARE * timeline.span("time")
+    late = series.events[-1].time >= timeline.readings[-1].time - _LATE_SHARE * timeline.span("time")
     return timeline.axis == "time" and series.count >= _FEWEST and late and bool(argument or change == "closure")
 
 
 def _goes_on(series: _Series, timeline: Timeline) -> bool:
-    start, span = timeline.x(timeline.samples[0]), timeline.span()
+    start, span = timeline.x(timeline.readings[0]), timeline.span()
     before, middle = (series.count_at(timeline, start + share * span) for share in (0, 0.5))
     moments = {timeline.x(event) for event in series.events if timeline.x(event) >= start}
     late = max(moments, default=start) >= start + (1 - _LATE_SHARE) * span
     return late and len(moments) >= _FEWEST_MOMENTS and series.count - middle >= _SLOWED * (middle - before)
 
 
-def _finding(inquiry: Inquiry, timeline: Timeline, group: list[_Series]) -> Finding:
-    main, scene = group[0], inquiry.scene
-    process, framework = scene.processes[main.events[0].process], str(main.facts["framework"])
+def _finding(run: RunData, timeline: Timeline, group: list[_Series]) -> Finding:
+    main, builder = group[0], run.builder
+    process, framework = builder.processes[main.events[0].process], str(main.facts["framework"])
     change, argument = main.change
     argument = argument or "its input"
     count, seconds = sum(series.count for series in group), sum(series.seconds for series in group)
@@ -158,39 +159,39 @@ def _finding(inquiry: Inquiry, timeline: Timeline, group: list[_Series]) -> Find
         evidence.append(f"So were {len(group) - 1} other calls, such as {', '.join(others[:3])}.")
     evidence.append(f"Compiling took {units.duration(seconds)}.")
     fix = _FIXES[framework][change].format(argument)
-    site, summary = scene.site(main.line, "Called"), f"{units.count(count)} compiles"
-    finding = scene.finding("recompile", LEAK, process, evidence, fix, site, summary=summary)
+    site, summary = builder.site(main.line, "Called"), f"{units.count(count)} compiles"
+    finding = builder.finding("recompile", LEAK, process, evidence, fix, site, summary=summary)
     if not _goes_on(main, timeline):
         return dataclasses.replace(
             finding, severity=NOTE, evidence=(f"{evidence[0]} It has since stopped.", *evidence[1:])
         )
-    if case := inquiry.case_of(process):
-        finding = case.with_rates(finding, _absorb(case, framework, group))
+    if data := run.data_of(process):
+        finding = data.with_rates(finding, _absorb(data, framework, group))
     else:
-        curve = timeline.curve(lambda sample: sample.by_process.get(str(process.number)))
+        curve = timeline.curve(lambda reading: reading.by_process.get(str(process.number)))
         if trend := curve.rise(0):
             finding = timeline.with_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
     if change == "bucket" and main.count < _MOST_BUCKETS:
         evidence[0] += " Its lengths are round numbers, so this ends once each bucket has been met."
         return dataclasses.replace(finding, severity=NOTE, evidence=tuple(evidence), accumulates=False)
     if not _recurs(main, timeline):
-        inquiry.doubts.append(f"{evidence[0]} That may be warm-up, or go on for good: run it twice as long.")
+        run.reasons_inconclusive.append(f"{evidence[0]} That may be warm-up, or go on for good: run it twice as long.")
         return dataclasses.replace(finding, severity=NOTE)
     if finding.bytes >= _LEAST_GROWTH:
         return finding
     finding = dataclasses.replace(finding, accumulates=False)
-    shares_memory = any(other.kind == "recompile" and other.severity == LEAK for other in inquiry.findings)
+    shares_memory = any(other.kind == "recompile" and other.severity == LEAK for other in run.findings)
     if seconds < _LEAST_TIME_SHARE * timeline.span("time") and not shares_memory:
-        return severity.as_note(finding, f"{evidence[0]} This costs little memory or time so far.")
+        return finding.as_note(f"{evidence[0]} This costs little memory or time so far.")
     return finding
 
 
-def _absorb(case: Case, framework: str, group: list[_Series]) -> Claim:
+def _absorb(data: ProcessData, framework: str, group: list[_Series]) -> Label:
     """The compiler's caches, its executables and the heap that they break up."""
     calls = {series.line for series in group}
 
     def is_the_compilers(line: Place) -> bool:
-        callee = max(case.lines.callees[line], key=case.lines.callees[line].__getitem__, default=line)
+        callee = max(data.sites.callees[line], key=data.sites.callees[line].__getitem__, default=line)
         return line == NO_FRAMES or line in calls or any(part in callee.file for part in _COMPILER_FOLDERS[framework])
 
     def is_a_cache(grower: Grower) -> bool:
@@ -201,11 +202,11 @@ def _absorb(case: Case, framework: str, group: list[_Series]) -> Claim:
             return True
         if not holder.latest.library and (ITEMS, "") in holder.children:
             return False  # the user's own container, whatever is in it
-        line = case.lines.blame(grower.members, grower.native_lines)
+        line = data.sites.blame(grower.members, grower.native_lines)
         return is_the_compilers(line[0]) if line else bool(holder.latest.library)
 
-    growers = [grower for grower in case.growers if is_a_cache(grower)]
-    if case.garbage and (line := case.lines.blame(case.garbage.members, [])) and is_the_compilers(line[0]):
-        growers.append(case.garbage)
-        case.garbage = None
-    return case.absorb("recompile", growers, [line for line in case.loose_lines if is_the_compilers(line)], True)
+    growers = [grower for grower in data.growers if is_a_cache(grower)]
+    if data.garbage and (line := data.sites.blame(data.garbage.members, [])) and is_the_compilers(line[0]):
+        growers.append(data.garbage)
+        data.garbage = None
+    return data.absorb("recompile", growers, [line for line in data.loose_lines if is_the_compilers(line)], True)

@@ -1,62 +1,62 @@
 """A reachable container grows without bound."""
 
 from caulk import units
-from caulk.diagnosis import naming
-from caulk.diagnosis.case import Case
-from caulk.diagnosis.growers import Grower
+from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.heap import paths
 from caulk.record.census import DEFAULT, INSIDE, MODULE, Node
 
 _MINOR_SHARE = 0.25
 
 
-def examine(case: Case) -> None:
-    for grower in _with_side_effects(case):
-        series = grower.series(case.lines)
-        if not case.window.rise(series, 0):
+def examine(data: ProcessData) -> None:
+    for grower in _with_side_effects(data):
+        series = grower.series(data.sites)
+        if not data.window.rise(series, 0):
             continue
         items = grower.holder.own("items")
-        name = naming.variable(grower.holder)
-        if case.window.change(items) > 0:
-            first, last = units.count(items[case.window.start]), units.count(items[-1])
+        name = paths.variable(grower.holder)
+        if data.window.change(items) > 0:
+            first, last = units.count(items[data.window.start]), units.count(items[-1])
             evidence = [f"{name} went from {first} to {last} items, and no bound on it was found."]
         else:
             evidence = [
-                f"What {name} reaches went from {units.size(series[case.window.start])} to {units.size(series[-1])}."
+                f"What {name} reaches went from {units.size(series[data.window.start])} to {units.size(series[-1])}."
             ]
         if (
             grower.native_lines
             and (opaque := max(grower.members, key=lambda member: member.latest.opaque).latest).opaque
         ):
             evidence.append(f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory.")
-        if case.window.change(grower.figure("closed")) > 0:
+        if data.window.change(grower.figure("closed")) > 0:
             evidence.append("Its envs or collectors have been closed, but closing does not free their memory.")
-        case.claim_grower(grower, "retained", _fix(grower, [holder.latest for holder in case.below(grower)]), evidence)
+        data.label_grower(grower, "retained", _fix(grower, [holder.latest for holder in data.below(grower)]), evidence)
 
 
-def _with_side_effects(case: Case) -> list[Grower]:
+def _with_side_effects(data: ProcessData) -> list[Grower]:
     """Folds a small grower into a much larger one from the same line, such as an index or a cache of its objects."""
     mains: dict[object, Grower] = {}
-    growths = {grower: case.window.growth(grower.series(case.lines)) for grower in case.growers}
+    growths = {grower: data.window.growth(grower.series(data.sites)) for grower in data.growers}
     for grower in sorted(growths, key=growths.__getitem__, reverse=True):
-        line = case.lines.blame(grower.members, grower.native_lines)
+        line = data.sites.blame(grower.members, grower.native_lines)
         main = mains.setdefault(line[0] if line else grower, grower)
         if main is not grower and growths[grower] < _MINOR_SHARE * growths[main]:
             main.members += grower.members
             main.native_lines += grower.graph_lines + grower.native_lines
-            case.growers.remove(grower)
-    return list(case.growers)
+            data.growers.remove(grower)
+    return list(data.growers)
 
 
 def _fix(grower: Grower, below: list[Node]) -> str:
     holder = grower.holder
-    node, name = holder.latest, naming.variable(holder)
-    kind = naming.short_type(node)
+    node, name = holder.latest, paths.variable(holder)
+    kind = paths.short_type(node)
     if any(link.latest.name == "Gcf" for link in holder.lineage):  # pyplot's registry
         return (
             "pyplot keeps every figure until plt.close(figure). Even then it waits in a reference cycle, so it is best "
             "to make one figure and reuse it, with axes.clear()."
         )
-    if advice := naming.KEPT_BY_THE_SHELL.get(holder.lineage[0].latest.name):
+    if advice := paths.KEPT_BY_THE_SHELL.get(holder.lineage[0].latest.name):
         return advice
     if holder.lineage[0].latest.edge == MODULE and node.library:
         return (
@@ -68,7 +68,7 @@ def _fix(grower: Grower, below: list[Node]) -> str:
 
 
 def _about_the_items(below: list[Node]) -> str | None:
-    kinds = [naming.short_type(node) for node in below]
+    kinds = [paths.short_type(node) for node in below]
     if "traceback" in kinds:
         return "A kept exception keeps its traceback, and with it every local of its frames: keep str(error) instead."
     if kinds and kinds[-1] == "jax.Array":

@@ -1,11 +1,11 @@
 """Growth in C memory where the sampler does not see malloc, as under `caulk.monitor`. It has a rate, and no line."""
 
 from caulk import units
-from caulk.diagnosis import naming
-from caulk.diagnosis.case import Case, Claim
 from caulk.diagnosis.causes.autograd import fix_for_kept_graphs
-from caulk.diagnosis.growers import LEAST_OBJECTS
-from caulk.diagnosis.unheld import find_carriers
+from caulk.diagnosis.growth.growers import LEAST_OBJECTS
+from caulk.diagnosis.growth.native_owners import find_carriers
+from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.heap import paths
 from caulk.diagnosis.verdict import HOST, LEAK
 
 _LEAST_GROWTH = 16e6
@@ -16,72 +16,77 @@ _MOST_HIDDEN = 1000  # bytes of C memory that the census may miss for each array
 _FIX = "Start the program with `caulk run`, which sees C allocations and autograd graphs, to get the cause."
 
 
-def examine(case: Case) -> None:
-    window = case.window
-    if case.memory is not HOST or window.judged[-1].sees_malloc or case.slack_is_claimed:
+def examine(data: ProcessData) -> None:
+    if data.memory is not HOST or data.window.judged[-1].sees_malloc:
         return
-    if not (trend := window.rise(case.remainder, _LEAST_GROWTH)):
+    if data.record.exact and not data.slack_is_explained:
+        _by_mallocs_count(data, data.record.exact.unsized)
+    if not data.slack_is_explained:
+        _by_resident_size(data)
+
+
+def _by_resident_size(data: ProcessData) -> None:
+    window = data.window
+    if not (trend := window.rise(data.remainder, _LEAST_GROWTH)):
         return
     if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
         return  # live memory is shrinking, and the process is not
-    case.slack_is_claimed = True
-    series = [value - case.remainder[window.start] for value in case.remainder]
+    data.slack_is_explained = True
+    series = [value - data.remainder[window.start] for value in data.remainder]
     evidence = f"Memory that no Python object accounts for grew by {units.size(trend.growth)}."
-    if claim := _keeper_of_graphs(case):
-        claim.evidence.append(evidence)
-        claim.add_growth(series, trend.slope)
+    if label := _keeper_of_graphs(data):
+        label.evidence.append(evidence)
+        label.add_growth(series, trend.slope)
         return
-    slowing = window.is_slowing(case.remainder)
-    case.claims.append(Claim("unattributed", series, trend.slope, _FIX, [evidence], slowing=slowing))
+    slowing = window.is_slowing(data.remainder)
+    data.labels.append(Label("unattributed", series, trend.slope, _FIX, [evidence], slowing=slowing))
 
 
-def examine_count(case: Case, unsized: list[float]) -> None:
-    """For a trial, which knows how much malloc has handed out beyond what each census could size."""
-    window = case.window
-    if window.judged[-1].sees_malloc or case.slack_is_claimed:
-        return
+def _by_mallocs_count(data: ProcessData, unsized: list[float]) -> None:
+    """For a leak test, which knows how much malloc has handed out beyond what each census could size."""
+    window = data.window
     if not (trend := window.rise(unsized, _LEAST_COUNTED_WITH_A_HOLDER)):
         return
     series = [value - unsized[window.start] for value in unsized]
     evidence = f"C memory that no Python object accounts for grew by {units.size(trend.growth)}."
-    if claim := _keeper_of_graphs(case) or _carrier_of_a_chain(case) or _keeper_of_c_objects(case, trend.growth):
-        claim.evidence.append(evidence)
-        claim.add_growth(series, trend.slope)
-        claim.slowing = claim.kind != "filling" and window.is_slowing(claim.series)
+    if label := _keeper_of_graphs(data) or _carrier_of_a_chain(data) or _keeper_of_c_objects(data, trend.growth):
+        label.evidence.append(evidence)
+        label.add_growth(series, trend.slope)
+        label.slowing = label.kind != "filling" and window.is_slowing(label.series)
     elif trend.growth >= _LEAST_COUNTED:
         slowing = window.is_slowing(series)
-        case.claims.append(Claim("unattributed", series, trend.slope, _FIX, [evidence], slowing=slowing))
+        data.labels.append(Label("unattributed", series, trend.slope, _FIX, [evidence], slowing=slowing))
     else:
         return
-    case.slack_is_claimed = True
+    data.slack_is_explained = True
 
 
-def _keeper_of_graphs(case: Case) -> Claim | None:
-    for claim in case.claims:
-        if claim.grower and case.window.rise(graphs := claim.grower.figure("graphs"), _FEWEST_GRAPHS):
-            claim.kind, claim.fix = "autograd", fix_for_kept_graphs(naming.variable(claim.grower.holder))
-            claim.evidence.append(f"{units.count(graphs[-1])} kept tensors have a grad_fn.")
-            claim.severity = LEAK
-            return claim
+def _keeper_of_graphs(data: ProcessData) -> Label | None:
+    for label in data.labels:
+        if label.grower and data.window.rise(graphs := label.grower.figure("graphs"), _FEWEST_GRAPHS):
+            label.kind, label.fix = "autograd", fix_for_kept_graphs(paths.variable(label.grower.holder))
+            label.evidence.append(f"{units.count(graphs[-1])} kept tensors have a grad_fn.")
+            label.severity = LEAK
+            return label
     return None
 
 
-def _carrier_of_a_chain(case: Case) -> Claim | None:
-    carriers = find_carriers(case.window, case.forest)
+def _carrier_of_a_chain(data: ProcessData) -> Label | None:
+    carriers = find_carriers(data.window, data.tree)
     if not carriers:
         return None
-    name, nodes = naming.variable(carriers[0].holder), units.count(max(carriers[0].holder.own("graph_nodes")))
-    case.growers.append(carriers[0])
+    name, nodes = paths.variable(carriers[0].holder), units.count(max(carriers[0].holder.own("graph_nodes")))
+    data.growers.append(carriers[0])
     evidence = f"Each step's graph is chained to the last: {name} has {nodes} or more nodes behind it."
     fix = f"Update {name} from plain numbers (value.item()), from .detach()ed values, or under torch.no_grad()."
-    return case.claim_grower(carriers[0], "autograd", fix, [evidence])
+    return data.label_grower(carriers[0], "autograd", fix, [evidence])
 
 
-def _keeper_of_c_objects(case: Case, growth: float) -> Claim | None:
-    def may_own(claim: Claim) -> bool:
-        members = claim.grower.members if claim.grower else []
-        arrays = sum(case.window.change(member.own("objects")) for member in members if member.latest.detail)
-        opaque = sum(case.window.change(member.own("opaque")) for member in members)
-        return claim.slope > 0 and (opaque >= LEAST_OBJECTS or growth <= _MOST_HIDDEN * arrays)
+def _keeper_of_c_objects(data: ProcessData, growth: float) -> Label | None:
+    def may_own(label: Label) -> bool:
+        members = label.grower.members if label.grower else []
+        arrays = sum(data.window.change(member.own("objects")) for member in members if member.latest.detail)
+        opaque = sum(data.window.change(member.own("opaque")) for member in members)
+        return label.slope > 0 and (opaque >= LEAST_OBJECTS or growth <= _MOST_HIDDEN * arrays)
 
-    return max(filter(may_own, case.claims), key=lambda claim: claim.slope, default=None)
+    return max(filter(may_own, data.labels), key=lambda label: label.slope, default=None)

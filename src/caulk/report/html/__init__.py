@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any
 
 from caulk import units
-from caulk.diagnosis.history import History
+from caulk.diagnosis.charts.model import History
 from caulk.diagnosis.verdict import HOST, Verdict
 from caulk.report import figures, places, summary, terminal
 from caulk.report.html.data import data_of

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from caulk import units
-from caulk.diagnosis.history import Branch, History, Holders, Mark, Outlook, Series, Stack, Trace, View
+from caulk.diagnosis.charts.model import Branch, History, Holders, Mark, Outlook, Series, Stack, Trace, View
 from caulk.diagnosis.verdict import HOST, Finding
 from caulk.report.figures import where
 from caulk.text import printable

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from caulk.diagnosis.comparison import SIZES, WORSE, Comparison, compare, is_larger
-from caulk.diagnosis.severity import by_cost
+from caulk.diagnosis.compare import SIZES, WORSE, Comparison, compare, is_larger
+from caulk.diagnosis.summary.severity import by_cost
 from caulk.diagnosis.verdict import Finding, Verdict
 from caulk.workflows.bisect.trial import Trial
 

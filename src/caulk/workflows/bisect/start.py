@@ -18,8 +18,8 @@ from caulk.workflows.bisect.result import outcome_of
 from caulk.workflows.bisect.scratch import Original
 from caulk.workflows.bisect.search import Search
 from caulk.workflows.bisect.trial import Bench, Trial
-from caulk.workflows.judge import ignored_fingerprints
-from caulk.workflows.recording import new_folder, say
+from caulk.workflows.runs.create import new_folder, say
+from caulk.workflows.runs.load import ignored_fingerprints
 
 
 def bisect(

@@ -14,10 +14,10 @@ from packaging.version import InvalidVersion, Version
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.text import package_name
-from caulk.workflows import ourselves
+from caulk.workflows import spawn
 from caulk.workflows.bisect.installer import Installer, InstallError, overlay_with
 from caulk.workflows.bisect.scratch import Original
-from caulk.workflows.parts import judge_run
+from caulk.workflows.runs.merge import judge_run
 
 _LOG = "output.log"
 
@@ -69,7 +69,7 @@ class Bench:
             copied = self.original.redirect(os.path.abspath(program), scratch)
             program = copied if shutil.which(copied) else os.path.abspath(program)
         words = [program, *(self.original.redirect(word, scratch) for word in arguments)]
-        command = ourselves.command("caulk.cli", "run", "--out", str(folder.absolute()), *self.options, "--", *words)
+        command = spawn.command("caulk.cli", "run", "--out", str(folder.absolute()), *self.options, "--", *words)
         with open(folder / _LOG, "wb") as log:
             process = subprocess.Popen(
                 command,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from caulk import boot
 from caulk.record.mirror import Changes, Original
-from caulk.remedy import telling
+from caulk.remedy import probe_link
 from caulk.workflows.cluster.spool import Spool
 
 _PATIENCE = 8.0  # seconds, for the supervisor's last rows
@@ -31,7 +31,7 @@ class Courier:
 
     def fetch(self, received: int, is_last: bool) -> Delivery | str:
         """The rows that changed after delivery number `received`. On a node under `caulk run`, that one's record."""
-        if telling.probe():
+        if probe_link.probe():
             return boot.record_in_use()
         if self._spool is None:
             self._spool = Spool.of_this_worker()

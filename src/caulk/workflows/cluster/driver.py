@@ -12,12 +12,12 @@ from typing import Any
 
 from caulk import boot, units
 from caulk.errors import UsageError
-from caulk.remedy import telling
+from caulk.remedy import probe_link
 from caulk.text import printable
 from caulk.workflows.cluster.spool import COURIER_VARIABLE, IGNORE_VARIABLE, JOB_VARIABLE
-from caulk.workflows.judge import ignored_fingerprints
-from caulk.workflows.parts import judge_run
-from caulk.workflows.recording import report_command, say, unused_folder
+from caulk.workflows.runs.create import report_command, say, unused_folder
+from caulk.workflows.runs.load import ignored_fingerprints
+from caulk.workflows.runs.merge import judge_run
 
 _HOOK = "worker_process_setup_hook"
 
@@ -107,7 +107,7 @@ def _follow(ray: Any) -> None:
 
 class _Job:
     def __init__(self, out: Path | None, script: str, ignored: frozenset[str]) -> None:
-        record = telling.probe() and boot.record_in_use()
+        record = probe_link.probe() and boot.record_in_use()
         if record and out is not None:
             raise UsageError("under `caulk run` the nodes' records go beside the driver's: pass no out=")
         self._is_supervised, self._script, self._ignored = bool(record), script, ignored
@@ -134,7 +134,7 @@ class _Job:
 
     def _problem(self, text: str) -> None:
         say(printable(f"caulk: {text}") + "\n")
-        if probe := telling.probe():
+        if probe := probe_link.probe():
             probe.tell(f"problem {printable(text)}")
 
     def finish(self) -> None:

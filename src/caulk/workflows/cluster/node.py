@@ -10,19 +10,19 @@ from pathlib import Path
 import psutil
 
 from caulk.limits import Limits
-from caulk.record.run import Sample
+from caulk.record.run import Reading
 from caulk.record.writer import Writer
 from caulk.supervisor.inbox import Inbox
-from caulk.supervisor.recorder import Recorder
-from caulk.supervisor.sources import Sources, read_file
+from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.source.files import Sources, read_file
 from caulk.supervisor.tree import Tree
 from caulk.supervisor.watch import attend
-from caulk.workflows.apart import Judge
 from caulk.workflows.cluster.spool import IGNORE_VARIABLE, Spool
-from caulk.workflows.parts import basis_of, leave_conclusion
-from caulk.workflows.post import Poster
-from caulk.workflows.recording import new_header, say
-from caulk.workflows.warn import Warner
+from caulk.workflows.live.background import Judge
+from caulk.workflows.live.metrics import Poster
+from caulk.workflows.live.warnings import Warner
+from caulk.workflows.runs.create import new_header, say
+from caulk.workflows.runs.merge import basis_of, leave_conclusion
 
 _FORGOTTEN = 60.0  # seconds with no worker and no courier
 _WAIT_FOR_SCRIPT = 120.0
@@ -59,13 +59,13 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
     ignored = frozenset(os.environ.get(IGNORE_VARIABLE, "").split())
     stop, stopper = os.pipe()
     with contextlib.closing(Writer(spool.folder, header)) as writer, contextlib.closing(Inbox()) as inbox:
-        recorder = Recorder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
+        recorder = RecordBuilder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
 
         apart = Judge(writer.path, ignored)
         warner = Warner(apart, recorder.promised, say, "caulk report")
         poster = Poster(apart, recorder.tree, keep=partial(writer.conclude, basis_of(ignored)))
 
-        def on_sample(sample: Sample) -> None:
+        def on_reading(reading: Reading) -> None:
             is_idle = not any(member.process.python for member in recorder.tree.living.values())
             if (
                 spool.stop.exists()
@@ -73,12 +73,12 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
                 or (is_idle and time.time() - spool.visit.stat().st_mtime > _FORGOTTEN)
             ):
                 os.write(stopper, b"\n")
-            warner.tick(sample)
-            poster.tick(sample)
+            warner.tick(reading)
+            poster.tick(reading)
 
         spool.publish(spool.address, f"{inbox.address}\n{writer.path}".encode())
         with contextlib.closing(warner):
-            attend(inbox, recorder, limits, stop, on_sample)
+            attend(inbox, recorder, limits, stop, on_reading)
         header.ended = "exited" if header.interrupted else "lost"  # with its raylet
         writer.commit(header, [])
         leave_conclusion(writer, ignored)

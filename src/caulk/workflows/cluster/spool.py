@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from caulk.workflows import ourselves
+from caulk.workflows import spawn
 
 JOB_VARIABLE = "CAULK_RAY_JOB"  # a random name, then the script's path and the --limit, on a line each
 IGNORE_VARIABLE = "CAULK_RAY_IGNORE"
@@ -51,9 +51,7 @@ class Spool:
     def _start(self, node: str, script: str, limit: str) -> None:
         """In a session of its own, and as no child of ours: Ray ends both with the worker."""
         self.visit.touch()
-        command = ourselves.command(
-            "caulk.workflows.cluster.node", str(self.folder), node, str(os.getpid()), script, limit
-        )
+        command = spawn.command("caulk.workflows.cluster.node", str(self.folder), node, str(os.getpid()), script, limit)
         environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
         with open(self.said, "ab") as said:
             subprocess.run(

@@ -3,12 +3,12 @@
 import os
 
 from caulk import boot, native
-from caulk.remedy import telling
+from caulk.remedy import probe_link
 from caulk.workflows.cluster.spool import Spool
 
 
 def join() -> None:
-    if telling.probe():  # the node itself was started under `caulk run`
+    if probe_link.probe():  # the node itself was started under `caulk run`
         return
     spool = Spool.of_this_worker()
     address, record = spool.address.read_text().split("\n")

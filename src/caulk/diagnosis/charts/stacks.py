@@ -1,0 +1,81 @@
+"""The ledgers through time, from the same figures that the verdict's ledgers end at."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from caulk.diagnosis.charts.model import Series, Stack
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.summary import ledger
+
+UNEXPLAINED = "unexplained"
+_MOST_MOMENTS = 200
+
+_Terms = list[tuple[str, Series]]
+
+
+def stack_of_run(run: RunData, total: Series) -> Stack | None:
+    if not run.host_data:
+        return _from_outside(run, total)
+    host_data = ledger.concurrent(run.host_data)
+    terms = [term for data in host_data for term in _terms(data)]
+    others = ledger.elsewhere(run.record, run.host_data)
+    if len(others) > 1:
+        sizes = [size for _, size in others]
+        points = [(others[index][0], ledger.change_elsewhere(sizes, index)) for index in _spread(len(others))]
+        terms.append((run.explains_others or ledger.OTHER_PROCESSES, Series.of(points)))
+    return _stacked(terms, total.at(min(data.window.judged[0].time for data in host_data)))
+
+
+def stack_of_processes(host_data: Sequence[ProcessData]) -> Stack | None:
+    """For one process, or for the pools on one device."""
+    terms = [term for data in host_data for term in _terms(data)]
+    return _stacked(terms, sum(data.window.judged[0].resident for data in host_data)) if host_data else None
+
+
+def _terms(data: ProcessData) -> _Terms:
+    judged = data.window.judged
+    seconds = tuple(census.time for census in judged)
+    parts = {name: tuple(map(round, series)) for name, series in ledger.parts_through(data).items()}
+    parts[UNEXPLAINED] = tuple(
+        census.resident - judged[0].resident - sum(sizes)
+        for census, *sizes in zip(judged, *parts.values(), strict=True)
+    )
+    return [(name, Series(seconds, sizes)) for name, sizes in parts.items()]
+
+
+def _from_outside(run: RunData, total: Series) -> Stack | None:
+    if run.timeline is None or ledger.ledger_from_outside(run).growth_bytes is None:
+        return None
+    readings = [run.timeline.readings[index] for index in _spread(len(run.timeline.readings))]
+    ledgers = [ledger.ledger_between(readings[0], reading) for reading in readings]
+    rows = [{**dict(then.parts), UNEXPLAINED: then.unexplained_bytes or 0} for then in ledgers]
+    seconds, names = tuple(reading.time for reading in readings), dict.fromkeys(name for row in rows for name in row)
+    terms = [(name, Series(seconds, tuple(row.get(name, 0) for row in rows))) for name in names]
+    return _stacked(terms, total.at(seconds[0]))
+
+
+def _spread(count: int) -> list[int]:
+    """Indices, with both ends among them."""
+    return sorted({round(step * (count - 1) / (_MOST_MOMENTS - 1)) for step in range(_MOST_MOMENTS)})
+
+
+def _stacked(terms: _Terms, base: int) -> Stack:
+    moments = sorted({time for _, series in terms for time in series.seconds})
+    seconds = tuple(moments[index] for index in _spread(len(moments)))
+    by_name: dict[str, list[Series]] = defaultdict(list)
+    for name, series in terms:
+        by_name[name].append(series)
+    parts = {name: added(group, seconds).values for name, group in by_name.items()}
+    rest = parts.pop(UNEXPLAINED)
+    ordered = sorted((part for part in parts.items() if any(part[1])), key=lambda part: -part[1][-1])
+    return Stack(seconds, base, (*ordered, (UNEXPLAINED, rest)))
+
+
+def added(group: Sequence[Series], seconds: tuple[float, ...] | None = None) -> Series:
+    """At `seconds`, or else at some of their own moments."""
+    if seconds is None:
+        moments = sorted({time for series in group for time in series.seconds})
+        seconds = tuple(moments[index] for index in _spread(len(moments))) if moments else ()
+    aligned = [series.values if series.seconds == seconds else map(series.at, seconds) for series in group]
+    return Series(seconds, tuple(map(sum, zip(*aligned, strict=True))))

@@ -1,0 +1,1 @@
+"""Stage 3: what grows, in each process and on each GPU."""

@@ -1,0 +1,46 @@
+"""Whether a grower has an end, and how far off it is."""
+
+from typing import NamedTuple
+
+from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.heap.sites import add
+from caulk.diagnosis.heap.tree import Holder
+from caulk.diagnosis.trends.window import Window
+from caulk.record.census import ITEMS
+
+_PAGE_SLOP = 65536
+_MANY = 64
+
+
+class Bound(NamedTuple):
+    full: float  # from 0 to 1
+    bytes_to_come: float
+    preallocated: bool
+
+
+def bound_of(window: Window, grower: Grower, series: list[float]) -> Bound | None:
+    items, capacities = grower.holder.own("items"), grower.holder.own("capacity")
+    capacity = capacities[-1] if capacities[-1] <= 1.1 * capacities[-2] else 0  # a bound that rises is none
+    slots = grower.holder.children.get((ITEMS, ""))
+    if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity
+        items, capacity = slots.own("objects"), items[-1]
+    elif not capacity and _slots_are_taken_one_by_one(window, grower.holder):  # [{} for _ in range(capacity)]
+        items, capacity = grower.holder.own("occupied"), grower.holder.latest.objects
+    if capacity and window.change(items) > 0:
+        each = window.change(series) / window.change(items)
+        # Once it is full, it must have stopped.
+        if items[-2] < capacity or series[-1] - series[-2] < 0.02 * window.change(series):
+            return Bound(min(items[-1] / capacity, 1), each * max(capacity - items[-1], 0), preallocated=False)
+    reserved = grower.figure("reserved")
+    allocated = add(series, reserved)
+    if window.change(reserved) < 0 and window.change(allocated) < 0.02 * window.change(series) + _PAGE_SLOP:
+        return Bound(series[-1] / allocated[-1], reserved[-1], preallocated=True)
+    return None
+
+
+def _slots_are_taken_one_by_one(window: Window, holder: Holder) -> bool:
+    """More of many containers are in use, and those in use are no longer than they were."""
+    objects, occupied, items = (holder.own(name)[window.start :] for name in ("objects", "occupied", "items"))
+    if objects[-1] < _MANY or objects[-1] > 1.01 * objects[0] or not occupied[0]:
+        return False
+    return items[-1] / occupied[-1] < 1.1 * items[0] / occupied[0]

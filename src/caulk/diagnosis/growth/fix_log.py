@@ -1,0 +1,41 @@
+"""What the remedies did, from their events."""
+
+from caulk import units
+from caulk.diagnosis.growth.finding_builder import FindingBuilder
+from caulk.diagnosis.verdict import Action, Buffer, Governing
+from caulk.record.run import Process
+
+COLLECTIONS, TRIMS, RELEASES = ("collect", "full-collect"), ("trim",), ("gpu-release",)
+_LOOK = "look"
+
+
+def _sum(name: str, parts: list[Action]) -> Action:
+    return Action(
+        name, *(sum(getattr(part, field) for part in parts) for field in ("runs", "paid", "seconds", "bytes"))
+    )
+
+
+def done_in(builder: FindingBuilder, process: Process, names: tuple[str, ...]) -> Action:
+    actions = builder.governed.get(process.number, {})
+    return _sum(names[0], [action for name, action in actions.items() if name in names])
+
+
+def account_of(action: Action, what: str) -> str:
+    return f"The governor's {units.count(action.runs)} {what} gave back {units.size(action.bytes)} in all."
+
+
+def buffers_of(builder: FindingBuilder) -> tuple[Buffer, ...]:
+    """A sweep makes the same one again and again."""
+    return tuple(dict.fromkeys(Buffer(**event.facts) for event in builder.record.events if event.kind == "buffer"))
+
+
+def governing_of(builder: FindingBuilder) -> Governing | None:
+    by_name: dict[str, list[Action]] = {}
+    shares = []
+    for number, actions in builder.governed.items():
+        process = builder.processes[number]
+        shares.append(sum(action.seconds for action in actions.values()) / max(process.last_seen - process.began, 1))
+        for name, action in actions.items():
+            by_name.setdefault(name, []).append(action)
+    totals = tuple(_sum(name, parts) for name, parts in by_name.items() if name != _LOOK)
+    return Governing(len(shares), max(shares), totals) if shares else None

@@ -1,0 +1,93 @@
+"""The sampler's evidence through time, by line: what each holder has from it, and what nothing holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from caulk.diagnosis.heap.tree import Holder, HolderTree
+from caulk.diagnosis.trends.window import Window
+from caulk.record.census import FRAMELESS, GRAPH, IMPORTING, OCCASIONS, OWN, RECYCLED, STORAGE, UNHELD_PYTHON, Place
+
+NO_FRAMES = Place("", 0, "", 0)
+
+
+class AllocationSites:
+    def __init__(self, window: Window, tree: HolderTree) -> None:
+        count = len(window.censuses)
+        self._window = window
+        self.unheld: dict[Place, list[float]] = defaultdict(lambda: [0] * count)
+        self.unheld_objects: dict[Place, list[float]] = defaultdict(lambda: [0] * count)  # the part that is Python's
+        self.large_blocks: dict[Place, list[float]] = defaultdict(lambda: [0] * count)
+        self.imported: list[float] = [0] * count
+        self.callees: dict[Place, Counter[Place]] = defaultdict(Counter)  # the library frames below a user's line
+        self.callers: dict[Place, Counter[Place]] = defaultdict(Counter)
+        self._by_occasion: dict[tuple[Place, int], list[float]] = defaultdict(lambda: [0] * count)  # 0: all of it
+        self._joined: dict[Holder, dict[tuple[str, Place], list[float]]] = defaultdict(dict)
+        for index, census in enumerate(window.censuses):
+            for blocks in census.blocks:
+                if blocks.stack == IMPORTING:
+                    self.imported[index] += 0 if blocks.node else blocks.bytes
+                    continue
+                stack = [NO_FRAMES] if blocks.stack == FRAMELESS else census.stacks[blocks.stack]
+                users = [place for place in stack if place.user]
+                line = (users or stack)[0]
+                if index >= window.start:
+                    self.callees[line][stack[0]] += blocks.bytes
+                    if len(users) > 1:
+                        self.callers[line][users[1]] += blocks.bytes
+                occasions = census.stack_occasions.get(blocks.stack, 0)
+                for bit in (0, *OCCASIONS.values()) if blocks.role != GRAPH else ():
+                    if bit & occasions == bit:
+                        self._by_occasion[line, bit][index] += blocks.bytes
+                if blocks.node:
+                    joined = self._joined[tree.by_number[index][blocks.node - 1]]
+                    joined.setdefault((blocks.role, line), [0] * count)[index] += blocks.bytes
+                else:
+                    self.unheld[line][index] += blocks.bytes
+                    self.unheld_objects[line][index] += blocks.bytes * (blocks.role == UNHELD_PYTHON)
+                    self.large_blocks[line][index] += blocks.large_blocks
+
+    def joined(self, holders: Iterable[Holder], *roles: str) -> dict[Place, list[float]]:
+        result: dict[Place, list[float]] = {}
+        for holder in holders:
+            for (role, line), series in self._joined.get(holder, {}).items():
+                if role in roles and line != NO_FRAMES:
+                    result[line] = add(result[line], series) if line in result else series
+        return result
+
+    def share_at(self, line: Place, occasion: str) -> float:
+        """The part of a line's growth that was allocated during resets, renders or evaluations."""
+        part, whole = (self._window.change(self._by_occasion[line, bit]) for bit in (OCCASIONS[occasion], 0))
+        return part / whole if whole > 0 else 0
+
+    def blame(self, holders: list[Holder], attached: list[Place]) -> tuple[Place, bool] | None:
+        """The line behind the holders' growth, and whether it only stores what another line made.
+
+        An object from a free list sits in a block that some earlier object had, perhaps from another line. So those
+        count only if there is nothing else, and even the line that grows their container is better evidence.
+        """
+        certain = self.joined(holders, OWN)
+        for line in attached:
+            certain[line] = add(certain[line], self.unheld[line]) if line in certain else self.unheld[line]
+        own, recycled, storage = (
+            {line: self._gain(series) for line, series in lines.items() if line != NO_FRAMES}
+            for lines in (certain, self.joined(holders, RECYCLED), self.joined(holders, STORAGE))
+        )
+        others = sum(recycled.values()) + sum(storage.values())
+        if sum(own.values()) > 0.1 * others:
+            return max(own, key=own.__getitem__), False
+        for gains, stored_here in ((storage, True), (recycled, False), (own, False)):
+            if any(gains.values()):
+                return max(gains, key=gains.__getitem__), stored_here
+        return None
+
+    def _gain(self, series: list[float]) -> float:
+        """Growth decides; size breaks ties, as for an array that was allocated once and fills."""
+        return max(self._window.change(series), 0) + max(series[self._window.start :]) / 100
+
+
+def add(*series: list[float]) -> list[float]:
+    return list(map(sum, zip(*series, strict=True)))
+
+
+def subtract(whole: list[float], *parts: list[float]) -> list[float]:
+    return [first - sum(rest) for first, *rest in zip(whole, *parts, strict=True)]

@@ -1,0 +1,131 @@
+"""A short peak far above the baseline. The probe tells of each as it ends (native/peaks.c)."""
+
+import bisect
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from caulk import units
+from caulk.diagnosis.growth.finding_builder import line_of
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.verdict import LEAK, NOTE, WASTE
+from caulk.record.census import Place
+from caulk.record.run import Event, Reading
+
+_LEAST_HEIGHT = 64e6
+_LEAST_SHARE = 0.2  # of the baseline
+_NEAR_SHARE = 0.75  # of the limit
+_SHORT_SHARE, _SHORTEST = 0.1, 2.0  # of the run, and in seconds: how long a peak may last and still be short
+_LINE_SHARE = 0.3  # of the height
+
+_FIXES = {  # by the words of the line, and of its function's name
+    r"pickle|dump|save|checkpoint": (
+        "Saving copies the data first. Write each array with np.save, in chunks, or with pickle's protocol=5."
+    ),
+    r"shuffle|perm|order": "Shuffle the indices and gather one batch at a time, or shuffle in place.",
+    r"(stack|concatenate|cat)\(": (
+        "The parts and their join are alive together. Write into one preallocated array, or pass on chunks."
+    ),
+    r"(astype|\.to|clone|copy|float)\(": (
+        "The original and its copy are alive together. Allocate it directly in its final dtype and place."
+    ),
+    "": "Work on it in chunks or in place, so that less is alive at once, or write it out as it is made.",
+}
+
+
+class _Spike(NamedTuple):
+    height: float
+    base: Reading  # the tree with this process at its baseline
+    event: Event
+
+
+def peak_totals(run: RunData) -> Iterator[int]:
+    """The tree's size at each peak, which the samples may have missed."""
+    for event in run.events("peak"):
+        if near := _around(run, event, -1, 1):
+            reading = min(near, key=lambda reading: abs(reading.time - event.time))
+            yield reading.bytes + max(event.facts["bytes"] - reading.by_process[str(event.process)], 0)
+
+
+def examine(run: RunData) -> None:
+    by_line: dict[Place | None, list[_Spike]] = {}
+    for event in run.events("peak"):
+        if spike := _spike(run, event):
+            by_line.setdefault(_line(spike), []).append(spike)
+    leaks = {label.line[0] for data in run.host_data for label in data.labels if label.line and label.severity == LEAK}
+    for line, spikes in by_line.items():
+        height, base, event = max(spikes, key=lambda spike: spike.height - spike.base.headroom)
+        near = base.limit - base.headroom + height >= _NEAR_SHARE * base.limit
+        if line in leaks or (line is None and not near):
+            continue
+        left = base.headroom - height
+        margin = f"leaving {units.size(left)} of" if left > 0 else f"which is {units.size(-left)} over"
+        evidence = (
+            f"Memory rose from {units.size(base.bytes)} to {units.size(base.bytes + height)} for a moment, "
+            f"{_when(run, event)}, {margin} the {units.size(base.limit)} limit."
+        )
+        process, site = run.processes[event.process], run.builder.site(line)
+        words = f"{site.source} {site.function}" if site else ""
+        fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, words))
+        severity, summary = WASTE if near else NOTE, f"+{units.size(height)} at the peak"
+        run.findings.append(run.builder.finding("spike", severity, process, [evidence], fix, site, (), height, summary))
+
+
+def _when(run: RunData, event: Event) -> str:
+    if event.steps:
+        return f"near step {units.count(event.steps)}"
+    trains_later = run.timeline and run.timeline.axis != "time" and not event.updates
+    return "at set-up" if trains_later else f"after {units.duration(event.time)}"
+
+
+def _around(run: RunData, event: Event, start: float, end: float) -> list[Reading]:
+    readings = run.record.readings
+    low, high = (
+        bisect.bisect(readings, event.time + offset, key=lambda reading: reading.time) for offset in (start, end)
+    )
+    return [reading for reading in readings[max(low - 1, 0) : high + 1] if reading.by_process.get(str(event.process))]
+
+
+def _spike(run: RunData, event: Event) -> _Spike | None:
+    """Saving a large buffer takes seconds, so the baseline is looked for at several distances."""
+    process = run.processes[event.process]
+    life = process.last_seen - process.began
+    short = max(_SHORT_SHARE * life, _SHORTEST)
+    found = (
+        _within(run, event, times * short, times > 1) for times in (1, 2, 3) if times == 1 or times * short < life / 2
+    )
+    return max(filter(None, found), key=lambda spike: spike.height, default=None)
+
+
+def _within(run: RunData, event: Event, short: float, must_fall: bool) -> _Spike | None:
+    """The baseline is the higher of the levels before and after, so neither a new buffer nor a freed one passes."""
+
+    def size(reading: Reading) -> int:
+        return reading.by_process[str(event.process)]
+
+    before = [reading for reading in _around(run, event, -short, 0) if reading.time < event.time]
+    after = [reading for reading in _around(run, event, 0, short) if reading.time > event.time][
+        :-1
+    ]  # it may be exiting
+    if not before or (must_fall and len(after) < 3):
+        return None
+    base = max((min(side, key=size) for side in (before, after) if side), key=size)
+    height = event.facts["bytes"] - size(base)
+    if not after or size(base) - min(map(size, after)) > height / 3:  # a long ramp that is freed at last is no spike
+        earlier = min(map(size, _around(run, event, -2 * short, -short)), default=size(base))
+        if size(base) - earlier > height / 3:
+            return None
+    return _Spike(height, base, event) if height >= max(_LEAST_HEIGHT, _LEAST_SHARE * size(base)) else None
+
+
+def _line(spike: _Spike) -> Place | None:
+    """Of the lines with enough live at the peak, the one whose blocks are the newest."""
+    sizes: Counter[Place] = Counter()
+    ages: Counter[Place] = Counter()
+    for size, age, stack in spike.event.facts["lines"]:
+        if line := line_of([Place(*place) for place in stack]):
+            sizes[line] += size
+            ages[line] += size * age
+    large = [line for line in sizes if sizes[line] >= _LINE_SHARE * spike.height]
+    return min(large, key=lambda line: ages[line] / sizes[line], default=None)

@@ -1,0 +1,1 @@
+"""What the supervisor reads in the user's source files."""

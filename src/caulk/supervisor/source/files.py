@@ -1,0 +1,63 @@
+"""The user's source files, read once each, when a census first names them. People edit scripts while they run."""
+
+import ast
+import contextlib
+import os
+import tokenize
+import warnings
+from collections.abc import Callable
+
+from caulk.supervisor.source.masking import masked_lines
+from caulk.supervisor.source.rings import Ring, find_rings
+
+_LARGEST_FILE = 2_000_000
+_LONGEST_LINE = 160
+_UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, tokenize.TokenError)
+
+
+def read_file(file: str) -> str:
+    if not os.path.isfile(file) or os.path.getsize(file) >= _LARGEST_FILE:
+        return ""
+    with tokenize.open(file) as stream:
+        return stream.read()
+
+
+class Sources:
+    def __init__(
+        self, read_text: Callable[[str], str] = read_file, may_come: Callable[[str], bool] = lambda file: False
+    ) -> None:
+        """`may_come` tells whether a file that is not here yet will be sent from another machine."""
+        self._read_text, self.may_come = read_text, may_come
+        self.rings: list[Ring] = []
+        self.trees: dict[str, ast.Module] = {}
+        self._texts: dict[str, str] = {}  # of the files that were parsed; empty if one could not be
+        self._lines: dict[str, list[str]] = {}
+
+    def text(self, file: str) -> str:
+        """Empty if it cannot be read. It is neither parsed nor kept."""
+        with contextlib.suppress(*_UNREADABLE):
+            return "" if self.may_come(file) else self._texts.get(file) or self._read_text(file)
+        return ""
+
+    def read(self, file: str) -> None:
+        """Finds its tree and its rings."""
+        if file in self._texts or self.may_come(file):
+            return
+        self._texts[file] = ""
+        with contextlib.suppress(*_UNREADABLE), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if text := self._read_text(file).replace("\r\n", "\n").replace("\r", "\n"):
+                tree = ast.parse(text)
+                self.rings += find_rings(tree)
+                self.trees[file], self._texts[file] = tree, text
+
+    def line(self, file: str, number: int) -> str:
+        """Without its secrets. If it is empty, the verdict has the line's number and not its text."""
+        self.read(file)
+        if file in self.trees and file not in self._lines:
+            self._lines[file] = []
+            with contextlib.suppress(*_UNREADABLE), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._lines[file] = masked_lines(self._texts[file], self.trees[file])
+        lines = self._lines.get(file, [])
+        return lines[number - 1].strip()[:_LONGEST_LINE] if 0 < number <= len(lines) else ""

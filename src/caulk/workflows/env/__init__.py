@@ -1,0 +1,1 @@
+"""caulk env: tests one env for leaks."""

@@ -1,0 +1,150 @@
+"""Turns a trial's notes into a record, by the supervisor's own recorder."""
+
+import itertools
+import json
+import linecache
+import os
+import platform
+import tempfile
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, cast
+
+from caulk.limits import Limits
+from caulk.record.census import DESCRIPTOR, GARBAGE, THREAD, Census
+from caulk.record.run import Event, ExactCounts, Process, Reading, Record
+from caulk.record.writer import Writer
+from caulk.supervisor import proc
+from caulk.supervisor.inbox import Message
+from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.source.files import Sources
+from caulk.supervisor.tree import Tree
+from caulk.workflows.leak_test.runner_memory import without_harness
+from caulk.workflows.runs.create import new_header
+
+_EVENTS = ("compile", "started")  # the others are about waste, which fails no test
+_MALLOC_OVERHEAD = 1.035  # at worst: a header for 512 bytes, or a page for 128 kB
+
+
+class _Memory:
+    """Stands in for the record's file."""
+
+    def __init__(self) -> None:
+        self.censuses: list[Census] = []
+        self.events: list[Event] = []
+        self.lines: dict[tuple[str, int], str] = {}
+
+    def add_census(self, process: int, census: dict[str, Any]) -> None:
+        self.censuses.append(Census.from_json(json.loads(json.dumps(census, default=vars))))
+
+    def add_event(self, event: Event, series: Hashable) -> None:
+        self.events.append(event)
+
+    def add_source_line(self, file: str, line: int, text: str) -> None:
+        self.lines[file, line] = text
+
+
+def record_of(lines: list[bytes]) -> Record:
+    """A mark with `calls` makes each call a step, unless the calls take env steps of their own."""
+    pid, header, memory, limits = os.getpid(), new_header("a trial"), _Memory(), Limits(None)
+    tree = Tree(pid)
+    marks = _replay(lines, RecordBuilder(cast(Writer, memory), header, tree, limits, 0.0), pid)
+    if "calls" in marks[0] and len({mark["steps"] for mark in marks}) < len(marks):
+        marks = [mark | {"steps": mark["calls"]} for mark in marks]
+    began = memory.censuses[0].time
+    whole = [
+        replace(census, time=census.time - began, **{name: mark[name] for name in ("steps", "episodes", "updates")})
+        for census, mark in zip(memory.censuses, marks, strict=True)
+    ]
+    captures = {address for mark in marks for address in mark["captures"]}
+    censuses = [
+        replace(without_harness(census, captures), resident=census.resident - _unseen(census, mark))
+        for census, mark in zip(whole, marks, strict=True)
+    ]
+    censuses = _without_old_blocks(censuses)
+    header.seconds, header.ended, header.watched = censuses[-1].time, "exited", True
+    process = tree.root.process
+    process.python, process.last_seen = platform.python_version(), header.seconds
+    process.descriptor_limit = proc.soft_limit(pid, "open files")
+    readings = [_reading(census, mark, tree, limits) for census, mark in zip(censuses, marks, strict=True)]
+    events = [_placed(replace(event, time=event.time - began), censuses) for event in memory.events]
+    processes: list[Process] = [member.process for member in tree.living.values()]
+    for child in processes[1:]:
+        child.parent_pid = child.parent_pid or pid
+    cells = Sources(lambda file: "".join(linecache.getlines(file)))
+    source_lines = {place: text or cells.line(*place) for place, text in memory.lines.items()}
+    garbage = [_garbage(census) for census in censuses]
+    held = [
+        sum(node.bytes for node in census.nodes) + before.minor_bytes - waiting
+        for census, before, waiting in zip(censuses, whole, garbage, strict=True)
+    ]
+    exact = ExactCounts(held, garbage, _unsized(whole, marks), [sum(mark["children"].values()) for mark in marks])
+    events = [event for event in events if event.time > 0]
+    return Record(header, processes, readings, {process.number: censuses}, source_lines, events, exact)
+
+
+def _replay(lines: list[bytes], recorder: RecordBuilder, pid: int) -> list[dict[str, Any]]:
+    marks = []
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for line in filter(None, lines):
+            if line.startswith(b"{"):
+                file.truncate(0)
+                os.pwrite(file.fileno(), line, 0)
+                recorder.receive(Message(pid, "census", "", file.fileno()))
+                continue
+            kind, _, text = line.decode(errors="replace").partition(" ")
+            if kind == "mark":
+                marks.append(json.loads(text))
+            elif kind == "bounded" or (kind == "event" and json.loads(text)["kind"] in _EVENTS):
+                recorder.receive(Message(pid, kind, text, None))
+    return marks
+
+
+def _unseen(census: Census, mark: dict[str, Any]) -> int:
+    """The buffers of captured output have a size in a census only if the sampler saw them allocated."""
+    return 0 if census.sees_malloc else int(mark["captured"])
+
+
+def _unsized(censuses: list[Census], marks: list[dict[str, Any]]) -> list[float]:
+    """Small objects do not come from malloc, so a fall in what was sized must not read as a rise in the rest."""
+    sized = (c.minor_bytes + sum(node.bytes + node.reserved for node in c.nodes) for c in censuses)
+    return [
+        mark["malloc"] - _unseen(census, mark) - _MALLOC_OVERHEAD * most
+        for census, mark, most in zip(censuses, marks, itertools.accumulate(sized, max), strict=True)
+    ]
+
+
+def _without_old_blocks(censuses: list[Census]) -> list[Census]:
+    """What an earlier test put in the same container must not pass for the line of this one's leak."""
+    totals: dict[int, list[int]] = defaultdict(lambda: [0] * len(censuses))
+    for index, census in enumerate(censuses):
+        for blocks in census.blocks:
+            totals[blocks.stack][index] += blocks.bytes
+    new = {stack for stack, series in totals.items() if max(series) > series[0]}
+    return [replace(c, blocks=[one for one in c.blocks if not one.node or one.stack in new]) for c in censuses]
+
+
+def _garbage(census: Census) -> float:
+    is_garbage = [False]
+    for node in census.nodes:
+        is_garbage.append(is_garbage[node.parent] or node.edge == GARBAGE)
+    return sum(node.bytes for node, waits in zip(census.nodes, is_garbage[1:], strict=True) if waits)
+
+
+def _reading(census: Census, mark: dict[str, Any], tree: Tree, limits: Limits) -> Reading:
+    number = str(tree.root.process.number)
+    sizes = {number: census.resident}
+    for child, size in mark["children"].items():
+        process = tree.member(int(child), census.time).process
+        process.last_seen, sizes[str(process.number)] = census.time, size
+    counts = [sum(one.number for one in census.openings if one.what == what) for what in (DESCRIPTOR, THREAD)]
+    total = sum(sizes.values())
+    progress = census.steps, census.episodes, census.occasions[0], census.updates
+    return Reading(census.time, total, *limits.read(total), *progress, sizes, {number: counts}, shm=limits.shm())
+
+
+def _placed(event: Event, censuses: list[Census]) -> Event:
+    """At the counts of the census that follows it."""
+    following = next((census for census in censuses if census.time >= event.time), censuses[-1])
+    return replace(event, steps=following.steps, updates=following.updates)

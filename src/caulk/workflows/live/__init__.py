@@ -1,0 +1,1 @@
+"""What a supervisor says and posts while its program runs."""

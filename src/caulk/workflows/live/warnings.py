@@ -1,0 +1,118 @@
+"""The warnings that a run gets while it is still going: one for a leak, and one for a buffer that will not fit."""
+
+import threading
+from collections.abc import Callable
+
+from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
+from caulk.record.run import Reading
+from caulk.report import places, summary
+from caulk.text import printable
+from caulk.workflows.live.background import Judge
+
+_PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
+_PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
+_URGENT = 300.0  # with only this many seconds left, there is no waiting
+_COST_SHARE = 800  # a judgement that found nothing is repeated after so many times its cost
+_LEAST_GROWTH = 1e6
+_LEAST_NEW_HANDLES = 8
+
+
+class Warner:
+    """Has the run judged now and then, and waits for that on a thread."""
+
+    def __init__(self, judge: Judge, promised: Callable[[], int], say: Callable[[str], None], command: str) -> None:
+        """`promised` gives the bytes that buffers are yet to take."""
+        self._judge, self._promised, self._say, self._command = judge, promised, say, command
+        self._due, self._affordable = 1.0, 0.0
+        self._previous: Reading | None = None
+        self._judged: Reading | None = None
+        self._promise_judged = 0
+        self._thread: threading.Thread | None = None
+        self._suspects: set[str] = set()
+        self._unsaid = {LEAK, WASTE}
+
+    def tick(self, reading: Reading) -> None:
+        now = reading.time
+        if self._unsaid and now >= self._due and not (self._thread and self._thread.is_alive()):
+            self._due = now + min(max(now / 4, 1.5), 300)
+            is_worth = (
+                self._suspects or self._may_overflow(reading) or (LEAK in self._unsaid and self._may_leak(reading))
+            )
+            is_due = now >= self._affordable or self._may_overflow(reading) or self._is_urgent(reading)
+            if is_worth and is_due and self._judge.fits(reading):
+                self._judged, self._promise_judged = reading, self._promised()
+                self._thread = threading.Thread(target=self._look, daemon=True)
+                self._thread.start()
+            self._previous = reading
+
+    # A judgement takes a tenth of a second or more, so the outside view says when one is worth making.
+
+    def _may_overflow(self, reading: Reading) -> bool:
+        return WASTE in self._unsaid and self._promise_judged != self._promised() > reading.headroom
+
+    def _may_leak(self, reading: Reading) -> bool:
+        if self._previous is None:
+            return False
+        patient = reading.time >= 0.75 * _PATIENCE
+        if reading.gpus and patient:  # a leak inside a pool shows neither here nor to the driver
+            return True
+        if _handles(reading) - _handles(self._judged) >= _LEAST_NEW_HANDLES:
+            if patient or _handles(reading) - _handles(self._previous) >= _LEAST_NEW_HANDLES:
+                return True
+        if reading.bytes - (self._judged.bytes if self._judged else 0) < _LEAST_GROWTH:
+            return False
+        return patient or self._is_urgent(reading)
+
+    def _is_urgent(self, reading: Reading) -> bool:
+        before = self._previous or reading
+        return reading.headroom * (reading.time - before.time) < 2 * _URGENT * (reading.bytes - before.bytes)
+
+    def close(self) -> None:
+        self._unsaid = set()
+        self._judge.close()
+        if self._thread:
+            self._thread.join()
+
+    def _look(self) -> None:
+        if judgement := self._judge():
+            self._consider(judgement.verdict)
+            if not self._suspects and (age := judgement.verdict.seconds) >= _PATIENCE:
+                self._affordable = age + min(_COST_SHARE * judgement.seconds, 2 * age)
+
+    def _consider(self, verdict: Verdict) -> None:
+        alarms = [finding for finding in verdict.findings if finding.severity in self._unsaid and _is_alarm(finding)]
+        confirmed = [finding for finding in alarms if finding.fingerprint in self._suspects]  # twice running
+        self._suspects = {finding.fingerprint for finding in alarms}
+        for finding in confirmed:
+            if finding.severity in self._unsaid and (finding.severity == WASTE or _is_time_to_tell(finding, verdict)):
+                self._unsaid = self._unsaid - {finding.severity}
+                self._say(printable(f"caulk: {_warning(finding, verdict)} More: {self._command}") + "\n")
+
+
+def _handles(reading: Reading | None) -> int:
+    return sum(map(sum, reading.handles.values())) if reading else 0
+
+
+def _is_alarm(finding: Finding) -> bool:
+    return finding.severity == LEAK or finding.kind == "filling"
+
+
+def _is_time_to_tell(finding: Finding, verdict: Verdict) -> bool:
+    in_training = finding.bytes_per_step is not None or finding.bytes_per_update is not None
+    times_left = (verdict.forecast.seconds_left, *(handles.seconds_left for handles in finding.handles))
+    urgent = any(left is not None and left <= _URGENT for left in times_left)
+    return urgent or verdict.seconds >= (_PATIENCE if in_training else _PATIENCE_IN_SET_UP)
+
+
+def in_brief(verdict: Verdict) -> str:
+    leak = next((finding for finding in verdict.findings if finding.severity == LEAK), None)
+    return f"{summary.ending(verdict)} {_warning(leak, verdict) if leak else summary.headline(verdict)}".strip()
+
+
+def _warning(finding: Finding, verdict: Verdict) -> str:
+    site = f" at {finding.site.file}:{finding.site.line}" if finding.site else ""
+    if finding.severity == WASTE:
+        return f"A buffer{site} will not fit the {summary.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
+    holder = f", held by {finding.holder}" if finding.holder else ""
+    inside = f" In {places.whereabouts(finding, verdict)}" if places.is_distributed(finding, verdict) else ""
+    return f"{summary.headline(verdict)} Cause: {finding.kind}, {summary.rate(finding)}{site}{holder}.{inside}"

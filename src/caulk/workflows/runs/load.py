@@ -1,0 +1,76 @@
+"""From a run's folder to its verdict."""
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+from caulk.diagnosis.policy import Policy
+from caulk.diagnosis.diagnose import diagnose
+from caulk.diagnosis.verdict import Verdict
+from caulk.errors import UsageError, working_folder
+from caulk.record import store
+from caulk.record.run import Record
+from caulk.supervisor.identity import is_lost
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+RUNS = Path(".caulk")
+STAMP, JOB_PREFIX = "%Y%m%d-%H%M%S", "job-"  # of the folders there
+
+
+def judge(file: Path, ignored: frozenset[str]) -> Verdict:
+    """One supervisor's record, by itself."""
+    return diagnose(load(file), Policy(ignored))
+
+
+def load(file: Path) -> Record:
+    record = store.read(file)
+    if is_lost(record.header, file):
+        record = store.read(file) if store.read_header(file).ended != "running" else record  # it may have ended since
+        if record.header.ended == "running":
+            record.header.ended = "lost"
+    return record
+
+
+def newest_run() -> Path:
+    """One of its records. Default folders are named by their time, so that copying them changes nothing."""
+    patterns = (f"*/{store.PATTERN}", f"{JOB_PREFIX}*/{store.RESTART_PREFIX}*/{store.PATTERN}")
+    files = {file.parent: file for pattern in patterns for file in sorted(RUNS.glob(pattern))}
+    if not files:
+        raise UsageError(f"there is no run in {RUNS}/ here: name a run's folder, or make one with `caulk run`")
+    return max(files.values(), key=_age)
+
+
+def _age(file: Path) -> tuple[bool, str]:
+    name = file.relative_to(RUNS).parts[0]
+    with contextlib.suppress(UsageError):
+        name = (
+            time.strftime(STAMP, time.gmtime(store.read_header(file).started)) if name.startswith(JOB_PREFIX) else name
+        )
+    return name[:1].isdigit(), name
+
+
+def ignored_fingerprints(folder: Path | None = None) -> frozenset[str]:
+    """`ignore` under [tool.caulk] in the pyproject.toml that is nearest to `folder`, or to the working folder."""
+    folder = folder or Path(working_folder())
+    file = next(filter(os.path.isfile, (parent / "pyproject.toml" for parent in (folder, *folder.parents))), None)
+    if file is None:
+        return frozenset()
+    text = ""
+    try:
+        text = file.read_bytes().decode("utf-8-sig", errors="replace")
+        tools = tomllib.loads(text).get("tool")
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        if "caulk" not in text:
+            return frozenset()  # not our business
+        raise UsageError(f"cannot read [tool.caulk] in {str(file)!r} ({error}): correct the file") from error
+    settings = tools.get("caulk", {}) if isinstance(tools, dict) else {}
+    ignored = settings.get("ignore", []) if isinstance(settings, dict) and set(settings) <= {"ignore"} else None
+    if not isinstance(ignored, list) or not all(isinstance(entry, str) for entry in ignored):
+        raise UsageError(f'[tool.caulk] in {str(file)!r} has one setting: write it as ignore = ["fingerprint", ...]')
+    return frozenset(entry.strip().lower() for entry in ignored)

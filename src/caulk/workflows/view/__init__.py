@@ -1,0 +1,1 @@
+"""Shows a run: live in the terminal, or as an HTML page."""
