@@ -3,19 +3,31 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
+.PHONY: demo test test-unit test-integration corpus test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m 'not slow and not integration' --ignore tests/integration
+
+test-unit: .venv/installed
+	$(BIN)/pytest -n 2 tests/unit tests/corpus
+
+test-integration: .venv/installed
+	$(BIN)/pytest -n 2 -m 'integration and not slow'
+	$(BIN)/pytest -n 2 --live tests/corpus
 
 test-cases: .venv/installed
-	$(BIN)/pytest -n 2 -m slow tests/test_cases.py
+	$(BIN)/pytest -n 2 -m slow --live tests/corpus/test_cases.py
 
 test-long: .venv/installed
-	$(BIN)/pytest -n 2 -m slow --ignore tests/test_cases.py --ignore tests/test_ray.py
+	$(BIN)/pytest -n 2 -m slow --live --ignore tests/corpus/test_cases.py --ignore tests/integration/test_ray.py
+
+# One script at a time, so that none is slowed by another.
+corpus: .venv/installed
+	rm -rf tests/corpus/records
+	$(BIN)/pytest --record tests/corpus
 
 test-sanitizers: .venv/installed
 	$(BIN)/python tests/sanitizers/run.py
@@ -26,7 +38,7 @@ bench-census: .venv/installed
 
 # RLlib pins its own Gymnasium, so it has an environment to itself.
 test-ray: .venv-ray/installed
-	.venv-ray/bin/pytest -m ray -rs tests/test_ray.py
+	.venv-ray/bin/pytest -m ray -rs tests/integration/test_ray.py
 
 # With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
 # NumPy stands apart: a second one would hide the one that they were built for.
@@ -38,7 +50,7 @@ test-gpu:
 	$(GPU_PYTHON) -c 'import jinja2, lz4, packaging, psutil, pynvml, pytest, rich, setuptools; assert int(setuptools.__version__.split(".")[0]) >= 77' \
 		2>/dev/null || $(GPU_INSTALL) $(GPU_NEEDS)
 	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
-	$(GPU_PYTHON) -m pytest -m gpu -rPs tests/test_gpu.py
+	$(GPU_PYTHON) -m pytest -m gpu -rPs tests/integration/test_gpu.py
 	$(GPU_PYTHON) benchmarks/gpu.py
 
 # For the version of PYTHON, which must be that of the GPU machine's.

@@ -3,7 +3,7 @@ import signal
 import pytest
 from project import Project
 
-pytest_plugins = ["gpu_tools"]
+pytest_plugins = ["gpu_tools", "known_answers"]
 
 # A background job ignores Ctrl-C, and so would every program that a test starts.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

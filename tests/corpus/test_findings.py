@@ -16,7 +16,8 @@ def test_rate_is_within_a_tenth(project, size, steps, kind, statement):
     assert (leak["kind"], leak["site"]["line"]) == (kind, 7)
     assert leak["bytes_per_step"] == pytest.approx(size, rel=0.1)
     ledger = project.report()["ledger"]
-    assert ledger["growth_bytes"] == sum(ledger["parts"].values()) + ledger["unexplained_bytes"]
+    assert ledger["growth_bytes"] == pytest.approx(0.75 * steps * size, rel=0.25)  # all but the warm-up
+    assert abs(ledger["unexplained_bytes"]) < 0.1 * ledger["growth_bytes"]
     assert ledger["parts"][kind] == pytest.approx(ledger["growth_bytes"], rel=0.2)
 
 

@@ -44,6 +44,26 @@ def test_level_series_has_no_trend(shape, count):
         assert fit.rise(xs, [LEVEL[shape](x) for x in xs], 1000, [LEVEL[shape](x) for x in (50, 100, 150)]) is None
 
 
+# For each rule, a series that no other rule rejects: the values, then their places or the warm-up's values if need be.
+ONLY_REJECTED_BY = {
+    "_is_noise": {"ys": [20, 80, 40, 90, 100, 90, 110, 120]},
+    "_is_overstated": {"ys": [0, 10, 20, 70, 70, 70], "xs": [0, 1, 2, 7, 8, 18]},
+    "_has_few_rises": {"ys": [0, 0, 10, 10, 20, 20]},
+    "_is_mostly_one_jump": {"ys": [0, 100, 100, 110, 120, 120]},
+    "_has_stopped": {"ys": [0, 20, 30, 80, 80, 80, 80]},
+    "_falls_often": {"ys": [10, 60, 40, 40, 50, 100]},
+    "_was_as_high_before": {"ys": [0, 10, 20, 30, 40, 50], "earlier": [40, 50]},
+}
+
+
+@pytest.mark.parametrize("name", sorted({*ONLY_REJECTED_BY, *(rule.__name__ for rule in fit.REJECTIONS)}))
+def test_each_rejection_rule_is_needed(name, monkeypatch):
+    series = {"xs": range(len(ONLY_REJECTED_BY[name]["ys"])), "least": 1} | ONLY_REJECTED_BY[name]
+    assert fit.rise(**series) is None
+    monkeypatch.setattr(fit, "REJECTIONS", [rule for rule in fit.REJECTIONS if rule.__name__ != name])
+    assert fit.rise(**series) is not None
+
+
 def test_slowdown_tells_saturation_from_a_line():
     xs = moments(0, 12)
     assert fit.slowdown(xs, xs) == pytest.approx(1)

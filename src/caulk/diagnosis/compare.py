@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding, Verdict
 
 WORSE, BETTER, SAME, INCONCLUSIVE = "worse", "better", "same", "inconclusive"
 
-_RATE_CHANGE = 1.5  # times; a rate is good to about a tenth, and one for each episode moves as the agent learns
-_LEAST_SIZE_CHANGE = 32e6
-_SAME_LENGTH = 1.1
 _STOPPED = {status for signal in (1, 2, 9, 15) for status in (-signal, 128 + signal)}
 _LOUDNESS = {NOTE: 0, WASTE: 1, LEAK: 2}
 
@@ -24,13 +22,16 @@ class Size(NamedTuple):
     least_change: float
 
     def of(self, verdict: Verdict) -> int:
-        """Once its buffers are full."""
+        """That size of the run, once its buffers are full."""
         plateau = verdict.forecast.plateau_bytes if verdict.verdict == "bounded" and not verdict.devices else None
         return max(getattr(verdict, self.field) or 0, plateau or 0)
 
 
 # Whether a sample catches a short peak is a matter of luck, so a peak must change by more.
-SIZES = (Size("Its usual memory", "usual_bytes", 1.25, _LEAST_SIZE_CHANGE), Size("Its peak", "peak_bytes", 1.5, 200e6))
+SIZES = (
+    Size("Its usual memory", "usual_bytes", thresholds.CHANGED_SIZE_RATIO, thresholds.CHANGED_SIZE_BYTES),
+    Size("Its peak", "peak_bytes", thresholds.CHANGED_PEAK_RATIO, thresholds.CHANGED_PEAK_BYTES),
+)
 
 
 class Pair(NamedTuple):
@@ -79,7 +80,7 @@ def compare(before: Verdict, after: Verdict) -> Comparison:
 
 
 def has_failed(verdict: Verdict) -> bool:
-    """Of something other than memory or handles, and not by Ctrl-C or a scheduler."""
+    """Whether the run failed of something other than memory or handles, and not by Ctrl-C or a scheduler."""
     is_explained = verdict.interrupted or verdict.ran_out_of or verdict.ended == "out-of-memory"
     return not is_explained and bool(verdict.status) and verdict.status not in _STOPPED
 
@@ -93,7 +94,7 @@ def growth(verdict: Verdict, rate: str, leaks_only: bool = False) -> float | Non
 
 
 def _pairs(before: Verdict, after: Verdict) -> Iterator[Pair]:
-    """Notes come and go between runs, so a pair needs an alarm on one side."""
+    """Matches the two runs' findings. Notes come and go between runs, so a pair needs an alarm on one side."""
     old, new = list(before.findings), list(after.findings)
     matched: list[tuple[Finding | None, Finding | None]] = []
     keys: tuple[Callable[[Finding], Hashable], ...] = (lambda finding: finding.fingerprint, _place)
@@ -110,7 +111,7 @@ def _pairs(before: Verdict, after: Verdict) -> Iterator[Pair]:
 
 
 def _place(finding: Finding) -> Hashable:
-    """For a holder that was renamed, or that a census reached by another path."""
+    """A second key to match by, for a holder that was renamed or that a census reached by another path."""
     site = finding.site
     return site and site.source and (finding.kind, finding.memory.name, os.path.basename(site.file), site.source)
 
@@ -122,15 +123,15 @@ def _direction(before: Finding | None, after: Finding | None) -> str:
     if louder and (before.governed, bool(before.summary)) != (after.governed, bool(after.summary)):
         return WORSE if louder > 0 else BETTER  # in one of them, something clears it up
     if after.kind == "cycle" and not louder and bool(before.summary) != bool(after.summary):
-        return WORSE if before.summary else BETTER  # one pays for its collections, and in the other it piles up
+        return WORSE if before.summary else BETTER  # one pays for its collections, and in the other it accumulates
     old, new = _costs(before, after)
-    if max(old, new) <= _RATE_CHANGE * min(old, new) or louder * (new - old) < 0:
+    if max(old, new) <= thresholds.CHANGED_RATE_RATIO * min(old, new) or louder * (new - old) < 0:
         return SAME  # whatever their severities, which turn on a threshold and on the limit
     return WORSE if new > old else BETTER
 
 
 def _costs(before: Finding, after: Finding) -> tuple[float, float]:
-    """By the measure that depends least on the machine's speed and the run's length."""
+    """The two findings' sizes, by the measure that depends least on the machine's speed and the run's length."""
     if before.kind == "filling":
         return before.bytes + (before.bytes_to_come or 0), after.bytes + (after.bytes_to_come or 0)
     for old, new in zip(before.handles, after.handles, strict=False):
@@ -143,12 +144,15 @@ def _costs(before: Finding, after: Finding) -> tuple[float, float]:
     for rate in ("bytes_each", "bytes_per_step", "bytes_per_update", "bytes_per_second"):
         if getattr(before, rate) and getattr(after, rate):
             return getattr(before, rate), getattr(after, rate)
-    is_large = abs(after.bytes - before.bytes) >= _LEAST_SIZE_CHANGE and before.kind != "wasted-cleanup"
+    is_large = abs(after.bytes - before.bytes) >= thresholds.CHANGED_SIZE_BYTES and before.kind != "wasted-cleanup"
     return (before.bytes, after.bytes) if is_large else (0, 0)
 
 
 def _from_findings(pairs: tuple[Pair, ...], before: Verdict, after: Verdict) -> Iterator[tuple[str, str]]:
-    """A finding that an inconclusive run lacks may yet be in it."""
+    """The direction and the sentence of each changed finding.
+
+    A finding that an inconclusive run lacks may yet be in it.
+    """
     for old, new, direction in pairs:
         finding = new or old
         assert finding
@@ -173,15 +177,18 @@ def _from_totals(before: Verdict, after: Verdict) -> Iterator[tuple[str, str]]:
                 (way for way, *runs in ((WORSE, after, before), (BETTER, before, after)) if is_larger(size, *runs)),
                 None,
             ):
-                name = size.name + " with full buffers" * ("bounded" in (before.verdict, after.verdict))
+                name = f"{size.name} with full buffers" if "bounded" in (before.verdict, after.verdict) else size.name
                 yield direction, f"{name} went from {units.size(size.of(before))} to {units.size(size.of(after))}."
                 return
 
 
 def is_larger(size: Size, high: Verdict, low: Verdict) -> bool:
-    """A run that leaks has no size to exceed, and is larger just for going on longer."""
+    """Whether `high` needs clearly more memory than `low`.
+
+    A leaking run's size depends on its length, so it is not compared with a shorter one.
+    """
     lengths = (high.steps, low.steps) if high.steps and low.steps else (high.seconds, low.seconds)
-    is_longer = lengths[0] > _SAME_LENGTH * lengths[1]
+    is_longer = lengths[0] > thresholds.SAME_LENGTH_RATIO * lengths[1]
     if low.verdict == "growing" or (high.verdict == "growing" and is_longer):
         return False
     grown = sum(finding.bytes for finding in high.findings if finding.accumulates and finding.severity == NOTE)

@@ -48,7 +48,7 @@ def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
             severity.merge_workers(workers.with_workers(run, found), lambda f: f.memory.card),
             _steps_a_second(run),
         )
-        findings = severity.grade([finding for finding in found if finding.memory is HOST], then, ignored)
+        findings = severity.grade([finding for finding in found if finding.memory == HOST], then, ignored)
         forecast = forecast_of(findings, then, header.seconds - end, pace)
         forecast = against_address_space(forecast, findings, then, header.seconds - end, pace)
         for memory in memories_of(run):
@@ -61,15 +61,15 @@ def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
         findings = [workers.among_peers(finding, judged) for finding in severity.in_order(findings)]
         forecast = most_pressing(forecast, [device.forecast for device in devices])
     leaks = any(finding.severity == LEAK for finding in findings)
-    doubt = None if leaks else why_inconclusive(run)
-    if run.of_steps and not leaks and not doubt:
-        doubt = step_phase.why_inconclusive(run.of_steps, conclude(run.of_steps))
+    inconclusive = None if leaks else why_inconclusive(run)
+    if run.of_steps and not leaks and not inconclusive:
+        inconclusive = step_phase.why_inconclusive(run.of_steps, conclude(run.of_steps))
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
     shares = [
         process.census_seconds / header.seconds for process in record.processes if process.python and header.seconds
     ]
     return Verdict(
-        verdict="growing" if leaks else "inconclusive" if doubt else "bounded" if fills else "steady",
+        verdict="growing" if leaks else "inconclusive" if inconclusive else "bounded" if fills else "steady",
         ended=header.ended,
         status=header.status,
         interrupted=header.interrupted,
@@ -83,9 +83,9 @@ def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
         findings=tuple(findings),
         forecast=forecast,
         ledger=ledger_of(record, host_data, run.explains_others) if host_data else ledger_from_outside(run),
-        reason=doubt and doubt.reason,
-        seconds_needed=doubt and doubt.seconds_needed,
-        blind_spots=(*blind_spots(record, host_data), *(() if doubt else step_phase.blind_spots(run))),
+        reason=inconclusive and inconclusive.reason,
+        seconds_needed=inconclusive and inconclusive.seconds_needed,
+        blind_spots=(*blind_spots(record, host_data), *(() if inconclusive else step_phase.blind_spots(run))),
         watched=header.watched,
         ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(run),
@@ -139,12 +139,13 @@ def _findings(data: ProcessData) -> list[Finding]:
 
 
 def _place(finding: Finding) -> str:
-    """Each rank or actor may have a GPU of its own."""
+    """The key under which findings merge. Ranks and actors merge across GPUs, since each may have its own."""
     is_labelled = any(worker.role or worker.rank is not None for worker in finding.workers)
-    return "a GPU" if is_labelled and finding.memory is not HOST else finding.memory.card
+    return "a GPU" if is_labelled and finding.memory != HOST else finding.memory.card
 
 
 def room_of(run: RunData) -> Reading | None:
+    """The reading at the end of the evidence, which has the headroom that a forecast starts from."""
     return run.record.reading_at(_end_of_evidence(run)) if run.record.readings else None
 
 
@@ -152,21 +153,21 @@ def _end_of_evidence(run: RunData) -> float:
     if run.host_data:
         return max(data.window.judged[-1].time for data in run.host_data)
     living = [reading for reading in run.record.readings if reading.bytes] or run.record.readings
-    return (run.timeline.readings if run.timeline else living)[-1].time
+    return (run.window.judged if run.window else living)[-1].time
 
 
 def _usual(run: RunData) -> int | None:
-    sizes = [reading.bytes for reading in (run.timeline or run.record).readings]
+    sizes = [reading.bytes for reading in (run.window.judged if run.window else run.record.readings)]
     return statistics.median_high(sizes[len(sizes) // 2 :]) if sizes else None
 
 
 def _speed(run: RunData) -> float | None:
-    timeline = run.timeline
-    if timeline and timeline.axis == "steps":
-        return timeline.span() / timeline.span("time")
+    window = run.window
+    if window and window.axis == "steps":
+        return window.span() / window.seconds
     return _steps_a_second(run)
 
 
 def _steps_a_second(run: RunData) -> float | None:
     windows = [data.window for data in run.host_data if data.window.axis == "steps" and data.window.seconds]
-    return max(((window.xs[-1] - window.xs[0]) / window.seconds for window in windows), default=None)
+    return max((window.span() / window.seconds for window in windows), default=None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.diagnose import conclude, room_of
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.summary import severity, workers
@@ -29,7 +30,6 @@ from caulk.record.run import Header, Reading
 _T = TypeVar("_T")
 _ENDINGS = ("out-of-memory", "running", "signalled", "exited", "lost")
 _MOST_BLIND_SPOTS = 8
-_LEAST_GROWTH = 8e6
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def part_of(run: RunData) -> Part:
     probed = len({process.pid for process in run.record.processes if process.python})
     node, verdict = workers.node_of(header), conclude(run)
     late = [reading.bytes for reading in run.record.readings if reading.time >= header.seconds / 2]
-    has_grown = bool(late) and max(late) - late[0] >= _LEAST_GROWTH
+    has_grown = bool(late) and max(late) - late[0] >= thresholds.MIN_UNJUDGED_GROWTH_BYTES
     return Part(header.host, node, node != header.host, verdict, room_of(run), judged, probed, has_grown)
 
 
@@ -73,7 +73,7 @@ def brought_forward(part: Part, header: Header, last: Reading) -> Part:
 
 
 def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
-    """`unread` says why each of the run's other records could not be read."""
+    """One verdict from the parts. `unread` says why each of the run's other records could not be read."""
     if len(parts) == 1 and not unread and not parts[0].is_ray_node:
         return parts[0].verdict
     verdicts = [part.verdict for part in parts]
@@ -85,16 +85,16 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
     programs = programs or [dataclasses.replace(verdict, interrupted=False) for verdict in verdicts]
     ending = min(programs, key=lambda verdict: (_ENDINGS.index(verdict.ended), not verdict.status))
     # A process that only waits, as a driver does, leaves too little to judge, and takes too little to matter.
-    doubtful = [part for part in parts if part.verdict.verdict == "inconclusive" and not _is_idle(part, parts)]
+    unsettled = [part for part in parts if part.verdict.verdict == "inconclusive" and not _is_idle(part, parts)]
     states = {verdict.verdict for verdict in verdicts} - {"inconclusive"}
-    state = "inconclusive" if doubtful or unread else "bounded" if "bounded" in states else "steady"
-    doubt = doubtful[0] if doubtful and "growing" not in states else None
-    reason = doubt and f"On {doubt.node}: {doubt.verdict.reason}"
+    state = "inconclusive" if unsettled or unread else "bounded" if "bounded" in states else "steady"
+    first_unsettled = unsettled[0] if unsettled and "growing" not in states else None
+    reason = first_unsettled and f"On {first_unsettled.node}: {first_unsettled.verdict.reason}"
     return dataclasses.replace(
         ending,
         verdict="growing" if "growing" in states else state,
         reason=reason or ("Not every record could be read." if unread and "growing" not in states else None),
-        seconds_needed=doubt.verdict.seconds_needed if doubt else None,
+        seconds_needed=first_unsettled.verdict.seconds_needed if first_unsettled else None,
         seconds=max(verdict.seconds for verdict in verdicts),
         watched=False,
         steps=_total(verdict.steps for verdict in verdicts),
@@ -128,7 +128,7 @@ def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> dict[Hashabl
 
 
 def _on_its_node(part: Part, parts: Sequence[Part]) -> Part:
-    """Ray's driver has a record of its own, and is usually on one of the nodes."""
+    """Puts Ray's driver, which has a record of its own, on the node of its host."""
     nodes = [] if part.is_ray_node else [other.node for other in parts if other.is_ray_node and other.host == part.host]
     return dataclasses.replace(part, node=nodes[0]) if len(nodes) == 1 else part
 
@@ -144,7 +144,7 @@ def _is_idle(part: Part, parts: Sequence[Part]) -> bool:
 
 
 def _findings(parts: Sequence[Part], speed: float | None) -> tuple[Finding, ...]:
-    """A record's rate a step is by its own steps, and the run's is by all of them."""
+    """All the parts' findings, merged, with their rates by the whole run's steps."""
     found = []
     for part in parts:
         own_speed = part.verdict.steps_per_second
@@ -161,7 +161,7 @@ def _findings(parts: Sequence[Part], speed: float | None) -> tuple[Finding, ...]
 
 
 def _forecast(parts: list[Part], speed: float | None) -> Forecast:
-    """Of one host. Its supervisors share its limit, unless each was given one of its own."""
+    """The forecast of one host. Its supervisors share its limit, unless each was given one of its own."""
     forecasts = [part.verdict.forecast for part in parts]
     living = [part for part in parts if part.verdict.ended != "lost"] or parts
     rooms = [part.room for part in living if part.room and part.room.limit_source != "--limit"]
@@ -187,7 +187,7 @@ def _forecast(parts: list[Part], speed: float | None) -> Forecast:
 
 
 def _first_to_fill(parts: Sequence[Part], forecasts: dict[Hashable, Forecast]) -> Forecast:
-    """Nothing is known of a silent host's future, while others go on."""
+    """The most pressing forecast. A silent host's is unknown while others go on."""
     heard = {part.host for part in parts if part.verdict.ended != "lost"} or forecasts.keys()
     growing = [part.host for part in parts if part.verdict.verdict == "growing"]
     if growing and not heard & set(growing):
@@ -242,7 +242,7 @@ def _blind_spots(parts: Sequence[Part]) -> Iterable[str]:
 
 
 def _post_mortem(parts: Sequence[Part]) -> PostMortem | None:
-    """Of the record whose end is likeliest to have been for memory. A silent node has a line of its own."""
+    """The post-mortem of the record whose end is likeliest to have been for memory."""
     is_all_lost = all(part.verdict.ended == "lost" for part in parts)
     found = [(part.node, told) for part in parts if (told := part.verdict.post_mortem)]
     found = [(node, told) for node, told in found if told.held or told.for_memory is not None or is_all_lost]

@@ -41,7 +41,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Handles:
-    """One kind of handle that piles up, against its own limit."""
+    """One kind of handle whose count keeps rising, against its own limit."""
 
     what: str  # "envs", "processes", "threads", "descriptors" or "segments"
     count: int
@@ -271,6 +271,6 @@ class Verdict:
     governor: Governing | None
     buffers: tuple[Buffer, ...]
     steps_per_second: float | None = None  # after warm-up
-    usual_bytes: int | None = None  # the median of the later samples, which no short peak moves
+    usual_bytes: int | None = None  # the median of the later readings, which no short peak moves
     setup: Setup = Setup()
     nodes: tuple[Machine, ...] = ()  # if there are several records

@@ -1,13 +1,11 @@
 """A kept tensor keeps its graph."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.capacity import bound_of
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import add
-
-_LEAST_SHARE = 0.25
-_FEW = 8
 
 
 def fix_for_kept_graphs(name: str) -> str:
@@ -22,11 +20,11 @@ def examine(data: ProcessData) -> None:
     for grower in [grower for grower in data.growers if grower.graph_lines]:
         series = grower.series(data.sites)
         graphs = add(*(data.sites.unheld[line] for line in grower.graph_lines))
-        if window.growth(graphs) < _LEAST_SHARE * window.growth(series):
+        if window.growth(graphs) < thresholds.MIN_GRAPH_SHARE * window.growth(series):
             continue
         name, tensors = paths.variable(grower.holder), grower.figure("graphs")[-1]
         size = units.size(graphs[-1] - min(graphs))
-        if window.change(grower.figure("graphs")) > 1 and tensors > _FEW:
+        if window.change(grower.figure("graphs")) > 1 and tensors > thresholds.MIN_KEPT_GRAPHS:
             evidence = f"{units.count(tensors)} kept tensors have a grad_fn, and their graphs hold {size}."
             fix = fix_for_kept_graphs(name)
         else:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.largest import largest_holders, locate
 from caulk.diagnosis.growth.run import RunData
@@ -11,11 +12,6 @@ from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import LEAK
 from caulk.record.run import Process, Reading
-
-_LEAST_COPIED = 24e6  # by one worker; less is what any interpreter touches
-_LEAST_STRUCTURE = 32e6
-_TOUCHED_EACH = 1024  # the most bytes an object that reading it can copy, on average, where objects are many
-_LATE_SHARE = 0.3
 
 
 def examine(run: RunData) -> None:
@@ -28,7 +24,7 @@ def examine(run: RunData) -> None:
         for number, size in reading.inherited.items():
             inherited.setdefault(int(number), []).append((reading, size))
     for worker in record.processes:
-        if (copied := list(_copied(inherited.get(worker.number, [])))) and copied[-1][1] >= _LEAST_COPIED:
+        if (copied := list(_copied(inherited.get(worker.number, [])))) and copied[-1][1] >= thresholds.MIN_COPIED_BYTES:
             families.setdefault(worker.parent_pid, {})[worker.number] = copied
     for parent in record.processes:
         if parent.pid in families and parent.python:
@@ -36,7 +32,10 @@ def examine(run: RunData) -> None:
 
 
 def _copied(series: list[tuple[Reading, int]]) -> Iterator[tuple[Reading, int]]:
-    """Pages also stop being shared when the parent frees them, but then the tree does not grow."""
+    """The bytes that a worker has copied by each reading.
+
+    Pages also stop being shared when the parent frees them, but then the tree does not grow.
+    """
     most, lowest = 0, None
     for reading, inherited in series[
         : max(range(len(series)), key=lambda index: series[index][0].bytes, default=0) + 1
@@ -59,15 +58,17 @@ def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[
     if census is None:
         return
     data, size = run.snapshot(parent, census), _object_bytes
-    holder = next((found for found in largest_holders(data, _LEAST_STRUCTURE, size) if found.parent), None)
+    holder = next(
+        (found for found in largest_holders(data, thresholds.MIN_INHERITED_BYTES, size) if found.parent), None
+    )
     each = max(series[-1][1] for series in together.values())
-    if holder is None or holder.latest.library or size(holder) < each / 3:
+    if holder is None or holder.latest.library or size(holder) < thresholds.MIN_INHERITED_SHARE * each:
         return
     total, name = sum(series[-1][1] for series in together.values()), paths.variable(holder)
     site, path = locate(data, holder)
+    forked = f"{len(workers)} forked worker{'s' if len(workers) > 1 else ''}"
     evidence = [
-        f"{len(workers)} forked worker{'s' * (len(workers) > 1)} copied {units.size(total)} of the parent's pages, "
-        "which no object of their own accounts for.",
+        f"{forked} copied {units.size(total)} of the parent's pages, which no object of their own accounts for.",
         f"They inherit {name}: {units.count(holder.total('objects')[0])} Python objects, {units.size(size(holder))}. "
         "Reading one writes to its reference count, and that copies its page.",
     ]
@@ -93,12 +94,14 @@ def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[
 
 
 def _late_rates(series: list[tuple[Reading, int]]) -> list[float | None]:
-    """By step, update and second. Copying slows as fewer pages are left."""
-    (then, before), (now, after) = series[int((1 - _LATE_SHARE) * (len(series) - 1))], series[-1]
+    """The latest rates of copying, by step, update and second."""
+    (then, before), (now, after) = series[int((1 - thresholds.COPY_RATE_SHARE) * (len(series) - 1))], series[-1]
     spans = (now.steps - then.steps, now.updates - then.updates, now.time - then.time)
     return [max(after - before, 0) / span if span > 0 else None for span in spans]
 
 
 def _object_bytes(holder: Holder) -> float:
     node = holder.latest
-    return min(node.bytes, _TOUCHED_EACH * node.objects) + sum(map(_object_bytes, holder.children.values()))
+    return min(node.bytes, thresholds.MAX_COPIED_BYTES_PER_OBJECT * node.objects) + sum(
+        map(_object_bytes, holder.children.values())
+    )

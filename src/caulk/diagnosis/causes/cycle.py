@@ -1,4 +1,4 @@
-"""Garbage in reference cycles piles up, waiting for a full collection."""
+"""Garbage in reference cycles accumulates, waiting for a full collection."""
 
 import itertools
 import statistics
@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.largest import locate
 from caulk.diagnosis.growth.process import Label, ProcessData
 from caulk.diagnosis.growth.run import RunData
@@ -14,11 +15,6 @@ from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import Link, Site
 from caulk.record.census import ATTRIBUTE, BEFORE_COLLECT, CLOSURE, INDEX, Closer
 from caulk.record.run import Process
-
-_LEAST_PILE = 32e6  # less is the ordinary wait for a young collection
-_LEAST_GROWTH = 8e6  # if it is never collected
-_ONE_OFF = 2
-_LARGE_OBJECT = 8e6
 
 
 def examine(data: ProcessData) -> None:
@@ -30,18 +26,27 @@ def examine(data: ProcessData) -> None:
     gains = [
         (high - low, right - left)
         for (low, high), (left, right) in zip(itertools.pairwise(judged), itertools.pairwise(window.xs), strict=True)
-        if high - low > max(judged) / 100 and right > left
+        if high - low > thresholds.NEGLIGIBLE_GARBAGE_SHARE * max(judged) and right > left
     ]
-    trend = window.rise(series, _LEAST_GROWTH)
-    piles = sum(size >= _LEAST_PILE for size in judged) >= 2 and sum(gain for gain, _ in gains) >= _LEAST_PILE
-    if not trend and not (piles and len(gains) >= 2):
+    trend = window.rise(series, thresholds.MIN_GARBAGE_GROWTH_BYTES)
+    waiting = (
+        sum(size >= thresholds.MIN_WAITING_GARBAGE_BYTES for size in judged) >= thresholds.MIN_GARBAGE_GAINS
+        and sum(gain for gain, _ in gains) >= thresholds.MIN_WAITING_GARBAGE_BYTES
+    )
+    if not trend and not (waiting and len(gains) >= thresholds.MIN_GARBAGE_GAINS):
         return
     start = heaviest_garbage(data.garbage.holder)
-    if not trend and len(gains) <= _ONE_OFF and any(max(member.own("closed")) for member in start.subtree()):
+    if (
+        not trend
+        and len(gains) <= thresholds.MAX_ONE_OFF_GAINS
+        and any(max(member.own("closed")) for member in start.subtree())
+    ):
         return  # one or two closed collectors are `unreleased`
     members = list(start.subtree())
     loop, fix = describe_cycle(data, start)
-    if max(start.total("bytes")) >= _LARGE_OBJECT * max(start.own("objects")) and max(start.total("closed")):
+    if max(start.total("bytes")) >= thresholds.LARGE_CYCLE_BYTES * max(start.own("objects")) and max(
+        start.total("closed")
+    ):
         fix = f"Call gc.collect() once after each {paths.short_type(start.latest)} is dropped, as at a trial's end."
     evidence = [f"Up to {units.size(max(series))} was unreachable, and waiting for the garbage collector.", *loop]
     data.labels.append(
@@ -70,14 +75,18 @@ def before_collections(run: RunData, process: Process) -> Collected:
     """The garbage that the program's or the governor's collections free, from the censuses just before some."""
     censuses = run.record.censuses.get(process.number, [])
     moments = [run.snapshot(process, census) for census in censuses if census.trigger == BEFORE_COLLECT]
-    piles = {data: data.garbage.holder for data in moments if data.garbage and data.garbage.holder.children}
-    if not piles:
+    waiting = {data: data.garbage.holder for data in moments if data.garbage and data.garbage.holder.children}
+    if not waiting:
         return Collected([], "Break the reference cycles among these objects.")
     # The latest that has its share: an early one may be set-up's, and one may have come just after a collection.
-    most = max(pile.total("bytes")[0] for pile in piles.values())
-    data = [data for data, pile in piles.items() if pile.total("bytes")[0] >= most / 100][-1]
-    start = heaviest_garbage(piles[data])
-    return Collected(*describe_cycle(data, start), *locate(data, start), bool(piles[data].total("closed")[0]))
+    most = max(garbage.total("bytes")[0] for garbage in waiting.values())
+    data = [
+        data
+        for data, garbage in waiting.items()
+        if garbage.total("bytes")[0] >= thresholds.NEGLIGIBLE_GARBAGE_SHARE * most
+    ][-1]
+    start = heaviest_garbage(waiting[data])
+    return Collected(*describe_cycle(data, start), *locate(data, start), bool(waiting[data].total("closed")[0]))
 
 
 def heaviest_garbage(root: Holder) -> Holder:
@@ -85,7 +94,7 @@ def heaviest_garbage(root: Holder) -> Holder:
 
 
 def describe_cycle(data: ProcessData, start: Holder) -> tuple[list[str], str]:
-    """Evidence, and a fix."""
+    """The evidence and the fix for the cycle that begins at `start`."""
     name, (loop, reference) = paths.short_type(start.latest), _closing_reference(data, start) or (None, None)
     evidence = [f"The cycle: {loop} is the {name} itself."] if loop else []
     if loop and not reference:
@@ -110,7 +119,7 @@ def describe_cycle(data: ProcessData, start: Holder) -> tuple[list[str], str]:
 def _closing_reference(data: ProcessData, start: Holder) -> tuple[str, str | None] | None:
     """The way round the cycle, and the reference to change. There is none if a library's closure ends the way."""
     counts: Counter[tuple[Holder, Closer]] = Counter()
-    for census, holders in zip(data.window.censuses, data.tree.by_number, strict=True):
+    for census, holders in zip(data.window.moments, data.tree.by_number, strict=True):
         for closer in census.closers:
             if start in holders[closer.node - 1].lineage:
                 counts[holders[closer.node - 1], closer._replace(node=0, times=0)] += closer.times
@@ -119,7 +128,8 @@ def _closing_reference(data: ProcessData, start: Holder) -> tuple[str, str | Non
     source, closer = counts.most_common(1)[0][0]
     steps = [(link.latest.edge, link.latest.name, link.parent) for link in source.lineage[2:]]
     is_hidden = closer.edge in (CLOSURE, INDEX) and not closer.name  # records before format 3 have the second
-    steps += [(closer.edge, closer.name, source)] * (not is_hidden)
+    if not is_hidden:
+        steps.append((closer.edge, closer.name, source))
     loop = paths.short_type(start.latest) + "".join(paths.step_text(edge, name) for edge, name, _ in steps)
     # The last attribute that is the user's own to change: not a bound method's __self__.
     for edge, name, owner in reversed(steps):

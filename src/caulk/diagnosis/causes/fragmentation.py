@@ -5,16 +5,11 @@ themselves, the slack is part of that leak's cost and not a finding of its own.
 """
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth import fix_log
 from caulk.diagnosis.growth.process import Label, ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE
-
-_LEAST_GROWTH = 16e6
-_LEAST_ON_A_GPU = 256e6  # torch's pool grows by 20 MB at a time
-_LEAST_WORTH_ADDING = 2e6
-_LARGE, _NEARLY_STOPPED = 128e6, 0.15  # a heap grows by fits and starts, so with much lost a slower pace is no end
-_DWARFS = 4  # slack this many times the survivors is the problem itself
 
 
 def examine(data: ProcessData) -> None:
@@ -23,19 +18,22 @@ def examine(data: ProcessData) -> None:
 
 
 def _examine_given_back(data: ProcessData) -> None:
-    """Holes that the governor has handed back to the kernel are not resident, but the allocator still counts them."""
-    window, on_host = data.window, data.memory is HOST
-    done = fix_log.done_in(data.builder, window.process, fix_log.TRIMS if on_host else fix_log.RELEASES)
-    if done.bytes < (_LEAST_GROWTH if on_host else _LEAST_ON_A_GPU):
+    """Reports the holes that the governor has handed back to the kernel.
+
+    They are not resident, but the allocator still counts them.
+    """
+    window, on_host = data.window, data.memory == HOST
+    done = fix_log.done_in(data.builder, data.process, fix_log.TRIMS if on_host else fix_log.RELEASES)
+    if done.bytes < (thresholds.MIN_FRAGMENTATION_BYTES if on_host else thresholds.MIN_GPU_FRAGMENTATION_BYTES):
         return
     account = fix_log.account_of(done, "trims of the heap" if on_host else "releases of the cache")
     if label := next((label for label in data.labels if label.kind == "fragmentation"), None):
         label.evidence.append(f"{account} The rest is in pages that are partly in use.")
-    elif on_host and (trend := window.rise(data.free_bytes, _LEAST_GROWTH)):
+    elif on_host and (trend := window.rise(data.free_bytes, thresholds.MIN_FRAGMENTATION_BYTES)):
         evidence = [f"The allocator's free memory grew by {units.size(trend.growth)}.", account]
         pin = _pin(data)
         summary = f"{units.size(done.bytes)} of holes, which the governor gave back"
-        label = Label("fragmentation", [0.0] * len(window.censuses), trend.slope, _fix(data, pin), evidence)
+        label = Label("fragmentation", [0.0] * len(window.moments), trend.slope, _fix(data, pin), evidence)
         label.severity, label.accumulates, label.governed = NOTE, False, summary
         if pin and pin.grower:
             evidence.append(f"The small blocks kept in {paths.variable(pin.grower.holder)} lie between the holes.")
@@ -44,29 +42,45 @@ def _examine_given_back(data: ProcessData) -> None:
 
 
 def _pin(data: ProcessData) -> Label | None:
+    """The growth whose blocks most likely lie between the holes."""
     pin = max(data.labels, key=lambda label: _survivors(data, label), default=None)
     return pin if pin and _survivors(data, pin) else None
 
 
 def _examine_resident(data: ProcessData) -> None:
     window = data.window
-    trend = window.rise(data.remainder, _LEAST_WORTH_ADDING)
-    if not trend or data.slack_is_explained or window.growth(data.free_bytes) < 0.5 * window.growth(data.remainder):
+    trend = window.rise(data.remainder, thresholds.MIN_SLACK_BYTES)
+    if (
+        not trend
+        or data.slack_is_explained
+        or window.growth(data.free_bytes) < thresholds.MIN_FREE_SHARE * window.growth(data.remainder)
+    ):
         return
-    if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
+    if window.growth([census.resident for census in window.moments]) < thresholds.MIN_RESIDENT_SHARE * trend.growth:
         return  # live memory is shrinking, and the process is not
     slack = [value - data.remainder[window.start] for value in data.remainder]
     pin = _pin(data)
     live = window.growth(pin.series) if pin else 0
-    if pin and pin.severity == LEAK and (trend.growth < _DWARFS * live or pin.kind != "retained"):
-        if trend.growth > 0.25 * live:
+    if (
+        pin
+        and pin.severity == LEAK
+        and (trend.growth < thresholds.DOMINANT_SLACK_RATIO * live or pin.kind != "retained")
+    ):
+        if trend.growth > thresholds.MIN_SLACK_TO_LEAK_RATIO * live:
             pin.evidence.append(f"The free heap that these blocks keep from reuse adds {units.size(trend.growth)}.")
             pin.add_growth(slack, trend.slope)
             data.slack_is_explained = True
-    elif trend.growth >= max(_LEAST_GROWTH if data.memory is HOST else _LEAST_ON_A_GPU, live):
+    elif trend.growth >= max(
+        thresholds.MIN_FRAGMENTATION_BYTES if data.memory == HOST else thresholds.MIN_GPU_FRAGMENTATION_BYTES, live
+    ):
         evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
         label = Label("fragmentation", slack, trend.slope, _fix(data, pin), evidence)
-        label.slowing = window.is_slowing(data.remainder, _NEARLY_STOPPED if trend.growth >= _LARGE else 0.5)
+        label.slowing = window.is_slowing(
+            data.remainder,
+            thresholds.NEARLY_STOPPED_RATIO
+            if trend.growth >= thresholds.LARGE_SLACK_BYTES
+            else thresholds.SLOWING_RATIO,
+        )
         if pin and pin.grower:
             name = paths.variable(pin.grower.holder)
             evidence.append(f"The small blocks kept in {name}, {units.size(live)} in all, lie between the holes.")
@@ -81,22 +95,24 @@ def _examine_resident(data: ProcessData) -> None:
 
 
 def _survivors(data: ProcessData, label: Label) -> float:
-    """A rough count of the malloc blocks that a claim adds. Plain Python objects live in arenas of their own."""
+    """A rough count of the malloc blocks that a label's growth adds."""
     if label.slope <= 0:
         return 0
     if not label.grower:
         return 1
     count = sum(
         max(data.window.change(member.own("objects")), 0)
-        * (1 if member.latest.detail or member.latest.opaque else 0.01)
+        * (1 if member.latest.detail or member.latest.opaque else thresholds.MALLOC_BLOCKS_PER_PLAIN_OBJECT)
         for member in label.grower.members
     )
-    return count + (data.window.growth(label.series) / 500 if label.grower.graph_lines else 0)
+    return count + (
+        data.window.growth(label.series) / thresholds.GRAPH_BYTES_PER_BLOCK if label.grower.graph_lines else 0
+    )
 
 
 def _fix(data: ProcessData, pin: Label | None) -> str:
     setting = "MALLOC_MMAP_THRESHOLD_=65536 in the environment, which keeps large temporaries out of the heap"
-    if data.memory is not HOST:
+    if data.memory != HOST:
         setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the pool join its free blocks"
     if not pin or not pin.grower:
         return f"Reuse buffers where sizes vary from step to step, or start the run with {setting}."

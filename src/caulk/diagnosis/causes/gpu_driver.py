@@ -3,12 +3,11 @@
 from functools import partial
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.gpu_cards import memories_of
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.verdict import LEAK, Memory
 from caulk.record.run import Process, Reading
-
-_LEAST_GROWTH = 128e6
 
 
 def examine(run: RunData) -> None:
@@ -17,13 +16,13 @@ def examine(run: RunData) -> None:
 
 
 def _outside_pools(run: RunData, memory: Memory) -> None:
-    timeline = run.timeline
+    window = run.window
     pooled = {pool.process.number for pool in run.pools}
     for process in run.lasting(run.record.processes):
-        if timeline is None or process.number in pooled:
+        if window is None or process.number in pooled:
             continue
-        curve = timeline.curve(partial(_drivers_figure, memory, process))
-        if (trend := curve.rise(_LEAST_GROWTH)) and not curve.is_slowing:
+        curve = window.floor(partial(_drivers_figure, memory, process))
+        if (trend := curve.rise(thresholds.MIN_DRIVER_BYTES)) and not curve.is_slowing:
             evidence = (
                 f"The driver's figure for {process.name} (pid {process.pid}) grew by {units.size(trend.growth)}, and "
                 "no torch or JAX pool was seen in it."
@@ -34,7 +33,7 @@ def _outside_pools(run: RunData, memory: Memory) -> None:
             finding = run.builder.finding(
                 "unattributed", LEAK, process, [evidence], fix, size=trend.growth, memory=memory
             )
-            run.findings.append(timeline.with_rates(finding, trend.slope))
+            run.findings.append(window.add_rates(finding, trend.slope))
 
 
 def _drivers_figure(memory: Memory, process: Process, reading: Reading) -> int | None:

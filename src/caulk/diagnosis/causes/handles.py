@@ -3,13 +3,13 @@
 import dataclasses
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.capacity import bound_of
 from caulk.diagnosis.growth.env_phase import with_occasion
 from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.growth.handle_counts import (
     DESCRIPTORS,
     ENVS,
-    FEWEST,
     PROCESSES,
     SEGMENTS,
     THREADS,
@@ -56,27 +56,32 @@ def _unclosed_envs(data: ProcessData) -> list[HandleGrowth]:
     growths = []
     for grower in data.growers:
         envs, window = grower.figure("envs"), data.window
-        trend = window.rise(envs, FEWEST[ENVS])
+        trend = window.rise(envs, thresholds.MIN_NEW_HANDLES[ENVS])
         if trend and not window.is_slowing(envs) and not bound_of(window, grower, grower.series(data.sites)):
             line = data.sites.blame(grower.members, grower.native_lines)
             handles = Handles(
                 ENVS, round(envs[-1]), window.per("steps", trend.slope), window.per("time", trend.slope) or 0
             )
-            growths.append(HandleGrowth(window.process, handles, round(envs[window.start]), line[0] if line else None))
+            growths.append(HandleGrowth(data.process, handles, round(envs[window.start]), line[0] if line else None))
     return growths
 
 
 def _ends_in_time(data: ProcessData, keeper: Grower, group: list[HandleGrowth]) -> bool:
-    """They are in a bounded container, and the limit has room for all that it will hold."""
+    """Whether the handles are in a bounded container, and the limit has room for all that it will hold."""
     node = keeper.holder.latest
-    if not node.capacity or not node.items or keeper.shares_with or not _keeps_pace(data, keeper, group[0], 0.25):
+    if (
+        not node.capacity
+        or not node.items
+        or keeper.shares_with
+        or not _keeps_pace(data, keeper, group[0], thresholds.HANDLES_PER_ITEM_TOLERANCE)
+    ):
         return False
     limits = ((growth.handles.count, growth.handles.limit) for growth in group if growth.handles.what != SEGMENTS)
     return all(limit is None or count * node.capacity / node.items < limit for count, limit in limits)
 
 
 def _keeps_pace(data: ProcessData, grower: Grower, growth: HandleGrowth, tolerance: float) -> bool:
-    """Each of its items comes with the same whole number of handles."""
+    """Whether each of the grower's items comes with the same whole number of handles."""
     items = data.window.per("time", data.window.slope(grower.holder.own("items"))) or 0
     each = growth.handles.per_second / items if items > 0 else 0
     return round(each) >= 1 and abs(each - round(each)) < tolerance * round(each)
@@ -114,9 +119,9 @@ def _finding(run: RunData, group: list[HandleGrowth], keepers: list[Grower]) -> 
         has_stacks = any(growth.handles.what == THREADS for growth in group)  # which no sample stands for
         finding = data.with_rates(finding, data.absorb("handles", keepers, lines, has_stacks))
     for growth in group:
-        if growth.memory and run.timeline:
+        if growth.memory and run.window:
             size, slope = growth.memory
-            finding = run.timeline.with_rates(dataclasses.replace(finding, bytes=finding.bytes + round(size)), slope)
+            finding = run.window.add_rates(dataclasses.replace(finding, bytes=finding.bytes + round(size)), slope)
     if what == PROCESSES:
         run.explains_others = "handles"
     return with_occasion(finding, data.window, data.sites, main.line, keeper) if data else finding
@@ -129,11 +134,13 @@ def _keepers(data: ProcessData, group: list[HandleGrowth]) -> list[Grower]:
     def keeps(grower: Grower) -> bool:
         if THREADS in kinds and _is_a_threads_own(data, grower):
             return True
-        if ENVS in kinds and data.window.rise(grower.figure("envs"), FEWEST[ENVS]):
+        if ENVS in kinds and data.window.rise(grower.figure("envs"), thresholds.MIN_NEW_HANDLES[ENVS]):
             return True
         if SEGMENTS in kinds and any(member.latest.type.endswith("Tensor") for member in grower.members):
-            return _keeps_pace(data, grower, group[0], 0.15)  # each shared tensor has a segment
-        return kinds != {ENVS} and data.window.rise(grower.figure("handles"), 2) is not None
+            return _keeps_pace(
+                data, grower, group[0], thresholds.SEGMENTS_PER_ITEM_TOLERANCE
+            )  # each shared tensor has a segment
+        return kinds != {ENVS} and data.window.rise(grower.figure("handles"), thresholds.MIN_KEPT_HANDLES) is not None
 
     found = [grower for grower in data.growers if keeps(grower)]
     sure = [grower for grower in found if lines & set(data.sites.joined(grower.members, OWN, RECYCLED, STORAGE))]
@@ -158,11 +165,11 @@ def _way_to_handles(holder: Holder) -> list[Holder]:
 
 
 def _is_a_threads_own(data: ProcessData, grower: Grower) -> bool:
-    """A function's variable that there are more and more of belongs to more and more threads."""
+    """Whether the grower grows only because there are more and more threads, each with its variables."""
     root, *rest = grower.holder.lineage
     if root.latest.edge != FRAME:
         return root.latest.name == "threading"
-    return not rest or data.window.change(rest[0].own("objects")) >= 2
+    return not rest or data.window.change(rest[0].own("objects")) >= thresholds.MIN_KEPT_HANDLES
 
 
 def _is_the_users(grower: Grower) -> bool:

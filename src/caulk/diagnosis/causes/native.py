@@ -1,12 +1,11 @@
 """C allocations grow and no Python object holds them."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.process import Label, ProcessData
 from caulk.diagnosis.heap.sites import NO_FRAMES, add
 from caulk.diagnosis.verdict import HOST
 from caulk.record.census import Place
-
-_LEAST_GROWTH = 2e6
 
 
 def examine(data: ProcessData) -> None:
@@ -18,7 +17,7 @@ def examine(data: ProcessData) -> None:
         # One line's temporaries must not drown another's leak.
         group = [line for line in group if window.rise(lines.unheld[line], 0)] or group
         series = add(*(lines.unheld[line] for line in group))
-        trend = window.rise(series, _LEAST_GROWTH)
+        trend = window.rise(series, thresholds.MIN_NATIVE_BYTES)
         if not trend:
             continue
         group.sort(key=lambda line: -window.growth(lines.unheld[line]))
@@ -27,18 +26,20 @@ def examine(data: ProcessData) -> None:
         evidence += [
             f"{units.size(lines.unheld[other][-1])} of that is from {data.builder.where(other)}."
             for other in group[1:3]
-            if window.growth(lines.unheld[other]) > 0.05 * trend.growth
+            if window.growth(lines.unheld[other]) > thresholds.MIN_NAMED_LINE_SHARE * trend.growth
         ]
         callee = lines.callees[line].most_common(1)[0][0]
         if callee != line:
             evidence.append(f"The call that allocates is in {data.builder.where(callee)}, {callee.function}().")
-        if data.memory is not HOST:
+        if data.memory != HOST:
             evidence[0] = f"{units.size(series[-1])} is in use on the GPU, and no Python object holds it."
             fix = "Look for what C++ keeps: a graph, a hook, a CUDA graph, or tensors sent to another process."
         elif line == NO_FRAMES:
             evidence = [f"{units.size(series[-1])} is live from threads that run no Python, so it has no line."]
             fix = "A library's own threads allocate this. Try another version of the libraries that start threads."
-        elif window.growth(lines.unheld_objects[line]) > 0.5 * window.growth(lines.unheld[line]):
+        elif window.growth(lines.unheld_objects[line]) > thresholds.MIN_PYTHON_OBJECTS_SHARE * window.growth(
+            lines.unheld[line]
+        ):
             fix = (
                 "These are Python objects that only C code refers to. Close or release what they are passed to; if "
                 "there is nothing to close, the extension leaks references, so try another version of it."

@@ -3,14 +3,13 @@
 import dataclasses
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.trends.timeline import Curve, Timeline
+from caulk.diagnosis.trends.fit import Curve
+from caulk.diagnosis.trends.window import ReadingWindow
 from caulk.diagnosis.verdict import LEAK, NOTE, Finding
 from caulk.record.run import JAVA_HEAP, Process, Reading
 
-_LEAST_GROWTH = 16e6
-_LEAST_IN_A_JVM = 32e6  # its compiler and its collector take their memory as it warms up
-_SHORTEST = 2.5  # seconds after warm-up
 _RESIDENT, _WRITABLE = 0, 1
 
 _JAVA_FIX = (
@@ -21,16 +20,16 @@ _JAVA_FIX = (
 
 
 def examine(run: RunData) -> None:
-    timeline = run.timeline
-    if timeline is None or timeline.span("time") < _SHORTEST:
+    window = run.window
+    if window is None or window.seconds < thresholds.MIN_OUTSIDE_SECONDS:
         return
     for process in run.lasting(run.record.processes):
-        if not process.python and (finding := _finding(run, timeline, process)):
+        if not process.python and (finding := _finding(run, window, process)):
             run.findings.append(finding)
             run.explains_others = run.explains_others or finding.kind
 
 
-def _finding(run: RunData, timeline: Timeline, process: Process) -> Finding | None:
+def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding | None:
     number = str(process.number)
 
     def curve(parts: set[str], column: int = _RESIDENT) -> Curve:
@@ -38,27 +37,27 @@ def _finding(run: RunData, timeline: Timeline, process: Process) -> Finding | No
             known = reading.mappings.get(number)
             return sum(known[part][column] for part in parts if part in known) if known else None
 
-        return timeline.curve(figure)
+        return window.floor(figure)
 
-    names = {part for reading in timeline.readings for part in reading.mappings.get(number, ())}
+    names = {part for reading in window.judged for part in reading.mappings.get(number, ())}
     changes = {part: (ys := curve({part}).ys)[-1] - ys[0] for part in sorted(names)}
     is_java, native = JAVA_HEAP in names, curve(names - {JAVA_HEAP})
-    if changes.get(JAVA_HEAP, 0) >= _LEAST_IN_A_JVM:
+    if changes.get(JAVA_HEAP, 0) >= thresholds.MIN_JVM_BYTES:
         run.reasons_inconclusive.append(
             f"The Java heap grew by {units.size(changes[JAVA_HEAP])}. It stops at -Xmx; whether it holds garbage or a "
             "leak cannot be told from outside, and `jcmd PID GC.class_histogram` tells."
         )
-    trend = native.rise(_LEAST_IN_A_JVM if is_java else _LEAST_GROWTH) if names else None
+    trend = native.rise(thresholds.MIN_JVM_BYTES if is_java else thresholds.MIN_OUTSIDE_BYTES) if names else None
     if trend is None:
         return None
     parts = ", ".join(f"{part} {'-' if size < 0 else '+'}{units.size(abs(size))}" for part, size in changes.items())
     evidence = [f"Seen from outside, after warm-up, in {process.name} (pid {process.pid}): {parts}."]
     writable = curve(names - {JAVA_HEAP}, _WRITABLE)
-    if writable.ys[-1] - writable.ys[0] < 0.1 * trend.growth:
+    if writable.ys[-1] - writable.ys[0] < thresholds.MAX_NEW_MAPPINGS_SHARE * trend.growth:
         to_come = round(max(writable.ys[-1] - native.ys[-1], 0))
         text = f"{process.name} is filling memory that it had already reserved, up to {units.size(writable.ys[-1])}."
         finding = run.builder.finding("filling", NOTE, process, [text, *evidence], None, size=trend.growth)
-        return timeline.with_rates(dataclasses.replace(finding, bytes_to_come=to_come), trend.slope)
+        return window.add_rates(dataclasses.replace(finding, bytes_to_come=to_come), trend.slope)
     if is_java:
         kind, fix = "native", _JAVA_FIX
         evidence.append("That is off-heap memory, which -Xmx does not limit.")
@@ -66,7 +65,7 @@ def _finding(run: RunData, timeline: Timeline, process: Process) -> Finding | No
         kind = "unattributed"
         fix = "If it is Python, start it with `caulk run` for the cause and the line; if not, use a heap profiler."
         evidence.append("Without a probe, the cause is not known, nor whether this is a buffer with an end.")
-    finding = timeline.with_rates(
+    finding = window.add_rates(
         run.builder.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope
     )
     return finding.as_note("It is levelling off.") if native.is_slowing else finding

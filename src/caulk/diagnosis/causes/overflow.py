@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.causes.filling import buffer_of
 from caulk.diagnosis.growth.largest import largest_holders, locate
 from caulk.diagnosis.growth.run import RunData
@@ -20,11 +21,13 @@ def examine(run: RunData) -> None:
         census = data.window.judged[-1] if data else next(reversed(censuses), None)
         if census is None or (data and any(label.kind == "filling" for label in data.labels)):
             continue
-        headroom = max(run.record.reading_at(census.time).headroom, 16e6)
+        headroom = max(run.record.reading_at(census.time).headroom, thresholds.MIN_HEADROOM_BYTES)
         if sum(node.reserved for node in census.nodes) <= headroom:
             continue
         moment = run.snapshot(process, census)
-        arrays = largest_holders(moment, headroom / 10, lambda holder: holder.total("reserved")[0])
+        arrays = largest_holders(
+            moment, thresholds.MIN_OVERFLOW_ARRAY_SHARE * headroom, lambda holder: holder.total("reserved")[0]
+        )
         for buffer in dict.fromkeys(buffer_of(array) for array in arrays):
             words = " ".join(f"{link.latest.name} {link.latest.type}" for link in buffer.lineage[1:])
             size, to_come = buffer.total("bytes")[0], buffer.total("reserved")[0]

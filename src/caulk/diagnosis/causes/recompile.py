@@ -5,24 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.growth.process import Label, ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import NO_FRAMES
-from caulk.diagnosis.trends.timeline import Timeline
+from caulk.diagnosis.trends.window import ReadingWindow
 from caulk.diagnosis.verdict import LEAK, NOTE, Finding
 from caulk.record.census import ITEMS, Place
 from caulk.record.run import Event
-
-_FEWEST = 6  # compiles of one function from one line
-_FEWEST_MOMENTS = 4  # after warm-up, with steps or updates between them
-_FEWEST_BY_TIME = 12  # with no steps to go by, building a model may look like a loop
-_LATE_SHARE = 0.35  # of the run, in which there must be a compile
-_SLOWED = 0.25
-_MOST_BUCKETS = 32
-_LEAST_GROWTH = 4e6
-_LEAST_TIME_SHARE = 0.1
 
 _CHANGES = {  # as in probe/compiles.py
     "closure": "it is a new function object (a new closure, lambda or partial) each time",
@@ -66,8 +58,8 @@ class _Series:
     def facts(self) -> dict[str, object]:
         return self.events[-1].facts
 
-    def count_at(self, timeline: Timeline, x: float) -> int:
-        return max((int(event.facts["count"]) for event in self.events if timeline.x(event) <= x), default=0)
+    def count_at(self, window: ReadingWindow, x: float) -> int:
+        return max((int(event.facts["count"]) for event in self.events if window.x(event) <= x), default=0)
 
     @property
     def count(self) -> int:
@@ -83,8 +75,8 @@ class _Series:
 
 
 def examine(run: RunData) -> None:
-    timeline = run.timeline
-    if timeline is None:
+    window = run.window
+    if window is None:
         return
     by_key: dict[tuple[int, str, Place | None], list[Event]] = {}
     for event in run.events("compile"):
@@ -93,59 +85,79 @@ def examine(run: RunData) -> None:
     causes: dict[tuple[object, ...], list[_Series]] = {}
     for (process, _, line), events in by_key.items():
         series = _Series(events, line)
-        if _recurs(series, timeline) or _may_recur(series, timeline):
+        if _recurs(series, window) or _may_recur(series, window):
             change = series.change[0]
             key = (
                 process,
                 series.facts["framework"],
-                _goes_on(series, timeline),
+                _goes_on(series, window),
                 change,
                 change in ("shape", "bucket") or line,
             )
             causes.setdefault(key, []).append(series)
     for group in sorted(causes.values(), key=lambda group: -sum(series.seconds for series in group)):
         group.sort(key=lambda series: -series.seconds)
-        run.findings.append(_finding(run, timeline, group))
-    if timeline.axis == "time" and not causes:
+        run.findings.append(_finding(run, window, group))
+    if window.axis == "time" and not causes:
         _excuse_set_up(run, [_Series(events, line) for (_, _, line), events in by_key.items()])
 
 
 def _excuse_set_up(run: RunData, compiled: list[_Series]) -> None:
-    """Building a model compiles one small thing after another, and the compiler's memory grows all the while."""
+    """Makes a run with no steps inconclusive while it still compiles new functions.
+
+    Building a model compiles one small thing after another, and the compiler's memory grows all the while.
+    """
     for data in run.host_data:
-        own = [series for series in compiled if series.events[0].process == data.window.process.number]
+        own = [series for series in compiled if series.events[0].process == data.process.number]
         start, third = data.window.judged[0].time, data.window.seconds / 3
         thirds = {(event.time - start) // third for series in own for event in series.events} if third else set()
         if 2 in thirds and thirds & {0, 1}:
             label = _absorb(data, str(own[0].facts["framework"]), own)
-            if data.window.change(label.series) >= _LEAST_GROWTH:
+            if data.window.change(label.series) >= thresholds.MIN_COMPILE_BYTES:
                 run.reasons_inconclusive.append(
                     "New functions were still being compiled, as in set-up: run it twice as long."
                 )
 
 
-def _recurs(series: _Series, timeline: Timeline) -> bool:
-    if timeline.axis == "time":
-        return series.count >= _FEWEST_BY_TIME and series.events[-1].time - series.events[0].time > timeline.span() / 2
-    return series.count >= _FEWEST and len({timeline.x(event) for event in series.events}) >= _FEWEST_MOMENTS
+def _recurs(series: _Series, window: ReadingWindow) -> bool:
+    """Whether one function was compiled often enough, and over enough of the run, for a finding."""
+    if window.axis == "time":
+        return (
+            series.count >= thresholds.MIN_COMPILES_WITHOUT_STEPS
+            and series.events[-1].time - series.events[0].time > window.span() / 2
+        )
+    return (
+        series.count >= thresholds.MIN_COMPILES
+        and len({window.x(event) for event in series.events}) >= thresholds.MIN_COMPILE_MOMENTS
+    )
 
 
-def _may_recur(series: _Series, timeline: Timeline) -> bool:
-    """Too few for a verdict, but of the user's own function, and up to the end."""
+def _may_recur(series: _Series, window: ReadingWindow) -> bool:
+    """Whether the user's own function was compiled up to the end, though too few times for a verdict."""
     change, argument = series.change
-    late = series.events[-1].time >= timeline.readings[-1].time - _LATE_SHARE * timeline.span("time")
-    return timeline.axis == "time" and series.count >= _FEWEST and late and bool(argument or change == "closure")
+    late = series.events[-1].time >= window.judged[-1].time - thresholds.LATE_COMPILE_SHARE * window.seconds
+    return (
+        window.axis == "time"
+        and series.count >= thresholds.MIN_COMPILES
+        and late
+        and bool(argument or change == "closure")
+    )
 
 
-def _goes_on(series: _Series, timeline: Timeline) -> bool:
-    start, span = timeline.x(timeline.readings[0]), timeline.span()
-    before, middle = (series.count_at(timeline, start + share * span) for share in (0, 0.5))
-    moments = {timeline.x(event) for event in series.events if timeline.x(event) >= start}
-    late = max(moments, default=start) >= start + (1 - _LATE_SHARE) * span
-    return late and len(moments) >= _FEWEST_MOMENTS and series.count - middle >= _SLOWED * (middle - before)
+def _goes_on(series: _Series, window: ReadingWindow) -> bool:
+    """Whether the compiles go on late in the run, without slowing much."""
+    start, span = window.x(window.judged[0]), window.span()
+    before, middle = (series.count_at(window, start + share * span) for share in (0, 0.5))
+    moments = {window.x(event) for event in series.events if window.x(event) >= start}
+    late = max(moments, default=start) >= start + (1 - thresholds.LATE_COMPILE_SHARE) * span
+    return (
+        late
+        and len(moments) >= thresholds.MIN_COMPILE_MOMENTS
+        and series.count - middle >= thresholds.SLOWED_COMPILES_RATIO * (middle - before)
+    )
 
 
-def _finding(run: RunData, timeline: Timeline, group: list[_Series]) -> Finding:
+def _finding(run: RunData, window: ReadingWindow, group: list[_Series]) -> Finding:
     main, builder = group[0], run.builder
     process, framework = builder.processes[main.events[0].process], str(main.facts["framework"])
     change, argument = main.change
@@ -161,33 +173,33 @@ def _finding(run: RunData, timeline: Timeline, group: list[_Series]) -> Finding:
     fix = _FIXES[framework][change].format(argument)
     site, summary = builder.site(main.line, "Called"), f"{units.count(count)} compiles"
     finding = builder.finding("recompile", LEAK, process, evidence, fix, site, summary=summary)
-    if not _goes_on(main, timeline):
+    if not _goes_on(main, window):
         return dataclasses.replace(
             finding, severity=NOTE, evidence=(f"{evidence[0]} It has since stopped.", *evidence[1:])
         )
     if data := run.data_of(process):
         finding = data.with_rates(finding, _absorb(data, framework, group))
     else:
-        curve = timeline.curve(lambda reading: reading.by_process.get(str(process.number)))
+        curve = window.floor(lambda reading: reading.by_process.get(str(process.number)))
         if trend := curve.rise(0):
-            finding = timeline.with_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
-    if change == "bucket" and main.count < _MOST_BUCKETS:
+            finding = window.add_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
+    if change == "bucket" and main.count < thresholds.MAX_BUCKETS:
         evidence[0] += " Its lengths are round numbers, so this ends once each bucket has been met."
         return dataclasses.replace(finding, severity=NOTE, evidence=tuple(evidence), accumulates=False)
-    if not _recurs(main, timeline):
+    if not _recurs(main, window):
         run.reasons_inconclusive.append(f"{evidence[0]} That may be warm-up, or go on for good: run it twice as long.")
         return dataclasses.replace(finding, severity=NOTE)
-    if finding.bytes >= _LEAST_GROWTH:
+    if finding.bytes >= thresholds.MIN_COMPILE_BYTES:
         return finding
     finding = dataclasses.replace(finding, accumulates=False)
     shares_memory = any(other.kind == "recompile" and other.severity == LEAK for other in run.findings)
-    if seconds < _LEAST_TIME_SHARE * timeline.span("time") and not shares_memory:
+    if seconds < thresholds.MIN_COMPILE_TIME_SHARE * window.seconds and not shares_memory:
         return finding.as_note(f"{evidence[0]} This costs little memory or time so far.")
     return finding
 
 
 def _absorb(data: ProcessData, framework: str, group: list[_Series]) -> Label:
-    """The compiler's caches, its executables and the heap that they break up."""
+    """Takes the compiler's caches, its executables and the heap that they break up."""
     calls = {series.line for series in group}
 
     def is_the_compilers(line: Place) -> bool:

@@ -1,12 +1,11 @@
 """A reachable container grows without bound."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.record.census import DEFAULT, INSIDE, MODULE, Node
-
-_MINOR_SHARE = 0.25
 
 
 def examine(data: ProcessData) -> None:
@@ -40,7 +39,7 @@ def _with_side_effects(data: ProcessData) -> list[Grower]:
     for grower in sorted(growths, key=growths.__getitem__, reverse=True):
         line = data.sites.blame(grower.members, grower.native_lines)
         main = mains.setdefault(line[0] if line else grower, grower)
-        if main is not grower and growths[grower] < _MINOR_SHARE * growths[main]:
+        if main is not grower and growths[grower] < thresholds.MINOR_GROWER_SHARE * growths[main]:
             main.members += grower.members
             main.native_lines += grower.graph_lines + grower.native_lines
             data.growers.remove(grower)

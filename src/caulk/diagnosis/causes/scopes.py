@@ -5,6 +5,7 @@ import math
 import signal
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.growth.process import ProcessData
@@ -15,9 +16,6 @@ from caulk.record.census import Place
 from caulk.record.run import Event, Process
 
 _TYPE = "scope"
-_LATE = 0.7  # of the process's loop: it must still have grown by then
-_LASTING = 0.4  # of the same, which one spell of growth must cover
-_FEWEST_EVENTS = 3
 _CLOSE_IT = "Open it in a `with` statement, or call close() on it."
 _NEST_IT = (
     "Give each step or episode a scope of its own inside this one, and pass to keep() only what must last: what a "
@@ -47,16 +45,18 @@ def examine(run: RunData) -> None:
 
 
 def _lasting_streak(run: RunData, process: Process, events: list[Event]) -> list[Event] | None:
-    """Growth that went on through most of the loop. A scope for each episode has a new spell each time."""
+    """The events of a growth that went on through most of the loop, if there is one."""
     streaks: dict[int, list[Event]] = {}
     for event in events:
         streaks.setdefault(event.facts["spell"], []).append(event)
     data = run.data_of(process)
-    began, end = (data.window.censuses[0].time, data.window.censuses[-1].time) if data else (0, 0)
+    began, end = (data.window.moments[0].time, data.window.moments[-1].time) if data else (0, 0)
     for streak in streaks.values() if data else ():
         first, last = streak[0].time, streak[-1].time
-        if len(streak) >= _FEWEST_EVENTS and last - first >= _LASTING * (end - began):
-            if last >= began + _LATE * (end - began):
+        if len(streak) >= thresholds.MIN_SCOPE_EVENTS and last - first >= thresholds.MIN_SCOPE_STREAK_SHARE * (
+            end - began
+        ):
+            if last >= began + thresholds.MIN_SCOPE_END_SHARE * (end - began):
                 return streak
     return None
 
@@ -70,7 +70,8 @@ def _state(
     evidence = [f"{what} went from {units.count(first)} to {units.count(last)}."]
     path = paths.path_of(growers[0].holder, data.below(growers[0])) if growers else ()
     for made, _ in filter(None, [data.sites.blame(grower.members, grower.native_lines) for grower in growers[:1]]):
-        evidence += [f"Most of the memory was allocated at {run.builder.where(made)}."] * (made != line)
+        if made != line:
+            evidence.append(f"Most of the memory was allocated at {run.builder.where(made)}.")
     site = run.builder.site(line, "Opened")
     summary = "" if growers else "scopes that are never closed" if kind == "handles" else "a scope that keeps growing"
     finding = run.builder.finding(kind, LEAK if growers else NOTE, process, evidence, fix, site, summary=summary)
@@ -79,7 +80,10 @@ def _state(
 
 
 def _with_more_scopes(data: ProcessData) -> list[Grower]:
-    """A chain of scopes is reached from both its ends, and so is several growers."""
+    """The growers that gain scopes, the nearest to a root first.
+
+    A chain of scopes is reached from both its ends, and so is several growers.
+    """
 
     def scopes(grower: Grower) -> float:
         return sum(
@@ -90,12 +94,15 @@ def _with_more_scopes(data: ProcessData) -> list[Grower]:
 
 
 def _with_about(data: ProcessData, count: int) -> list[Grower]:
-    """The census knows a scope by its type, and not by its line, so the number that it owns tells two apart."""
+    """The grower with the scope that owns about `count` things.
+
+    The census knows a scope by its type, and not by its line, so the number that it owns tells two apart.
+    """
     distances = {
         grower: abs(math.log(member.latest.items / count))
         for grower in data.growers
         for member in grower.members
         if member.parent and (member.parent.latest.type, member.latest.name) == (_TYPE, "_owned")
-        if count / 3 < member.latest.items < 3 * count
+        if count / thresholds.SCOPE_COUNT_RATIO < member.latest.items < thresholds.SCOPE_COUNT_RATIO * count
     }
     return sorted(distances, key=distances.__getitem__)[:1]

@@ -1,23 +1,18 @@
 """Growth in C memory where the sampler does not see malloc, as under `caulk.monitor`. It has a rate, and no line."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.causes.autograd import fix_for_kept_graphs
-from caulk.diagnosis.growth.growers import LEAST_OBJECTS
 from caulk.diagnosis.growth.native_owners import find_carriers
 from caulk.diagnosis.growth.process import Label, ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.verdict import HOST, LEAK
 
-_LEAST_GROWTH = 16e6
-_FEWEST_GRAPHS = 8
-_LEAST_COUNTED = 2e6  # by malloc's own count, which has none of the resident size's noise
-_LEAST_COUNTED_WITH_A_HOLDER = 64e3
-_MOST_HIDDEN = 1000  # bytes of C memory that the census may miss for each array or tensor
 _FIX = "Start the program with `caulk run`, which sees C allocations and autograd graphs, to get the cause."
 
 
 def examine(data: ProcessData) -> None:
-    if data.memory is not HOST or data.window.judged[-1].sees_malloc:
+    if data.memory != HOST or data.window.judged[-1].sees_malloc:
         return
     if data.record.exact and not data.slack_is_explained:
         _by_mallocs_count(data, data.record.exact.unsized)
@@ -27,9 +22,9 @@ def examine(data: ProcessData) -> None:
 
 def _by_resident_size(data: ProcessData) -> None:
     window = data.window
-    if not (trend := window.rise(data.remainder, _LEAST_GROWTH)):
+    if not (trend := window.rise(data.remainder, thresholds.MIN_UNSAMPLED_BYTES)):
         return
-    if window.growth([census.resident for census in window.censuses]) < 0.5 * trend.growth:
+    if window.growth([census.resident for census in window.moments]) < thresholds.MIN_RESIDENT_SHARE * trend.growth:
         return  # live memory is shrinking, and the process is not
     data.slack_is_explained = True
     series = [value - data.remainder[window.start] for value in data.remainder]
@@ -43,9 +38,9 @@ def _by_resident_size(data: ProcessData) -> None:
 
 
 def _by_mallocs_count(data: ProcessData, unsized: list[float]) -> None:
-    """For a leak test, which knows how much malloc has handed out beyond what each census could size."""
+    """Labels growth in what malloc has handed out beyond what each census could size, which a leak test knows."""
     window = data.window
-    if not (trend := window.rise(unsized, _LEAST_COUNTED_WITH_A_HOLDER)):
+    if not (trend := window.rise(unsized, thresholds.MIN_COUNTED_WITH_HOLDER_BYTES)):
         return
     series = [value - unsized[window.start] for value in unsized]
     evidence = f"C memory that no Python object accounts for grew by {units.size(trend.growth)}."
@@ -53,7 +48,7 @@ def _by_mallocs_count(data: ProcessData, unsized: list[float]) -> None:
         label.evidence.append(evidence)
         label.add_growth(series, trend.slope)
         label.slowing = label.kind != "filling" and window.is_slowing(label.series)
-    elif trend.growth >= _LEAST_COUNTED:
+    elif trend.growth >= thresholds.MIN_COUNTED_BYTES:
         slowing = window.is_slowing(series)
         data.labels.append(Label("unattributed", series, trend.slope, _FIX, [evidence], slowing=slowing))
     else:
@@ -63,7 +58,7 @@ def _by_mallocs_count(data: ProcessData, unsized: list[float]) -> None:
 
 def _keeper_of_graphs(data: ProcessData) -> Label | None:
     for label in data.labels:
-        if label.grower and data.window.rise(graphs := label.grower.figure("graphs"), _FEWEST_GRAPHS):
+        if label.grower and data.window.rise(graphs := label.grower.figure("graphs"), thresholds.MIN_KEPT_GRAPHS):
             label.kind, label.fix = "autograd", fix_for_kept_graphs(paths.variable(label.grower.holder))
             label.evidence.append(f"{units.count(graphs[-1])} kept tensors have a grad_fn.")
             label.severity = LEAK
@@ -87,6 +82,8 @@ def _keeper_of_c_objects(data: ProcessData, growth: float) -> Label | None:
         members = label.grower.members if label.grower else []
         arrays = sum(data.window.change(member.own("objects")) for member in members if member.latest.detail)
         opaque = sum(data.window.change(member.own("opaque")) for member in members)
-        return label.slope > 0 and (opaque >= LEAST_OBJECTS or growth <= _MOST_HIDDEN * arrays)
+        return label.slope > 0 and (
+            opaque >= thresholds.MIN_GROWER_OBJECTS or growth <= thresholds.MAX_HIDDEN_BYTES_PER_ARRAY * arrays
+        )
 
     return max(filter(may_own, data.labels), key=lambda label: label.slope, default=None)

@@ -1,17 +1,16 @@
 """Small slices pin large buffers."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.capacity import bound_of
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
-
-_LEAST_SHARE = 0.5
 
 
 def examine(data: ProcessData) -> None:
     for grower in list(data.growers):
         series, pinned = grower.series(data.sites), grower.figure("pinned")
-        if not data.window.growth(pinned) >= _LEAST_SHARE * data.window.growth(series) > 0:
+        if not data.window.growth(pinned) >= thresholds.MIN_PINNED_SHARE * data.window.growth(series) > 0:
             continue
         bound = bound_of(data.window, grower, series)
         if bound and bound.preallocated:

@@ -1,4 +1,4 @@
-"""Puts a history together, from the inquiry that gave the verdict."""
+"""Puts a record's history together, from the data that gave its verdict."""
 
 import dataclasses
 import itertools
@@ -18,11 +18,11 @@ from caulk.diagnosis.summary.forecast import forecast_of
 from caulk.diagnosis.verdict import HOST, Finding, Verdict
 from caulk.record.run import Reading
 
-_COUNTED = ("descriptors", "threads")  # as in Sample.handles
+_COUNTED = ("descriptors", "threads")  # as in Reading.handles
 
 
 def history_of(run: RunData, verdict: Verdict) -> History:
-    """`verdict` is that of this record alone."""
+    """The curves, holders and marks of one record. `verdict` is that of this record alone."""
     header, readings = run.record.header, run.record.readings
     total = Series.of([(reading.time, reading.bytes) for reading in readings if reading.bytes])
     stack = stack_of_run(run, total)
@@ -49,7 +49,7 @@ def _outlook(run: RunData, verdict: Verdict, total: Series, end: float) -> Outlo
     if not total.values:
         return None
     then = dataclasses.replace(run.record.reading_at(end), time=end)
-    findings, forecast = [finding for finding in verdict.findings if finding.memory is HOST], verdict.forecast
+    findings, forecast = [finding for finding in verdict.findings if finding.memory == HOST], verdict.forecast
     if any(forecast == device.forecast for device in verdict.devices):
         forecast = forecast_of(findings, then, verdict.seconds - end, None)
     return outlook_of(forecast, findings, then, verdict.seconds, verdict.ended == "out-of-memory")
@@ -65,7 +65,7 @@ def _processes(run: RunData, verdict: Verdict) -> Iterator[View]:
         for number, size in reading.by_process.items():
             if size:
                 points[number].append((reading.time, size))
-    host_data = {data.window.process.number: data for data in run.host_data}
+    host_data = {data.process.number: data for data in run.host_data}
     for process in run.record.processes:
         stack: Stack | None = None
         if data := host_data.get(process.number):
@@ -108,9 +108,9 @@ def _devices(run: RunData, verdict: Verdict, end: float) -> Iterator[View]:
 
 
 def _trace(run: RunData, finding: Finding, processes: tuple[View, ...], devices: tuple[View, ...]) -> Trace | None:
-    """One that has no curve of its own gets the nearest thing, and says so."""
+    """A finding's curve. One that has none of its own gets that of the memory around it."""
     views = [view for view in processes if view.pid in finding.pids]
-    what = next((pile.what for pile in finding.handles if pile.what in (*_COUNTED, "processes")), None)
+    what = next((handles.what for handles in finding.handles if handles.what in (*_COUNTED, "processes")), None)
     if what:
         counts = [(reading.time, _count(reading, what, views)) for reading in run.record.readings if reading.bytes]
         return Trace(finding.fingerprint, finding.memory, what, Series.of(counts), is_count=True)
@@ -118,7 +118,7 @@ def _trace(run: RunData, finding: Finding, processes: tuple[View, ...], devices:
         series = added([Series.of(curve) for curve in finding.curves])
         return Trace(finding.fingerprint, finding.memory, "this finding's memory", series)
     measure = "all the memory of its " + ("process" if len(views) == 1 else "processes")
-    if finding.memory is not HOST:
+    if finding.memory != HOST:
         views = [view for view in devices if view.memory and view.memory.card == finding.memory.card]
         measure = f"all the run's memory on {finding.memory.name}"
     if not views:

@@ -52,13 +52,13 @@ def _words(event: Event) -> tuple[str, str] | None:
 
 
 def _collections(run: RunData) -> Iterator[Mark]:
-    """Python's own collections make no event, but they show in the garbage."""
+    """Marks Python's own collections, which make no event but show as a fall in the garbage."""
     calls = run.events("collect")
     for data in run.host_data:
         sizes = data.garbage.holder.total("bytes") if data.garbage else []
-        number = data.window.process.number
+        number = data.process.number
         told = [event.time for event in calls if event.process == number]
-        moments = zip(itertools.pairwise(data.window.censuses), itertools.pairwise(sizes), strict=False)
+        moments = zip(itertools.pairwise(data.window.moments), itertools.pairwise(sizes), strict=False)
         for (earlier, census), (before, after) in moments:
             has_fallen = before - after >= max(before / 2, _LEAST_GARBAGE)
             if has_fallen and not any(earlier.time <= time <= census.time for time in told):

@@ -13,10 +13,10 @@ from caulk.record.run import Process, Record
 
 
 def holders_of_process(data: ProcessData, kinds: set[str]) -> Holders:
-    """`kinds` are those of the verdict's findings in this process."""
+    """A judged process's holders, with the culprits marked of findings of those `kinds`."""
     culprits = {label.grower.holder: label.kind for label in data.labels if label.grower and label.kind in kinds}
     roots = _branches(data.tree.roots, data.window.start, culprits)
-    name = process_name(data.window.process, data.record)
+    name = process_name(data.process, data.record)
     return Holders(name, data.memory, data.window.judged[-1].time, roots)
 
 

@@ -17,7 +17,7 @@ class Series:
         return cls(tuple(time for time, _ in points), tuple(round(value) for _, value in points))
 
     def at(self, time: float) -> int:
-        """Straight between its points, and level beyond its ends."""
+        """The value at that time: straight between the points, and level beyond the ends."""
         index = bisect.bisect_right(self.seconds, time)
         if not 0 < index < len(self.seconds):
             return self.values[min(index, len(self.values) - 1)] if self.values else 0
@@ -70,7 +70,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Holders:
-    """Of one process, in one memory."""
+    """The holder tree of one process, in one memory."""
 
     process: str
     memory: Memory

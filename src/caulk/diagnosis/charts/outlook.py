@@ -12,7 +12,10 @@ _POINTS = 48
 
 
 def outlook_of(forecast: Forecast, findings: Sequence[Finding], then: Reading, now: float, ran_out: bool) -> Outlook:
-    """`then` is the memory at the end of the evidence. The line is the forecast's own rule, asked for less room."""
+    """The line from `then`, the end of the evidence, to the limit or the plateau.
+
+    Each point is the forecast's own answer, asked for less room.
+    """
     ceiling = then.bytes + then.headroom
     rise = then.headroom if forecast.seconds_left is not None else (forecast.plateau_bytes or 0) - then.bytes - 1
     points = [(then.time, float(then.bytes))]

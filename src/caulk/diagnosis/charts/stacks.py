@@ -11,29 +11,29 @@ from caulk.diagnosis.summary import ledger
 UNEXPLAINED = "unexplained"
 _MOST_MOMENTS = 200
 
-_Terms = list[tuple[str, Series]]
+_Parts = list[tuple[str, Series]]
 
 
 def stack_of_run(run: RunData, total: Series) -> Stack | None:
     if not run.host_data:
         return _from_outside(run, total)
     host_data = ledger.concurrent(run.host_data)
-    terms = [term for data in host_data for term in _terms(data)]
+    parts_in_time = [part for data in host_data for part in _parts_in_time(data)]
     others = ledger.elsewhere(run.record, run.host_data)
     if len(others) > 1:
         sizes = [size for _, size in others]
         points = [(others[index][0], ledger.change_elsewhere(sizes, index)) for index in _spread(len(others))]
-        terms.append((run.explains_others or ledger.OTHER_PROCESSES, Series.of(points)))
-    return _stacked(terms, total.at(min(data.window.judged[0].time for data in host_data)))
+        parts_in_time.append((run.explains_others or ledger.OTHER_PROCESSES, Series.of(points)))
+    return _stacked(parts_in_time, total.at(min(data.window.judged[0].time for data in host_data)))
 
 
 def stack_of_processes(host_data: Sequence[ProcessData]) -> Stack | None:
-    """For one process, or for the pools on one device."""
-    terms = [term for data in host_data for term in _terms(data)]
-    return _stacked(terms, sum(data.window.judged[0].resident for data in host_data)) if host_data else None
+    """The ledger through time of one process, or of the pools on one GPU."""
+    parts_in_time = [part for data in host_data for part in _parts_in_time(data)]
+    return _stacked(parts_in_time, sum(data.window.judged[0].resident for data in host_data)) if host_data else None
 
 
-def _terms(data: ProcessData) -> _Terms:
+def _parts_in_time(data: ProcessData) -> _Parts:
     judged = data.window.judged
     seconds = tuple(census.time for census in judged)
     parts = {name: tuple(map(round, series)) for name, series in ledger.parts_through(data).items()}
@@ -45,26 +45,26 @@ def _terms(data: ProcessData) -> _Terms:
 
 
 def _from_outside(run: RunData, total: Series) -> Stack | None:
-    if run.timeline is None or ledger.ledger_from_outside(run).growth_bytes is None:
+    if run.window is None or ledger.ledger_from_outside(run).growth_bytes is None:
         return None
-    readings = [run.timeline.readings[index] for index in _spread(len(run.timeline.readings))]
+    readings = [run.window.judged[index] for index in _spread(len(run.window.judged))]
     ledgers = [ledger.ledger_between(readings[0], reading) for reading in readings]
     rows = [{**dict(then.parts), UNEXPLAINED: then.unexplained_bytes or 0} for then in ledgers]
     seconds, names = tuple(reading.time for reading in readings), dict.fromkeys(name for row in rows for name in row)
-    terms = [(name, Series(seconds, tuple(row.get(name, 0) for row in rows))) for name in names]
-    return _stacked(terms, total.at(seconds[0]))
+    parts_in_time = [(name, Series(seconds, tuple(row.get(name, 0) for row in rows))) for name in names]
+    return _stacked(parts_in_time, total.at(seconds[0]))
 
 
 def _spread(count: int) -> list[int]:
-    """Indices, with both ends among them."""
+    """Evenly spread indices into a list of that length, with both ends among them."""
     return sorted({round(step * (count - 1) / (_MOST_MOMENTS - 1)) for step in range(_MOST_MOMENTS)})
 
 
-def _stacked(terms: _Terms, base: int) -> Stack:
-    moments = sorted({time for _, series in terms for time in series.seconds})
+def _stacked(parts_in_time: _Parts, base: int) -> Stack:
+    moments = sorted({time for _, series in parts_in_time for time in series.seconds})
     seconds = tuple(moments[index] for index in _spread(len(moments)))
     by_name: dict[str, list[Series]] = defaultdict(list)
-    for name, series in terms:
+    for name, series in parts_in_time:
         by_name[name].append(series)
     parts = {name: added(group, seconds).values for name, group in by_name.items()}
     rest = parts.pop(UNEXPLAINED)
@@ -73,7 +73,7 @@ def _stacked(terms: _Terms, base: int) -> Stack:
 
 
 def added(group: Sequence[Series], seconds: tuple[float, ...] | None = None) -> Series:
-    """At `seconds`, or else at some of their own moments."""
+    """The sum of the series at `seconds`, or else at some of their own moments."""
     if seconds is None:
         moments = sorted({time for series in group for time in series.seconds})
         seconds = tuple(moments[index] for index in _spread(len(moments))) if moments else ()

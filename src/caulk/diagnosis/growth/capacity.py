@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.trends.window import Window
+from caulk.diagnosis.trends.window import CensusWindow
 from caulk.record.census import ITEMS
-
-_PAGE_SLOP = 65536
-_MANY = 64
 
 
 class Bound(NamedTuple):
@@ -18,9 +16,12 @@ class Bound(NamedTuple):
     preallocated: bool
 
 
-def bound_of(window: Window, grower: Grower, series: list[float]) -> Bound | None:
+def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound | None:
+    """How full the grower is and how much is to come, if its growth has a known end."""
     items, capacities = grower.holder.own("items"), grower.holder.own("capacity")
-    capacity = capacities[-1] if capacities[-1] <= 1.1 * capacities[-2] else 0  # a bound that rises is none
+    capacity = (
+        capacities[-1] if capacities[-1] <= thresholds.MAX_CAPACITY_CHANGE_RATIO * capacities[-2] else 0
+    )  # a bound that rises is none
     slots = grower.holder.children.get((ITEMS, ""))
     if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity
         items, capacity = slots.own("objects"), items[-1]
@@ -29,18 +30,28 @@ def bound_of(window: Window, grower: Grower, series: list[float]) -> Bound | Non
     if capacity and window.change(items) > 0:
         each = window.change(series) / window.change(items)
         # Once it is full, it must have stopped.
-        if items[-2] < capacity or series[-1] - series[-2] < 0.02 * window.change(series):
+        if items[-2] < capacity or series[-1] - series[-2] < thresholds.MAX_GROWTH_WHEN_FULL_SHARE * window.change(
+            series
+        ):
             return Bound(min(items[-1] / capacity, 1), each * max(capacity - items[-1], 0), preallocated=False)
     reserved = grower.figure("reserved")
     allocated = add(series, reserved)
-    if window.change(reserved) < 0 and window.change(allocated) < 0.02 * window.change(series) + _PAGE_SLOP:
+    if (
+        window.change(reserved) < 0
+        and window.change(allocated)
+        < thresholds.MAX_GROWTH_WHEN_FULL_SHARE * window.change(series) + thresholds.PAGE_ROUNDING_BYTES
+    ):
         return Bound(series[-1] / allocated[-1], reserved[-1], preallocated=True)
     return None
 
 
-def _slots_are_taken_one_by_one(window: Window, holder: Holder) -> bool:
-    """More of many containers are in use, and those in use are no longer than they were."""
+def _slots_are_taken_one_by_one(window: CensusWindow, holder: Holder) -> bool:
+    """Whether more of many containers are in use, and those in use are no longer than they were."""
     objects, occupied, items = (holder.own(name)[window.start :] for name in ("objects", "occupied", "items"))
-    if objects[-1] < _MANY or objects[-1] > 1.01 * objects[0] or not occupied[0]:
+    if (
+        objects[-1] < thresholds.MIN_SLOTS
+        or objects[-1] > thresholds.MAX_SLOT_COUNT_CHANGE_RATIO * objects[0]
+        or not occupied[0]
+    ):
         return False
-    return items[-1] / occupied[-1] < 1.1 * items[0] / occupied[0]
+    return items[-1] / occupied[-1] < thresholds.MAX_SLOT_LENGTH_CHANGE_RATIO * items[0] / occupied[0]

@@ -22,12 +22,13 @@ def name_of(process: Process) -> str:
 
 
 def process_name(process: Process, record: Record) -> str:
-    """For the page, the live view and `caulk.open_run`."""
+    """A process's name on the page, in the live view and in `caulk.open_run`."""
     role = ", main" if process is record.processes[0] and len(record.processes) > 1 else ""
     return f"{'resource tracker' if process.is_tracker else name_of(process) or 'process'} (pid {process.pid}{role})"
 
 
 def fingerprint(kind: str, identity: str) -> str:
+    """What a user writes under `ignore`. Its input must never change for a finding that has been released."""
     return hashlib.sha256(f"{kind} {identity}".encode(errors="replace")).hexdigest()[:12]
 
 
@@ -72,7 +73,7 @@ class FindingBuilder:
         summary: str = "",
         memory: Memory = HOST,
     ) -> Finding:
-        """One with no rate."""
+        """Builds a finding with its fingerprint, and as yet no rate."""
         # No line number, and a line only where there is no holder, so that edits elsewhere leave it the same.
         culprit = next((index for index, link in enumerate(path) if link.culprit), None)
         if culprit is not None:
@@ -90,7 +91,7 @@ class FindingBuilder:
             path=path,
             evidence=tuple(evidence),
             fix=fix,
-            fingerprint=fingerprint(kind, identity if memory is HOST else f"{identity} on a GPU"),
+            fingerprint=fingerprint(kind, identity if memory == HOST else f"{identity} on a GPU"),
             in_workers=process.parent_pid in self._probed_pids,
             summary=summary,
             memory=memory,

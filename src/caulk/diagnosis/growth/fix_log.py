@@ -16,6 +16,7 @@ def _sum(name: str, parts: list[Action]) -> Action:
 
 
 def done_in(builder: FindingBuilder, process: Process, names: tuple[str, ...]) -> Action:
+    """The totals of the governor's actions with those names, in one process."""
     actions = builder.governed.get(process.number, {})
     return _sum(names[0], [action for name, action in actions.items() if name in names])
 
@@ -25,7 +26,7 @@ def account_of(action: Action, what: str) -> str:
 
 
 def buffers_of(builder: FindingBuilder) -> tuple[Buffer, ...]:
-    """A sweep makes the same one again and again."""
+    """The replay buffers that --fix met, each once, since a sweep makes the same one again and again."""
     return tuple(dict.fromkeys(Buffer(**event.facts) for event in builder.record.events if event.kind == "buffer"))
 
 

@@ -10,7 +10,7 @@ from caulk.record.run import Reading
 
 
 def memories_of(run: RunData) -> list[Memory]:
-    """One for each card, by the name that the first process on it uses; by the driver's number if none has a probe."""
+    """A Memory for each card, named as the first process on it names it, or by the driver's number."""
     memories: dict[str, Memory] = {}
     for pool in run.pools:
         memories.setdefault(pool.memory.card, pool.memory)
@@ -31,7 +31,7 @@ def card_at(run: RunData, memory: Memory, time: float) -> dict[str, Any]:
 
 
 def room_on(run: RunData, memory: Memory, time: float) -> Reading | None:
-    """The card as a sample: its limit, and what its pools can still hand out. None if its size is unknown."""
+    """The card as a Reading: its limit, and what its pools can still hand out. None if its size is unknown."""
     pools, card = [pool.last for pool in pools_on(run, memory)], card_at(run, memory, time)
     total = card.get("total") or next((pool.total for pool in pools if pool.total), None)
     if total is None:

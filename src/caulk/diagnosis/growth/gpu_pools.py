@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.growth.process import ProcessData
-from caulk.diagnosis.trends.window import Window, window_of
+from caulk.diagnosis.trends.selection import census_window
+from caulk.diagnosis.trends.window import Window
 from caulk.diagnosis.verdict import Memory
 from caulk.record.census import FRAMELESS, UNHELD_NATIVE, Blocks, Census, Pool
 from caulk.record.run import Process
-
-_HINT = 1000  # a host sample counts this much less than a line from the GPU's own history
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class PoolData:
 
     @property
     def last(self) -> Pool:
-        """At the end of the evidence; at exit, a program has often given all back."""
+        """The pool's figures at the end of the evidence. At exit, a program has often given all back."""
         end = self.data.window.judged[-1].time if self.data else float("inf")
         return next(pool for census, pool in reversed(self.seen) if census.time <= end)
 
     def snapshot(self, builder: FindingBuilder, index: int = -1) -> ProcessData:
-        return ProcessData(Window(self.process, [recast(*self.seen[index])], 0, "time"), builder, self.memory)
+        return ProcessData(self.process, Window([recast(*self.seen[index])], 0, "time"), builder, self.memory)
 
 
 def find_pools(builder: FindingBuilder, stall_share: float) -> Iterator[PoolData]:
@@ -40,11 +40,12 @@ def find_pools(builder: FindingBuilder, stall_share: float) -> Iterator[PoolData
         for seen in by_key.values():
             pool, process = seen[-1][1], builder.processes[number]
             memory = Memory(f"cuda:{pool.ordinal}", pool.uuid)
-            window = window_of(process, [recast(census, pool) for census, pool in seen], stall_share)
-            yield PoolData(process, memory, seen, ProcessData(window, builder, memory) if window else None)
+            window = census_window([recast(census, pool) for census, pool in seen], stall_share)
+            yield PoolData(process, memory, seen, ProcessData(process, window, builder, memory) if window else None)
 
 
 def recast(census: Census, pool: Pool) -> Census:
+    """The census as if the pool were the process's only memory."""
     held = {node: (size, pinned) for node, size, pinned in pool.held}
     nodes = [
         node._replace(bytes=size, pinned=pinned, reserved=0, opaque=0, envs=0, handles=0)
@@ -52,7 +53,11 @@ def recast(census: Census, pool: Pool) -> Census:
         for size, pinned in [held.get(number, (0, 0))]
     ]
     # A tensor's host half comes from the same line as its data.
-    hints = [blocks._replace(bytes=blocks.bytes // _HINT + 1) for blocks in census.blocks if blocks.node]
+    hints = [
+        blocks._replace(bytes=blocks.bytes // thresholds.HOST_SAMPLE_DISCOUNT_RATIO + 1)
+        for blocks in census.blocks
+        if blocks.node
+    ]
     placed = sum(size for size, _ in held.values()) + sum(blocks.bytes for blocks in pool.blocks if not blocks.node)
     rest = Blocks(0, FRAMELESS, UNHELD_NATIVE, max(pool.in_use - placed, 0), 0)
     return dataclasses.replace(

@@ -37,7 +37,7 @@ def locate(
 
 def holdings_of(moment: ProcessData, least: float) -> list[Holding]:
     """The holders, and the lines with no holder, that have `least` or more, largest first."""
-    process, found = moment.window.process, []
+    process, found = moment.process, []
     for holder in largest_holders(moment, max(least, 1), lambda holder: holder.total("bytes")[0]):
         site, path = locate(moment, holder)
         found.append((holder.total("bytes")[0], "".join(link.text for link in path) or None, site))

@@ -5,16 +5,17 @@ import re
 import statistics
 from collections.abc import Iterator
 
-from caulk.diagnosis.growth.growers import LEAST_BYTES, LEAST_OBJECTS, Grower
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.heap.sites import AllocationSites, add, subtract
 from caulk.diagnosis.heap.tree import HolderTree
-from caulk.diagnosis.trends.window import Window
+from caulk.diagnosis.trends.window import CensusWindow
 from caulk.record.census import GARBAGE, GRAPH, OWN, RECYCLED, STORAGE, Place
 
-_DEEP_GRAPH = 500  # nodes; as in native/graphs.c
+_CERTAIN = 1e12  # outweighs any count of sampled bytes
 
 
-def find_carriers(window: Window, tree: HolderTree) -> list[Grower]:
+def find_carriers(window: CensusWindow, tree: HolderTree) -> list[Grower]:
     """Tensors with ever longer chains behind them, the surest first. Nothing that the census can size grows."""
     half = len(window.judged) // 2
     votes = {holder: sum(holder.own("carrier")[-half - 1 :]) for holder in tree.everything()}
@@ -30,19 +31,25 @@ def garbage_of(tree: HolderTree, lines: AllocationSites) -> Grower | None:
         return None
     garbage = Grower(root, list(root.subtree()))
     joined = lines.joined(garbage.members, OWN, RECYCLED, STORAGE, GRAPH)
-    counts = [count for count in (root.total("opaque"), root.total("graphs")) if max(count) - min(count) >= 3]
+    counts = [
+        count
+        for count in (root.total("opaque"), root.total("graphs"))
+        if max(count) - min(count) >= thresholds.MIN_GARBAGE_COUNT_CHANGE
+    ]
     for line, series in lines.unheld.items():
-        for count in counts if max(series) - min(series) > LEAST_BYTES else ():
-            fell = any(later < earlier - 2 for earlier, later in itertools.pairwise(count))
+        for count in counts if max(series) - min(series) > thresholds.MIN_GROWER_BYTES else ():
+            fell = any(
+                earlier - later >= thresholds.MIN_GARBAGE_COUNT_CHANGE for earlier, later in itertools.pairwise(count)
+            )
             is_theirs = line in joined or _is_named_by(lines, garbage, line, "")  # small halves may leave no sample
-            if (fell or is_theirs) and statistics.correlation(count, series) > 0.95:
+            if (fell or is_theirs) and statistics.correlation(count, series) > thresholds.MIN_GARBAGE_CORRELATION:
                 garbage.native_lines.append(line)
                 break
     return garbage
 
 
 def attach_unheld(
-    window: Window,
+    window: CensusWindow,
     tree: HolderTree,
     lines: AllocationSites,
     growers: list[Grower],
@@ -62,46 +69,55 @@ def attach_unheld(
 
 
 def _attach_graphs(
-    window: Window, tree: HolderTree, lines: AllocationSites, growers: list[Grower], free: list[Place]
+    window: CensusWindow, tree: HolderTree, lines: AllocationSites, growers: list[Grower], free: list[Place]
 ) -> None:
-    keepers = [grower for grower in growers if window.rise(grower.figure("graphs"), LEAST_OBJECTS)]
+    keepers = [grower for grower in growers if window.rise(grower.figure("graphs"), thresholds.MIN_GROWER_OBJECTS)]
     # The graph of a custom or compiled function cannot be walked, but it was made on the same line as its result.
-    labels = {keeper: lines.joined(keeper.members, GRAPH, OWN) for keeper in keepers}
+    graph_lines_of = {keeper: lines.joined(keeper.members, GRAPH, OWN) for keeper in keepers}
     if carriers := find_carriers(window, tree):
         # Whichever tensor the walk happened to start from, it is one chain.
-        deep = [holder for holder in tree.everything() if max(holder.own("graph_nodes")) >= _DEEP_GRAPH]
+        deep = [holder for holder in tree.everything() if max(holder.own("graph_nodes")) >= thresholds.DEEP_GRAPH_NODES]
         chain = {line: series for line, series in lines.joined(deep, GRAPH).items() if line in free}
-        if chain and window.rise(add(*(lines.unheld[line] for line in chain)), LEAST_BYTES):
+        if chain and window.rise(add(*(lines.unheld[line] for line in chain)), thresholds.MIN_GROWER_BYTES):
             if keepers:
                 first = max(keepers, key=lambda keeper: keeper.figure("graphs")[-1])
-                labels[first] = {**chain, **labels[first]}
+                graph_lines_of[first] = {**chain, **graph_lines_of[first]}
             else:
-                labels = {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
-                labels[carriers[0]] = {**dict.fromkeys(chain, [0.0]), **labels[carriers[0]]}
+                graph_lines_of = {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
+                graph_lines_of[carriers[0]] = {**dict.fromkeys(chain, [0.0]), **graph_lines_of[carriers[0]]}
                 growers += carriers
     for line in list(free):
-        if claimants := [grower for grower in labels if line in labels[grower]]:
-            max(claimants, key=lambda grower: sum(labels[grower][line])).graph_lines.append(line)
+        if candidates := [grower for grower in graph_lines_of if line in graph_lines_of[grower]]:
+            max(candidates, key=lambda grower: sum(graph_lines_of[grower][line])).graph_lines.append(line)
             free.remove(line)
     # Only some graphs are walked, so a minor line may have had no sample in them.
-    for grower in labels:
+    for grower in graph_lines_of:
         functions = {(line.file, line.function) for line in grower.graph_lines}
         proven = sum(window.growth(lines.unheld[line]) for line in grower.graph_lines)
         for line in list(free):
-            share = 0.5 if (line.file, line.function) in functions else 0.1
+            share = (
+                thresholds.MINOR_LINE_IN_GRAPH_FUNCTION_SHARE
+                if (line.file, line.function) in functions
+                else thresholds.MINOR_GRAPH_LINE_SHARE
+            )
             if window.growth(lines.unheld[line]) < share * proven:
                 grower.graph_lines.append(line)
                 free.remove(line)
 
 
 def attach_to_any_graph(
-    window: Window, tree: HolderTree, lines: AllocationSites, growers: list[Grower], free: list[Place]
+    window: CensusWindow, tree: HolderTree, lines: AllocationSites, growers: list[Grower], free: list[Place]
 ) -> None:
-    """For a GPU, where the census cannot follow a graph to what it has saved, and little else has no holder."""
-    if not free or not window.rise(add(*(lines.unheld[line] for line in free)), LEAST_BYTES):
+    """Gives a GPU's unheld growth to the holder with most graphs.
+
+    There the census cannot follow a graph to what it has saved, and little else has no holder.
+    """
+    if not free or not window.rise(add(*(lines.unheld[line] for line in free)), thresholds.MIN_GROWER_BYTES):
         return
     keepers = [
-        grower for grower in growers if grower.graph_lines or window.rise(grower.figure("graphs"), LEAST_OBJECTS)
+        grower
+        for grower in growers
+        if grower.graph_lines or window.rise(grower.figure("graphs"), thresholds.MIN_GROWER_OBJECTS)
     ]
     if not keepers:
         keepers = find_carriers(window, tree)[:1]
@@ -112,25 +128,29 @@ def attach_to_any_graph(
 
 
 def _owners(
-    window: Window, lines: AllocationSites, growers: list[Grower], line: Place, source: str
+    window: CensusWindow, lines: AllocationSites, growers: list[Grower], line: Place, source: str
 ) -> Iterator[tuple[float, Grower]]:
-    """Growers that may own this line's unheld memory, each with the strength of its claim."""
+    """Growers that may own this line's unheld memory, each with the strength of its evidence."""
     growth = window.growth(lines.unheld[line])
-    is_more_than_one = len(set(lines.unheld[line][window.start :])) > 2  # one stray sample may weigh half a megabyte
+    is_more_than_one = len(set(lines.unheld[line][window.start :])) >= thresholds.MIN_DISTINCT_SIZES
     for grower in growers:
         made_here = lines.joined(grower.members, OWN, RECYCLED, STORAGE).get(line)
         joined = max(window.change(made_here), 1) if made_here else 0
         opaque = grower.figure("opaque")
-        if window.rise(opaque, LEAST_OBJECTS):
+        if window.rise(opaque, thresholds.MIN_GROWER_OBJECTS):
             # A few large objects may leave no sample of their small Python halves.
             if joined or _is_named_by(lines, grower, line, source) or _moves_in_step(window, lines, opaque, line):
-                yield joined + 1e12, grower
-        elif joined and is_more_than_one and growth < 0.5 * window.growth(grower.figure("bytes")):
+                yield joined + _CERTAIN, grower
+        elif (
+            joined
+            and is_more_than_one
+            and growth < thresholds.MAX_UNWALKED_SHARE * window.growth(grower.figure("bytes"))
+        ):
             yield joined, grower  # parts of its objects that the walk does not know
 
 
 def _is_named_by(lines: AllocationSites, grower: Grower, line: Place, source: str) -> bool:
-    """The line stores into their holder, names their type, or allocates through a file of their package's."""
+    """Whether the line stores into the grower, names its objects' type, or allocates through their package."""
     if (holder := grower.holder.latest.name) and re.search(rf"\b{re.escape(holder)}\.(append|add)\(", source):
         return True
     types = {member.latest.opaque_type for member in grower.members} - {""}
@@ -139,19 +159,22 @@ def _is_named_by(lines: AllocationSites, grower: Grower, line: Place, source: st
     return any(name.rpartition(".")[2] in source or name.partition(".")[0] in folders for name in types)
 
 
-def _moves_in_step(window: Window, lines: AllocationSites, count: list[float], line: Place) -> bool:
-    """Whole large blocks come with each object, or the count predicts the bytes much better than the steps do."""
+def _moves_in_step(window: CensusWindow, lines: AllocationSites, count: list[float], line: Place) -> bool:
+    """Whether whole large blocks come with each object, or the count predicts the bytes far better than the steps."""
     blocks_each = window.change(lines.large_blocks[line]) / window.change(count)
-    if blocks_each > 0.8 and abs(blocks_each - round(blocks_each)) < 0.15:
+    if (
+        blocks_each > thresholds.MIN_BLOCKS_PER_OBJECT
+        and abs(blocks_each - round(blocks_each)) < thresholds.BLOCK_COUNT_TOLERANCE
+    ):
         return True
     series = lines.unheld[line][window.start :]
-    if len(set(series)) < 3:
+    if len(set(series)) < thresholds.MIN_DISTINCT_SIZES:
         return False
     by_count, by_axis = (1 - statistics.correlation(xs, series) ** 2 for xs in (count[window.start :], window.xs))
-    return by_count < by_axis / 4
+    return thresholds.BETTER_FIT_RATIO * by_count < by_axis
 
 
-def remainder(window: Window, tree: HolderTree, lines: AllocationSites) -> list[float]:
+def remainder(window: CensusWindow, tree: HolderTree, lines: AllocationSites) -> list[float]:
     """Resident memory that is in no live block."""
     live = [*(root.total("bytes") for root in tree.roots), *lines.unheld.values(), lines.imported]
-    return subtract([census.resident - census.minor_bytes for census in window.censuses], *live)
+    return subtract([census.resident - census.minor_bytes for census in window.moments], *live)

@@ -1,4 +1,4 @@
-"""All that is known of one process, as the causes see it, and the way that they state a finding."""
+"""One process's growth in one memory, as the causes see it, and the labels that they put on it."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -11,14 +11,15 @@ from caulk.diagnosis.growth.shared_items import move_shared
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import AllocationSites, add
 from caulk.diagnosis.heap.tree import Holder, build_tree
-from caulk.diagnosis.trends.window import Window
+from caulk.diagnosis.trends.window import CensusWindow
 from caulk.diagnosis.verdict import HOST, LEAK, Finding, Link, Memory
 from caulk.record.census import Place
+from caulk.record.run import Process
 
 
 @dataclass(eq=False)
 class Label:
-    """Growth that a cause has taken for its own."""
+    """Growth that a cause has explained."""
 
     kind: str
     series: list[float]  # what the ledger charges to it
@@ -35,39 +36,42 @@ class Label:
     governed: str = ""  # if the governor holds it down, a summary
 
     def add_growth(self, series: list[float], slope: float) -> None:
-        """Memory that comes with its own, and so ends when that does."""
+        """Adds memory that comes with this growth, and so ends when it does."""
         if self.bytes_to_come:
             self.bytes_to_come *= 1 + slope / self.slope
         self.series, self.slope = add(self.series, series), self.slope + slope
 
 
 class ProcessData:
-    def __init__(self, window: Window, builder: FindingBuilder, memory: Memory = HOST) -> None:
+    def __init__(self, process: Process, window: CensusWindow, builder: FindingBuilder, memory: Memory = HOST) -> None:
         self.window, self.builder, self.memory, self.record = window, builder, memory, builder.record
-        self.tree = build_tree(window.censuses)
+        self.process = process
+        self.tree = build_tree(window.moments)
         self.sites = AllocationSites(window, self.tree)
         self.growers = find_growers(window, self.tree)  # each cause removes those that it explains
         self.garbage = garbage_of(self.tree, self.sites)
         taken = self.garbage.native_lines if self.garbage else []
         sources = builder.record.source_lines
         self.loose_lines = attach_unheld(window, self.tree, self.sites, self.growers, taken, sources)
-        if memory is not HOST:
+        if memory != HOST:
             attach_to_any_graph(window, self.tree, self.sites, self.growers, self.loose_lines)
         move_shared(window, self.tree, self.sites, self.growers)
         self.remainder = remainder(window, self.tree, self.sites)
         self.labels: list[Label] = []
-        self.absorbed: list[Label] = []  # in the ledger like the claims, but with findings of their own
+        self.absorbed: list[Label] = []  # in the ledger like the labels, but with findings of their own
         self.slack_is_explained = False
 
     @property
     def free_bytes(self) -> list[float]:
         """What malloc and Python's own allocator hold and have not handed out, resident or not."""
-        return [max(census.malloc_free, 0) + census.arena_free for census in self.window.censuses]
+        return [max(census.malloc_free, 0) + census.arena_free for census in self.window.moments]
 
     def below(self, grower: Grower) -> list[Holder]:
+        """The way down from the grower to where most of its growth is."""
         return paths.heaviest_below(self.window, grower.holder, grower.members)
 
     def label_grower(self, grower: Grower, kind: str, fix: str | None, evidence: list[str]) -> Label:
+        """Takes the grower off the list, and labels its growth with this kind."""
         self.growers.remove(grower)
         if grower.shares_with:
             evidence = [*evidence, f"It keeps the items of {grower.shares_with}, so eviction there will free nothing."]
@@ -88,14 +92,14 @@ class ProcessData:
         return label
 
     def absorb(self, kind: str, growers: list[Grower], lines: list[Place], with_slack: bool) -> Label:
-        """Takes the memory that goes with a finding made from other evidence, so that no other cause claims it."""
+        """Takes the memory that goes with a finding made from other evidence, so that no other cause labels it."""
         parts = [grower.series(self.sites) for grower in growers] + [self.sites.unheld[line] for line in lines]
         if with_slack and not self.slack_is_explained and self.window.rise(self.remainder, 0):
             parts.append([value - self.remainder[self.window.start] for value in self.remainder])
             self.slack_is_explained = True
         self.growers[:] = [grower for grower in self.growers if grower not in growers]
         self.loose_lines[:] = [line for line in self.loose_lines if line not in lines]
-        series = add([0] * len(self.window.censuses), *parts)
+        series = add([0] * len(self.window.moments), *parts)
         label = Label(kind, series, max(self.window.slope(series), 0), None)
         self.absorbed.append(label)
         return label
@@ -107,7 +111,7 @@ class ProcessData:
             bytes_per_step=self.window.per("steps", label.slope),
             bytes_per_update=self.window.per("updates", label.slope),
             bytes_per_second=self.window.per("time", label.slope) or 0.0,
-            curves=(tuple(zip((census.time for census in self.window.censuses), label.series, strict=True)),),
+            curves=(tuple(zip((census.time for census in self.window.moments), label.series, strict=True)),),
         )
 
     def finding(self, label: Label) -> Finding:
@@ -116,7 +120,7 @@ class ProcessData:
         finding = self.builder.finding(
             label.kind,
             label.severity,
-            self.window.process,
+            self.process,
             [*label.evidence, *(f"Called from {self.builder.where(caller)}." for caller, _ in callers)],
             label.fix,
             self.builder.site(line, "Stored" if stored_here else "Allocated"),

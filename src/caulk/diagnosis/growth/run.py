@@ -1,47 +1,52 @@
 """All that is known of a run, for the causes that look beyond one process's censuses."""
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.growth.gpu_pools import find_pools
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.policy import Policy
-from caulk.diagnosis.trends.timeline import settled_at, timeline_of
-from caulk.diagnosis.trends.window import FINAL_STALL_SHARE, Window, window_of
+from caulk.diagnosis.trends.selection import census_window, reading_window, settled_at
+from caulk.diagnosis.trends.window import Window
 from caulk.diagnosis.verdict import Finding
 from caulk.record.census import ONE_OFF_TRIGGERS, Census
 from caulk.record.run import Event, Process, Record
 
-_LASTING_SHARE = 0.25  # of the longest-lived process: a briefer one takes its leaks with it
-
 
 class RunData:
-    def __init__(self, record: Record, policy: Policy, stall_share: float = FINAL_STALL_SHARE) -> None:
-        self.record, self.builder, self.timeline = record, FindingBuilder(record), timeline_of(record, stall_share)
-        self.policy = policy
+    """A record, made ready for the causes: its window of readings, and a ProcessData for each process and GPU pool."""
+
+    def __init__(self, record: Record, policy: Policy, stall_share: float = thresholds.FINAL_STALL_SHARE) -> None:
+        self.record, self.policy, self.builder = record, policy, FindingBuilder(record)
+        self.window = reading_window(record, stall_share)
         self.processes = self.builder.processes  # by number
         self.killed = sorted((process for process in record.processes if process.killed), key=lambda p: p.last_seen)
         probed = self.lasting([process for process in record.processes if process.python]) if record.readings else []
         probed += [process for process in self.killed[-1:] if process.python and process not in probed]
         start = settled_at(record)
-        settled = (
-            [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
-            for process in probed
-        )
-        windows = (window_of(process, censuses, stall_share) for process, censuses in zip(probed, settled, strict=True))
-        self.host_data = [ProcessData(window, self.builder) for window in windows if window]
+        self.host_data: list[ProcessData] = []
+        for process in probed:
+            settled = [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
+            if window := census_window(settled, stall_share):
+                self.host_data.append(ProcessData(process, window, self.builder))
         self.pools = list(find_pools(self.builder, stall_share)) if record.readings else []
         self.all_data = self.host_data + [pool.data for pool in self.pools if pool.data and pool.process in probed]
-        self.findings: list[Finding] = []  # besides the cases' claims
+        self.findings: list[Finding] = []  # besides the processes' labels
         self.reasons_inconclusive: list[str] = []
         self.explains_others: str | None = None  # the kind behind the growth outside the judged processes
-        self.of_steps: RunData | None = None  # if this one is of the work that followed them
+        self.of_steps: RunData | None = None  # that of the env steps, if this one is of the work that followed them
 
     @staticmethod
     def lasting(processes: list[Process]) -> list[Process]:
+        """Those of the processes that lived long enough for their leaks to matter."""
         longest = max((process.last_seen - process.began for process in processes), default=0)
-        return [process for process in processes if process.last_seen - process.began >= _LASTING_SHARE * longest]
+        return [
+            process
+            for process in processes
+            if process.last_seen - process.began >= thresholds.LASTING_PROCESS_SHARE * longest
+        ]
 
     def data_of(self, process: Process) -> ProcessData | None:
-        return next((data for data in self.host_data if data.window.process is process), None)
+        return next((data for data in self.host_data if data.process is process), None)
 
     def events(self, kind: str) -> list[Event]:
         return [event for event in self.record.events if event.kind == kind and event.process in self.builder.processes]
@@ -51,5 +56,5 @@ class RunData:
         return [census for census in known if census.trigger not in ONE_OFF_TRIGGERS and census.time <= until]
 
     def snapshot(self, process: Process, census: Census) -> ProcessData:
-        """A case of one moment: it has holders and lines, and no trends."""
-        return ProcessData(Window(process, [census], 0, "time"), self.builder)
+        """The data of one census, which has holders and lines, and no trends."""
+        return ProcessData(process, Window([census], 0, "time"), self.builder)

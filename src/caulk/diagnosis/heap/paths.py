@@ -3,8 +3,9 @@
 from collections import Counter
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.trends.window import Window
+from caulk.diagnosis.trends.window import CensusWindow
 from caulk.diagnosis.verdict import Link
 from caulk.record import census
 from caulk.record.census import Node
@@ -54,7 +55,8 @@ def text_of(holder: Holder) -> str:
         return "" if holder.children else "the script's globals"
     if parent and not parent.parent and parent.latest.edge == census.MODULE and parent.latest.name == "__main__":
         return node.name
-    return ": " * bool(parent and node.edge == census.FRAME) + step_text(node.edge, node.name)
+    separator = ": " if parent and node.edge == census.FRAME else ""
+    return separator + step_text(node.edge, node.name)
 
 
 def variable(holder: Holder) -> str:
@@ -69,16 +71,16 @@ def variable(holder: Holder) -> str:
     return lineage[start].latest.name + "".join(text_of(link) for link in lineage[start + 1 :]) or "it"
 
 
-def heaviest_below(window: Window, holder: Holder, members: list[Holder]) -> list[Holder]:
+def heaviest_below(window: CensusWindow, holder: Holder, members: list[Holder]) -> list[Holder]:
     """The path from a holder down to where most of its members' growth is."""
     weights: Counter[Holder] = Counter()
     for member in members:
         series = member.own("bytes")
         for link in member.lineage:
-            weights[link] += round(max(window.change(series), 0) + series[-1] / 100)
+            weights[link] += round(max(window.change(series), 0) + thresholds.SIZE_TIE_BREAK_SHARE * series[-1])
     path: list[Holder] = []
     while child := max(holder.children.values(), key=weights.__getitem__, default=None):
-        if weights[child] <= 0.3 * weights[holder]:
+        if weights[child] <= thresholds.MIN_CHILD_GROWTH_SHARE * weights[holder]:
             break
         path.append(holder := child)
     return path
@@ -96,7 +98,9 @@ def path_of(holder: Holder, below: list[Holder]) -> tuple[Link, ...]:
     """Links for display: the way to the holder, the holder, and what it holds."""
     lineage = holder.lineage
     way = "".join(map(text_of, lineage[:-1]))
-    links = [Link(way + text_of(holder) or "the script's globals" * (not below), describe(holder.latest), culprit=True)]
+    links = [
+        Link(way + text_of(holder) or ("" if below else "the script's globals"), describe(holder.latest), culprit=True)
+    ]
     if len(lineage) > 2:
         links = [Link(way, short_type(lineage[-2].latest)), Link(text_of(holder), links[0].remark, culprit=True)]
     if below:

@@ -25,7 +25,7 @@ class Chain:
 
     @property
     def is_variable(self) -> bool:
-        """Of the program's own, and so no news to whoever asks about it."""
+        """Whether it is one of the program's own variables, and so no news to whoever asks about it."""
         is_plain = not self.root.library and self.root.name not in (OUTPUT_HISTORY, LAST_TRACEBACK)
         return is_plain and (self.is_late or len(self.end.lineage) == 2)
 
@@ -53,7 +53,7 @@ class Chain:
 
 
 def chain_to(number: int, tree: dict[int, Any], is_late: bool) -> Chain:
-    """`tree` is what `_core.seek` returns."""
+    """The chain from a root to node `number` of `tree`, which is what `_core.seek` returns."""
     nodes = []
     while number:
         number, edge, name, kind, library, objects, items = tree[number]
@@ -72,8 +72,11 @@ def say_little(found: list[Chain]) -> bool:
 
 
 def most_informative(found: list[Chain]) -> tuple[Chain, ...]:
-    """For an object that is alive. The libraries' paths are left out where the program has one: a shell or a test
-    runner has many, to whatever the program holds."""
+    """The chains to show for a live object.
+
+    The libraries' are left out where the program has one: a shell or a test runner has many, to whatever the program
+    holds.
+    """
     own = [chain for chain in found if not chain.root.library]
     for echo in [chain for chain in own if chain.root.name == LAST_TRACEBACK][1:]:  # the frames' copies of their locals
         own.remove(echo)

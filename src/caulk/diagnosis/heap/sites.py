@@ -3,16 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.heap.tree import Holder, HolderTree
-from caulk.diagnosis.trends.window import Window
+from caulk.diagnosis.trends.window import CensusWindow
 from caulk.record.census import FRAMELESS, GRAPH, IMPORTING, OCCASIONS, OWN, RECYCLED, STORAGE, UNHELD_PYTHON, Place
 
 NO_FRAMES = Place("", 0, "", 0)
 
 
 class AllocationSites:
-    def __init__(self, window: Window, tree: HolderTree) -> None:
-        count = len(window.censuses)
+    """The sampled bytes of each line at each census, by holder, and those with no holder."""
+
+    def __init__(self, window: CensusWindow, tree: HolderTree) -> None:
+        count = len(window.moments)
         self._window = window
         self.unheld: dict[Place, list[float]] = defaultdict(lambda: [0] * count)
         self.unheld_objects: dict[Place, list[float]] = defaultdict(lambda: [0] * count)  # the part that is Python's
@@ -22,7 +25,7 @@ class AllocationSites:
         self.callers: dict[Place, Counter[Place]] = defaultdict(Counter)
         self._by_occasion: dict[tuple[Place, int], list[float]] = defaultdict(lambda: [0] * count)  # 0: all of it
         self._joined: dict[Holder, dict[tuple[str, Place], list[float]]] = defaultdict(dict)
-        for index, census in enumerate(window.censuses):
+        for index, census in enumerate(window.moments):
             for blocks in census.blocks:
                 if blocks.stack == IMPORTING:
                     self.imported[index] += 0 if blocks.node else blocks.bytes
@@ -43,7 +46,7 @@ class AllocationSites:
                     joined.setdefault((blocks.role, line), [0] * count)[index] += blocks.bytes
                 else:
                     self.unheld[line][index] += blocks.bytes
-                    self.unheld_objects[line][index] += blocks.bytes * (blocks.role == UNHELD_PYTHON)
+                    self.unheld_objects[line][index] += blocks.bytes if blocks.role == UNHELD_PYTHON else 0
                     self.large_blocks[line][index] += blocks.large_blocks
 
     def joined(self, holders: Iterable[Holder], *roles: str) -> dict[Place, list[float]]:
@@ -73,7 +76,7 @@ class AllocationSites:
             for lines in (certain, self.joined(holders, RECYCLED), self.joined(holders, STORAGE))
         )
         others = sum(recycled.values()) + sum(storage.values())
-        if sum(own.values()) > 0.1 * others:
+        if sum(own.values()) > thresholds.MIN_CERTAIN_SAMPLE_RATIO * others:
             return max(own, key=own.__getitem__), False
         for gains, stored_here in ((storage, True), (recycled, False), (own, False)):
             if any(gains.values()):
@@ -81,8 +84,8 @@ class AllocationSites:
         return None
 
     def _gain(self, series: list[float]) -> float:
-        """Growth decides; size breaks ties, as for an array that was allocated once and fills."""
-        return max(self._window.change(series), 0) + max(series[self._window.start :]) / 100
+        """A line's growth, with its size to break ties, as for an array that was allocated once and fills."""
+        return max(self._window.change(series), 0) + thresholds.SIZE_TIE_BREAK_SHARE * max(series[self._window.start :])
 
 
 def add(*series: list[float]) -> list[float]:

@@ -4,11 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from caulk.diagnosis import thresholds
 from caulk.record.census import Census, Node
 
 
 @dataclass(eq=False)
 class Holder:
+    """The objects at one path, through all the censuses."""
+
     parent: "Holder | None"
     nodes: list[Node | None]  # one for each census
     latest: Node
@@ -16,10 +19,11 @@ class Holder:
     _totals: dict[str, list[float]] = field(default_factory=dict)
 
     def own(self, figure: str) -> list[float]:
+        """A figure of its own nodes, at each census."""
         return [getattr(node, figure) if node else 0 for node in self.nodes]
 
     def total(self, figure: str) -> list[float]:
-        """Including everything below."""
+        """A figure at each census, with everything below included."""
         if figure not in self._totals:
             parts = [self.own(figure), *(child.total(figure) for child in self.children.values())]
             self._totals[figure] = list(map(sum, zip(*parts, strict=True))) if self.children else parts[0]
@@ -32,7 +36,7 @@ class Holder:
 
     @property
     def lineage(self) -> list["Holder"]:
-        """From the root down to this one."""
+        """The holders from the root down to this one."""
         return [*self.parent.lineage, self] if self.parent else [self]
 
 
@@ -108,10 +112,10 @@ def _homes(censuses: list[Census], seen: list[list[Path]]) -> dict[tuple[int, st
             late.update(paths)
         for path, node in zip(paths, census.nodes, strict=True):
             if node.parent:
-                sightings[path][node.address * (node.objects == 1), node.type] += 1
+                sightings[path][node.address if node.objects == 1 else 0, node.type] += 1
     homes = {}
     ranked = [(counts.most_common(1)[0], counts.total(), path) for path, counts in sightings.items()]
     for (identity, count), total, path in sorted(ranked, key=lambda entry: (entry[2] in late, entry[0][1])):
-        if identity[0] and count >= 3 and count == total:
+        if identity[0] and count >= thresholds.MIN_HOME_CENSUSES and count == total:
             homes[identity] = path, [nodes[path[:depth]] for depth in range(1, len(path))]
     return homes

@@ -8,7 +8,10 @@ from caulk.record.run import Reading
 
 
 def seconds_until(headroom: float, findings: Sequence[Finding]) -> float | None:
-    """Each finding grows at its own rate until its own end. None if they all end first."""
+    """The time until the headroom is used up, or None if all growth ends first.
+
+    Each finding grows at its own rate until its own end.
+    """
     growing = [finding for finding in findings if finding.accumulates and finding.bytes_per_second > 0]
     rate = sum(finding.bytes_per_second for finding in growing)
     ends = sorted(
@@ -26,7 +29,7 @@ def seconds_until(headroom: float, findings: Sequence[Finding]) -> float | None:
 
 
 def forecast_of(findings: Sequence[Finding], then: Reading, since: float, steps_a_second: float | None) -> Forecast:
-    """`then` is the tree at the last census, which was `since` seconds ago."""
+    """The time left or the plateau. `then` is the reading at the last census, which was `since` seconds ago."""
     counted = [
         finding
         for finding in findings
@@ -48,7 +51,10 @@ def forecast_of(findings: Sequence[Finding], then: Reading, since: float, steps_
 def against_address_space(
     forecast: Forecast, findings: Sequence[Finding], then: Reading, since: float, steps_a_second: float | None
 ) -> Forecast:
-    """Only leaks count towards `ulimit -v`, since a preallocated buffer has its addresses already."""
+    """The forecast against `ulimit -v`, if that comes first.
+
+    Only leaks count, since a preallocated buffer has its addresses already.
+    """
     if not then.address_space or then.limit_source == "--limit":
         return forecast
     room = dataclasses.replace(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.gpu_cards import card_at, pools_on, room_on
 from caulk.diagnosis.growth.gpu_pools import PoolData
 from caulk.diagnosis.growth.largest import holdings_of
@@ -33,7 +34,7 @@ def _uses(run: RunData, pools: list[PoolData], by_process: dict[str, int]) -> It
     for pool in pools:
         last = pool.last
         moment = pool.snapshot(run.builder, [seen for _, seen in pool.seen].index(last))
-        holders = tuple(holdings_of(moment, last.in_use / 10)[:_MOST_HOLDERS])
+        holders = tuple(holdings_of(moment, thresholds.MIN_HOLDING_SHARE * last.in_use)[:_MOST_HOLDERS])
         driver, held = by_process.get(str(pool.process.number)), sum(size for _, size, _ in last.held)
         peak = max(seen.peak for _, seen in pool.seen)
         yield DeviceUse(pool.process.pid, driver, last.framework, last.pool, last.in_use, peak, held, holders)

@@ -88,7 +88,7 @@ def _is_moving(host: ProcessData, exact: ExactCounts, allowed: float) -> bool:
     above_noise = allowed + thresholds.TEST_NOISE_BYTES
     above_page_noise = allowed + thresholds.TEST_RESIDENT_NOISE_BYTES
     return (
-        any(series[-1] - series[0] > above_noise for series in (exact.held, list(map(on_gpus, window.censuses))))
+        any(series[-1] - series[0] > above_noise for series in (exact.held, list(map(on_gpus, window.moments))))
         or handle_count(readings[-1]) > handle_count(readings[0])
         or window.change(exact.unsized) > above_page_noise
         or window.rise(exact.unsized, above_noise) is not None
@@ -98,7 +98,7 @@ def _is_moving(host: ProcessData, exact: ExactCounts, allowed: float) -> bool:
 
 def _resident(host: ProcessData) -> list[float]:
     """Resident bytes at each census, less the test runner's."""
-    return [census.resident - census.minor_bytes for census in host.record.censuses[host.window.process.number]]
+    return [census.resident - census.minor_bytes for census in host.record.censuses[host.process.number]]
 
 
 def handle_count(reading: Reading) -> int:

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import add, subtract
@@ -13,7 +14,7 @@ OTHER_PROCESSES, OTHER_LIVE = "other processes", "other live memory"
 
 
 def ledger_of(record: Record, host_data: list[ProcessData], others_kind: str | None) -> Ledger:
-    """`others_kind` is the cause, if one was found, of the growth outside the judged processes."""
+    """The ledger of the judged processes. `others_kind` is the cause, if one was found, of the growth outside them."""
     parts: Counter[str] = Counter()
     growth = 0
     for data in concurrent(host_data):
@@ -29,10 +30,10 @@ def ledger_of(record: Record, host_data: list[ProcessData], others_kind: str | N
 
 
 def ledger_from_outside(run: RunData) -> Ledger:
-    """By part of the address space, for a run with no probe."""
-    if run.timeline is None or any(process.python for process in run.record.processes):
+    """The ledger of a run with no probe, by part of the address space."""
+    if run.window is None or any(process.python for process in run.record.processes):
         return Ledger()
-    return ledger_between(run.timeline.readings[0], run.timeline.readings[-1])
+    return ledger_between(run.window.judged[0], run.window.judged[-1])
 
 
 def ledger_between(first: Reading, last: Reading) -> Ledger:
@@ -60,11 +61,11 @@ def parts_through(data: ProcessData) -> dict[str, list[float]]:
     for label in data.labels + data.absorbed:
         parts[label.kind] = add(parts.get(label.kind, [0] * len(window.judged)), changes(label.series))
     slack = changes(data.remainder)
-    live = changes(subtract([census.resident for census in window.censuses], data.remainder))
+    live = changes(subtract([census.resident for census in window.moments], data.remainder))
     if data.slack_is_explained:
         return {**parts, OTHER_LIVE: subtract(add(live, slack), *parts.values())}
     # Slack cannot have changed by more than the allocators had free.
-    free = add(data.free_bytes, [-min(census.arena_free for census in window.censuses)] * len(window.censuses))
+    free = add(data.free_bytes, [-min(census.arena_free for census in window.moments)] * len(window.moments))
     free = free[window.start :]
     return {
         **parts,
@@ -74,11 +75,13 @@ def parts_through(data: ProcessData) -> dict[str, list[float]]:
 
 
 def concurrent(host_data: list[ProcessData]) -> list[ProcessData]:
-    """Those judged for most of the longest window. A worker that has gone idle counts among the other processes."""
+    """The processes that were judged for most of the longest window. An idle worker counts among the others."""
     longest = max((data.window for data in host_data), key=lambda window: window.seconds)
     # A driver that takes no steps is judged from before its workers have started.
     stepping = [
-        data.window for data in host_data if data.window.axis != "time" and data.window.seconds >= longest.seconds / 4
+        data.window
+        for data in host_data
+        if data.window.axis != "time" and data.window.seconds >= thresholds.MIN_STEPPING_SHARE * longest.seconds
     ]
     longest = max(stepping, key=lambda window: window.seconds, default=longest)
 
@@ -86,7 +89,7 @@ def concurrent(host_data: list[ProcessData]) -> list[ProcessData]:
         judged = data.window.judged
         return min(judged[-1].time, longest.judged[-1].time) - max(judged[0].time, longest.judged[0].time)
 
-    return [data for data in host_data if overlap(data) >= longest.seconds / 2]
+    return [data for data in host_data if overlap(data) >= thresholds.MIN_OVERLAP_SHARE * longest.seconds]
 
 
 def elsewhere(record: Record, host_data: list[ProcessData]) -> list[tuple[float, int]]:
@@ -94,7 +97,7 @@ def elsewhere(record: Record, host_data: list[ProcessData]) -> list[tuple[float,
     host_data = concurrent(host_data)
     start = max(data.window.judged[0].time for data in host_data)
     end = min(data.window.judged[-1].time for data in host_data)
-    numbers = [str(data.window.process.number) for data in host_data]
+    numbers = [str(data.process.number) for data in host_data]
     return [
         (reading.time, reading.bytes - sum(reading.by_process.get(number, 0) for number in numbers))
         for reading in record.readings
@@ -103,7 +106,7 @@ def elsewhere(record: Record, host_data: list[ProcessData]) -> list[tuple[float,
 
 
 def change_elsewhere(sizes: list[int], index: int) -> int:
-    """Since the start, by the median of the tenth around each end, since other processes come and go."""
+    """The change from the start to `index`, by the median of the tenth around each, since processes come and go."""
     width = max(len(sizes) // 10, 1)
     first = min(max(index - width // 2, 0), len(sizes) - width)
     return round(statistics.median(sizes[first : first + width]) - statistics.median(sizes[:width]))

@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Iterator
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of, name_of
 from caulk.diagnosis.growth.largest import holdings_of
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.verdict import Holding, PostMortem
 from caulk.record.run import Reading
 
-_LAST_MOMENTS = 10.0  # seconds: a large process takes that long to give its memory back
-_LEAST_SHARE = 0.1
-_NEAR_SHARE = 0.1  # of the limit left
 _MOST_PROCESSES = _MOST_HOLDERS = 3
 _KILLED = (-9, 128 + 9)  # by SIGKILL, directly or as a shell reports it
 
@@ -26,22 +24,32 @@ def post_mortem_of(run: RunData) -> PostMortem | None:
         return None
     if header.ended == "out-of-memory" and header.on_device:
         return _on_device(run)
-    last = max((s for s in readings if s.time >= readings[-1].time - _LAST_MOMENTS), key=lambda reading: reading.bytes)
-    near = last.headroom < _NEAR_SHARE * last.limit
+    last = max(
+        (s for s in readings if s.time >= readings[-1].time - thresholds.LAST_MOMENTS_SECONDS),
+        key=lambda reading: reading.bytes,
+    )
+    near = last.headroom < thresholds.NEAR_LIMIT_SHARE * last.limit
     for_memory = True if header.ended == "out-of-memory" else None if near or header.kills is None else False
     held = tuple(_holdings(run, last)) if for_memory or near else ()
     return PostMortem(for_memory, tuple(_evidence(run, last, for_memory)), held)
 
 
 def _of_worker(run: RunData) -> PostMortem:
-    """The monitor picks by its own policy, so the one that it killed may not be the one that took the memory."""
+    """The post-mortem of a worker that Ray killed.
+
+    Ray picks by its own policy, so that may not be the one that took the memory.
+    """
     victim, others = run.killed[-1], len(run.killed) - 1
-    before = [reading for reading in run.record.readings if 0 <= victim.last_seen - reading.time <= _LAST_MOMENTS]
+    before = [
+        reading
+        for reading in run.record.readings
+        if 0 <= victim.last_seen - reading.time <= thresholds.LAST_MOMENTS_SECONDS
+    ]
     last = max(before or run.record.readings[-1:], key=lambda reading: reading.by_process.get(str(victim.number), 0))
     own = last.by_process.get(str(victim.number), 0)
     evidence = (
         f"Ray's memory monitor killed {name_of(victim)} (pid {victim.pid}) after {units.duration(victim.last_seen)}"
-        + f", and {others} other worker{'s' * (others > 1)} before it" * bool(others)
+        + (f", and {others} other worker{'s' if others > 1 else ''} before it" if others else "")
         + ".",
         victim.killed,
         f"The worker had {units.size(own)} of the run's {units.size(last.bytes)}.",
@@ -55,7 +63,7 @@ def _evidence(run: RunData, last: Reading, for_memory: bool | None) -> Iterator[
     if header.memory_error:
         yield f"An allocation failed in pid {header.memory_error}, and the error was not caught."
     elif header.kills:
-        yield f"The kernel counted {header.kills} out-of-memory kill{'s' * (header.kills > 1)} in {counter}."
+        yield f"The kernel counted {header.kills} out-of-memory kill{'s' if header.kills > 1 else ''} in {counter}."
     elif header.kills is not None and header.status in _KILLED:
         sender = "so a scheduler that polls memory is the likely sender" if for_memory else "so this was not for memory"
         yield f"The kernel counted no out-of-memory kill in {counter}, {sender}."
@@ -64,7 +72,7 @@ def _evidence(run: RunData, last: Reading, for_memory: bool | None) -> Iterator[
         f"{units.size(last.limit)} limit ({last.limit_source}) was left."
     )
     requests = [*run.events("large"), *run.events("refused")]
-    if for_memory and requests and header.seconds - requests[-1].time < _LAST_MOMENTS:
+    if for_memory and requests and header.seconds - requests[-1].time < thresholds.LAST_MOMENTS_SECONDS:
         request = requests[-1]
         line, pid = line_of(request.stack), run.processes[request.process].pid
         who = f"{run.builder.where(line)} (pid {pid})" if line else f"Pid {pid}"
@@ -78,10 +86,12 @@ def _holdings(run: RunData, last: Reading, until: float = float("inf")) -> Itera
     sizes = {int(number): size for number, size in last.by_process.items() if int(number) in run.processes}
     for number in sorted(sizes, key=lambda number: -sizes[number])[:_MOST_PROCESSES]:
         process = run.processes[number]
-        if sizes[number] >= _LEAST_SHARE * max(sizes.values()):
+        if sizes[number] >= thresholds.MIN_HOLDING_SHARE * max(sizes.values()):
             censuses = [census for census in run.record.censuses.get(number, ()) if census.time <= until]
             moment = run.snapshot(process, censuses[-1]) if censuses else None
-            parts = holdings_of(moment, _LEAST_SHARE * moment.window.judged[0].resident) if moment else []
+            parts = (
+                holdings_of(moment, thresholds.MIN_HOLDING_SHARE * moment.window.judged[0].resident) if moment else []
+            )
             parts = parts[:_MOST_HOLDERS] or [Holding(process.pid, "", sizes[number], None, None)]
             yield from (dataclasses.replace(part, process=name_of(process)) for part in parts)
 
@@ -96,7 +106,7 @@ def _on_device(run: RunData) -> PostMortem:
         figures = ", ".join(f"{units.size(size)} {name}" for name, size in sizes.items() if size is not None)
         limit = f", of {units.size(last.limit or last.total or 0)}" if last.limit or last.total else ""
         evidence.append(f"On {pool.memory.name}, {last.framework} in pid {pool.process.pid} had {figures}{limit}.")
-        held += holdings_of(pool.snapshot(run.builder), _LEAST_SHARE * last.in_use)[:_MOST_HOLDERS]
+        held += holdings_of(pool.snapshot(run.builder), thresholds.MIN_HOLDING_SHARE * last.in_use)[:_MOST_HOLDERS]
     for uuid in cards:
         card = next(
             (s.gpus[uuid] for s in reversed(run.record.readings) if s.gpus.get(uuid, {}).get("by_process")), None
@@ -104,7 +114,7 @@ def _on_device(run: RunData) -> PostMortem:
         if (
             card
             and (others := card["total"] - card["free"] - sum(card["by_process"].values()))
-            > _LEAST_SHARE * card["total"]
+            > thresholds.MIN_HOLDING_SHARE * card["total"]
         ):
             evidence.append(f"Other programs had {units.size(others)} of GPU {card['index']}.")
     return PostMortem(True, tuple(evidence), tuple(sorted(held, key=lambda part: -part.bytes)))

@@ -4,31 +4,27 @@ import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.process import Label, ProcessData
 from caulk.diagnosis.summary.workers import joined
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Finding
 from caulk.record.run import Reading
 
-LEAST_RATE = 100  # bytes a step
-HORIZON = 30 * 86400  # seconds
 _ORDER = (LEAK, WASTE, NOTE)
 _SUMS = ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
-_LEAST_GROWTH = 256e3
-_LEAST_GROWTH_IN_LIBRARY = 1e6
-_LEAST_GROWTH_AS_LEARNING_BEGINS = 8e6
-_LEAST_SLOW_LEAK = 16e6  # a month's forecast needs this much seen
 
 
 def is_worth_stating(data: ProcessData, label: Label) -> bool:
+    """Whether enough growth was seen for a finding."""
     in_library = label.grower and label.grower.holder.latest.library and not (label.line and label.line[0].user)
-    least = _LEAST_GROWTH_IN_LIBRARY if in_library else _LEAST_GROWTH
+    least = thresholds.MIN_LIBRARY_FINDING_BYTES if in_library else thresholds.MIN_FINDING_BYTES
     if data.window.has_just_begun_to_learn and label.severity == LEAK:
-        least = _LEAST_GROWTH_AS_LEARNING_BEGINS
-    return not label.accumulates or label.slope * (data.window.xs[-1] - data.window.xs[0]) >= least
+        least = thresholds.MIN_FINDING_AS_LEARNING_BEGINS_BYTES
+    return not label.accumulates or label.slope * data.window.span() >= least
 
 
 def merge_workers(findings: Iterable[Finding], place: Callable[[Finding], Hashable]) -> list[Finding]:
-    """The same leak in eight workers is one cause, if it is in one `place`. Rates are by the whole run's steps."""
+    """Merges findings with one fingerprint and one `place`, as of the same leak in eight workers."""
     groups: dict[tuple[str, Hashable], list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: -finding.bytes):
         groups.setdefault((finding.fingerprint, place(finding)), []).append(finding)
@@ -53,7 +49,11 @@ def grade(findings: list[Finding], then: Reading, ignored: Collection[str]) -> l
     to_fill = sum(finding.bytes_to_come or 0 for finding in findings if finding.kind == "filling")
     graded = []
     for finding in findings:
-        if finding.kind == "filling" and to_fill > then.headroom and (finding.bytes_to_come or 0) >= to_fill / 10:
+        if (
+            finding.kind == "filling"
+            and to_fill > then.headroom
+            and (finding.bytes_to_come or 0) >= thresholds.MIN_OVERFLOW_SHARE * to_fill
+        ):
             fix = (
                 f"Filling needs {units.size(to_fill)} more, and {units.size(max(then.headroom, 0))} is left. Lower the "
                 "capacity, store smaller items (uint8 frames, each frame once), or ask for more memory."
@@ -68,7 +68,7 @@ def grade(findings: list[Finding], then: Reading, ignored: Collection[str]) -> l
 
 
 def in_order(findings: list[Finding]) -> list[Finding]:
-    """As `by_cost` has them. A leak of GPU tensors is one cause, though their host halves grow too."""
+    """Sorts the findings by cost, and drops the host halves of a leak of GPU tensors."""
 
     def cause(finding: Finding) -> tuple[object, ...]:
         return (
@@ -77,8 +77,8 @@ def in_order(findings: list[Finding]) -> list[Finding]:
             finding.path and finding.path[0].text,
         )
 
-    on_devices = {cause(f): f.bytes for f in findings if f.memory is not HOST and f.path and f.severity == LEAK}
-    kept = [f for f in findings if f.memory is not HOST or f.bytes > on_devices.get(cause(f), -1)]
+    on_devices = {cause(f): f.bytes for f in findings if f.memory != HOST and f.path and f.severity == LEAK}
+    kept = [f for f in findings if f.memory != HOST or f.bytes > on_devices.get(cause(f), -1)]
     return by_cost(kept)
 
 
@@ -89,8 +89,13 @@ def by_cost(findings: list[Finding]) -> list[Finding]:
 
 
 def _is_trickle(finding: Finding, then: Reading) -> bool:
+    """Whether a leak is so slow that it is only a note."""
     rate = finding.bytes_per_step or finding.bytes_per_update
-    if rate is not None and rate >= LEAST_RATE:
+    if rate is not None and rate >= thresholds.MIN_LEAK_BYTES_PER_STEP:
         return False
-    reaches_limit = finding.bytes_per_second * HORIZON >= then.headroom
-    return not (reaches_limit and finding.bytes >= (_LEAST_SLOW_LEAK if rate is not None else _LEAST_SLOW_LEAK / 4))
+    reaches_limit = finding.bytes_per_second * thresholds.SLOW_LEAK_HORIZON_SECONDS >= then.headroom
+    return not (
+        reaches_limit
+        and finding.bytes
+        >= (thresholds.MIN_SLOW_LEAK_BYTES if rate is not None else thresholds.MIN_SLOW_LEAK_WITHOUT_STEPS_BYTES)
+    )

@@ -4,29 +4,31 @@ Growth with those steps is a leak if they were the training, and none if they co
 """
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.summary.inconclusive import Inconclusive
 from caulk.diagnosis.trends import fit
-from caulk.diagnosis.trends.window import WARM_UP_SHARE
 from caulk.diagnosis.verdict import LEAK, Verdict
 from caulk.record.census import Census
 
-_LEAST_GROWTH = 8e6
 _ADVICE = "To judge the steps alone, use --steps."
 
 
 def _left_out(run: RunData, data: ProcessData) -> list[Census]:
     """The censuses at the steps of one process, if they could have been judged and the later work was."""
     window = data.window
-    stepping = [census for census in run.record.censuses[window.process.number] if census.trigger == "step"]
-    return stepping if len(stepping) > fit.FEWEST_POINTS and stepping[-1].time < window.censuses[0].time else []
+    stepping = [census for census in run.record.censuses[data.process.number] if census.trigger == "step"]
+    return (
+        stepping if len(stepping) > thresholds.MIN_TREND_POINTS and stepping[-1].time < window.moments[0].time else []
+    )
 
 
 def leaves_steps_out(run: RunData) -> bool:
-    """Steps that were over within the run's warm-up were its set-up."""
+    """Whether the judged window came after env steps that were more than the run's set-up."""
     return any(
-        stepping[-1].time - stepping[0].time > WARM_UP_SHARE * (data.window.censuses[-1].time - stepping[0].time)
+        stepping[-1].time - stepping[0].time
+        > thresholds.WARM_UP_SHARE * (data.window.moments[-1].time - stepping[0].time)
         for data in run.host_data
         if (stepping := _left_out(run, data))
     )
@@ -37,12 +39,15 @@ def _has_updates(of_steps: RunData) -> bool:
 
 
 def was_training(of_steps: RunData) -> bool:
-    """Not while the program runs, for which the time left of a growth that has ended would be a false alarm."""
+    """Whether optimizer updates ran during the env steps.
+
+    False for a live run: its step phase is over, so a forecast from that phase would be a false alarm.
+    """
     return of_steps.record.header.ended != "running" and _has_updates(of_steps)
 
 
 def why_inconclusive(of_steps: RunData, verdict: Verdict) -> Inconclusive | None:
-    """`verdict` is that of the steps alone."""
+    """Names a leak in the steps that may have been a dataset. `verdict` is that of the steps alone."""
     leak = next((finding for finding in verdict.findings if finding.severity == LEAK), None)
     if leak is None or (verdict.updates and not _has_updates(of_steps)):  # the learning came afterwards
         return None
@@ -58,7 +63,9 @@ def why_inconclusive(of_steps: RunData, verdict: Verdict) -> Inconclusive | None
 def blind_spots(run: RunData) -> list[str]:
     for data in () if run.of_steps else run.host_data:
         stepping = _left_out(run, data) if data.window.axis == "time" else []
-        if rising := fit.rise([c.steps for c in stepping], [c.resident for c in stepping], _LEAST_GROWTH):
+        if rising := fit.rise(
+            [c.steps for c in stepping], [c.resident for c in stepping], thresholds.MIN_UNJUDGED_GROWTH_BYTES
+        ):
             return [
                 f"Memory grew by {units.size(rising.growth)} with the env steps, which stopped after "
                 f"{units.duration(stepping[-1].time)}, and only the work after them was judged. {_ADVICE}"

@@ -4,17 +4,15 @@ import dataclasses
 import statistics
 from collections.abc import Iterable, Sequence
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.verdict import NOTE, Finding, Worker
 from caulk.record.run import Header, Process
 
-_ODD = 2.5  # times the usual rate, or that many times less
-_FEWEST_FOR_USUAL = 3
-
 
 def node_of(header: Header) -> str:
-    """Several of Ray's nodes may be on one host."""
+    """The name of a record's node: its host, and which of Ray's nodes there."""
     return f"{header.host} ({header.part})" if header.part.startswith("node ") else header.host
 
 
@@ -34,11 +32,11 @@ def _worker(run: RunData, process: Process) -> Worker:
 
 
 def judged_workers(run: RunData) -> list[Worker]:
-    return [_worker(run, data.window.process) for data in run.host_data]
+    return [_worker(run, data.process) for data in run.host_data]
 
 
 def with_workers(run: RunData, findings: Iterable[Finding]) -> list[Finding]:
-    """Before they are merged, so that each worker has its own rate."""
+    """Gives each finding its workers. It comes before the merge, so that each worker has its own rate."""
     by_pid = {process.pid: process for process in sorted(run.record.processes, key=lambda p: bool(p.python))}
     placed = []
     for finding in findings:
@@ -66,7 +64,11 @@ def among_peers(finding: Finding, judged: Sequence[Worker]) -> Finding:
     inside = {(worker.node, worker.pid) for worker in finding.workers}
     spared = tuple(worker for worker in judged if worker.sort in sorts and (worker.node, worker.pid) not in inside)
     odd: tuple[Worker, ...] = ()
-    if len(finding.workers) >= _FEWEST_FOR_USUAL and finding.severity != NOTE:
+    if len(finding.workers) >= thresholds.MIN_WORKERS_FOR_MEDIAN and finding.severity != NOTE:
         usual = statistics.median(worker.bytes_per_second for worker in finding.workers)
-        odd = tuple(worker for worker in finding.workers if not usual / _ODD <= worker.bytes_per_second <= usual * _ODD)
+        odd = tuple(
+            worker
+            for worker in finding.workers
+            if not usual / thresholds.ODD_WORKER_RATIO <= worker.bytes_per_second <= usual * thresholds.ODD_WORKER_RATIO
+        )
     return dataclasses.replace(finding, spared=spared, odd=odd)

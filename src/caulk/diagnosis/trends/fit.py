@@ -1,15 +1,17 @@
-"""Does a series keep rising? Sawtooth, spikes, one-off jumps and growth that levels off must not pass."""
+"""Fits a trend to a series. Sawtooth, spikes, one-off jumps and growth that has stopped get none."""
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
+
+from caulk.diagnosis import thresholds
 
 Series = Sequence[float]
 
-FEWEST_POINTS = 5
-_CONVINCING_POINTS = 10  # a sawtooth seen at fewer random moments can look like a ramp
-_LATE_SHARES = (0.6, 0.4)  # a leak may begin in mid-run
+_ROUNDING = 1e-9
 
 
 class Trend(NamedTuple):
@@ -19,9 +21,9 @@ class Trend(NamedTuple):
 
 def slope(xs: Series, ys: Series) -> float:
     """The median of the slopes between pairs (Theil and Sen), far enough apart to see over a staircase."""
-    apart = (xs[-1] - xs[0]) / 4
+    least_span = thresholds.MIN_PAIR_SPAN_SHARE * (xs[-1] - xs[0])
     pairs = itertools.combinations(zip(xs, ys, strict=True), 2)
-    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairs if x2 - x1 > apart >= 0 and x2 > x1]
+    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairs if x2 - x1 > least_span >= 0 and x2 > x1]
     return statistics.median(slopes) if slopes else 0.0
 
 
@@ -32,51 +34,98 @@ def _floor_line(ys: Series) -> list[float]:
 
 def rise(xs: Series, ys: Series, least: float, earlier: Series = ()) -> Trend | None:
     """The trend, if the series grows by `least` or more and goes on growing. `earlier` is its warm-up."""
-    if len(ys) < FEWEST_POINTS or max(ys) - min(ys) < least:
+    if len(ys) < thresholds.MIN_TREND_POINTS or max(ys) - min(ys) < least:
         return None
     trends = []
-    for share in (1.0, *_LATE_SHARES):
-        start = next(index for index, x in enumerate(xs) if x >= xs[-1] - share * (xs[-1] - xs[0]) - 1e-9)
-        enough = len(xs) - start >= FEWEST_POINTS + (share < 1)
-        if enough and (trend := _steady_rise(xs[start:], ys[start:], least, [*earlier, *ys[:start]])):
-            trends.append(trend)
+    for share in (1.0, *thresholds.LATE_START_SHARES):
+        start = next(index for index, x in enumerate(xs) if x >= xs[-1] - share * (xs[-1] - xs[0]) - _ROUNDING)
+        if len(xs) - start < (thresholds.MIN_TREND_POINTS if share == 1 else thresholds.MIN_TREND_POINTS + 1):
+            continue
+        line = Line(xs[start:], ys[start:], [*earlier, *ys[:start]])
+        if line.growth >= least and line.growth > 0 and not any(rejects(line) for rejects in REJECTIONS):
+            trends.append(Trend(line.slope, line.growth))
     # What matters is the rate from now on.
-    return next((trend for trend in reversed(trends) if trend.slope > 1.5 * trends[0].slope), next(iter(trends), None))
+    faster = (trend for trend in reversed(trends) if trend.slope > thresholds.FASTER_LATE_RATIO * trends[0].slope)
+    return next(faster, next(iter(trends), None))
 
 
-def _steady_rise(xs: Series, ys: Series, least: float, earlier: Series) -> Trend | None:
-    rate = slope(xs, ys)
-    growth = rate * (xs[-1] - xs[0])
-    if growth < least or growth <= 0:
-        return None
-    residuals = [y - rate * x for x, y in zip(xs, ys, strict=True)]
+class Line:
+    """A straight line fitted to a series, with the figures by which it may be rejected."""
+
+    def __init__(self, xs: Series, ys: Series, earlier: Series) -> None:
+        self.xs, self.ys, self.earlier = xs, ys, earlier
+        self.slope = slope(xs, ys)
+        self.growth = self.slope * (xs[-1] - xs[0])
+        self.floor = _floor_line(ys)
+
+    @cached_property
+    def kept(self) -> float:
+        """The growth that was never given back. The last point counts only as far as it can be no spike."""
+        last_step = thresholds.JUMP_SLOPE_RATIO * self.slope * (self.xs[-1] - self.xs[-2])
+        return min(self.floor[-1], self.ys[-2] + last_step + self.growth / 2) - self.floor[0]
+
+    @cached_property
+    def rises(self) -> list[tuple[float, float]]:
+        """The height and the width of each step up in the floor."""
+        steps = zip(itertools.pairwise(self.floor), itertools.pairwise(self.xs), strict=True)
+        return [
+            (high - low, right - left)
+            for (low, high), (left, right) in steps
+            if high - low > thresholds.MIN_RISE_SLOPE_SHARE * self.slope * (right - left)
+        ]
+
+    @cached_property
+    def falls(self) -> int:
+        """How many points lie well above a later one."""
+        pairs = zip(self.ys, self.floor, strict=True)
+        return sum(y - low > thresholds.MIN_FALL_SHARE * self.growth for y, low in pairs)
+
+
+def _is_noise(line: Line) -> bool:
+    residuals = [y - line.slope * x for x, y in zip(line.xs, line.ys, strict=True)]
     centre = statistics.median(residuals)
     noise = statistics.median(abs(residual - centre) for residual in residuals)
-    if growth < 8 * noise:
-        return None
+    return line.growth < thresholds.MIN_GROWTH_TO_NOISE_RATIO * noise
 
-    floor = _floor_line(ys)
-    kept = min(floor[-1], ys[-2] + 3 * rate * (xs[-1] - xs[-2]) + growth / 2) - floor[0]  # the last may be a spike
-    stairs = [
-        (high - low, right - left)
-        for (low, high), (left, right) in zip(itertools.pairwise(floor), itertools.pairwise(xs), strict=True)
-        if high - low > 0.2 * rate * (right - left)
-    ]
-    if kept < growth / 2 or len(stairs) < 3:
-        return None
-    if sum(min(height, 3 * rate * width + kept / 4) for height, width in stairs) < 0.7 * kept:
-        return None  # mostly one jump
-    third = len(ys) // 3
-    if floor[-1] - floor[-third - 2] < 0.03 * kept:
-        return None  # it has stopped
 
-    # A series that has been seen to give memory back needs more evidence.
-    falls = sum(y - low > growth / 4 for y, low in zip(ys, floor, strict=True))
-    if falls > (len(ys) - FEWEST_POINTS + 2) // 4:
-        return None
-    if len(ys) < _CONVINCING_POINTS and sum(y > floor[0] + growth / 2 for y in earlier) + falls > 1:
-        return None
-    return Trend(rate, growth)
+def _is_overstated(line: Line) -> bool:
+    return line.kept < thresholds.MIN_KEPT_SHARE * line.growth
+
+
+def _has_few_rises(line: Line) -> bool:
+    return len(line.rises) < thresholds.MIN_RISES
+
+
+def _is_mostly_one_jump(line: Line) -> bool:
+    allowance = thresholds.MAX_JUMP_SHARE * line.kept
+    steady = (min(height, thresholds.JUMP_SLOPE_RATIO * line.slope * width + allowance) for height, width in line.rises)
+    return sum(steady) < thresholds.MIN_STEADY_SHARE * line.kept
+
+
+def _has_stopped(line: Line) -> bool:
+    last_third = line.floor[-(len(line.floor) // 3) - 2 :]
+    return last_third[-1] - last_third[0] < thresholds.MIN_LATE_GROWTH_SHARE * line.kept
+
+
+def _falls_often(line: Line) -> bool:
+    return line.falls > (len(line.ys) - thresholds.MIN_TREND_POINTS + 2) // thresholds.POINTS_PER_FALL
+
+
+def _was_as_high_before(line: Line) -> bool:
+    """Whether a short series may be one tooth of a sawtooth, since it has already been half-way up and come down."""
+    highs = sum(y > line.floor[0] + line.growth / 2 for y in line.earlier)
+    return len(line.ys) < thresholds.CONVINCING_POINTS and highs + line.falls > 1
+
+
+REJECTIONS: tuple[Callable[[Line], bool], ...] = (
+    _is_noise,
+    _is_overstated,
+    _has_few_rises,
+    _is_mostly_one_jump,
+    _has_stopped,
+    _falls_often,
+    _was_as_high_before,
+)
 
 
 def slowdown(xs: Series, ys: Series) -> float:
@@ -88,3 +137,24 @@ def slowdown(xs: Series, ys: Series) -> float:
     early = (floor[middle] - floor[0]) / (xs[middle] - xs[0])
     late = (floor[-1] - floor[middle]) / (xs[-1] - xs[middle])
     return late / early if early > 0 else 1.0
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A series with its own points along the axis."""
+
+    xs: list[float]
+    ys: list[float]
+
+    def rise(self, least: float) -> Trend | None:
+        return rise(self.xs, self.ys, least)
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether an exact count is no higher at its end than it was a while before."""
+        then = self.xs[-1] - thresholds.STOPPED_COUNT_SHARE * (self.xs[-1] - self.xs[0])
+        return self.ys[-1] <= next(y for x, y in zip(reversed(self.xs), reversed(self.ys), strict=True) if x <= then)
+
+    @property
+    def is_slowing(self) -> bool:
+        return slowdown(self.xs, self.ys) < thresholds.SLOWING_RATIO

@@ -1,59 +1,65 @@
-"""The censuses of one process that are fit to judge, and the axis to judge them along."""
+"""A stretch of a run that is judged, with its warm-up and its axis: of one process's censuses, or of the readings."""
 
-from collections import Counter
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.trends import fit
-from caulk.diagnosis.trends.fit import FEWEST_POINTS, Series, Trend
-from caulk.record.census import FRAME, ONE_OFF_TRIGGERS, Census
-from caulk.record.run import Process
+from caulk.diagnosis.trends.fit import Curve, Series, Trend
+from caulk.diagnosis.verdict import Finding
+from caulk.record.census import Census
+from caulk.record.run import Event, Reading
 
-WARM_UP_SHARE = 0.2
-LONGEST_WARM_UP = 600  # seconds
-SHORTEST_PHASE = 1.25  # seconds, warm-up included
-FINAL_STALL_SHARE = 0.4
-COUNTED = "count"  # the trigger of a trial's censuses, as in native/trial.c: they go by counts, however short the time
-_SLOWING = 0.5
+Moment = TypeVar("Moment", Census, Reading)
+
+_FLOOR_POINTS = 32
 
 
 @dataclass(frozen=True)
-class Window:
-    process: Process
-    censuses: list[Census]  # the warm-up's, then those that are judged
-    start: int
+class Window(Generic[Moment]):
+    """Its methods take a series with a value for each of `moments`, the warm-up's included."""
+
+    moments: list[Moment]  # the warm-up's, then those that are judged
+    start: int  # of those that are judged
     axis: str  # "steps", "updates" or "time"
 
     @cached_property
-    def judged(self) -> list[Census]:
-        return self.censuses[self.start :]
+    def judged(self) -> list[Moment]:
+        return self.moments[self.start :]
 
     @cached_property
     def xs(self) -> list[float]:
+        """Where the judged moments lie on the axis."""
         return self._along(self.axis)
 
     def _along(self, axis: str) -> list[float]:
-        return [getattr(census, axis) for census in self.judged]
+        return [getattr(moment, axis) for moment in self.judged]
+
+    def x(self, moment: Moment | Event) -> float:
+        return float(getattr(moment, self.axis))
+
+    def span(self, axis: str | None = None) -> float:
+        """The judged length along its own axis, or along another."""
+        return float(getattr(self.judged[-1], axis or self.axis) - getattr(self.judged[0], axis or self.axis))
 
     @property
     def seconds(self) -> float:
-        return self.judged[-1].time - self.judged[0].time
-
-    def span(self) -> float:
-        return self.xs[-1] - self.xs[0]
-
-    # A series has a value for each census, the warm-up's included.
+        return self.span("time")
 
     def rise(self, series: Series, least: float) -> Trend | None:
+        """The trend, if the series keeps rising by `least` or more, and not only where learning began."""
         ys, earlier = series[self.start :], series[1 : self.start]
         found = fit.rise(self.xs, ys, least, earlier)
-        if found and (gap := self._first_updates) and len(ys) - (gap.stop - gap.start) >= FEWEST_POINTS:
+        if found and (gap := self._first_updates) and len(ys) - (gap.stop - gap.start) >= thresholds.MIN_TREND_POINTS:
             return found if fit.rise(_spliced(self.xs, gap), _spliced(ys, gap), least / 2, earlier) else None
         return found
 
     @cached_property
     def _first_updates(self) -> slice | None:
-        """The judged censuses across which learning began. Gradients and the optimizer's state are made there, once."""
+        """The judged moments across which learning began. Gradients and the optimizer's state are made there, once."""
         updates = self._along("updates")
         if updates[0] or not updates[-1]:
             return None
@@ -64,84 +70,54 @@ class Window:
         if not (gap := self._first_updates):
             return False
         since = self.xs[gap.stop :]
-        return len(since) < FEWEST_POINTS or since[-1] - since[0] < WARM_UP_SHARE * (self.xs[-1] - self.xs[0])
+        return len(since) < thresholds.MIN_TREND_POINTS or since[-1] - since[0] < thresholds.WARM_UP_SHARE * self.span()
 
     def slope(self, series: Series) -> float:
         return fit.slope(self.xs, series[self.start :])
 
     def growth(self, series: Series) -> float:
-        """By the fitted line, which no single census can move."""
-        return self.slope(series) * (self.xs[-1] - self.xs[0])
+        """The growth after warm-up by the fitted line, which no single moment can move."""
+        return self.slope(series) * self.span()
 
     def change(self, series: Series) -> float:
+        """The last value less the first that is judged."""
         return series[-1] - series[self.start]
 
-    def is_slowing(self, series: Series, to: float = _SLOWING) -> bool:
-        """On every axis: a leak for each episode slows by the step as the agent learns to last longer."""
+    def is_slowing(self, series: Series, to: float = thresholds.SLOWING_RATIO) -> bool:
+        """Whether growth slows on every axis. A leak for each episode slows by the step as episodes get longer."""
         axes = {self.axis, "episodes", "updates"}
         return all(fit.slowdown(self._along(axis), series[self.start :]) < to for axis in axes)
 
+    def floor(self, figure: Callable[[Moment], float | None]) -> Curve:
+        """A figure's lowest value in each short stretch, so that what comes and goes is left out."""
+        lowest: dict[int, tuple[float, float]] = {}
+        for moment in self.judged:
+            if (value := figure(moment)) is not None:
+                stretch = int(_FLOOR_POINTS * (self.x(moment) - self.x(self.judged[0])) / self.span())
+                lowest[stretch] = min(lowest.get(stretch, (value, self.x(moment))), (value, self.x(moment)))
+        return Curve([x for _, x in lowest.values()], [value for value, _ in lowest.values()])
+
     def per(self, axis: str, slope: float) -> float | None:
-        """A slope along our own axis, as one along another."""
-        span = getattr(self.judged[-1], axis) - getattr(self.judged[0], axis)
-        usable = span > 0 and (axis != "steps" or self.axis == "steps")
-        return slope * (self.xs[-1] - self.xs[0]) / span if usable else None
+        """Converts a slope along its own axis into one along another."""
+        usable = self.span(axis) > 0 and (axis != "steps" or self.axis == "steps")
+        return slope * self.span() / self.span(axis) if usable else None
+
+    def add_rates(self, finding: Finding, slope: float) -> Finding:
+        """The finding with this slope added to its rates a step, an update and a second."""
+        step, update, second = (self.per(axis, slope) for axis in ("steps", "updates", "time"))
+        return dataclasses.replace(
+            finding,
+            bytes_per_step=None if step is None else step + (finding.bytes_per_step or 0),
+            bytes_per_update=None if update is None else update + (finding.bytes_per_update or 0),
+            bytes_per_second=(second or 0) + finding.bytes_per_second,
+        )
+
+
+CensusWindow = Window[Census]
+ReadingWindow = Window[Reading]
 
 
 def _spliced(values: Series, gap: slice) -> list[float]:
-    """Without the change from the gap's start to its stop."""
+    """The values without the change from the gap's start to its stop."""
     change = values[gap.stop] - values[gap.start]
     return [*values[: gap.start], *(value - change for value in values[gap.stop :])]
-
-
-def window_of(process: Process, censuses: list[Census], stall_share: float) -> Window | None:
-    """If the steps end with more than `stall_share` of the time to go, it is the work after them that is judged."""
-    chosen = _without_cool_down(_main_phase([c for c in censuses if c.trigger not in ONE_OFF_TRIGGERS], stall_share))
-    if len(chosen) <= FEWEST_POINTS:
-        return None
-    axis = next((axis for axis in ("steps", "updates") if _advances(chosen, axis)), "time")
-    first, last = chosen[0], chosen[-1]
-    warm = getattr(first, axis) + WARM_UP_SHARE * (getattr(last, axis) - getattr(first, axis))
-    start = next(
-        index
-        for index, census in enumerate(chosen)
-        if getattr(census, axis) >= warm or census.time - first.time >= LONGEST_WARM_UP
-    )
-    window = Window(process, chosen, max(1, min(start, len(chosen) - FEWEST_POINTS - 1)), axis)
-    return window if last.time - first.time >= SHORTEST_PHASE or last.trigger == COUNTED else None
-
-
-def _main_phase(censuses: list[Census], stall_share: float) -> list[Census]:
-    """Those taken at a step see the loop at one place each time, so they are best, unless steps ended early."""
-    for trigger in ("step", "update"):
-        matching = [census for census in censuses if census.trigger == trigger]
-        if matching:
-            later = [census for census in censuses if census.time > matching[-1].time]
-            stall = censuses[-1].time - matching[-1].time
-            long_stall = stall > stall_share * (censuses[-1].time - matching[0].time)
-            if len(matching) > FEWEST_POINTS and not (long_stall and len(later) > FEWEST_POINTS):
-                return matching
-            if len(later) > FEWEST_POINTS:
-                censuses = later
-            elif len(censuses) > len(matching):  # steps so slow that most censuses fall between them
-                return [census for census in censuses if census.time >= matching[0].time]
-    return censuses
-
-
-def _without_cool_down(censuses: list[Census]) -> list[Census]:
-    """Once the training function has returned, its locals are gone and all looks well."""
-    running = [{node.name for node in census.nodes if node.edge == FRAME and not node.library} for census in censuses]
-    seen = Counter(name for names in running for name in names)
-    lasting = {name for name, count in seen.items() if count >= 0.8 * len(censuses)}
-    end = len(censuses)
-    while end and not lasting <= running[end - 1]:
-        end -= 1
-    # Early censuses are many, so a short first phase may pass for the training.
-    was_most_of_the_run = end and censuses[end - 1].time > (censuses[0].time + censuses[-1].time) / 2
-    return censuses[:end] if was_most_of_the_run or len(censuses) - end <= FEWEST_POINTS else censuses
-
-
-def _advances(censuses: list[Census], axis: str) -> bool:
-    values = [getattr(census, axis) for census in censuses]
-    late = values[len(values) // 2 :]
-    return len(set(values)) > FEWEST_POINTS and len(set(late)) > len(late) / 2

@@ -1,21 +1,19 @@
-"""The cycle behind the governor's collections. Its garbage no longer piles up, but the cause is still there."""
+"""The cycle behind the governor's collections. Its garbage no longer accumulates, but the cause is still there."""
 
 import dataclasses
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.causes.cycle import before_collections
 from caulk.diagnosis.growth import fix_log
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.verdict import NOTE
 
-_FEWEST_PAID = 2  # one may have freed what set-up left
-_LEAST_FREED = 16e6
-
 
 def examine(run: RunData) -> None:
     for process in run.record.processes:
         done = fix_log.done_in(run.builder, process, fix_log.COLLECTIONS)
-        if done.paid < _FEWEST_PAID or done.bytes < _LEAST_FREED:
+        if done.paid < thresholds.MIN_GOVERNOR_COLLECTIONS or done.bytes < thresholds.MIN_GOVERNOR_BYTES:
             continue
         account, data = fix_log.account_of(done, "collections"), run.data_of(process)
         if label := next((label for label in (data.labels if data else ()) if label.kind == "cycle"), None):

@@ -3,17 +3,12 @@
 import math
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.gpu_cards import room_on
 from caulk.diagnosis.growth.gpu_pools import PoolData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.verdict import NOTE, WASTE, Finding
-
-_LEAST_IDLE = 1e9  # bytes of a pool that were never used
-_ROOM = 1.25  # times the peak, for the pool's own gaps
-_SPARE = 256e6
-_NEAR_SHARE = 0.9  # of the limit; a GPU's peak is often chosen to be high
-_NOTABLE_SHARE = 0.25  # of the limit, and of the peak
 
 
 def examine(run: RunData) -> None:
@@ -25,9 +20,11 @@ def _preallocation(run: RunData, pool: PoolData) -> Finding | None:
     last, peak = pool.last, max(seen.peak for _, seen in pool.seen)
     if last.framework != "jax" or not last.pool or not last.total or not last.limit:
         return None
-    if last.pool < 0.9 * last.limit or last.pool - peak < max(_LEAST_IDLE, peak):
+    if last.pool < thresholds.PREALLOCATED_SHARE * last.limit or last.pool - peak < max(
+        thresholds.MIN_IDLE_POOL_BYTES, peak
+    ):
         return None  # a pool that grew on demand stays below its limit
-    fraction = math.ceil(100 * (_ROOM * peak + _SPARE) / last.total) / 100
+    fraction = math.ceil(100 * (thresholds.POOL_TO_PEAK_RATIO * peak + thresholds.POOL_SPARE_BYTES) / last.total) / 100
     evidence = (
         f"JAX took {units.size(last.pool)}, {last.pool / last.total:.0%} of the card, and used at most "
         f"{units.size(peak)}, {peak / last.total:.0%}."
@@ -45,10 +42,14 @@ def _preallocation(run: RunData, pool: PoolData) -> Finding | None:
 
 
 def _spike(run: RunData, pool: PoolData) -> Finding | None:
-    """The baseline is the most that any census found in use."""
+    """A finding for a peak far above the most that any census found in use."""
     baseline, peak = (max(getattr(seen, figure) for _, seen in pool.seen) for figure in ("in_use", "peak"))
     room = room_on(run, pool.memory, pool.seen[-1][0].time)
-    if room is None or run.record.header.on_device or peak - baseline < _NOTABLE_SHARE * max(peak, room.limit):
+    if (
+        room is None
+        or run.record.header.on_device
+        or peak - baseline < thresholds.MIN_GPU_SPIKE_SHARE * max(peak, room.limit)
+    ):
         return None
     stacks = (census.stacks.get(seen.peak_stack) for census, seen in pool.seen if seen.peak == peak)
     site = run.builder.site(line_of(next(filter(None, stacks), [])))
@@ -61,7 +62,7 @@ def _spike(run: RunData, pool: PoolData) -> Finding | None:
         "Allocate storage once, directly on the device where it stays; evaluate without gradients; or split the "
         "largest batch into chunks."
     )
-    severity = WASTE if left < (1 - _NEAR_SHARE) * room.limit else NOTE
+    severity = WASTE if left < (1 - thresholds.GPU_SPIKE_NEAR_LIMIT_SHARE) * room.limit else NOTE
     summary = f"+{units.size(peak - baseline)} at the peak"
     return run.builder.finding(
         "spike", severity, pool.process, [evidence], fix, site, (), peak - baseline, summary, pool.memory

@@ -28,7 +28,7 @@ def examine(run: RunData) -> None:
 
 
 def _read_by(setting: Setting, earlier: list[Event], event: Event) -> Event | None:
-    """When it was read, if that was before it was assigned."""
+    """The event at which a setting was read, if that was before it was assigned."""
     stage, readers = "import" if setting.when == IMPORT else "start", {setting.reader}
     if setting.reader == CUDA:  # the driver knows; on a machine that has none, a framework's start stands for it
         started = event.facts["driver_started"]
@@ -87,7 +87,8 @@ def _later_programs(run: RunData, process: Process, event: Event) -> list[Proces
     for other in run.record.processes:
         is_new = process.pid in (other.pid, other.parent_pid) and other is not process and not other.forked
         if (is_new or any(other.parent_pid == program.pid for program in later_programs)) and other.began >= event.time:
-            later_programs += [other] * (not other.is_tracker)
+            if not other.is_tracker:
+                later_programs.append(other)
     return later_programs
 
 

@@ -1,6 +1,7 @@
 """A buffer stores repeats, or floats that hold byte values."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.causes.filling import buffer_of
 from caulk.diagnosis.growth.largest import locate
 from caulk.diagnosis.growth.process import ProcessData
@@ -10,18 +11,12 @@ from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding
 from caulk.record.census import ITEMS, Repeats
 
-_LEAST_SAVING = 32e6  # once it is full
-_LEAST_WASTE = 200e6
-_FRAME_BYTES = 1000  # a smaller observation is stored twice by nearly everyone, at little cost
-_LIMIT_SHARE = 0.05
-_LASTING_SHARE = 0.6  # of the censuses; a batch is no buffer
-
 
 def examine(run: RunData) -> None:
     for data in run.host_data:
         leaking = {m for label in data.labels if label.severity == LEAK and label.grower for m in label.grower.members}
         buffers: dict[Holder, dict[Holder, tuple[Repeats, Holder | None]]] = {}
-        for census, holders in zip(data.window.censuses, data.tree.by_number, strict=True):
+        for census, holders in zip(data.window.moments, data.tree.by_number, strict=True):
             for repeats in census.repeats:
                 holder, original = (
                     holders[repeats.node - 1],
@@ -29,7 +24,12 @@ def examine(run: RunData) -> None:
                 )
                 columns = buffers.setdefault(_owner(original or holder), {})
                 known = columns.get(holder)  # a still scene hides repeats, so the best sighting counts
-                if original and not 2 * original.latest.bytes > holder.latest.bytes > original.latest.bytes / 2:
+                if (
+                    original
+                    and not 1 / thresholds.SAME_SIZE_RATIO
+                    < holder.latest.bytes / max(original.latest.bytes, 1)
+                    < thresholds.SAME_SIZE_RATIO
+                ):
                     continue  # views of the same memory, which is charged to one of them
                 if holder not in leaking and _lasts(data, holder) and (not known or repeats.needed <= known[0].needed):
                     columns[holder] = repeats, original
@@ -39,22 +39,27 @@ def examine(run: RunData) -> None:
 
 
 def _owner(holder: Holder) -> Holder:
-    """A list of transitions, or the object that has the arrays."""
+    """The buffer that an array belongs to: a list of transitions, or the object that has the arrays."""
     container = next(
-        (link.parent for link in holder.lineage if link.latest.edge == ITEMS and link.latest.objects > 16), None
+        (
+            link.parent
+            for link in holder.lineage
+            if link.latest.edge == ITEMS and link.latest.objects > thresholds.MIN_TRANSITIONS
+        ),
+        None,
     )
     return container or buffer_of(holder)
 
 
 def _is_done_with(data: ProcessData, buffer: Holder) -> bool:
-    """Then it is `unreleased`, and should go altogether."""
-    spent = {data.tree.by_number[-1][spent.node - 1] for spent in data.window.censuses[-1].spent}
+    """Whether the buffer is closed or never read again. Then it is `unreleased`, and should go altogether."""
+    spent = {data.tree.by_number[-1][spent.node - 1] for spent in data.window.moments[-1].spent}
     return any(link.latest.closed or link in spent for link in (*buffer.lineage, *buffer.children.values()))
 
 
 def _lasts(data: ProcessData, holder: Holder) -> bool:
     judged = holder.nodes[data.window.start :]
-    return bool(judged[-1]) and sum(map(bool, judged)) >= _LASTING_SHARE * len(judged)
+    return bool(judged[-1]) and sum(map(bool, judged)) >= thresholds.MIN_BUFFER_LIFE_SHARE * len(judged)
 
 
 def _end_size(data: ProcessData, holder: Holder) -> float:
@@ -81,7 +86,7 @@ def _finding(data: ProcessData, buffer: Holder, columns: dict[Holder, tuple[Repe
     }
     end = sum(_end_size(data, holder) for holder in columns)
     needed = sum(_end_size(data, holder) * _needed_share(repeats) for holder, (repeats, _) in columns.items())
-    if end - needed < _LEAST_SAVING:
+    if end - needed < thresholds.MIN_SAVING_BYTES:
         return None
     evidence, fixes = [], []
     for holder, (repeats, original) in sorted(columns.items(), key=lambda column: -_end_size(data, column[0])):
@@ -95,20 +100,20 @@ def _finding(data: ProcessData, buffer: Holder, columns: dict[Holder, tuple[Repe
         if repeats.holds_bytes and repeats.needed:
             evidence.append(f"{name} holds byte values as float{8 * repeats.item_size}.")
             fixes.insert(0, "store frames as uint8 and convert each sampled batch")
-    when = " when full" if end > 1.05 * sum(holder.latest.bytes for holder in columns) else ""
+    when = " when full" if end > thresholds.NOT_YET_FULL_RATIO * sum(holder.latest.bytes for holder in columns) else ""
     evidence.insert(0, f"{paths.variable(buffer)} could be {units.size(needed)}{when}, in place of {units.size(end)}.")
     fix = "; ".join(dict.fromkeys(fixes)).capitalize() + "."
     if buffer.latest.type == "ReplayBuffer" and any(holder.latest.name == "next_observations" for holder in columns):
         fix += " In Stable-Baselines3, use `caulk run --fix`, or replay_buffer_class=caulk.rl.SB3ReplayBuffer."
     else:
         fix += " caulk.rl.ReplayBuffer does that by itself."
-    are_frames = max(repeats.row_bytes for repeats, _ in columns.values()) >= _FRAME_BYTES
-    matters = end - needed >= _LIMIT_SHARE * data.record.readings[-1].limit or (
-        are_frames and end - needed >= _LEAST_WASTE
+    are_frames = max(repeats.row_bytes for repeats, _ in columns.values()) >= thresholds.MIN_FRAME_BYTES
+    matters = end - needed >= thresholds.WASTED_LIMIT_SHARE * data.record.readings[-1].limit or (
+        are_frames and end - needed >= thresholds.WASTED_FRAMES_BYTES
     )
     so_far = sum(holder.latest.bytes * (1 - _needed_share(repeats)) for holder, (repeats, _) in columns.items())
     site, path = locate(data, buffer, list(columns))
     summary = f"{units.size(end)} could be {units.size(needed)}"
     return data.builder.finding(
-        "redundant", WASTE if matters else NOTE, data.window.process, evidence, fix, site, path, so_far, summary
+        "redundant", WASTE if matters else NOTE, data.process, evidence, fix, site, path, so_far, summary
     )

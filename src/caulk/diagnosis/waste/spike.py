@@ -7,17 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.verdict import LEAK, NOTE, WASTE
 from caulk.record.census import Place
 from caulk.record.run import Event, Reading
-
-_LEAST_HEIGHT = 64e6
-_LEAST_SHARE = 0.2  # of the baseline
-_NEAR_SHARE = 0.75  # of the limit
-_SHORT_SHARE, _SHORTEST = 0.1, 2.0  # of the run, and in seconds: how long a peak may last and still be short
-_LINE_SHARE = 0.3  # of the height
 
 _FIXES = {  # by the words of the line, and of its function's name
     r"pickle|dump|save|checkpoint": (
@@ -41,7 +36,7 @@ class _Spike(NamedTuple):
 
 
 def peak_totals(run: RunData) -> Iterator[int]:
-    """The tree's size at each peak, which the samples may have missed."""
+    """The run's size at each peak, which the readings may have missed."""
     for event in run.events("peak"):
         if near := _around(run, event, -1, 1):
             reading = min(near, key=lambda reading: abs(reading.time - event.time))
@@ -56,7 +51,7 @@ def examine(run: RunData) -> None:
     leaks = {label.line[0] for data in run.host_data for label in data.labels if label.line and label.severity == LEAK}
     for line, spikes in by_line.items():
         height, base, event = max(spikes, key=lambda spike: spike.height - spike.base.headroom)
-        near = base.limit - base.headroom + height >= _NEAR_SHARE * base.limit
+        near = base.limit - base.headroom + height >= thresholds.SPIKE_NEAR_LIMIT_SHARE * base.limit
         if line in leaks or (line is None and not near):
             continue
         left = base.headroom - height
@@ -75,7 +70,7 @@ def examine(run: RunData) -> None:
 def _when(run: RunData, event: Event) -> str:
     if event.steps:
         return f"near step {units.count(event.steps)}"
-    trains_later = run.timeline and run.timeline.axis != "time" and not event.updates
+    trains_later = run.window and run.window.axis != "time" and not event.updates
     return "at set-up" if trains_later else f"after {units.duration(event.time)}"
 
 
@@ -88,10 +83,13 @@ def _around(run: RunData, event: Event, start: float, end: float) -> list[Readin
 
 
 def _spike(run: RunData, event: Event) -> _Spike | None:
-    """Saving a large buffer takes seconds, so the baseline is looked for at several distances."""
+    """The spike at a peak, if it is one.
+
+    Saving a large buffer takes seconds, so the baseline is looked for at several distances.
+    """
     process = run.processes[event.process]
     life = process.last_seen - process.began
-    short = max(_SHORT_SHARE * life, _SHORTEST)
+    short = max(thresholds.SHORT_PEAK_SHARE * life, thresholds.SHORT_PEAK_SECONDS)
     found = (
         _within(run, event, times * short, times > 1) for times in (1, 2, 3) if times == 1 or times * short < life / 2
     )
@@ -99,7 +97,10 @@ def _spike(run: RunData, event: Event) -> _Spike | None:
 
 
 def _within(run: RunData, event: Event, short: float, must_fall: bool) -> _Spike | None:
-    """The baseline is the higher of the levels before and after, so neither a new buffer nor a freed one passes."""
+    """The spike over the baseline `short` seconds around the peak.
+
+    The baseline is the higher of the levels before and after, so neither a new buffer nor a freed one passes.
+    """
 
     def size(reading: Reading) -> int:
         return reading.by_process[str(event.process)]
@@ -108,15 +109,21 @@ def _within(run: RunData, event: Event, short: float, must_fall: bool) -> _Spike
     after = [reading for reading in _around(run, event, 0, short) if reading.time > event.time][
         :-1
     ]  # it may be exiting
-    if not before or (must_fall and len(after) < 3):
+    if not before or (must_fall and len(after) < thresholds.MIN_READINGS_AFTER_PEAK):
         return None
     base = max((min(side, key=size) for side in (before, after) if side), key=size)
     height = event.facts["bytes"] - size(base)
-    if not after or size(base) - min(map(size, after)) > height / 3:  # a long ramp that is freed at last is no spike
+    if (
+        not after or size(base) - min(map(size, after)) > thresholds.RAMP_SHARE * height
+    ):  # a long ramp that is freed at last is no spike
         earlier = min(map(size, _around(run, event, -2 * short, -short)), default=size(base))
-        if size(base) - earlier > height / 3:
+        if size(base) - earlier > thresholds.RAMP_SHARE * height:
             return None
-    return _Spike(height, base, event) if height >= max(_LEAST_HEIGHT, _LEAST_SHARE * size(base)) else None
+    return (
+        _Spike(height, base, event)
+        if height >= max(thresholds.MIN_SPIKE_BYTES, thresholds.MIN_SPIKE_SHARE * size(base))
+        else None
+    )
 
 
 def _line(spike: _Spike) -> Place | None:
@@ -127,5 +134,5 @@ def _line(spike: _Spike) -> Place | None:
         if line := line_of([Place(*place) for place in stack]):
             sizes[line] += size
             ages[line] += size * age
-    large = [line for line in sizes if sizes[line] >= _LINE_SHARE * spike.height]
+    large = [line for line in sizes if sizes[line] >= thresholds.MIN_SPIKE_LINE_SHARE * spike.height]
     return min(large, key=lambda line: ages[line] / sizes[line], default=None)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.causes.cycle import describe_cycle, heaviest_garbage
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.largest import locate
@@ -13,54 +14,50 @@ from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import WASTE, Finding
 from caulk.record.census import GARBAGE, Place
 
-_LEAST_BYTES = 32e6
-_FEWEST_CENSUSES = 3  # in a row, so that it has lasted while the work went on
-_LEAST_SHARE = 0.25  # of the judged part of the run
-
 
 def examine(run: RunData) -> None:
     for data in run.all_data:
-        claimed = {member for label in data.labels if label.grower for member in label.grower.members}
-        run.findings += [*_closed(data, claimed), *_dropped(data), *_spent(data), *_in_tracebacks(data, claimed)]
+        labelled = {member for label in data.labels if label.grower for member in label.grower.members}
+        run.findings += [*_closed(data, labelled), *_dropped(data), *_spent(data), *_in_tracebacks(data, labelled)]
 
 
 def _lasting(data: ProcessData, holds: Callable[[int], bool]) -> int | None:
     """The last census of the longest stretch for which this holds, if that is long."""
     window, best, start = data.window, (0.0, 0), None
-    for index in range(window.start, len(window.censuses)):
+    for index in range(window.start, len(window.moments)):
         start = (index if start is None else start) if holds(index) else None
-        if start is not None and index - start + 1 >= _FEWEST_CENSUSES:
-            best = max(best, (window.censuses[index].time - window.censuses[start].time, index))
-    return best[1] if best[0] >= _LEAST_SHARE * window.seconds > 0 else None
+        if start is not None and index - start + 1 >= thresholds.MIN_UNRELEASED_CENSUSES:
+            best = max(best, (window.moments[index].time - window.moments[start].time, index))
+    return best[1] if best[0] >= thresholds.MIN_UNRELEASED_SHARE * window.seconds > 0 else None
 
 
 def _closing_line(data: ProcessData, holder: Holder, index: int) -> Place | None:
     node = holder.nodes[index]
-    return line_of(data.window.censuses[index].stacks.get(node.closed_by, ())) if node and node.closed else None
+    return line_of(data.window.moments[index].stacks.get(node.closed_by, ())) if node and node.closed else None
 
 
 def _finding(data: ProcessData, holder: Holder, size: float, evidence: list[str], fix: str) -> Finding:
     site, path = locate(data, holder)
     summary = f"{units.size(size)} still held"
     return data.builder.finding(
-        "unreleased", WASTE, data.window.process, evidence, fix, site, path, size, summary, data.memory
+        "unreleased", WASTE, data.process, evidence, fix, site, path, size, summary, data.memory
     )
 
 
-def _closed(data: ProcessData, claimed: set[Holder]) -> Iterator[Finding]:
+def _closed(data: ProcessData, labelled: set[Holder]) -> Iterator[Finding]:
     for holder in data.tree.everything():
         closed, lineage = holder.own("closed"), holder.lineage
-        if not any(closed) or holder in claimed or lineage[0].latest.edge == GARBAGE:
+        if not any(closed) or holder in labelled or lineage[0].latest.edge == GARBAGE:
             continue
         if any(any(link.own("closed")) or link.latest.type == "traceback" for link in lineage[:-1]):
             continue
         sizes = holder.total("bytes")
         in_use = [
             holder in (holders[number - 1] for number in census.in_use)
-            for census, holders in zip(data.window.censuses, data.tree.by_number, strict=True)
+            for census, holders in zip(data.window.moments, data.tree.by_number, strict=True)
         ]
         states = [
-            bool(count) and size >= _LEAST_BYTES and not used
+            bool(count) and size >= thresholds.MIN_UNRELEASED_BYTES and not used
             for count, size, used in zip(closed, sizes, in_use, strict=True)
         ]
         if (index := _lasting(data, states.__getitem__)) is None:
@@ -80,7 +77,7 @@ def _dropped(data: ProcessData) -> Iterator[Finding]:
     if data.garbage is None or any(label.kind == "cycle" for label in data.labels):
         return
     sizes = data.garbage.series(data.sites)
-    if (index := _lasting(data, lambda index: sizes[index] >= _LEAST_BYTES)) is None:
+    if (index := _lasting(data, lambda index: sizes[index] >= thresholds.MIN_UNRELEASED_BYTES)) is None:
         return
     start = heaviest_garbage(data.garbage.holder)
     line = _closing_line(data, start, index)
@@ -101,12 +98,15 @@ def _dropped(data: ProcessData) -> Iterator[Finding]:
 def _spent(data: ProcessData) -> Iterator[Finding]:
     sightings = [
         {holders[spent.node - 1]: spent for spent in census.spent}
-        for census, holders in zip(data.window.censuses, data.tree.by_number, strict=True)
+        for census, holders in zip(data.window.moments, data.tree.by_number, strict=True)
     ]
     holders = {holder: None for seen in sightings for holder in seen}
     for holder in holders:
         sizes = holder.total("bytes")
-        states = [holder in seen and size >= _LEAST_BYTES for seen, size in zip(sightings, sizes, strict=True)]
+        states = [
+            holder in seen and size >= thresholds.MIN_UNRELEASED_BYTES
+            for seen, size in zip(sightings, sizes, strict=True)
+        ]
         index = _lasting(data, states.__getitem__)
         if index is None or any(link in holders or any(link.own("closed")) for link in holder.lineage[:-1]):
             continue
@@ -123,15 +123,15 @@ def _spent(data: ProcessData) -> Iterator[Finding]:
         yield _finding(data, holder, size, evidence, fix)
 
 
-def _in_tracebacks(data: ProcessData, claimed: set[Holder]) -> Iterator[Finding]:
-    """A stored exception keeps every function that was running, with the locals that it had when it returned."""
+def _in_tracebacks(data: ProcessData, labelled: set[Holder]) -> Iterator[Finding]:
+    """Findings for stored exceptions, which keep every function that was running, with its locals."""
     for traceback in data.tree.everything():
         error = traceback.parent
         if traceback.latest.type != "traceback" or not error or error.latest.type in ("traceback", "frame"):
             continue
-        states = [size >= _LEAST_BYTES for size in traceback.total("bytes")]
+        states = [size >= thresholds.MIN_UNRELEASED_BYTES for size in traceback.total("bytes")]
         index = _lasting(data, states.__getitem__)
-        if index is None or traceback in claimed or error.lineage[0].latest.edge == GARBAGE:
+        if index is None or traceback in labelled or error.lineage[0].latest.edge == GARBAGE:
             continue
         size, kind = traceback.total("bytes")[index], paths.short_type(error.latest)
         evidence = [f"A stored {kind} keeps its traceback, and so {units.size(size)} in functions that have returned."]

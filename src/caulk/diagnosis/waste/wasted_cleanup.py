@@ -3,6 +3,7 @@
 import dataclasses
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.causes.cycle import before_collections
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
@@ -11,12 +12,6 @@ from caulk.record.census import Place
 from caulk.record.run import Event, Process
 
 _CALLS = {"collect": "gc.collect()", "empty_cache": "empty_cache()"}
-_FEWEST_CALLS = 5
-_COSTLY_SHARE = 0.05  # of the run
-_NOTABLE_SHARE = 0.005
-_USEFUL_EACH = 128e3  # bytes freed by a call, as in native/cleanup.c
-_USEFUL_IN_ALL = 4e6
-_CALLS_IN_A_PILE = 10  # a long episode leaves several times the mean
 
 
 @dataclasses.dataclass
@@ -57,7 +52,8 @@ def _sites(run: RunData) -> list[_Site]:
             sites.setdefault((last.kind, line), _Site(_CALLS[last.kind], line)),
             run.processes[last.process],
         )
-        site.processes += [process] * (process not in site.processes)
+        if process not in site.processes:
+            site.processes.append(process)
         site.calls += last.facts["calls"]
         site.seconds += last.facts["microseconds"] / 1e6
         site.freed += last.facts["bytes"]
@@ -92,9 +88,9 @@ def cleanups_of(run: RunData) -> tuple[Cleanup, ...]:
 def examine(run: RunData) -> None:
     for site in _sites(run):
         on_gpu = site.call == _CALLS["empty_cache"]
-        if site.most_calls < _FEWEST_CALLS:
+        if site.most_calls < thresholds.MIN_CLEANUP_CALLS:
             continue
-        if not on_gpu and not _take_piles(run, site) and site.share < _NOTABLE_SHARE:
+        if not on_gpu and not _drop_cleared_garbage(run, site) and site.share < thresholds.NOTABLE_CLEANUP_SHARE:
             continue
         where = f" at {run.builder.where(site.line)}" if site.line else ""
         account = (
@@ -104,12 +100,14 @@ def examine(run: RunData) -> None:
         if on_gpu:
             run.findings += filter(None, [_cache_release(run, site, account)])
             continue
-        if site.freed_later >= max(_USEFUL_EACH * site.calls, _USEFUL_IN_ALL):
+        if site.freed_later >= max(
+            thresholds.USEFUL_COLLECTION_BYTES * site.calls, thresholds.USEFUL_COLLECTIONS_BYTES
+        ):
             run.findings += filter(None, [_cycle(run, site, account)])
             continue
         finding = run.builder.finding(
             "wasted-cleanup",
-            WASTE if site.share >= _COSTLY_SHARE else NOTE,
+            WASTE if site.share >= thresholds.COSTLY_CLEANUP_SHARE else NOTE,
             site.processes[0],
             [account, "Reference counts free nearly everything here, and the collector runs by itself for the rest."],
             _removal(run, site),
@@ -120,8 +118,8 @@ def examine(run: RunData) -> None:
         run.findings.append(dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes)))
 
 
-def _take_piles(run: RunData, site: _Site) -> bool:
-    """Garbage that frequent calls keep clearing does not pile up, whatever a census between two of them finds."""
+def _drop_cleared_garbage(run: RunData, site: _Site) -> bool:
+    """Removes the labels of garbage that these frequent calls keep clearing, and says whether there were any."""
     taken = [
         (data, label)
         for data in filter(None, map(run.data_of, site.processes))
@@ -129,7 +127,7 @@ def _take_piles(run: RunData, site: _Site) -> bool:
         if label.kind == "cycle"
         and not label.accumulates
         and site.most_calls >= len(data.window.judged)
-        and max(label.series[data.window.start :]) <= _CALLS_IN_A_PILE * site.freed_each
+        and max(label.series[data.window.start :]) <= thresholds.MAX_WAITING_GARBAGE_RATIO * site.freed_each
     ]
     for data, label in taken:
         data.labels.remove(label)
@@ -143,7 +141,10 @@ def _removal(run: RunData, site: _Site) -> str:
 
 
 def _cache_release(run: RunData, site: _Site, account: str) -> Finding | None:
-    """Its own time leaves out that of taking the memory again, so a smaller share counts as costly."""
+    """A finding for calls of empty_cache().
+
+    Its own time leaves out that of taking the memory again, so a smaller share counts as costly.
+    """
     if site.returns:
         wait = 1000 * site.waited / site.returns
         outcome = f"After {site.returns} of them the pool took it back, within {wait:,.0f} ms on average."
@@ -155,7 +156,10 @@ def _cache_release(run: RunData, site: _Site, account: str) -> Finding | None:
     fix += " It frees no tensor, and torch releases its cache by itself before it runs out of memory."
     process = site.processes[0]
     memory = next((pool.memory for pool in run.pools if pool.process is process), HOST)
-    severity, place = WASTE if site.share >= _NOTABLE_SHARE else NOTE, run.builder.site(site.line, "Called")
+    severity, place = (
+        WASTE if site.share >= thresholds.NOTABLE_CLEANUP_SHARE else NOTE,
+        run.builder.site(site.line, "Called"),
+    )
     summary = f"{site.share:.1%} of the run"
     return run.builder.finding(
         "wasted-cleanup", severity, process, [account, outcome], fix, place, (), site.freed, summary, memory
@@ -163,7 +167,10 @@ def _cache_release(run: RunData, site: _Site, account: str) -> Finding | None:
 
 
 def _cycle(run: RunData, site: _Site, account: str) -> Finding | None:
-    """A call that is cheap, a library's own, or follows each trial of a sweep is a fair way to live with a cycle."""
+    """A finding for the cycle that makes these calls necessary.
+
+    It is only a note if the call is cheap, a library's own, or follows each trial of a sweep.
+    """
     process, builder = site.processes[0], run.builder
     loop, fix, place, path, ends_trials = before_collections(run, process)
     evidence = [f"Reference cycles make these calls necessary: {account}", *loop]
@@ -173,7 +180,7 @@ def _cycle(run: RunData, site: _Site, account: str) -> Finding | None:
         fix += " Then remove the gc.collect() call."
     finding = builder.finding(
         "cycle",
-        LEAK if site.share >= 2 * _COSTLY_SHARE and not (ends_trials or site.library_call) else NOTE,
+        LEAK if site.share >= thresholds.COSTLY_CYCLE_SHARE and not (ends_trials or site.library_call) else NOTE,
         process,
         evidence,
         fix,
