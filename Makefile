@@ -1,6 +1,6 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
-NATIVE = $(wildcard src/caulk/native/*.[ch] src/caulk/rl/*.[ch]) setup.py pyproject.toml
+NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
 .PHONY: demo test test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak

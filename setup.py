@@ -12,8 +12,8 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = Path("src/caulk/native")
 RL = Path("src/caulk/rl")
-PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c", NATIVE / "openings.c"]
-OPERATORS = NATIVE / "operators.c"
+PRELOAD = [NATIVE / "sampler" / name for name in ("preload.c", "samples.c", "openings.c")]
+OPERATORS = NATIVE / "sampler" / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
 VERSION = sysconfig.get_python_version()
 NO_COMPILER = """caulk needs a C compiler, and {compiler!r} is missing or does not work. Install one, and try again:
@@ -59,8 +59,8 @@ def extensions() -> list[Extension]:
     )
     if not supported:
         return []
-    headers = [str(path) for path in NATIVE.glob("*.h")]
-    core = sorted(str(path) for path in NATIVE.glob("*.c") if path not in (*PRELOAD, OPERATORS))
+    headers = [str(path) for path in NATIVE.rglob("*.h")]
+    core = sorted(str(path) for path in NATIVE.rglob("*.c") if path not in (*PRELOAD, OPERATORS))
     return [
         # The first two are built as extensions for convenience only: they are preloaded, never imported.
         # Without -fno-builtin the compiler may turn our malloc into a call to our calloc.

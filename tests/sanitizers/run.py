@@ -17,7 +17,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PACKAGE = HERE.parent.parent / "src" / "caulk"
 NATIVE = PACKAGE / "native"
-PRELOAD = [NATIVE / name for name in ("preload.c", "samples.c", "openings.c")]
+SAMPLER = NATIVE / "sampler"
+PRELOAD = [SAMPLER / name for name in ("preload.c", "samples.c", "openings.c")]
 COMPILER = os.environ.get("CC", "gcc")
 FLAGS = ["-std=gnu11", "-O1", "-g", "-Wall", "-fno-strict-aliasing", "-fno-omit-frame-pointer"]
 ADDRESS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -34,17 +35,20 @@ def execute(*command: str | Path, **environment: str) -> None:
 
 
 def sampler(folder: Path, flags: list[str]) -> None:
-    execute(COMPILER, *FLAGS, *flags, f"-I{NATIVE}", HERE / "sampler.c", *PRELOAD[1:], "-o", folder / "sampler", "-lm")
+    execute(COMPILER, *FLAGS, *flags, f"-I{SAMPLER}", HERE / "sampler.c", *PRELOAD[1:], "-o", folder / "sampler", "-lm")
     # Older ThreadSanitizers cannot place their shadow memory among addresses as random as newer kernels'.
-    execute(*["setarch", "-R"] * (flags is THREAD), folder / "sampler")
+    if flags is THREAD:
+        execute("setarch", "-R", folder / "sampler")
+    else:
+        execute(folder / "sampler")
 
 
 def extensions(folder: Path) -> dict[str, str]:
     """A copy of the package whose C is instrumented, and the environment in which Python can load it."""
     copy, suffix = folder / "caulk", sysconfig.get_config_var("EXT_SUFFIX")
     if not copy.exists():
-        core = [path for path in NATIVE.glob("*.c") if path not in PRELOAD and path.name != "operators.c"]
-        parts = {"native/_core": core, "native/_preload": PRELOAD, "rl/_c_codec": list(PACKAGE.glob("rl/*.c"))}
+        core = [path for path in NATIVE.rglob("*.c") if path not in PRELOAD and path.name != "operators.c"]
+        parts = {"native/_core": core, "native/_preload": PRELOAD, "rl/_c_codec": list(PACKAGE.glob("rl/**/*.c"))}
         shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", f"-I{sysconfig.get_path('include')}"]
         shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
         for name, sources in parts.items():

@@ -26,7 +26,7 @@ def force_censuses(growth: float) -> None:
     """
 
 def set_torch_layout(packed: bytes) -> None:
-    """As `struct torch_layout` in torch_layout.h."""
+    """As `struct torch_layout` in census/torch_layout.h."""
 
 def read_flags(tensor: object) -> tuple[int, int] | None:
     """The length of a tensor's first axis and, on the host, how many of its flags are set. None for anything else."""

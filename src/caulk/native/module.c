@@ -1,20 +1,5 @@
 /* caulk.native._core: the functions that the probe calls. _core.pyi describes them. */
-#include "core.h"
-
-#include <dlfcn.h>
-
-const struct sampler *sampler;
-static PyObject *tables;
-
-PyObject *declared_table(const char *table) {
-    PyObject *entries = PyDict_GetItemString(tables, table);
-    return entries && PyDict_Check(entries) ? entries : NULL;
-}
-
-PyObject *declared(const char *table, const char *key) {
-    PyObject *entries = declared_table(table);
-    return entries ? PyDict_GetItemString(entries, key) : NULL;
-}
+#include "census/census.h"
 
 static uint32_t on_sample(void) {
     uint32_t stack = stack_of_this_thread();
@@ -30,14 +15,9 @@ static PyObject *load(PyObject *module, PyObject *arguments) {
     PyObject *library, *prefixes;
     if (sampler) Py_RETURN_NONE;
     if (!PyArg_ParseTuple(arguments, "O&O!", PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes)) return NULL;
-    const struct sampler *found = dlsym(RTLD_DEFAULT, "caulk_sampler");
-    if (!found || found->abi != SAMPLER_ABI) {
-        /* Not preloaded: it sees no malloc, but still keeps the samples of Python objects. */
-        void *handle = dlopen(PyBytes_AS_STRING(library), RTLD_NOW | RTLD_LOCAL);
-        found = handle ? dlsym(handle, "caulk_sampler") : NULL;
-    }
+    const struct sampler *found = sampler_find(PyBytes_AS_STRING(library));
     Py_DECREF(library);
-    if (!found || found->abi != SAMPLER_ABI) return PyErr_Format(PyExc_OSError, "cannot load the sampler");
+    if (!found) return PyErr_Format(PyExc_OSError, "cannot load the sampler");
     if (stacks_configure(prefixes)) return NULL;
     sampler = found;
     Py_RETURN_NONE;
@@ -178,9 +158,8 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "caulk.
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
-    tables = PyDict_New();
-    if (!tables || PyModule_AddObjectRef(module, "tables", tables) || intercept_prepare() ||
-        PyModule_AddFunctions(module, trial_functions))
+    schedule_prepare(census_write);
+    if (declared_prepare(module) || intercept_prepare() || PyModule_AddFunctions(module, trial_functions))
         Py_CLEAR(module);
     return module;
 }

@@ -43,7 +43,7 @@ def on_exit() -> None:
 
 
 def _read() -> tuple[str, int, bool]:
-    """As struct device_report in native/core.h."""
+    """As struct device_report in native/hooks/hooks.h."""
     pools = []
     for framework, reader in list(_readers.items()):
         try:

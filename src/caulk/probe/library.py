@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     # (env, what step returned, episodes known to have ended) -> (steps, episodes, resets that the next step holds)
     Reader = Callable[[Any, Any, int], tuple[int, int, int]]
 
-# As in native/clock.c: what a function does, and what an env's `step` returns.
+# As in native/hooks/clock.c: what a function does, and what an env's `step` returns.
 RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP = range(6)
 ONE_ENV, VECTOR, OTHER = range(3)
 

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# As in native/torch_layout.h.
+# As in native/census/torch_layout.h.
 _IMPL_WORDS, _STORAGE_WORDS, _INLINE_AXES, _TABLE_ROWS, _NAME_BYTES = 32, 10, 5, 256, 30
 _AUTOGRAD_WORDS = 10
 _CPU = 0  # in c10::DeviceType

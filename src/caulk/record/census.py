@@ -1,4 +1,4 @@
-"""One census of one process, as native/emit.c writes it and the record stores it."""
+"""One census of one process, as native/census/emit.c writes it and the record stores it."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ ATTRIBUTE, LOCAL, CLOSURE, DEFAULT, KEY, INDEX = ".", "l", "c", "d", "k", "i"
 ITEMS, KEYS, INSIDE, OTHERS = "*", "K", "<", "?"
 AMONG_MANY = (ITEMS, KEYS, OTHERS)  # many objects share the node
 
-# The names of two MODULE roots that are no modules, as in native/roots.c.
+# The names of two MODULE roots that are no modules, as in native/census/roots.c.
 OUTPUT_HISTORY, LAST_TRACEBACK = "IPython's output history", "the last traceback"
 
 # Roles: what a sampled block is to its holder.

@@ -21,7 +21,7 @@ _LONGEST, _MOST_DIGITS = 80, 4  # of one word
 _MOST_DIGITS_IN_A_PACKAGE = 5  # numpy.random._mt19937
 _LONGEST_KEY = 32
 _REMEMBERED = 16384  # answers: each census has much the same names
-# No name; the roots of native/roots.c; <lambda> and its like; a comprehension's iterator; pytest's
+# No name; the roots of native/census/roots.c; <lambda> and its like; a comprehension's iterator; pytest's
 # temporaries; ctypes' arrays; and the stand-ins for names that were left out.
 _GIVEN = re.compile(
     rf"|{OUTPUT_HISTORY}|{LAST_TRACEBACK}|the test runner|<[\w :]+>|\.\d|@py_\w+|\w+?(_Array_\d+)+",
@@ -43,7 +43,7 @@ def is_qualified_name(name: str) -> bool:
 
 
 def is_field_name(name: str) -> bool:
-    """As native/walk.c has it for the keys of dicts."""
+    """As native/census/walk.c has it for the keys of dicts."""
     return len(name) <= _LONGEST_KEY and bool(re.fullmatch(r"[A-Za-z_/]*\d?[A-Za-z_/]*", name, re.ASCII))
 
 

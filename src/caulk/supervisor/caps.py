@@ -1,4 +1,4 @@
-"""What a verdict must say once a probe's table is full. The order is that of `enum cap` in native/sampler.h."""
+"""What a verdict must say once a probe's table is full. The order is that of `enum cap` in native/sampler/sampler.h."""
 
 _TEXTS = (
     "A process had so many live blocks that those of under 2 MB were thinned, so a small leak may have no line.",

@@ -14,7 +14,7 @@ _NUMBERS = (
 
 
 class Counters(ctypes.Structure):
-    """struct counters in native/core.h."""
+    """struct counters in native/base/base.h."""
 
     _fields_ = [
         *((name, ctypes.c_int64) for name in _NUMBERS),

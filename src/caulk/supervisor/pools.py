@@ -6,7 +6,7 @@ from typing import Any
 from caulk.record.census import OWN, UNHELD_NATIVE, Blocks, Pool
 
 _FIRST_STACK = 1 << 20  # above the sampler's numbers
-_REMEMBERED_SIZE = 1 << 20  # as LISTED_SIZE in native/devices.c
+_REMEMBERED_SIZE = 1 << 20  # as LISTED_SIZE in native/census/devices.c
 _ROUNDING = 512  # torch's, of each block
 
 

@@ -8,7 +8,7 @@ from caulk.record.census import ITEMS, LOCAL, MODULE, OWN, Node
 from caulk.record.run import IN_OBJECT_STORE
 
 _FIRST_STACK = 1 << 19  # above the sampler's numbers, and below those of torch's history
-_REFERENCE = -2  # as in native/stored.c; other rows are arrays
+_REFERENCE = -2  # as in native/census/ray_store.c; other rows are arrays
 
 
 def charge_pins(census: dict[str, Any]) -> int | None:

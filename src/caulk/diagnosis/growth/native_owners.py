@@ -11,7 +11,7 @@ from caulk.diagnosis.heap.tree import HolderTree
 from caulk.diagnosis.trends.window import Window
 from caulk.record.census import GARBAGE, GRAPH, OWN, RECYCLED, STORAGE, Place
 
-_DEEP_GRAPH = 500  # nodes; as in native/graphs.c
+_DEEP_GRAPH = 500  # nodes; as in native/census/graphs.c
 
 
 def find_carriers(window: Window, tree: HolderTree) -> list[Grower]:

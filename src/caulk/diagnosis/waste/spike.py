@@ -1,4 +1,4 @@
-"""A short peak far above the baseline. The probe tells of each as it ends (native/peaks.c)."""
+"""A short peak far above the baseline. The probe tells of each as it ends (native/hooks/spikes.c)."""
 
 import bisect
 import re

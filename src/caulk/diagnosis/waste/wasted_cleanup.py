@@ -14,7 +14,7 @@ _CALLS = {"collect": "gc.collect()", "empty_cache": "empty_cache()"}
 _FEWEST_CALLS = 5
 _COSTLY_SHARE = 0.05  # of the run
 _NOTABLE_SHARE = 0.005
-_USEFUL_EACH = 128e3  # bytes freed by a call, as in native/cleanup.c
+_USEFUL_EACH = 128e3  # bytes freed by a call, as in native/hooks/gc_calls.c
 _USEFUL_IN_ALL = 4e6
 _CALLS_IN_A_PILE = 10  # a long episode leaves several times the mean
 

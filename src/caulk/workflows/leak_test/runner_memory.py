@@ -9,7 +9,7 @@ from typing import Any
 
 from caulk.record.census import MODULE, Census, Node
 
-# The first is made by native/walk.c, from the packages that probe/leak_test.py names.
+# The first is made by native/census/walk.c, from the packages that probe/leak_test.py names.
 _ROOTS = ("the test runner.", "_pytest.", "coverage.", "hypothesis.", "caulk.probe.")
 _SCRIPTS = ("/pytest", "/py.test")
 _FIXTURES_VALUE = "cached_result"  # pytest holds it, but it is the user's

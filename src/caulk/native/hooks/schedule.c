@@ -3,7 +3,7 @@
  * A census always runs on one of the program's own threads: at a step if there are steps, else at an optimizer
  * update, else from a pending call that the sampler asks for. All state is guarded by the GIL, except that the
  * sampler reads the times; a stale one only moves a census. */
-#include "core.h"
+#include "hooks.h"
 
 #include <math.h>
 #include <sys/mman.h>
@@ -23,6 +23,7 @@
 enum pulse { BY_TIME, BY_UPDATE, BY_STEP };
 static const char *const pulse_names[] = {"time", "update", "step"};
 
+static census_writer *write_census;
 static volatile int running;
 static PyObject *later, *at_steps;
 static struct {
@@ -50,6 +51,8 @@ static struct {
     double gap, samples_left;
 } forced;
 
+void schedule_prepare(census_writer *writer) { write_census = writer; }
+
 void schedule_start(void) {
     memset(&state, 0, sizeof state);
     state.last_import = state.last_census = seconds_now();
@@ -71,7 +74,7 @@ static enum scope give_up(const char *problem) {
 static enum scope write_and_send(const char *trigger, struct device_report devices, enum scope scope) {
     int fd = memfd_create("caulk-census", MFD_CLOEXEC);
     if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
-    const char *problem = census_write(fd, trigger, devices, &scope, 1);
+    const char *problem = write_census(fd, trigger, devices, &scope, 1);
     if (problem) {
         scope = give_up(problem);
     } else if (scope != NOTHING) {
@@ -184,7 +187,7 @@ int schedule_census_into(int fd, const char *trigger) {
     struct device_report devices = {"[]"};
     PyObject *answer = read_devices(&devices);
     state.whole_is_known = 0;
-    const char *problem = PyErr_Occurred() ? NULL : census_write(fd, trigger, devices, &(enum scope){WHOLE}, 0);
+    const char *problem = PyErr_Occurred() ? NULL : write_census(fd, trigger, devices, &(enum scope){WHOLE}, 0);
     if (problem) PyErr_SetString(PyExc_RuntimeError, problem);
     Py_XDECREF(answer);
     return PyErr_Occurred() ? -1 : 0;
@@ -194,7 +197,7 @@ PyObject *schedule_write_census(PyObject *module, PyObject *unused) {
     int fd = memfd_create("caulk-census", MFD_CLOEXEC); /* some builds of Python lack os.memfd_create */
     if (fd < 0) return PyErr_SetFromErrno(PyExc_OSError);
     state.whole_is_known = 0; /* the supervisor does not get this one */
-    const char *problem = census_write(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE}, 0);
+    const char *problem = write_census(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE}, 0);
     if (problem) close(fd);
     return problem ? PyErr_Format(PyExc_RuntimeError, "%s", problem) : PyLong_FromLong(fd);
 }

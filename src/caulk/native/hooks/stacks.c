@@ -1,6 +1,6 @@
 /* Python stacks for samples. This runs inside malloc, perhaps without the GIL: it reads only the calling thread's
  * own frames and allocates nothing. The tables are guarded by the sampler's lock. */
-#include "core.h"
+#include "hooks.h"
 
 #define NAME_CAPACITY 32768
 #define TEXT_CAPACITY (4 << 20)

@@ -2,7 +2,7 @@
 #ifndef CAULK_CONTAINERS_H
 #define CAULK_CONTAINERS_H
 
-#include "cpython.h"
+#include "../base/cpython.h"
 
 #define DEQUE_BLOCK 64
 struct deque_block {

@@ -113,15 +113,3 @@ int is_mapped_file(const void *address) {
 }
 
 int64_t process_bytes(void) { return resident_in_status(read_whole("/proc/self/status")); }
-
-int64_t resident_in_status(const char *status) {
-    static const char *const fields[] = {"\nRssAnon:", "\nRssShmem:", "\nVmSwap:"};
-    int64_t total = 0;
-    for (size_t index = 0; index < Py_ARRAY_LENGTH(fields); index++) {
-        const char *field = strstr(status, fields[index]);
-        if (field) total += 1024 * strtoll(field + strlen(fields[index]), NULL, 10);
-    }
-    return total;
-}
-
-/* Reads memory that may not be mapped. */

@@ -1,5 +1,5 @@
 /* Calls the probe's own Python from inside the program, and tells the probe's errors from the program's. */
-#include "core.h"
+#include "base.h"
 
 #include <signal.h>
 

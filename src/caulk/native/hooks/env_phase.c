@@ -1,6 +1,6 @@
 /* Whether the program is in a reset, a render or an evaluation, and how many of each there have been. Guarded by the
  * GIL, except that the sampler reads the occasion of its own thread. */
-#include "core.h"
+#include "hooks.h"
 
 struct occasion_counts occasion_counts;
 

@@ -1,8 +1,6 @@
 /* Array data. Each buffer is charged once, to the holder that uses most of it, and what no holder uses is "pinned". */
 #include "census.h"
 
-#include "ndarray.h"
-
 #define NUMPY_CACHED 1024 /* NumPy keeps freed blocks below this size for its next arrays */
 #define SMALLEST_PIN 256
 

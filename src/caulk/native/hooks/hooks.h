@@ -1,35 +1,14 @@
-/* What the parts of the extension module share, apart from the census's own state (census.h). */
-#ifndef CAULK_CORE_H
-#define CAULK_CORE_H
+/* What runs while the program does: the observers of the sampler, the interception of steps and of gc.collect, and the
+ * schedule that decides when to take a census. */
+#ifndef CAULK_HOOKS_H
+#define CAULK_HOOKS_H
 
-#include "cpython.h"
-#include "sampler.h"
+#include "../base/base.h"
+#include "../sampler/sampler.h"
 
-extern const struct sampler *sampler;
+#include <sys/stat.h>
 
-/* link.c: a page of counters shared with the supervisor, and messages to it. supervisor/counters.py has the same
- * layout. */
-struct counters {
-    /* Written by the probe. */
-    int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
-    int64_t driven; /* another process counts these steps too */
-    int64_t censuses, census_nanoseconds;
-    int64_t out_of_descriptors; /* which leaves none for a message */
-    int64_t ledger_wanted, caps;
-    /* Written by the supervisor. */
-    int64_t census_wanted, near_limit;
-    int64_t headroom;                      /* of the whole run; 0 until the supervisor has answered */
-    int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
-    char ledger[2048];                     /* with a checksum, since it may be read while it is written */
-};
-extern volatile struct counters *counters;
-int link_open(const char *address); /* an empty address: there is no supervisor */
-int link_introduce(void);
-int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
-double seconds_now(void);
-void cap_reached(int caps); /* needs no lock */
-
-/* occasions.c. record/census.py has the same bits. */
+/* env_phase.c: resets, renders and evaluations. OCCASIONS in record/census.py has the same bits. */
 enum occasion { AT_RESET = 1, AT_RENDER = 2, AT_EVALUATION = 4 };
 extern struct occasion_counts {
     int64_t resets, renders, evaluations;
@@ -64,45 +43,54 @@ int name_is_user_file(uint32_t name);
 int is_user_file(PyObject *filename); /* takes the lock */
 size_t escape_text(PyObject *text, char *into, size_t room);
 
-/* events.c */
+/* events.c: messages about single moments, which may be sent from inside malloc. */
 void event_begin(const char *kind, uint32_t stack);
 __attribute__((format(printf, 1, 2))) void event_put(const char *format, ...);
 void event_put_stack(uint32_t id);
 void event_send(void);
 PyObject *event_from_python(PyObject *module, PyObject *arguments);
 
-/* peaks.c */
+/* spikes.c: peaks that are too short for the supervisor's polling. */
 void peaks_restart(void);
 double peaks_live_bytes(void);
 void peaks_on_allocation(const struct sample *, double live);
 void peaks_before_free(const struct sample *, double live);
 void peaks_on_refusal(size_t size, uint32_t stack);
 
-/* cleanup.c */
+/* gc_calls.c: the program's calls of gc.collect. */
 void cleanup_restart(void);
 void cleanup_flush(void);
 PyObject *cleanup_watch(PyObject *module, PyObject *gc);
 
-/* handles.c */
+/* handles.c: the lines that opened descriptors, threads and segments. STACK_FRAMELESS stands for an unknown one. */
 void handles_restart(void);
 void handles_on_open(int fd, const char *new_segment);
 void handles_on_thread(int id, uint32_t stack);
+void handles_each_segment(void (*visit)(uint32_t stack, const struct stat *)); /* those that still exist */
+uint32_t handles_stack_of_descriptor(int fd, const struct stat *);
+uint32_t handles_stack_of_thread(int id);
 
-/* closed.c */
+/* closed.c: the envs and collectors that have been closed. */
 void closed_add(PyObject *);
 void closed_prune(void);
 void closed_remove(PyObject *);
+void closed_each(void (*visit)(PyObject *, uint32_t stack)); /* those that are alive */
 
-/* pages.c */
-int64_t resident_in_status(const char *text); /* of /proc/self/status */
-
-/* pyalloc.c: samples of Python's small objects. */
-void pyalloc_hook(void);
-int pyalloc_is_hooked(void);
-void pyalloc_sample_soon(void);
-int64_t pyalloc_arena_growth(void);
+/* What the schedule needs of the census, which is a layer above: module.c hands it `census_write`.
+ *
+ * That writes one census as JSON to `fd`. It returns NULL, or why there is none. A partial census leaves out the
+ * libraries and the garbage, and is possible only while those are unchanged. *scope becomes what was written. */
+enum scope { NOTHING, PARTIAL, WHOLE, EITHER };
+struct device_report { /* from probe/devices.py */
+    const char *json;
+    long long in_use;
+    int wants_addresses;
+};
+typedef const char *census_writer(int fd, const char *trigger, struct device_report, enum scope *scope,
+                                  int within_headroom);
 
 /* schedule.c: when a census is taken. */
+void schedule_prepare(census_writer *);
 void schedule_start(void);
 void schedule_stop(void);
 void schedule_on_sample(uint32_t stack);
@@ -130,7 +118,7 @@ int nesting_is_beside_vector_call(void);                      /* on this thread,
 const void *nesting_enter(PyObject *function, int is_vector); /* returns the argument for nesting_leave */
 void nesting_leave(const void *mark);
 
-/* intercept.c */
+/* intercept.c: replaces the entry point of a Python function, in place. */
 extern vectorcallfunc call_unintercepted;
 int intercept_prepare(void);
 int intercept(PyObject *function,
@@ -139,44 +127,11 @@ int is_function_type(PyTypeObject *);
 PyObject *intercept_with_listener(PyObject *module, PyObject *arguments);
 PyObject *intercept_type_test(PyObject *module, PyObject *test);
 
-/* guest.c: every call of the probe's Python from C goes through one of these two. */
-PyObject *guest_call(PyObject *callable, PyObject *const *arguments, size_t count);
-/* On an error of the probe's own it tells the supervisor, and returns NULL with no error set. */
-PyObject *guest_try(PyObject *callable, PyObject *const *arguments, size_t count);
-PyObject *guest_is_programs_error(PyObject *module, PyObject *error);
-
-/* trial.c */
+/* leak_test.c: censuses at counts that the caller chooses. */
 extern PyMethodDef trial_functions[];
-int trial_is_on(void);
-int trial_note(const char *message);
 int trial_on_pulse(int is_step); /* -1 as for the schedule */
 
-/* thaw.c */
+/* thaw.c: undoes gc.freeze() when the program asks for a full collection. */
 PyObject *thawing_callback(PyObject *module, PyObject *state);
-
-/* tensors.c, peek.c */
-PyObject *tensors_set_layout(PyObject *module, PyObject *packed);
-PyObject *tensors_read_flags(PyObject *module, PyObject *object);
-PyObject *peek_from_python(PyObject *module, PyObject *arguments);
-
-/* stored.c */
-PyObject *address_of(PyObject *module, PyObject *exporter);
-
-/* seek.c */
-PyObject *seek(PyObject *module, PyObject *arguments);
-
-/* module.c: the tables that probe/libraries declares. */
-PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */
-PyObject *declared_table(const char *table);            /* likewise */
-
-/* census.c: writes one census as JSON to `fd`. Returns NULL, or why there is none. A partial census leaves out the
- * libraries and the garbage, and is possible only while those are unchanged. *scope becomes what was written. */
-enum scope { NOTHING, PARTIAL, WHOLE, EITHER };
-struct device_report { /* from probe/devices.py */
-    const char *json;
-    long long in_use;
-    int wants_addresses;
-};
-const char *census_write(int fd, const char *trigger, struct device_report, enum scope *scope, int within_headroom);
 
 #endif

@@ -1,6 +1,6 @@
 /* The entry in gc.callbacks for remedy/freezer.py. One written in Python would run the program's signal handlers when a
  * signal came during a collection, and the collector would then swallow their exceptions, Ctrl-C included. */
-#include "core.h"
+#include "hooks.h"
 
 static long first_of(PyObject *gc, const char *function) {
     PyObject *figures = PyObject_CallMethod(gc, function, NULL);

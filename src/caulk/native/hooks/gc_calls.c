@@ -1,6 +1,6 @@
 /* Stands in for gc.collect, and keeps account of each call site: calls, time, and the bytes that the calls freed.
  * gc.callbacks would not do, as it cannot tell a call from the collector's own work. Guarded by the GIL. */
-#include "core.h"
+#include "hooks.h"
 
 #define MOST_SITES 64
 #define TELL_GAP 0.5

@@ -1,8 +1,9 @@
 /* The way to the supervisor. No descriptor stays open, since the program may close or count them, and nothing
  * blocks: a message is one short connection that passes a memory file. */
-#include "core.h"
+#include "base.h"
 
 #include <pthread.h>
+#include <stddef.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -57,7 +58,7 @@ static int send_on(int connection, const char *message, int fd) {
 }
 
 int link_send(const char *message, int fd) {
-    if (fd < 0 && trial_is_on() && !strchr(message, '\n')) trial_note(message);
+    if (fd < 0 && leak_test_is_on() && !strchr(message, '\n')) leak_test_log_write(message);
     if (!supervisor_size) return errno = ECONNREFUSED, -1;
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (connection < 0) return -1;

@@ -1,6 +1,6 @@
 /* Tells the supervisor of something as it happens, as one line of JSON. This may run inside malloc or free, so it
  * allocates nothing. The buffer is guarded by the sampler's lock, which is held from event_begin to event_send. */
-#include "core.h"
+#include "hooks.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -46,7 +46,7 @@ PyObject *event_from_python(PyObject *module, PyObject *arguments) {
     const char *kind, *facts;
     unsigned stack;
     if (!PyArg_ParseTuple(arguments, "sIs", &kind, &stack, &facts)) return NULL;
-    if ((schedule_is_running() || trial_is_on()) && stack < STACK_CAPACITY) {
+    if ((schedule_is_running() || leak_test_is_on()) && stack < STACK_CAPACITY) {
         event_begin(kind, stack);
         event_put(",\"facts\":%s", facts);
         event_send();

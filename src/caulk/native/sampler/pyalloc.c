@@ -1,5 +1,6 @@
 /* Samples Python's small objects, which come from its own arenas and never pass through malloc. */
-#include "core.h"
+#include "../base/cpython.h"
+#include "sampler.h"
 
 #define LARGEST_SMALL_OBJECT 512 /* bigger ones go on to malloc, and are sampled there */
 

@@ -6,14 +6,15 @@
 #ifndef CAULK_CENSUS_H
 #define CAULK_CENSUS_H
 
-#include "core.h"
-#include "ndarray.h"
+#include "../base/ndarray.h"
+#include "../hooks/hooks.h"
 
 #include <setjmp.h>
 
 #define LAZY_SIZE 131072 /* a block this large may have pages that were never written */
 
-/* census.c: around every walk. */
+/* census.c: one census, and what surrounds every walk. */
+census_writer census_write;
 extern int census_is_running;
 int census_enter(void); /* returns the argument for census_leave */
 void census_leave(int collecting);
@@ -188,7 +189,8 @@ void walk_closed(void); /* last, so that they are charged only with what nothing
 void postpone_runners(int);
 void walk_runners(void);
 
-/* seek.c */
+/* find_retainers.c */
+PyObject *seek(PyObject *module, PyObject *arguments);
 extern int seeking;
 int seek_on_reach(PyObject *, uint32_t from, struct label); /* true if the walk is not to go this way now */
 
@@ -226,6 +228,7 @@ void buffers_finish(void); /* those that are new since the last call */
 int peek(const void *address, void *into, size_t size); /* false if that memory is not there */
 int is_cxx_object(const void *address, const char *part_of_mangled_name);
 void peek_end(void);
+PyObject *peek_from_python(PyObject *module, PyObject *arguments);
 
 /* deferred.c */
 struct deferred {
@@ -246,6 +249,8 @@ void size_tensor(struct deferred *);
 char **grad_fn_of(PyObject *tensor);                 /* the C++ node, or NULL */
 int find_host_storage(char *impl, struct storage *); /* false if that is no TensorImpl, or has no data on the host */
 void walk_graphs(void);
+PyObject *tensors_set_layout(PyObject *module, PyObject *packed);
+PyObject *tensors_read_flags(PyObject *module, PyObject *object);
 
 /* jax_arrays.c */
 void size_jax_arrays(size_t first); /* in `deferred` */
@@ -265,15 +270,16 @@ void use_device_buffer(struct device_buffer, int64_t used);
 int64_t device_bytes_held(void);
 void devices_finish(int keep_addresses);
 
-/* stored.c */
+/* ray_store.c */
+PyObject *address_of(PyObject *module, PyObject *exporter);
 void size_reference(PyObject *, uint32_t node);
 int use_stored_array(uint32_t node, const void *start, size_t size); /* false if it lies outside the store */
 
-/* closed.c */
+/* closed_envs.c */
 void closed_begin(void);
 const uint64_t *closed_by(PyObject *); /* its stack, or NULL if it is open */
 
-/* handles.c */
+/* open_handles.c */
 struct opening {
     char what; /* descriptor, thread or segment, by its first letter */
     uint32_t stack;

@@ -1,7 +1,7 @@
 /* Intercepts the calls of a Python function in place, by replacing its vectorcall pointer. The function stays the same
  * object, with the same code and attributes, in the same class or module, and a call gets no extra Python frame. So
  * inspect, pickle, mock and torch.compile see what they would see without caulk. Guarded by the GIL. */
-#include "core.h"
+#include "hooks.h"
 
 vectorcallfunc call_unintercepted;
 static PyObject *plain_function;

@@ -1,4 +1,7 @@
-/* What the preloaded library offers to the extension module. Nothing here knows about Python. */
+/* The allocation sampler, as the extension module sees it. This header includes nothing of Python's.
+ *
+ * preload.c, samples.c and openings.c make the preloaded library `_preload`, and operators.c makes `_operators`. Those
+ * use nothing from another folder. loader.c and pyalloc.c are part of the extension module. */
 #ifndef CAULK_SAMPLER_H
 #define CAULK_SAMPLER_H
 
@@ -67,6 +70,16 @@ struct sampler {
     int (*caps_reached)(void);
     void (*slow_down)(double times); /* the budget of samples a second; 1 restores it */
 };
+
+/* loader.c */
+extern const struct sampler *sampler;                    /* NULL until `_core.load` */
+const struct sampler *sampler_find(const char *library); /* opens that file if none is preloaded; NULL on failure */
+
+/* pyalloc.c: samples of Python's small objects. */
+void pyalloc_hook(void);
+int pyalloc_is_hooked(void);
+void pyalloc_sample_soon(void);
+int64_t pyalloc_arena_growth(void);
 
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
 static inline uint32_t filter_slot(uintptr_t address) {

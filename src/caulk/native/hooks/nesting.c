@@ -2,7 +2,7 @@
  *
  * A flag for each thread would not do: under gevent, many steps are under way on one thread. So each outermost call is
  * known by the frame that made it, and a call is nested if such a frame is on its own stack. */
-#include "core.h"
+#include "hooks.h"
 
 static struct open_call {
     const void *mark;             /* its caller's frame or, at the bottom of a stack, its own code */

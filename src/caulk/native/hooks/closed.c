@@ -1,9 +1,8 @@
 /* The envs and collectors that have been closed, by weak reference, each with the line that closed it. */
-#include "census.h"
+#include "hooks.h"
 
 static PyObject *registry; /* address -> (weak reference, stack) */
 static Py_ssize_t kept;
-static struct map stacks_by_address;
 
 static PyObject *referent(PyObject *entry) { return ((PyWeakReference *)PyTuple_GET_ITEM(entry, 0))->wr_object; }
 
@@ -42,11 +41,8 @@ void closed_remove(PyObject *object) {
     PyErr_Clear();
 }
 
-void closed_begin(void) {
+void closed_each(void (*visit)(PyObject *, uint32_t stack)) {
     PyObject *key, *entry;
     for (Py_ssize_t position = 0; registry && PyDict_Next(registry, &position, &key, &entry);)
-        if (referent(entry) != Py_None)
-            *map_at(&stacks_by_address, (uintptr_t)referent(entry)) = PyLong_AsSize_t(PyTuple_GET_ITEM(entry, 1));
+        if (referent(entry) != Py_None) visit(referent(entry), (uint32_t)PyLong_AsSize_t(PyTuple_GET_ITEM(entry, 1)));
 }
-
-const uint64_t *closed_by(PyObject *object) { return map_find(&stacks_by_address, (uintptr_t)object); }

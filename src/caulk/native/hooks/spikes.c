@@ -1,7 +1,7 @@
 /* Peaks too short for polling. A peak ends with a free, so the moment that the sampled total turns downwards is the
  * moment to ask the kernel for the resident size, and to note which lines' blocks are live. All of this runs inside
  * malloc and free, under the sampler's lock. */
-#include "core.h"
+#include "hooks.h"
 
 #include <fcntl.h>
 #include <math.h>

@@ -5,7 +5,6 @@
  * it runs Python to split any array that the runtime does not keep as one buffer on one device. Such an array is
  * charged by its shape instead, and a sampled block of its size is taken for its own. */
 #include "census.h"
-#include "ndarray.h"
 
 #include <structmember.h>
 

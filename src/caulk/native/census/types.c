@@ -78,7 +78,7 @@ static int is_code(PyTypeObject *type) {
 
 /* By the module or the package of any of its classes. */
 static int is_runners(PyTypeObject *type) {
-    PyObject *runners = trial_is_on() ? declared_table("runners") : NULL;
+    PyObject *runners = leak_test_is_on() ? declared_table("runners") : NULL;
     for (; runners && type && (type->tp_flags & Py_TPFLAGS_HEAPTYPE); type = type->tp_base) {
         PyObject *module = type->tp_dict ? PyDict_GetItemString(type->tp_dict, "__module__") : NULL;
         if (!module || !PyUnicode_CheckExact(module) || !PyUnicode_IS_ASCII(module)) continue;

@@ -1,8 +1,8 @@
 /* The step clock. It intercepts step(), reset(), render() and close() of env classes, an optimizer's end of step and
  * caulk.step(), and counts only the outermost call of a nest. Guarded by the GIL. */
-#include "core.h"
+#include "hooks.h"
 
-#include "ndarray.h"
+#include "../base/ndarray.h"
 
 enum role { RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP }; /* as in probe/library.py */
 enum result { ONE_ENV, VECTOR, OTHER };                        /* what step() returns; likewise */

@@ -1,0 +1,54 @@
+/* The lowest layer of the extension module: CPython's private layout, the way to the supervisor, and the way back into
+ * the probe's Python.
+ *
+ * The layers are base/, sampler/, hooks/, census/ and module.c. Each has one header, and uses only those before it. */
+#ifndef CAULK_BASE_H
+#define CAULK_BASE_H
+
+#include "cpython.h"
+
+/* channel.c: a page of counters shared with the supervisor, and messages to it. supervisor/counters.py has the same
+ * layout. */
+struct counters {
+    /* Written by the probe. */
+    int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
+    int64_t driven; /* another process counts these steps too */
+    int64_t censuses, census_nanoseconds;
+    int64_t out_of_descriptors; /* which leaves none for a message */
+    int64_t ledger_wanted, caps;
+    /* Written by the supervisor. */
+    int64_t census_wanted, near_limit;
+    int64_t headroom;                      /* of the whole run; 0 until the supervisor has answered */
+    int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
+    char ledger[2048];                     /* with a checksum, since it may be read while it is written */
+};
+extern volatile struct counters *counters;
+int link_open(const char *address); /* an empty address: there is no supervisor */
+int link_introduce(void);
+int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
+double seconds_now(void);
+void cap_reached(int caps); /* needs no lock */
+
+/* leak_test_log.c: the file that gets a copy of each message during a leak test. */
+int leak_test_log_open(int fd);  /* -1 with errno set */
+void leak_test_log_detach(void); /* under the sampler's lock; the descriptor stays open */
+int leak_test_is_on(void);
+int leak_test_began_here(void);               /* false in a forked child */
+int leak_test_log_fd(void);                   /* -1 if there is no log that this process may write */
+int leak_test_log_write(const char *message); /* as one line; -1 on failure */
+
+/* declared.c: the tables that probe/libraries declares. */
+int declared_prepare(PyObject *module);                 /* adds `tables` to the module */
+PyObject *declared(const char *table, const char *key); /* borrowed, or NULL */
+PyObject *declared_table(const char *table);            /* likewise */
+
+/* guest.c: every call of the probe's Python from C goes through one of these two. */
+PyObject *guest_call(PyObject *callable, PyObject *const *arguments, size_t count);
+/* On an error of the probe's own it tells the supervisor, and returns NULL with no error set. */
+PyObject *guest_try(PyObject *callable, PyObject *const *arguments, size_t count);
+PyObject *guest_is_programs_error(PyObject *module, PyObject *error);
+
+/* rss.c */
+int64_t resident_in_status(const char *text); /* of /proc/self/status */
+
+#endif
