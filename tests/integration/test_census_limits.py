@@ -84,7 +84,7 @@ def test_a_heap_that_has_grown_since_a_census_that_fitted(under_a_limit):
         steps()
         heap = costly_heap()
         time.sleep(0.5)
-        note_scratch(lambda: _core.census_aside("collect"))
+        note_scratch(lambda: _core.one_off_census("collect"))
     """
     [scratch], record = under_a_limit(source, 30_000_000)
     assert scratch <= 15e6 and record.censuses and LEFT_OUT in record.header.problems
@@ -119,7 +119,7 @@ def test_growth_that_the_supervisor_has_not_seen_is_taken_off(project):
         counters.allow(100_000_000, 1, status("RssAnon"))
         for size in 0, 98_000_000:
             kept = b"x" * size
-            _core.census_aside("collect")
+            _core.one_off_census("collect")
             print(*[message.kind for message in inbox.messages() if message.kind in ("census", "problem")])
     """
     project.write(TOOLS, "tools.py")
@@ -147,7 +147,7 @@ def test_a_census_that_gives_up_keeps_no_descriptor_tensor_or_graph(project):
         before, kinds = counts(), set()
         for megabytes in range(2, 150, 7):
             counters.allow(megabytes * 10**6, 1, 0)
-            _core.census_aside("collect")
+            _core.one_off_census("collect")
             kinds |= {message.kind for message in inbox.messages()}
         print(counts() == before, kinds >= {"census", "problem"})
     """
@@ -165,13 +165,13 @@ PAST_A_CAP = {
 }
 CAPS = """
     import types
-    from caulk.native._core import census_aside, stack_number as number
+    from caulk.native._core import one_off_census, stack_number as number
     def record(make, fields):
         return types.SimpleNamespace(**{{
             f"{{make.__qualname__}}{{index}}": make() for index in range(fields)
         }})
     {}
-    census_aside("collect")
+    one_off_census("collect")
 """
 
 

@@ -168,12 +168,12 @@ def main():
     for _ in range(3):  # rows are read in every third
         nodes = json.loads(heap_query.census().decode(errors="replace"))["nodes"]
         assert "heap" in [node[2] for node in nodes]
-    hits, _ = _core.seek((id(heap[2]),), (), (), True, False)
+    hits, _ = _core.find_retainers((id(heap[2]),), (), (), True, False)
     assert id(heap[2]) in [hit[0] for hit in hits]
     chance, given_up = random.Random(0), 0
     for _ in range(25):  # each gives up at another point
         counters.allow(int(2 ** chance.uniform(22, 27.5)), 1, 0)
-        _core.census_aside("collect")
+        _core.one_off_census("collect")
         given_up += problems_in(inbox)
     assert 0 < given_up < 25, given_up
     stop.set()

@@ -26,7 +26,10 @@ def start() -> None:
 
 
 def _pass_through_ray() -> None:
-    """Ray's daemons get no probe, and keep their allocator. A worker that they start begins again with the sampler."""
+    """Leaves one of Ray's daemons without a probe, and with its own allocator.
+
+    A worker that it starts begins again with the sampler.
+    """
     if sys.argv[0].endswith("setup_worker.py"):  # it applies a runtime env, whose PYTHONPATH would replace ours
         execute = os.execvp
 

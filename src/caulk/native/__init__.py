@@ -1,4 +1,7 @@
-"""The C: the preloaded sampler (`_preload`) and the extension with the census and the step clock (`_core`)."""
+"""The C: the preloaded sampler (`_preload`) and the extension with the census and the step clock (`_core`).
+
+Its folders are layers, and each uses only those before it: base, sampler, hooks, census, and then module.c.
+"""
 
 import os
 
@@ -7,11 +10,14 @@ RAY_VARIABLE = "CAULK_RAY_DAEMON"  # marks Ray's daemons, and holds what was tak
 
 
 def is_ours(preloaded: str) -> bool:
-    """For an entry of LD_PRELOAD, which may be a link, or another installation's."""
+    """Whether an entry of LD_PRELOAD is caulk's. It may be a link, or another installation's."""
     return os.path.dirname(os.path.realpath(preloaded)).endswith(os.path.join("caulk", "native"))
 
 
 def library_path(library: str) -> str | None:
-    """`_preload` or `_operators`, if it was built. It uses no Python symbol, so any interpreter's build serves."""
+    """The path of `_preload` or `_operators`, if it was built.
+
+    It uses no Python symbol, so any interpreter's build serves.
+    """
     names = sorted(name for name in os.listdir(FOLDER) if name.startswith(f"{library}.") and name.endswith(".so"))
     return os.path.join(FOLDER, names[0]) if names else None

@@ -26,13 +26,13 @@ def force_censuses(growth: float) -> None:
     """
 
 def set_torch_layout(packed: bytes) -> None:
-    """As `struct torch_layout` in census/torch_layout.h."""
+    """Tells the census where a tensor's fields lie, as a `struct torch_layout` of census/torch_layout.h."""
 
 def read_flags(tensor: object) -> tuple[int, int] | None:
     """The length of a tensor's first axis and, on the host, how many of its flags are set. None for anything else."""
 
 def peek(address: int, size: int) -> bytes:
-    """Raises OSError if that memory is not there."""
+    """Copies memory, and raises OSError if it is not there."""
 
 def load(library: str, library_prefixes: tuple[str, ...]) -> None:
     """Finds the sampler, which every walk needs. A second call does nothing."""
@@ -40,7 +40,7 @@ def load(library: str, library_prefixes: tuple[str, ...]) -> None:
 def start(address: str) -> None:
     """Greets the supervisor at `address`, arms the sampler, and starts the schedule of censuses.
 
-    With an empty address it only arms the sampler, for a trial, and `is_running` stays false.
+    With an empty address it only arms the sampler, for a leak test, and `is_running` stays false.
     """
 
 def start_afresh() -> None:
@@ -50,12 +50,12 @@ def flush() -> None:
     """Has the supervisor write what it knows."""
 
 def thawing_callback(state: dict[str, Any]) -> Callable[[str, dict[str, int]], None]:
-    """For gc.callbacks; remedy/freezer.py has the state."""
+    """An entry for gc.callbacks that unfreezes before a full collection. remedy/freezer.py has the state."""
 
 def write_census() -> int:
     """Returns the descriptor of a memory file with a whole census."""
 
-def seek(
+def find_retainers(
     sought: tuple[int, ...], later: tuple[int, ...], shut: tuple[int, ...], arrays: bool, this_thread: bool
 ) -> tuple[list[tuple[int, Any, int, int]], dict[int, Any]]:
     """Each reference to the `sought` addresses, and with `arrays` the first to each array.
@@ -66,28 +66,31 @@ def seek(
     """
 
 def address_of(exporter: object) -> int:
-    """Of its buffer; 0 if it gives none."""
+    """The address of an object's buffer; 0 if it gives none."""
 
 def stop() -> None: ...
 def restart_in_child() -> None: ...
 def tell(message: str) -> None: ...
 def stack_number() -> int: ...
 def event(kind: str, stack: int, facts: str) -> None:
-    """`facts` is a JSON object."""
+    """Sends an event to the supervisor. `facts` is a JSON object."""
 
 def out_of_descriptors() -> None: ...
 def is_running() -> bool: ...
-def census_aside(trigger: str) -> None:
-    """A whole census now, which no trend will use."""
+def one_off_census(trigger: str) -> None:
+    """Takes a whole census now, which no trend will use."""
 
 def call_at_steps(callback: Callable[[], float]) -> None:
-    """At a step, or at an update if there are no steps. It returns the seconds until it is to be called again."""
+    """Calls back at a step, or at an update if there are no steps.
 
-def pulse() -> None:
-    """A census by the clock on this thread, if one is due. Otherwise only the main thread takes those."""
+    The callback returns the seconds until it is to be called again.
+    """
 
-def call_later(pulses: int, callback: Callable[[], None]) -> None:
-    """After this many steps and updates, in place of any call that is waiting."""
+def census_if_due() -> None:
+    """Takes a census by the clock on this thread, if one is due. Otherwise only the main thread takes those."""
+
+def call_later(steps_and_updates: int, callback: Callable[[], None]) -> None:
+    """Calls back once, after this many steps and updates, in place of any call that is waiting."""
 
 def is_user_file(file: str) -> bool: ...
 def locals_of(function: str) -> dict[str, Any]:
@@ -98,26 +101,26 @@ def ledger() -> bytes:
     """What the supervisor last posted. It posts only once this has been called."""
 
 def trial_begin(fd: int) -> None:
-    """From now on each message is appended to this file too, as a line."""
+    """Begins a leak test: from now on each message is appended to this file too, as a line."""
 
 def trial_end() -> bool:
-    """Whether the descriptor is still that file's."""
+    """Ends the leak test, and returns whether the descriptor is still that file's."""
 
-def trial_call_at(pulses: int, callback: Callable[[], None]) -> None:
-    """Once, when the trial's steps and updates add up to this."""
+def trial_call_at(steps_and_updates: int, callback: Callable[[], None]) -> None:
+    """Calls back once, when the leak test's steps and updates add up to this."""
 
 def trial_counts() -> tuple[int, int, int]:
-    """Steps, episodes and updates since the trial began."""
+    """Steps, episodes and updates since the leak test began."""
 
 def trial_note(line: str) -> None: ...
 def trial_census() -> None:
-    """Appends a whole census to the trial's file."""
+    """Appends a whole census to the leak test's file."""
 
 def trial_sample_finely() -> None:
-    """Until the trial ends, so that a few hundred small objects have a line."""
+    """Samples more finely until the leak test ends, so that a few hundred small objects have a line."""
 
 def malloc_in_use() -> int:
-    """By glibc's own count, which is exact; 0 before glibc 2.33."""
+    """The bytes that malloc has handed out, by glibc's own count, which is exact; 0 before glibc 2.33."""
 
 def malloc_trim() -> None: ...
 def near_limit() -> bool: ...

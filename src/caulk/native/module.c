@@ -8,7 +8,7 @@ static uint32_t on_sample(void) {
 }
 
 static const struct observer observer = {
-    on_sample, peaks_on_allocation, peaks_before_free, peaks_on_refusal, handles_on_open, handles_on_thread,
+    on_sample, spikes_on_allocation, spikes_before_free, spikes_on_refusal, handles_on_open, handles_on_thread,
 };
 
 static PyObject *load(PyObject *module, PyObject *arguments) {
@@ -24,14 +24,14 @@ static PyObject *load(PyObject *module, PyObject *arguments) {
 }
 
 static void restart_counts(void) {
-    clock_restart(), occasions_restart(), peaks_restart(), cleanup_restart(), handles_restart();
+    clock_restart(), env_phase_restart(), spikes_restart(), gc_calls_restart(), handles_restart();
 }
 
 static PyObject *start(PyObject *module, PyObject *name) {
     const char *address = PyUnicode_AsUTF8(name);
     if (!address) return NULL;
     if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "the probe cannot be started now");
-    if (link_open(address) || (*address && link_introduce())) return PyErr_SetFromErrno(PyExc_OSError);
+    if (channel_open(address) || (*address && channel_introduce())) return PyErr_SetFromErrno(PyExc_OSError);
     restart_counts();
     if (*address) schedule_start();
     sampler->arm(&observer, (const void *)PyType_Type.tp_call);
@@ -40,8 +40,8 @@ static PyObject *start(PyObject *module, PyObject *name) {
 }
 
 static PyObject *flush(PyObject *module, PyObject *unused) {
-    cleanup_flush();
-    link_send("flush", -1);
+    gc_calls_flush();
+    channel_send("flush", -1);
     Py_RETURN_NONE;
 }
 
@@ -51,7 +51,7 @@ static PyObject *start_afresh(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *stop(PyObject *module, PyObject *unused) {
-    if (schedule_is_running()) cleanup_flush();
+    if (schedule_is_running()) gc_calls_flush();
     schedule_stop();
     if (sampler) sampler->disarm();
     Py_RETURN_NONE;
@@ -59,7 +59,7 @@ static PyObject *stop(PyObject *module, PyObject *unused) {
 
 static PyObject *restart_in_child(PyObject *module, PyObject *unused) {
     restart_counts();
-    if (!schedule_is_running() || link_introduce()) return stop(module, NULL);
+    if (!schedule_is_running() || channel_introduce()) return stop(module, NULL);
     schedule_start();
     event_begin("forked", current_stack());
     event_send();
@@ -69,13 +69,13 @@ static PyObject *restart_in_child(PyObject *module, PyObject *unused) {
 static PyObject *tell(PyObject *module, PyObject *message) {
     const char *text = PyUnicode_AsUTF8(message);
     if (!text) return NULL;
-    link_send(text, -1);
+    channel_send(text, -1);
     Py_RETURN_NONE;
 }
 
-static PyObject *census_aside(PyObject *module, PyObject *trigger) {
+static PyObject *one_off_census(PyObject *module, PyObject *trigger) {
     const char *text = PyUnicode_AsUTF8(trigger);
-    return !text || schedule_aside(text) ? NULL : Py_NewRef(Py_None);
+    return !text || schedule_one_off(text) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *is_running(PyObject *module, PyObject *unused) { return PyBool_FromLong(schedule_is_running()); }
@@ -93,7 +93,8 @@ static PyObject *is_users(PyObject *module, PyObject *file) {
     return PyBool_FromLong(sampler && PyUnicode_Check(file) && is_user_file(file));
 }
 
-/* frame.f_locals would leave a snapshot of all the locals on the frame, and keep them alive. */
+/* Copies the variables of the innermost running function of that name. frame.f_locals would leave a snapshot of them on
+ * the frame, and keep them alive. */
 static PyObject *locals_of(PyObject *module, PyObject *function) {
     frame *found = frame_innermost(PyThreadState_Get());
     while (found && PyUnicode_Compare(frame_code(found)->co_name, function) && !PyErr_Occurred())
@@ -122,22 +123,22 @@ static PyMethodDef functions[] = {
     {"flush", flush, METH_NOARGS, NULL},
     {"thawing_callback", thawing_callback, METH_O, NULL},
     {"address_of", address_of, METH_O, NULL},
-    {"seek", seek, METH_VARARGS, NULL},
+    {"find_retainers", find_retainers, METH_VARARGS, NULL},
     {"write_census", schedule_write_census, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
     {"restart_in_child", restart_in_child, METH_NOARGS, NULL},
     {"tell", tell, METH_O, NULL},
     {"event", event_from_python, METH_VARARGS, NULL},
-    {"census_aside", census_aside, METH_O, NULL},
+    {"one_off_census", one_off_census, METH_O, NULL},
     {"is_running", is_running, METH_NOARGS, NULL},
     {"call_at_steps", schedule_call_at_steps, METH_O, NULL},
-    {"pulse", schedule_pulse, METH_NOARGS, NULL},
+    {"census_if_due", schedule_census_if_due, METH_NOARGS, NULL},
     {"call_later", schedule_call_later, METH_VARARGS, NULL},
     {"is_user_file", is_users, METH_O, NULL},
     {"stack_number", stack_number, METH_NOARGS, NULL},
     {"out_of_descriptors", out_of_descriptors, METH_NOARGS, NULL},
     {"locals_of", locals_of, METH_O, NULL},
-    {"watch_collections", cleanup_watch, METH_O, NULL},
+    {"watch_collections", gc_calls_watch, METH_O, NULL},
     {"near_limit", near_limit, METH_NOARGS, NULL},
     {"ledger", ledger, METH_NOARGS, NULL},
     {"set_torch_layout", tensors_set_layout, METH_O, NULL},
@@ -159,7 +160,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     schedule_prepare(census_write);
-    if (declared_prepare(module) || intercept_prepare() || PyModule_AddFunctions(module, trial_functions))
+    if (declared_prepare(module) || intercept_prepare() || PyModule_AddFunctions(module, leak_test_functions))
         Py_CLEAR(module);
     return module;
 }

@@ -41,7 +41,10 @@ def load() -> None:
 
 
 def start(address: str) -> None:
-    """It may be started again after `stop`. Its hooks stay in between, and do nothing but count."""
+    """Connects to the supervisor at `address`, arms the sampler and hooks the libraries.
+
+    It may be started again after `stop`. Its hooks stay in between, and do nothing but count.
+    """
     global _is_hooked
     load()
     _core.start(address)
@@ -71,12 +74,15 @@ def _at_exit() -> None:
         _core.tell("ran-out-of threads")
     elif memory := _memory_that_ran_out(error):
         _core.tell(f"out-of-memory {memory}")
-        _core.census_aside("end")
+        _core.one_off_census("end")
     stop()
 
 
 def _memory_that_ran_out(error: BaseException | None) -> str | None:
-    """torch and XLA raise errors of their own; a jitted function that has run before raises ValueError."""
+    """Which memory an uncaught error says ran out: "host", "device", "ray" or None.
+
+    torch and XLA raise errors of their own; a jitted function that has run before raises ValueError.
+    """
     if (type(error).__module__, type(error).__name__.strip(")").rpartition("(")[2]) == (
         "ray.exceptions",
         "OutOfMemoryError",
@@ -88,6 +94,9 @@ def _memory_that_ran_out(error: BaseException | None) -> str | None:
 
 
 def _first_argument(error: object, kind: type) -> object:
-    """Only if it is of exactly that type: to compare anything else would run the program's code."""
+    """The error's first argument, if it is of exactly that type.
+
+    To compare anything else would run the program's code.
+    """
     arguments = vars(BaseException)["args"].__get__(error)
     return arguments[0] if arguments and type(arguments[0]) is kind else None

@@ -20,7 +20,10 @@ exit_hooks: list[Callable[[], None]] = []
 
 
 def add_reader(framework: str, reader: Callable[[], list[dict[str, Any]]]) -> None:
-    """For each GPU in use it gives ordinal, pool, in_use and peak, and perhaps limit, stacks, blocks and peak_stack."""
+    """Adds a framework's reader of its pools.
+
+    For each GPU in use it gives ordinal, pool, in_use and peak, and perhaps limit, stacks, blocks and peak_stack.
+    """
     _readers[framework] = reader
     expect_some()
 
@@ -31,7 +34,7 @@ def expect_some() -> None:
 
 
 def forget() -> None:
-    """A forked child cannot use its parent's GPU."""
+    """Drops the readers in a forked child, which cannot use its parent's GPU."""
     _readers.clear()
     exit_hooks.clear()
     _core.tables.pop("devices", None)
@@ -43,7 +46,7 @@ def on_exit() -> None:
 
 
 def _read() -> tuple[str, int, bool]:
-    """As struct device_report in native/hooks/hooks.h."""
+    """Reads every framework's pools, and returns the fields of `struct device_report` in native/hooks/hooks.h."""
     pools = []
     for framework, reader in list(_readers.items()):
         try:

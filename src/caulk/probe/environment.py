@@ -32,7 +32,7 @@ def _module_of(frame: FrameType) -> str:
 
 
 def on_assignment(key: Any, value: Any = None) -> None:
-    """os.putenv or os.unsetenv has returned, and os.environ is yet to change."""
+    """Reports a change of a memory setting. os.putenv or os.unsetenv has returned, and os.environ is yet to change."""
     if not {type(key), type(value)} <= {str, bytes, type(None)} or not _is_setting(name := os.fsdecode(key)):
         return
     frame: FrameType | None = sys._getframe()

@@ -1,4 +1,4 @@
-"""Takes censuses when the caller says, into a temporary file. There is one trial at a time in a process.
+"""Takes censuses when the caller says, into a temporary file. A process has one leak test at a time.
 
 It may run inside a test that has patched `open` or `os`, so it keeps its own references to the few calls that it makes.
 """
@@ -34,7 +34,10 @@ def give_way(reason: str) -> None:
 
 
 class Notes:
-    """`variables` are what the subject works on. They are named as locals of a function `name`, running or not."""
+    """The log of one leak test: its censuses and the probe's messages, in a temporary file.
+
+    `variables` are what the subject works on. They are named as locals of a function `name`, running or not.
+    """
 
     def __init__(self, name: str, variables: dict[str, object]) -> None:
         global _current
@@ -61,7 +64,10 @@ class Notes:
         return _current is self and getpid() == self._pid
 
     def mark(self, **facts: Any) -> None:
-        """One census, and what goes with it. A failure spoils the trial, and never reaches the subject."""
+        """Logs one census, with the facts and the counts.
+
+        A failure spoils the leak test, and never reaches the subject.
+        """
         if not self.is_open or self.spoiled:
             return
         try:
@@ -73,7 +79,7 @@ class Notes:
             self.spoiled = f"a census failed ({error})"
 
     def take(self) -> list[bytes]:
-        """The lines so far. The file starts afresh."""
+        """Returns the lines so far, and empties the file."""
         _core.trial_note("")  # it raises if the descriptor is no longer ours
         lines = pread(self._fd, fstat(self._fd).st_size, 0).split(b"\n")
         ftruncate(self._fd, 0)

@@ -34,13 +34,13 @@ def accessors(library: str, **table: Any) -> None:
 
 
 def bounded(container: str, capacity: str) -> None:
-    """An attribute named `container` never has more items than the attribute `capacity` beside it says."""
+    """Declares that an attribute named `container` never has more items than the attribute `capacity` beside it."""
     _bounds.append(f"bounded {container} {capacity}")
     _core.tell(_bounds[-1])
 
 
 def declare_again() -> None:
-    """To a new supervisor."""
+    """Repeats what `bounded` has declared, for a new supervisor or a leak test's log."""
     for message in _bounds:
         _core.tell(message)
 
@@ -77,7 +77,7 @@ def event(kind: str, stack: int | None = None, /, **facts: Any) -> None:
 
 
 def workers(file: str, *functions: str) -> None:
-    """Steps taken under these functions are counted by the parent process too."""
+    """Declares a vector env's worker functions. Steps taken under them are counted by the parent process too."""
     _core.tables.setdefault("workers", {}).update(dict.fromkeys(functions, file))
 
 

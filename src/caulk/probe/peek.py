@@ -32,7 +32,10 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def length(owner: Any) -> int | None:
-    """None if it has none, or only the program's own code knows it. A library's `__len__` may raise."""
+    """The object's length.
+
+    None if it has none, or only the program's own code knows it. A library's `__len__` may raise.
+    """
     if flags := _core.read_flags(owner):  # a tensor's __len__ is seen by torch's modes and tracers
         return flags[0]
     method = of_class(type(owner), "__len__")

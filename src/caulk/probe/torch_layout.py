@@ -65,7 +65,10 @@ def measure(torch: Any) -> dict[str, int]:
 
 
 def pack(fields: dict[str, int], torch: Any, memories: bytes = b"hc") -> bytes:
-    """`memories` has a letter for each device type in turn: the host for the CPU, and then CUDA."""
+    """The bytes of a `struct torch_layout`.
+
+    `memories` has a letter for each device type in turn: the host for the CPU, and then CUDA.
+    """
     dtypes = [bytes(_NAME_BYTES + 2)] * _TABLE_ROWS
     for dtype in [value for value in vars(torch).values() if type(value) is torch.dtype]:
         name = repr(dtype).removeprefix("torch.").encode()[: _NAME_BYTES - 1].ljust(_NAME_BYTES, b"\0")
@@ -79,7 +82,7 @@ def _words(address: int, count: int) -> list[int]:
 
 
 def _number_of(dtype: Any) -> int:
-    """Its c10::ScalarType, which is the first field of its Python object."""
+    """A dtype's c10::ScalarType, which is the first field of its Python object."""
     return _core.peek(id(dtype) + object.__basicsize__, 1)[0]
 
 

@@ -99,7 +99,7 @@ def seek(
     asking().prepare()
     from caulk.native import _core
 
-    return _core.seek(tuple(sought), tuple(later), tuple(shut), with_arrays, this_thread)
+    return _core.find_retainers(tuple(sought), tuple(later), tuple(shut), with_arrays, this_thread)
 
 
 def find(traces: Sequence[Trace], containers: Collection[int] = ()) -> list[HolderPath]:

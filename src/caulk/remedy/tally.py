@@ -68,7 +68,7 @@ class _ProcessTally(Tally):
         paid = sum(figures["paid"] for action, figures in self.by_action.items() if action.endswith("collect"))
         if probe and self._censuses < _MOST_CENSUSES and paid >= _CENSUS_SPACING**self._censuses:
             self._censuses += 1
-            probe.census_aside("collect")
+            probe.one_off_census("collect")
 
 
 _of_process = _ProcessTally()

@@ -1,4 +1,4 @@
-"""Finds the repeats in a buffer from the hashes of a few rows (native/census/rows.c). The hashes never reach the record.
+"""Finds the repeats in a buffer from the hashes of a few rows (native/census/rows.c). No hash reaches the record.
 
 A still scene makes any two frames equal. So a plane counts as a repeat only if it follows another at the moments when
 it changes.

@@ -53,7 +53,7 @@ class Chain:
 
 
 def chain_to(number: int, tree: dict[int, Any], is_late: bool) -> Chain:
-    """`tree` is what `_core.seek` returns."""
+    """`tree` is what `_core.find_retainers` returns."""
     nodes = []
     while number:
         number, edge, name, kind, library, objects, items = tree[number]

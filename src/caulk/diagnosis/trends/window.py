@@ -13,7 +13,7 @@ WARM_UP_SHARE = 0.2
 LONGEST_WARM_UP = 600  # seconds
 SHORTEST_PHASE = 1.25  # seconds, warm-up included
 FINAL_STALL_SHARE = 0.4
-COUNTED = "count"  # the trigger of a trial's censuses, as in native/hooks/leak_test.c: they go by counts, however short the time
+COUNTED = "count"  # the trigger in native/hooks/leak_test.c, whose censuses go by counts, however short the time
 _SLOWING = 0.5
 
 

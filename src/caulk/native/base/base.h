@@ -23,9 +23,9 @@ struct counters {
     char ledger[2048];                     /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;
-int link_open(const char *address); /* an empty address: there is no supervisor */
-int link_introduce(void);
-int link_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
+int channel_open(const char *address); /* an empty address: there is no supervisor */
+int channel_introduce(void);
+int channel_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
 double seconds_now(void);
 void cap_reached(int caps); /* needs no lock */
 

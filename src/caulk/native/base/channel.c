@@ -29,7 +29,7 @@ static void leave_page(void) {
     counters = &unshared;
 }
 
-int link_open(const char *address) {
+int channel_open(const char *address) {
     size_t length = strlen(address);
     if (length + 1 > sizeof supervisor.sun_path) return errno = ENAMETOOLONG, -1;
     memcpy(supervisor.sun_path + 1, address, length); /* the abstract namespace */
@@ -57,7 +57,7 @@ static int send_on(int connection, const char *message, int fd) {
     return sendmsg(connection, &packet, MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-int link_send(const char *message, int fd) {
+int channel_send(const char *message, int fd) {
     if (fd < 0 && leak_test_is_on() && !strchr(message, '\n')) leak_test_log_write(message);
     if (!supervisor_size) return errno = ECONNREFUSED, -1;
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -68,11 +68,11 @@ int link_send(const char *message, int fd) {
     return result;
 }
 
-int link_introduce(void) {
+int channel_introduce(void) {
     int fd = memfd_create("caulk-counters", MFD_CLOEXEC);
     if (fd < 0) return -1;
     void *page = ftruncate(fd, PAGE) ? MAP_FAILED : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    int result = page == MAP_FAILED ? -1 : link_send("hello " PY_VERSION, fd), error = errno;
+    int result = page == MAP_FAILED ? -1 : channel_send("hello " PY_VERSION, fd), error = errno;
     if (page != MAP_FAILED) counters = page;
     close(fd);
     errno = error;

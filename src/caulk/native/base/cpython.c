@@ -1,3 +1,4 @@
+/* Reads frames, instances and the collector's lists, in the private layout of each version of CPython. */
 #include <patchlevel.h>
 #if PY_VERSION_HEX >= 0x030B0000
 #define Py_BUILD_CORE_MODULE
@@ -193,7 +194,7 @@ int tracked_begin(void) {
     return 0;
 }
 
-/* That of gc.freeze() comes next, before 3.14 after a pointer to the youngest. */
+/* The generation that gc.freeze() fills. It follows the other three, before 3.14 after a pointer to the youngest. */
 static struct generation *frozen(void) {
     uintptr_t *after = (uintptr_t *)&generations[3];
     return (struct generation *)(after + (*after == (uintptr_t)generations));

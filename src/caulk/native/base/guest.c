@@ -3,7 +3,8 @@
 
 #include <signal.h>
 
-/* Inside a compiled region, torch.compile compiles every new Python frame on the thread, and would take ours too. */
+/* Calls the probe's Python with torch.compile switched off. Inside a compiled region, torch.compile compiles every new
+ * Python frame on the thread, and would take ours too. */
 PyObject *guest_call(PyObject *callable, PyObject *const *arguments, size_t count) {
     int is_hooked = _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) != _PyEval_EvalFrameDefault;
     PyObject *set_compiler = is_hooked ? declared("dynamo", "set_eval_frame") : NULL;
@@ -20,7 +21,8 @@ PyObject *guest_call(PyObject *callable, PyObject *const *arguments, size_t coun
     return result;
 }
 
-/* A signal handler is given the frame that it interrupted, which is its caller's. */
+/* Whether one of the callee's variables is its caller's frame. That marks a signal handler, which is given the frame
+ * that it interrupted. */
 static int was_given(frame *callee, PyObject *caller) {
     for (int slot = 0; slot < code_slot_count(frame_code(callee)); slot++) {
         PyObject *value = frame_slot(callee, slot);
@@ -44,8 +46,9 @@ static int is_installed_handler(PyCodeObject *code) {
     return found;
 }
 
-/* The program's errors can surface in our code in two ways: a signal handler raises one, or another thread sets one
- * with PyThreadState_SetAsyncExc, as timeout libraries do. One of those is made from its class, with no arguments. */
+/* Whether an error is the program's own. Those can surface in our code in two ways: a signal handler
+ * raises one, or another thread sets one with PyThreadState_SetAsyncExc, as timeout libraries do. The second kind is
+ * made from its class, with no arguments. */
 static int is_programs(PyObject *error) {
     if (!PyErr_GivenExceptionMatches(error, PyExc_Exception)) return 1;
     PyBaseExceptionObject *fields = (PyBaseExceptionObject *)error;
@@ -79,7 +82,7 @@ PyObject *guest_try(PyObject *callable, PyObject *const *arguments, size_t count
         snprintf(message, sizeof message,
                  "problem A hook of caulk's failed (%.60s), so a count or an event is missing.",
                  Py_TYPE(error)->tp_name);
-        link_send(message, -1);
+        channel_send(message, -1);
     }
     Py_DECREF(type);
     Py_DECREF(error);

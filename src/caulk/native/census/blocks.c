@@ -30,7 +30,8 @@ static void sift_down(struct sample *samples, size_t root, size_t count) {
     samples[root] = sinking;
 }
 
-/* In place. qsort would malloc and free a large block, which raises glibc's mmap threshold for the whole program. */
+/* A heapsort, in place. qsort would malloc and free a large block, which raises glibc's mmap threshold for the whole
+ * program. */
 static void sort_by_address(struct sample *samples, size_t count) {
     for (size_t root = count / 2; root-- > 0;) sift_down(samples, root, count);
     while (count > 1) {
@@ -162,15 +163,17 @@ void claim_for_graph(uint32_t node, const void *inside) {
     if (block && !block->role) block->node = node, block->role = GRAPH;
 }
 
-/* A StringIO, a ctypes array or a Cython object keeps its data where no traversal leads. A word of its struct that
- * points to the start of a large sampled block is good evidence, if nothing else claims the block. */
+/* Makes `node` the likely holder of the block that `word` points to. A StringIO, a ctypes array or a Cython object
+ * keeps its data where no traversal leads. A word of its struct that points to the start of a large sampled block is
+ * good evidence, if nothing else claims the block. */
 void follow_pointer(uint32_t node, uintptr_t word) {
     struct block *block = word >= 65536 && !(word & 7) ? block_around((void *)word) : NULL;
     if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE && word - block->sample.address <= 64)
         block->node = node;
 }
 
-/* A ctypes object starts with the address of its data, and whether it owns that. It never owns what it points to. */
+/* Whether it is a ctypes type. Such an object starts with the address of its data, and whether it owns that. It never
+ * owns what it points to. */
 static int is_ctypes(PyTypeObject *type) {
     while (type && strcmp(type->tp_name, "_ctypes._CData")) type = type->tp_base;
     return type != NULL;
@@ -205,7 +208,8 @@ int64_t blocks_unheld(void) {
     return total;
 }
 
-/* The walk knows only part of some blocks, such as a tensor's C++ half. The samples estimate the rest. */
+/* Charges each holder an estimate for the rest of the blocks that the walk knows only part of, such as a tensor's C++
+ * half. */
 void blocks_finish(void) {
     for (size_t index = 0; index < blocks.count; index++) {
         struct block *block = AT(blocks, struct block, index);

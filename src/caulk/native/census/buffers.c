@@ -13,7 +13,8 @@ struct buffer {
 static struct vector buffers;
 static struct map buffer_numbers;
 
-/* A buffer that is too small to pin needs no entry if its owner comes before any view: the visited set will do. */
+/* Whether a buffer is too small to pin. Such a one needs no entry if its owner comes before any view: the visited set
+ * will do. */
 static int is_slight(const void *start, size_t size) { return size && size < SMALLEST_PIN && !((uintptr_t)start & 15); }
 
 int charge_if_slight(uint32_t node, const void *start, size_t size, enum role role) {
@@ -45,7 +46,7 @@ void buffers_finish(void) {
         struct buffer *buffer = AT(buffers, struct buffer, index);
         if (buffer->charged) continue;
         buffer->charged = 1;
-        if (buffer->foreign && use_stored_array(buffer->node, buffer->start, buffer->size)) continue;
+        if (buffer->foreign && use_ray_store_array(buffer->node, buffer->start, buffer->size)) continue;
         if (buffer->foreign && buffer->size >= LAZY_SIZE && !block_around(buffer->start) &&
             is_mapped_file(buffer->start))
             continue;

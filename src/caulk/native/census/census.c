@@ -51,7 +51,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
     blocks_begin();
     closed_begin();
     rows_begin(written % ROWS_EVERY == ROWS_EVERY - 1);
-    postpone_runners(!strcmp(trigger, "count")); /* a trial's, which is always whole */
+    postpone_runners(!strcmp(trigger, "count")); /* a leak test's, which is always whole */
     walk_program(strcmp(trigger, "end") ? RUNNING : ENDED);
     size_deferred();
     buffers_finish();
@@ -86,7 +86,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
              "]",
              trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps,
              counters->updates, resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc,
-             whole, drift, occasion_counts.resets, occasion_counts.renders, occasion_counts.evaluations);
+             whole, drift, env_phase_counts.resets, env_phase_counts.renders, env_phase_counts.evaluations);
     return emit_census(fd, header, devices.json, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 

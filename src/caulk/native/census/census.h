@@ -119,7 +119,7 @@ struct type {
     uint8_t builtin;  /* exactly the container, with no attributes of its own */
     uint8_t is_env;   /* and no wrapper of another */
     uint8_t is_handle;
-    uint8_t is_runners; /* a test runner's; known only in a trial */
+    uint8_t is_runners; /* a test runner's; known only in a leak test */
 };
 #define RECENT_TYPES 512
 extern struct recent_type {
@@ -190,9 +190,9 @@ void postpone_runners(int);
 void walk_runners(void);
 
 /* find_retainers.c */
-PyObject *seek(PyObject *module, PyObject *arguments);
-extern int seeking;
-int seek_on_reach(PyObject *, uint32_t from, struct label); /* true if the walk is not to go this way now */
+PyObject *find_retainers(PyObject *module, PyObject *arguments);
+extern int finding_retainers;
+int retainers_on_reach(PyObject *, uint32_t from, struct label); /* true if the walk is not to go this way now */
 
 /* roots.c, garbage.c */
 struct closer { /* an edge that leads back to where a walk of garbage began */
@@ -272,8 +272,8 @@ void devices_finish(int keep_addresses);
 
 /* ray_store.c */
 PyObject *address_of(PyObject *module, PyObject *exporter);
-void size_reference(PyObject *, uint32_t node);
-int use_stored_array(uint32_t node, const void *start, size_t size); /* false if it lies outside the store */
+void size_ray_reference(PyObject *, uint32_t node);
+int use_ray_store_array(uint32_t node, const void *start, size_t size); /* false if it lies outside the store */
 
 /* closed_envs.c */
 void closed_begin(void);

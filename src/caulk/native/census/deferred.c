@@ -10,7 +10,7 @@ void size_deferred(void) {
     size_jax_arrays(sized);
     for (; sized < deferred.count; sized++) {
         struct deferred *entry = AT(deferred, struct deferred, sized);
-        if (entry->kind == RAY_REFERENCE) size_reference(entry->object, entry->node);
+        if (entry->kind == RAY_REFERENCE) size_ray_reference(entry->object, entry->node);
         if (entry->kind == TENSOR) size_tensor(entry);
     }
 }

@@ -7,7 +7,7 @@
 struct vector device_buffers;
 static struct map numbers_by_address, sums;
 
-/* As on the host, a buffer is charged once, to the holder that uses most of it. */
+/* Notes a holder's use of a buffer. As on the host, a buffer is charged once, to the holder that uses most of it. */
 void use_device_buffer(struct device_buffer found, int64_t used) {
     uint64_t *number = map_at(&numbers_by_address, found.address);
     if (!*number) *ADD(device_buffers, struct device_buffer) = found, *number = device_buffers.count;

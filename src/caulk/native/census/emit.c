@@ -35,7 +35,7 @@ static uint32_t named(uint32_t stack) {
     return stack;
 }
 
-/* Extension objects and handles own more than the census can size. */
+/* A guess at the bytes that a node's extension objects, handles and envs own beyond what the census can size. */
 static int64_t unsized(const struct node *node) { return 256 * node->opaque + 1024 * (node->handles + node->envs); }
 
 static int is_notable(const struct node *node, int64_t scale) {
@@ -43,7 +43,8 @@ static int is_notable(const struct node *node, int64_t scale) {
     return node->total + unsized(node) >= scale * (node->module_of_library ? NOTABLE_IN_LIBRARY : NOTABLE);
 }
 
-/* Children come after their parents, so one pass backwards sums every subtree. */
+/* Chooses the nodes to write, and folds the others into their parents. Children come after their parents, so one pass
+ * backwards sums every subtree. */
 static void prune(void) {
     for (size_t index = 0; index < closers.count; index++) NODE(AT(closers, struct closer, index)->node)->keep = 1;
     for (size_t index = nodes.count - 1; index > 0; index--) {
@@ -145,7 +146,7 @@ static void put_stacks(void) {
     put("\"stack_occasions\":{");
     for (size_t index = 0; index < named_stacks.count; index++) {
         uint32_t id = *AT(named_stacks, uint32_t, index);
-        if (stack_at(id)->occasions) put("\"%u\":%u,", id, stack_at(id)->occasions);
+        if (stack_at(id)->env_phases) put("\"%u\":%u,", id, stack_at(id)->env_phases);
     }
     close_list("},\"stacks\":{");
     for (size_t index = 0; index < named_stacks.count; index++) {
@@ -182,7 +183,7 @@ static void put_openings(void) {
     close_list("],");
 }
 
-/* What the supervisor reasons from, and does not store. */
+/* Writes what the supervisor reasons from, and does not store. */
 static void put_clues(void) {
     put("\"running\":[");
     for (size_t index = 0; index < running_frames.count; index++) {

@@ -15,7 +15,7 @@ struct variable {
     struct label label;
 };
 
-int seeking;
+int finding_retainers;
 static struct map marks, edges_met;
 static struct vector hits, variables;
 static int wants_arrays, only_this_thread, late;
@@ -34,7 +34,7 @@ static void note_hit(PyObject *object, uint32_t from, struct label label) {
         *ADD(hits, struct hit) = (struct hit){object, node, late};
 }
 
-int seek_on_reach(PyObject *object, uint32_t from, struct label label) {
+int retainers_on_reach(PyObject *object, uint32_t from, struct label label) {
     uint64_t *mark = map_find(&marks, (uintptr_t)object);
     if (mark && *mark & LATER && !late && !NODE(from)->parent && label.name && !NODE(from)->library) {
         *ADD(variables, struct variable) = (struct variable){object, from, label};
@@ -96,16 +96,16 @@ static PyObject *answer(void) {
     return result;
 }
 
-PyObject *seek(PyObject *module, PyObject *arguments) {
+PyObject *find_retainers(PyObject *module, PyObject *arguments) {
     PyObject *sought, *later, *shut, *volatile result = NULL;
     if (!sampler || census_is_running) return PyErr_Format(PyExc_RuntimeError, "the heap cannot be walked now");
     if (!PyArg_ParseTuple(arguments, "O!O!O!pp", &PyTuple_Type, &sought, &PyTuple_Type, &later, &PyTuple_Type, &shut,
                           &wants_arrays, &only_this_thread))
         return NULL;
     int collecting = census_enter();
-    seeking = 1;
+    finding_retainers = 1;
     if (!setjmp(out_of_scratch) && !walk(sought, later, shut)) result = answer();
-    seeking = 0;
+    finding_retainers = 0;
     census_leave(collecting);
     return result ? result : PyErr_NoMemory();
 }

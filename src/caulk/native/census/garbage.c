@@ -11,7 +11,8 @@ static struct vector unreached;
 /* An unreached object's tally is 1 more than the references to it from the others. What does not fit is here. */
 static struct map more_references;
 
-/* A library's functions have no nodes, so a reference from inside one is told as a closure with no name. */
+/* Counts an edge that closes a cycle. A library's functions have no nodes, so a reference from inside one is told as a
+ * closure with no name. */
 void note_closer(uint32_t node, struct label label, int in_library_code) {
     char index_text[16] = "";
     if (in_library_code) label = (struct label){CLOSURE};
@@ -56,13 +57,15 @@ static uint32_t root(enum edge edge) {
     return node;
 }
 
-/* torch keeps the Python halves of its tensors and graph nodes alive from C++. Their real holder is the graph's. */
+/* Whether C++ may be what keeps an unreached object alive. torch keeps the Python halves of its tensors and graph nodes
+ * alive from C++. Their real holder is the graph's. */
 static int is_kept_by_its_library(PyObject *object) {
     struct type type = type_of(object);
     return type.kind == TENSOR || type.kind == GRAPH_NODE || type.opaque;
 }
 
-/* The detail of the node at which a cycle starts is its class's module, which tells a library's from the user's. */
+/* Stores the module of the object's class as the detail of the node at which its cycle starts. That tells a library's
+ * cycle from the user's. */
 static void note_module(PyObject *object, uint32_t garbage) {
     PyObject *attributes = Py_TYPE(object)->tp_dict;
     PyObject *module = attributes ? PyDict_GetItemString(attributes, "__module__") : NULL;

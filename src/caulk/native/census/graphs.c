@@ -50,7 +50,8 @@ static void find_edges(char **node) {
     }
 }
 
-/* By the size that glibc keeps before each block. Under another allocator the guess may take in a neighbour. */
+/* The length of a node, by the size that glibc keeps before each block. Under another allocator it is a guess, which
+ * may take in a neighbour. */
 static size_t words_in(char **node) {
     size_t size = 0;
     if (malloc_is_glibcs() && peek(node - 1, &size, sizeof size) && size / 8 > BASE_NODE_WORDS)
@@ -58,7 +59,8 @@ static size_t words_in(char **node) {
     return USUAL_NODE_WORDS;
 }
 
-/* Each kind of node has fields of its own for them, so any word that points to a tensor is taken for one. */
+/* Claims the blocks of the tensors that a node has saved. Each kind of node has fields of its own for them, so any word
+ * that points to a tensor is taken for one. */
 static void claim_saved_tensors(char **node, uint32_t holder) {
     char *words[MOST_NODE_WORDS];
     size_t count = words_in(node);
@@ -72,8 +74,8 @@ static void claim_saved_tensors(char **node, uint32_t holder) {
     }
 }
 
-/* A node's edges never change, and the head's tensor keeps them all alive. `number` is 1 + its index in singles.
- * Returns the number of nodes that no earlier walk had met. */
+/* Claims the nodes of one graph for its head, and returns how many no earlier walk had met. `number` is 1 + the head's
+ * index in singles. The reads are safe: a node's edges never change, and the head's tensor keeps them all alive. */
 static int64_t walk_edges(struct head *head, uint64_t number) {
     int64_t own = 0, inherited = 0;
     pending.count = 0;
@@ -107,8 +109,9 @@ static int oldest_first(const void *left, const void *right) {
     return (first > second) - (first < second);
 }
 
-/* Many tensors hang on an ever longer chain. The one that carries it from step to step is the oldest that the
- * newest was computed from: a hidden state, and not the logits or a stale loss. */
+/* Marks the holder that carries each long chain. Many tensors hang on an ever longer chain. The one that carries it
+ * from step to step is the oldest that the newest was computed from: a hidden state, and not the logits or a stale
+ * loss. */
 static void mark_carriers(int count) {
     uint64_t done = 0;
     for (int newest = count - 1; newest >= 0; newest--) {
@@ -123,7 +126,8 @@ static void mark_carriers(int count) {
     }
 }
 
-/* grad_fn is read anew: an operation in place, on another thread, may have replaced it since the tensor was sized. */
+/* Fills in the head of a tensor's graph, and returns false if that is not to be walked. grad_fn is read anew: an
+ * operation in place, on another thread, may have replaced it since the tensor was sized. */
 static int find_head(struct deferred *entry, struct head *head) {
     uint32_t walked = NODE(entry->node)->heads_walked++;
     char **grad_fn = walked < HEADS_OF_A_HOLDER ? grad_fn_of(entry->object) : NULL;

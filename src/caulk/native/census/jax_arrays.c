@@ -23,7 +23,8 @@ struct placeless {
 static struct vector placeless;
 static struct map placeless_by_size;
 
-/* No accessor runs Python or checks for signals, so an error can only be its own. */
+/* Calls an accessor, and returns NULL if it is missing or fails. None runs Python or checks for signals, so an error
+ * can only be its own. */
 static PyObject *ask(PyObject *accessor, PyObject *object) {
     PyObject *answer = accessor && object ? PyObject_CallOneArg(accessor, object) : NULL;
     if (!answer) PyErr_Clear();
@@ -58,13 +59,14 @@ static int64_t size_by_shape(PyObject *array) {
     return size;
 }
 
-/* With every device's copy, where JAX can tell that without Python. */
+/* An array's bytes. They include every device's copy, where JAX can tell that without Python. */
 static int64_t size_of(PyObject *array) {
     int64_t size = ask_integer(jax.bytes, array);
     return size >= 0 ? size : size_by_shape(array);
 }
 
-/* XLA allocates results on threads of its own, which have no Python frames, but an array remembers who asked for it. */
+/* The stack that asked for an array, from its traceback. Its samples have none: XLA allocates results on threads of its
+ * own, which have no Python frames. */
 static uint32_t stack_of_array(PyObject *array) {
     uint32_t stack = STACK_FRAMELESS;
     PyObject *traceback = ask(jax.traceback, array), *frames = traceback != Py_None ? ask(jax.frames, traceback) : NULL;
@@ -104,8 +106,8 @@ static int is_one_buffer(PyObject *array) {
     return *sharding == known.single_vtable;
 }
 
-/* `is_ready` takes a traceback, which JAX frees only when the program next calls it. So tracebacks are off meanwhile;
- * no other thread can take one without the GIL. */
+/* Whether an array has been computed. `is_ready` takes a traceback, which JAX frees only when the program next calls
+ * it. So tracebacks are off meanwhile; no other thread can take one without the GIL. */
 static int is_ready(PyObject *array) {
     PyObject *are_on = declared("jax", "tracebacks_enabled"), *turn = declared("jax", "set_tracebacks_enabled");
     PyObject *were_on = are_on && turn ? PyObject_CallNoArgs(are_on) : NULL;
@@ -148,7 +150,8 @@ static void size_on_host(size_t index) {
     if (shards > 1 && size >= shards) expect_blocks(index, size / shards, shards);
 }
 
-/* Asking for the address of a GPU's buffer may wait for it, so two arrays that share one are both counted. */
+/* Charges an array on a GPU to its holder. Asking for the address of a GPU's buffer may wait for it, so two arrays that
+ * share one are both counted. */
 static void size_on_device(PyObject *array, uint32_t node) {
     PyObject *sharding = ask(jax.sharding, array), *device = ask(jax.device, sharding);
     struct device_buffer buffer = {(uintptr_t)array, node, stack_of_array(array), size_of(array)};
@@ -158,8 +161,9 @@ static void size_on_device(PyObject *array, uint32_t node) {
     if (buffer.bytes > 0) use_device_buffer(buffer, buffer.bytes);
 }
 
-/* A sample stands for several blocks, so it uses up some of the shards: half as many, since chance may have sampled
- * more blocks than its share. Their bytes are charged already. */
+/* Gives a sampled block to the first array that expects one of its size. A sample stands for several blocks, so it uses
+ * up some of the shards: half as many, since chance may have sampled more blocks than its share. Their bytes are
+ * charged already. */
 static void give_block(struct block *block, uint64_t *first) {
     struct deferred *entry = AT(deferred, struct deferred, AT(placeless, struct placeless, *first - 1)->entry);
     block->node = entry->node, block->role = OWN, block->covered = block->sample.size;

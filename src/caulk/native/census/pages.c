@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-/* PAGEMAP_SCAN (Linux 6.7), spelled out because the build machine's headers may be older than the kernel. */
+/* PAGEMAP_SCAN (Linux 6.7), written out because the build machine's headers may be older than the kernel. */
 struct scan {
     uint64_t size, flags, start, end, walk_end, regions, region_count, max_pages, inverted, required, any_of, returned;
 };
@@ -53,7 +53,7 @@ static int64_t scan_pages(uintptr_t start, uintptr_t end) {
     return total;
 }
 
-/* An upper bound: it also counts zero pages that were only read. */
+/* The resident bytes of a range, by mincore. It is an upper bound, which also counts zero pages that were only read. */
 static int64_t count_in_core(uintptr_t start, uintptr_t end) {
     unsigned char flags[4096];
     int64_t total = 0;
@@ -89,7 +89,8 @@ static char *read_whole(const char *path) {
     return contents.items + start;
 }
 
-/* A mapped file's pages are cache that the kernel can drop, so they are not the program's memory. */
+/* Whether an address lies in a mapped file. Those pages are cache that the kernel can drop, so they are not the
+ * program's memory. */
 int is_mapped_file(const void *address) {
     if (!files_read++) {
         char *rest, *line = strtok_r(read_whole("/proc/self/maps"), "\n", &rest);

@@ -36,8 +36,9 @@ static uint64_t hash_label(struct label label) {
     return hash;
 }
 
-/* A linked list or a tree repeats its edges for ever: send the repeat back to the node that it repeats. Dicts and
- * tuples get more rope, because honest paths repeat them, as in model._modules["a"]._modules["b"]. */
+/* The ancestor that a new child would repeat, or 0. A linked list or a tree repeats its edges for ever, so a repeat
+ * goes back to that node. Dicts and tuples may repeat more often, because ordinary paths do, as in
+ * model._modules["a"]._modules["b"]. */
 static uint32_t repeated(uint32_t parent, struct node child) {
     if (child.edge == ITEMS || child.edge == KEYS) return 0;
     int allowed = strcmp(TEXT(child.type), "dict") && strcmp(TEXT(child.type), "tuple") ? 1 : 4;

@@ -21,7 +21,8 @@ int peek(const void *address, void *into, size_t size) {
     return copied;
 }
 
-/* By the C++ ABI, the word before a vtable points to a type_info, whose second word points to the mangled name. */
+/* Whether the address is that of a C++ object with this in its class's name. By the C++ ABI, the word before a vtable
+ * points to a type_info, whose second word points to the mangled name. */
 int is_cxx_object(const void *address, const char *part_of_name) {
     char **vtable, **info, *name, text[64] = "";
     return !((uintptr_t)address & 7) && peek(address, &vtable, sizeof vtable) && vtable &&

@@ -5,7 +5,7 @@
 #define BY_REFERENCE -2
 #define BY_ARRAY -3
 
-void size_reference(PyObject *reference, uint32_t node) {
+void size_ray_reference(PyObject *reference, uint32_t node) {
     PyObject *name_of = declared("ray", "name_of"), *objects = declared("ray", "objects");
     PyObject *name = name_of && objects ? PyObject_CallOneArg(name_of, reference) : NULL;
     PyObject *known = name && PyUnicode_CheckExact(name) ? PyDict_GetItem(objects, name) : NULL;
@@ -18,7 +18,7 @@ void size_reference(PyObject *reference, uint32_t node) {
     PyErr_Clear();
 }
 
-int use_stored_array(uint32_t node, const void *start, size_t size) {
+int use_ray_store_array(uint32_t node, const void *start, size_t size) {
     PyObject *ranges = declared("ray", "ranges");
     for (Py_ssize_t index = 0; ranges && index < PyTuple_GET_SIZE(ranges); index++) {
         PyObject *range = PyTuple_GET_ITEM(ranges, index);

@@ -18,7 +18,7 @@ static PyObject *text_in(PyObject *dict, const char *key) {
     return value && PyUnicode_CheckExact(value) ? value : NULL;
 }
 
-/* Namespaces are marked first, or the first module walked would own all that it imports. */
+/* Adds a module to the roots. Namespaces are marked first, or the first module walked would own all that it imports. */
 static void add_module(PyObject *name, PyObject *globals) {
     if (!globals || !PyDict_Check(globals) || !name || !PyUnicode_CheckExact(name) || !visit_once(globals)) return;
     PyObject *file = text_in(globals, "__file__");
@@ -33,7 +33,8 @@ static void add_module(PyObject *name, PyObject *globals) {
     if (path) *ADD(user_files, uint32_t) = path;
 }
 
-/* What a library's class holds, such as a registry, is named through its module, not through some instance's method. */
+/* Whether the walk of the program skips this class. What a library's class holds, such as a registry, is named through
+ * its module, not through some instance's method. */
 int is_left_to_its_library(PyObject *type) {
     PyObject *attributes = ((PyTypeObject *)type)->tp_dict;
     PyObject *module = in_program && attributes ? text_in(attributes, "__module__") : NULL;
@@ -59,7 +60,7 @@ static void find_roots(enum moment moment) {
     }
 }
 
-/* IPython keeps each cell's result in Out, and again in _, __, ___ and _1, _2... */
+/* IPython's `Out`, if these are a shell's globals. It keeps each cell's result, as do _, __, ___ and _1, _2... */
 static PyObject *output_history(PyObject *globals) {
     PyObject *history = PyDict_GetItemString(globals, "get_ipython") ? PyDict_GetItemString(globals, "_oh") : NULL;
     return history && PyDict_CheckExact(history) ? history : NULL;
@@ -82,7 +83,7 @@ static void reach_cell_variables(PyObject *globals, PyObject *history, uint32_t 
             reach(value, node, (struct label){ATTRIBUTE, name});
 }
 
-/* record/census.py has these roots' names. */
+/* Makes a root that is no module. record/census.py has these roots' names. */
 static uint32_t root_called(const char *name) {
     uint32_t node = path_child(0, (struct label){MODULE, .text = name}, 0);
     NODE(node)->objects = 1;
@@ -97,7 +98,8 @@ static void walk_output_history(void) {
         uint32_t type = copy_text("dict");
         NODE(node)->type = type, NODE(node)->items = PyDict_GET_SIZE(history);
         for (Py_ssize_t position = 0; PyDict_Next(history, &position, &key, &result);) {
-            int cell = seeking && PyLong_CheckExact(key) ? (int)PyLong_AsLong(key) : -1; /* a trend needs one node */
+            int cell =
+                finding_retainers && PyLong_CheckExact(key) ? (int)PyLong_AsLong(key) : -1; /* a trend needs one node */
             reach(result, node, cell < 0 ? (struct label){ITEMS} : (struct label){INDEX, .index = cell});
         }
     }
@@ -114,7 +116,8 @@ static void walk_modules(int user) {
         NODE(node)->library = NODE(node)->module_of_library = !user;
         NODE(node)->objects = 1;
         PyObject *history = user ? output_history(module.globals) : NULL;
-        history ? reach_cell_variables(module.globals, history, node) : reach_attributes(module.globals, node);
+        if (history) reach_cell_variables(module.globals, history, node);
+        else reach_attributes(module.globals, node);
     }
     walk_queue();
 }
@@ -139,8 +142,9 @@ static void walk_frames(int user) {
     }
 }
 
-/* After an uncaught exception, the functions that were running live on in its traceback. If the program has ended, they
- * are named as they were while they ran. In a shell it is the traceback that holds them. */
+/* Walks the frames of sys.last_traceback. After an uncaught exception, the functions that were running live on in its
+ * traceback. If the program has ended, they are named as they were while they ran. In a shell it is the traceback that
+ * holds them. */
 static void walk_last_traceback(enum moment moment) {
     PyObject *last = PySys_GetObject("last_traceback");
     PyTracebackObject *first = last && PyTraceBack_Check(last) ? (PyTracebackObject *)last : NULL;

@@ -82,7 +82,7 @@ static void remove_axis(struct table *table, int axis) {
         table->shape[axis] = table->shape[axis + 1], table->strides[axis] = table->strides[axis + 1];
 }
 
-/* False if the row is blank, and then nothing is noted. */
+/* Notes the hashes of a row's planes. False if the row is blank, and then nothing is noted. */
 static int read_row(uint32_t node, const void *column, int64_t index, struct table plane) {
     struct table cuts = {0};
     int64_t elements = 1, planes = 1;
@@ -116,7 +116,7 @@ static int read_row(uint32_t node, const void *column, int64_t index, struct tab
     return 1;
 }
 
-/* Reading a page of shared memory, or of a file, would bring it in. */
+/* Whether all of a row is in memory. Reading a page of shared memory, or of a file, would bring it in. */
 static int is_resident(const struct table *row) {
     size_t extent = (size_t)row->item_size;
     for (int axis = 0; axis < row->rank; axis++) extent += (size_t)((row->shape[axis] - 1) * row->strides[axis]);

@@ -1,3 +1,5 @@
+/* The vectors and maps of a census, in memory from mmap that is counted against the headroom and returned at its end.
+ */
 #include "census.h"
 
 #include <sys/mman.h>
@@ -17,8 +19,9 @@ static int64_t resident_at_start; /* 0: there is no bound */
 
 void scratch_bound(int64_t resident) { resident_at_start = Py_MAX(resident, 1); }
 
-/* Half of our share of the headroom: the rest is for the program, whose other threads and processes go on. The
- * supervisor's figures are read afresh each time, since they may change during a census. */
+/* The bytes that the census may still take. It gets half of our share of the headroom: the rest is for the program,
+ * whose other threads and processes go on. The supervisor's figures are read afresh each time, since they may change
+ * during a census. */
 static size_t scratch_left(void) {
     if (!resident_at_start) return SIZE_MAX;
     int64_t headroom = counters->headroom, then = counters->resident_then;
@@ -57,7 +60,7 @@ struct slot {
     uint64_t key, value;
 };
 
-static inline struct slot *probe(const struct vector *slots, uint64_t key) {
+static inline struct slot *find_slot(const struct vector *slots, uint64_t key) {
     size_t mask = slots->count - 1, index = mix(key) & mask;
     while (AT(*slots, struct slot, index)->key && AT(*slots, struct slot, index)->key != key)
         index = (index + 1) & mask;
@@ -70,7 +73,7 @@ static void grow(struct map *map) {
     map->slots = (struct vector){obtain(NULL, 0, room), room / sizeof(struct slot), room};
     for (size_t index = 0; index < old.count; index++) {
         struct slot *slot = AT(old, struct slot, index);
-        if (slot->key) *probe(&map->slots, slot->key) = *slot;
+        if (slot->key) *find_slot(&map->slots, slot->key) = *slot;
     }
     if (old.items) munmap(old.items, old.room), in_use -= old.room;
     else maps[map_count++] = map;
@@ -78,13 +81,13 @@ static void grow(struct map *map) {
 
 uint64_t *map_at(struct map *map, uint64_t key) {
     if (UNLIKELY(2 * map->used >= map->slots.count)) grow(map);
-    struct slot *slot = probe(&map->slots, key);
+    struct slot *slot = find_slot(&map->slots, key);
     if (!slot->key) slot->key = key, map->used++;
     return &slot->value;
 }
 
 uint64_t *map_find(struct map *map, uint64_t key) {
-    struct slot *slot = map->used ? probe(&map->slots, key) : NULL;
+    struct slot *slot = map->used ? find_slot(&map->slots, key) : NULL;
     return slot && slot->key ? &slot->value : NULL;
 }
 

@@ -32,7 +32,8 @@ static int load(const struct tensor *tensor, const void *address, void *into, si
     return tensor->is_held ? memcpy(into, address, 8 * words) != NULL : peek(address, into, 8 * words);
 }
 
-/* Sparse, meta and fake tensors, and the wrappers of vmap and of subclasses, have no storage or no data in it. */
+/* Copies a TensorImpl's fields, and returns false if they cannot be read. Sparse, meta and fake tensors, and the
+ * wrappers of vmap and of subclasses, have no storage or no data in it. */
 static int read_impl(char *impl, int is_held, struct tensor *tensor) {
     int64_t storage[STORAGE_WORDS];
     tensor->impl = impl, tensor->is_held = is_held, tensor->storage = (struct storage){0};
@@ -61,7 +62,8 @@ int find_host_storage(char *impl, struct storage *storage) {
     return storage->data && tensor.memory == 'h';
 }
 
-/* Its shape, and its strides in bytes. False if it has too many axes, or does not lie within its storage. */
+/* Reads a tensor's shape, and its strides in bytes. False if it has too many axes, or does not lie within its storage.
+ */
 static int read_axes(const struct tensor *tensor, struct table *table) {
     int64_t rank = tensor->words[torch_layout.rank], item_size = tensor->dtype->item_size, separate[2 * MOST_AXES];
     const int64_t *sizes = &tensor->words[torch_layout.rank + 1], *strides = sizes + INLINE_AXES;

@@ -18,7 +18,8 @@ static int derives_from_any(PyTypeObject *type, const char *table) {
     return 0;
 }
 
-/* Standard extension types are static or immutable, so a class of the program's cannot pass for one by its name. */
+/* The standard extension type of that name among a type's bases, or NULL. Standard extension types are static or
+ * immutable, so a class of the program's cannot pass for one by its name. */
 static PyTypeObject *base_named(PyTypeObject *type, const char *name) {
     for (; type; type = type->tp_base)
         if ((type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE) && !strcmp(type->tp_name, name)) return type;
@@ -76,7 +77,7 @@ static int is_code(PyTypeObject *type) {
            type == &PyInstanceMethod_Type || type == &_PyWeakref_RefType;
 }
 
-/* By the module or the package of any of its classes. */
+/* Whether a type is a test runner's, by the module or the package of any of its classes. */
 static int is_runners(PyTypeObject *type) {
     PyObject *runners = leak_test_is_on() ? declared_table("runners") : NULL;
     for (; runners && type && (type->tp_flags & Py_TPFLAGS_HEAPTYPE); type = type->tp_base) {

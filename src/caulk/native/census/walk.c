@@ -35,7 +35,7 @@ static struct {
 
 static void expand(struct visit, struct type);
 
-/* An int beside a container may be its capacity. */
+/* Notes a named whole number, since one beside a container may be its capacity. */
 static void note_number(PyObject *value, uint32_t node, struct label label) {
     if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16) return;
     int overflow = 0;
@@ -47,16 +47,17 @@ static void note_number(PyObject *value, uint32_t node, struct label label) {
     *ADD(numbers, struct number) = (struct number){node, name, (int64_t)number};
 }
 
-/* Libraries' functions are most of a young heap and never a useful name, so they get no nodes. */
-static int is_scenery(PyObject *object, struct type type, uint32_t from) {
-    if (!type.is_code || (seeking && !NODE(from)->module_of_library)) return 0;
+/* Whether it is a library's function, a descriptor or the like. Those are most of a young heap and never a useful name,
+ * so they get no nodes. */
+static int is_library_code(PyObject *object, struct type type, uint32_t from) {
+    if (!type.is_code || (finding_retainers && !NODE(from)->module_of_library)) return 0;
     if (type.kind != FUNCTION || NODE(from)->module_of_library) return 1;
     return !is_user_file(((PyCodeObject *)((PyFunctionObject *)object)->func_code)->co_filename) &&
            NODE(from)->edge != FRAME;
 }
 
 void reach(PyObject *object, uint32_t from, struct label label) {
-    if (!object || (UNLIKELY(seeking) && seek_on_reach(object, from, label))) return;
+    if (!object || (UNLIKELY(finding_retainers) && retainers_on_reach(object, from, label))) return;
     if (label.name && (PyLong_CheckExact(object) || PyFloat_CheckExact(object))) note_number(object, from, label);
     if (!visit_once(object)) {
         if (UNLIKELY(object == garbage_start)) note_closer(from, label, now.flat);
@@ -78,7 +79,7 @@ void reach(PyObject *object, uint32_t from, struct label label) {
         charge(from, object, size, OWN);
         return reach(((struct lru_link *)object)->result, from, label);
     }
-    int flat = now.flat || is_scenery(object, type, from);
+    int flat = now.flat || is_library_code(object, type, from);
     int minor = type.kind == ATOM && !type.opaque && size < NOTABLE_ATOM && label.edge != ITEMS;
     struct visit visit = {object, from, (uint8_t)flat, 0};
     if (!flat && !minor && label.edge != SAME) {
@@ -92,12 +93,12 @@ void reach(PyObject *object, uint32_t from, struct label label) {
     if (type.opaque && !flat && NODE(visit.node)->opaque++ == 0) NODE(visit.node)->opaque_type = type.name;
     charge(visit.node, object, size, type.recycled ? RECYCLED : OWN);
     if (type.in_c && !flat) follow_pointers(visit.node, object);
-    const uint64_t *closer = type.kind == PLAIN ? closed_by(object) : NULL;
+    const uint64_t *closed_at = type.kind == PLAIN ? closed_by(object) : NULL;
     NODE(visit.node)->handles += type.is_handle;
-    NODE(visit.node)->envs += type.is_env && !closer;
+    NODE(visit.node)->envs += type.is_env && !closed_at;
     if (type.kind == ATOM) return;
-    if (UNLIKELY(closer) && visit.owner) {
-        NODE(visit.node)->closed++, NODE(visit.node)->closed_by = (int64_t)*closer;
+    if (UNLIKELY(closed_at) && visit.owner) {
+        NODE(visit.node)->closed++, NODE(visit.node)->closed_by = (int64_t)*closed_at;
         if (postponing) {
             *ADD(postponed, struct visit) = visit;
             return;
@@ -155,7 +156,7 @@ void reach_attributes(PyObject *dict, uint32_t node) {
     }
 }
 
-/* A key goes into a path only if it reads like a field's name: other keys are the program's data. */
+/* Whether a key reads like a field's name. Only those go into a path: other keys are the program's data. */
 static int is_field_name(PyObject *key) {
     if (!PyUnicode_CheckExact(key) || !PyUnicode_IS_ASCII(key) || PyUnicode_GET_LENGTH(key) > 32) return 0;
     int digits = 0;
@@ -171,13 +172,14 @@ static void expand_dict(PyObject *dict, uint32_t node) {
     int record = PyDict_GET_SIZE(dict) <= NAMED_KEYS;
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        if (NODE(node)->module_of_library && !seeking && was_visited(value) && was_visited(key)) continue;
+        if (NODE(node)->module_of_library && !finding_retainers && was_visited(value) && was_visited(key)) continue;
         reach(value, node, record && is_field_name(key) ? (struct label){KEY, key} : (struct label){ITEMS});
         reach(key, node, (struct label){KEYS});
     }
 }
 
-/* Items may lie anywhere in memory, so some ahead are fetched meanwhile, and then what the nearer ones hold. */
+/* Reaches each item of a sequence. Items may lie anywhere in memory, so some ahead are fetched meanwhile, and then what
+ * the nearer ones hold. */
 static void reach_items(PyObject **items, Py_ssize_t count, uint32_t node) {
     for (Py_ssize_t index = 0; index < count; index++) {
         if (index + 2 * AHEAD < count) {
@@ -363,8 +365,8 @@ void walk_closed(void) {
 
 void postpone_runners(int value) { postponing_runners = value, entering = NULL; }
 
-/* A test runner's objects lead everywhere. Walked last, they are charged only with what nothing else holds.
- * workflows/leak_test/runner_memory.py has the root's name. */
+/* Walks the objects that postpone_runners put off. A test runner's objects lead everywhere. Walked last, they are
+ * charged only with what nothing else holds. workflows/leak_test/runner_memory.py has the root's name. */
 void walk_runners(void) {
     if (runners_objects.count) {
         uint32_t root = path_child(0, (struct label){MODULE, .text = "the test runner"}, 0);

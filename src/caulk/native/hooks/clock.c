@@ -44,7 +44,7 @@ static int64_t swap_upcoming(void *env, int64_t resets) {
     return before;
 }
 
-/* Is this process a vector env's worker, whose steps the parent counts? */
+/* Sets `driven` if this process is a vector env's worker, whose steps the parent counts. */
 static void check_driver(void) {
     checked_driver = 1;
     for (frame *current = frame_innermost(PyThreadState_Get()); current; current = frame_caller(current)) {
@@ -55,7 +55,8 @@ static void check_driver(void) {
     }
 }
 
-/* Never asks an array or a user's object for its truth: that could run code, or wait for a GPU. */
+/* Whether a step's flag is a true bool or int. It never asks an array or a user's object for its truth: that could run
+ * code, or wait for a GPU. */
 static int is_true(PyObject *flag) {
     if (flag == Py_False) return 0;
     if (flag == Py_True) return 1;
@@ -77,7 +78,8 @@ static void count_vector_steps(PyObject *env, int64_t slots, int64_t episodes, i
     counters->episodes += episodes;
 }
 
-/* A reader returns (steps, episodes, slots of the next step that are resets). */
+/* Counts a step through its library's reader, which returns (steps, episodes, slots of the next step that are resets).
+ */
 static int count_by_reader(const struct family *family, PyObject *env, PyObject *result, int64_t ended) {
     PyObject *known = PyLong_FromLongLong(ended);
     PyObject *answer = known ? guest_try(family->reader, (PyObject *[]){env, result, known}, 3) : NULL;
@@ -111,26 +113,28 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
     return 0;
 }
 
-/* NULL if the first argument is no env: a mixin's method may serve other classes too. */
+/* The family of the env that a method was called on. NULL if the first argument is no env: a mixin's method may serve
+ * other classes too. */
 static const struct family *family_of(PyObject *const *arguments, size_t flags) {
     for (int index = PyVectorcall_NARGS(flags) ? family_count : 0; index-- > 0;)
         if (PyType_IsSubtype(Py_TYPE(arguments[0]), families[index].base)) return &families[index];
     return NULL;
 }
 
-/* NULL unless this call is to be counted. A vector env may step its envs in greenlets, on stacks of their own. */
+/* The env's family if this call is to be counted, and NULL if it is part of another. A vector env may step its envs in
+ * greenlets, on stacks of their own. */
 static const struct family *family_if_outermost(PyObject *const *arguments, size_t flags) {
     const struct family *family = nesting_is_inside_call() ? NULL : family_of(arguments, flags);
     return family && family->result == ONE_ENV && nesting_is_beside_vector_call() ? NULL : family;
 }
 
 static int before_step(void) {
-    occasions_on_progress();
+    env_phase_on_progress();
     if (!counters->manual_steps) {
         if (UNLIKELY(!checked_driver)) check_driver();
         if (schedule_on_step()) return -1;
     }
-    return trial_on_pulse(1);
+    return leak_test_on_progress(1);
 }
 
 static PyObject *on_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
@@ -145,22 +149,22 @@ static PyObject *on_step(PyObject *function, PyObject *const *arguments, size_t 
 
 static PyObject *on_reset(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     if (!family_of(arguments, flags)) return call_unintercepted(function, arguments, flags, keywords);
-    int began = occasion_begin(AT_RESET);
+    int began = env_phase_begin(AT_RESET);
     closed_remove(arguments[0]); /* many envs work as well after close() */
     const struct family *outermost = family_if_outermost(arguments, flags);
     const void *mark = outermost ? nesting_enter(function, outermost->result == VECTOR) : NULL;
-    if (outermost) occasions_on_reset();
+    if (outermost) env_phase_on_reset();
     PyObject *result = call_unintercepted(function, arguments, flags, keywords);
     if (outermost && result) counters->resets++, swap_upcoming(arguments[0], 0);
     if (outermost) nesting_leave(mark);
-    if (began) occasion_end();
+    if (began) env_phase_end();
     return result;
 }
 
 static PyObject *on_render(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
-    int began = family_of(arguments, flags) && occasion_begin(AT_RENDER);
+    int began = family_of(arguments, flags) && env_phase_begin(AT_RENDER);
     PyObject *result = call_unintercepted(function, arguments, flags, keywords);
-    if (began) occasion_end();
+    if (began) env_phase_end();
     return result;
 }
 
@@ -170,7 +174,8 @@ static PyObject *on_close(PyObject *function, PyObject *const *arguments, size_t
     return result;
 }
 
-/* One update is one round of the optimizers, as SAC has three. The innermost frame is the wrapper around step(). */
+/* Counts an optimizer's step, if it begins an update. One update is one round of the optimizers, as SAC has three. The
+ * innermost frame is the wrapper around step(). */
 static int count_update(PyObject *optimizer) {
     frame *wrapper = frame_innermost(PyThreadState_Get());
     if (!wrapper) return 0;
@@ -180,8 +185,8 @@ static int count_update(PyObject *optimizer) {
     for (int index = 0; index < stepped_count; index++) again |= stepped[index] == optimizer;
     if (again) {
         stepped_count = 0;
-        occasions_on_progress();
-        if (schedule_on_update() || trial_on_pulse(0)) return -1;
+        env_phase_on_progress();
+        if (schedule_on_update() || leak_test_on_progress(0)) return -1;
         counters->updates++;
     }
     if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = optimizer;
@@ -193,10 +198,10 @@ static PyObject *on_update(PyObject *function, PyObject *const *arguments, size_
     return call_unintercepted(function, arguments, flags, keywords);
 }
 
-/* The function is empty, so it is not called. */
+/* Counts the steps of a caulk.step(). The intercepted function is empty, so it is not called. */
 static PyObject *on_manual_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     long long steps = PyVectorcall_NARGS(flags) ? PyLong_AsLongLong(arguments[0]) : 0;
-    if ((steps == -1 && PyErr_Occurred()) || schedule_on_step() || trial_on_pulse(1)) return NULL;
+    if ((steps == -1 && PyErr_Occurred()) || schedule_on_step() || leak_test_on_progress(1)) return NULL;
     counters->manual_steps += steps;
     Py_RETURN_NONE;
 }

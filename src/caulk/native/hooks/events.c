@@ -36,7 +36,7 @@ void event_send(void) {
     int saved_errno = errno, cancellation;
     event_put("}");
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation); /* malloc is no cancellation point */
-    if (used < sizeof message) link_send(message, -1);
+    if (used < sizeof message) channel_send(message, -1);
     pthread_setcancelstate(cancellation, NULL);
     sampler->unlock();
     errno = saved_errno;

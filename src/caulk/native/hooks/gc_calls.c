@@ -15,7 +15,7 @@ static struct site {
 } sites[MOST_SITES];
 static int site_count, censuses;
 
-void cleanup_restart(void) { site_count = censuses = 0; }
+void gc_calls_restart(void) { site_count = censuses = 0; }
 
 static void tell(struct site *site) {
     site->told_calls = site->calls, site->told_at = seconds_now();
@@ -25,7 +25,7 @@ static void tell(struct site *site) {
     event_send();
 }
 
-void cleanup_flush(void) {
+void gc_calls_flush(void) {
     for (int index = 0; index < site_count; index++)
         if (sites[index].calls > sites[index].told_calls) tell(&sites[index]);
 }
@@ -45,19 +45,19 @@ static PyObject *collect(PyObject *module, PyObject *const *arguments, Py_ssize_
     /* Only just before a call can the garbage that it frees be seen. */
     if (site->last_freed >= WORTH_A_CENSUS && site->calls >= site->census_after && censuses < MOST_CENSUSES) {
         site->census_after = 16 * site->calls, censuses++;
-        if (schedule_aside("collect")) return NULL;
+        if (schedule_one_off("collect")) return NULL;
     }
-    double began = seconds_now(), before = peaks_live_bytes();
+    double began = seconds_now(), before = spikes_live_bytes();
     PyObject *result = PyObject_Vectorcall(original, arguments, (size_t)count, keywords);
     double now = seconds_now();
     site->calls++;
     site->seconds += now - began;
-    site->freed += site->last_freed = Py_MAX(before - peaks_live_bytes(), 0);
+    site->freed += site->last_freed = Py_MAX(before - spikes_live_bytes(), 0);
     if (now - site->told_at >= TELL_GAP) tell(site);
     return result;
 }
 
-PyObject *cleanup_watch(PyObject *module, PyObject *gc) {
+PyObject *gc_calls_watch(PyObject *module, PyObject *gc) {
     static PyMethodDef method = {"collect", (PyCFunction)(void (*)(void))collect, METH_FASTCALL | METH_KEYWORDS, NULL};
     PyObject *found = original ? NULL : PyObject_GetAttrString(gc, "collect");
     if (!found || !PyCFunction_Check(found)) {

@@ -8,18 +8,18 @@
 
 #include <sys/stat.h>
 
-/* env_phase.c: resets, renders and evaluations. OCCASIONS in record/census.py has the same bits. */
-enum occasion { AT_RESET = 1, AT_RENDER = 2, AT_EVALUATION = 4 };
-extern struct occasion_counts {
+/* env_phase.c: resets, renders and evaluations. record/census.py has the same bits. */
+enum env_phase { AT_RESET = 1, AT_RENDER = 2, AT_EVALUATION = 4 };
+extern struct env_phase_counts {
     int64_t resets, renders, evaluations;
-} occasion_counts;
-void occasions_restart(void);
-enum occasion occasion_of(PyThreadState *);
-int occasion_begin(enum occasion); /* true if it is the outermost, and then occasion_end must follow */
-void occasion_end(void);
+} env_phase_counts;
+void env_phase_restart(void);
+enum env_phase env_phase_of(PyThreadState *);
+int env_phase_begin(enum env_phase); /* true if it is the outermost, and then env_phase_end must follow */
+void env_phase_end(void);
 int names_evaluation(const char *function, int user);
-void occasions_on_reset(void);
-void occasions_on_progress(void);
+void env_phase_on_reset(void);
+void env_phase_on_progress(void);
 
 /* stacks.c: stacks and names, interned by content so that no code object is kept alive. */
 enum { STACK_FRAMELESS, STACK_IMPORT, STACK_FIRST };
@@ -31,7 +31,7 @@ struct place {
 };
 struct stack {
     struct place places[STACK_DEPTH]; /* the innermost frame, then the user's innermost frames; file 0 ends them */
-    uint32_t occasions;
+    uint32_t env_phases;
 };
 int stacks_configure(PyObject *library_prefixes);
 uint32_t stack_of_this_thread(void); /* under the sampler's lock */
@@ -51,16 +51,16 @@ void event_send(void);
 PyObject *event_from_python(PyObject *module, PyObject *arguments);
 
 /* spikes.c: peaks that are too short for the supervisor's polling. */
-void peaks_restart(void);
-double peaks_live_bytes(void);
-void peaks_on_allocation(const struct sample *, double live);
-void peaks_before_free(const struct sample *, double live);
-void peaks_on_refusal(size_t size, uint32_t stack);
+void spikes_restart(void);
+double spikes_live_bytes(void);
+void spikes_on_allocation(const struct sample *, double live);
+void spikes_before_free(const struct sample *, double live);
+void spikes_on_refusal(size_t size, uint32_t stack);
 
 /* gc_calls.c: the program's calls of gc.collect. */
-void cleanup_restart(void);
-void cleanup_flush(void);
-PyObject *cleanup_watch(PyObject *module, PyObject *gc);
+void gc_calls_restart(void);
+void gc_calls_flush(void);
+PyObject *gc_calls_watch(PyObject *module, PyObject *gc);
 
 /* handles.c: the lines that opened descriptors, threads and segments. STACK_FRAMELESS stands for an unknown one. */
 void handles_restart(void);
@@ -96,12 +96,12 @@ void schedule_stop(void);
 void schedule_on_sample(uint32_t stack);
 int schedule_is_running(void);
 /* The rest return -1 if a signal handler raised in the probe's Python, which the program must then see. */
-int schedule_aside(const char *trigger);               /* a whole census now, which no trend will use */
+int schedule_one_off(const char *trigger);             /* a whole census now, which no trend will use */
 int schedule_census_into(int fd, const char *trigger); /* a whole one, not for the supervisor; -1 on any error */
 int schedule_on_step(void);
 int schedule_on_update(void);
 PyObject *schedule_force(PyObject *module, PyObject *arguments);
-PyObject *schedule_pulse(PyObject *module, PyObject *unused);
+PyObject *schedule_census_if_due(PyObject *module, PyObject *unused);
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments);
 PyObject *schedule_write_census(PyObject *module, PyObject *unused);
 PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback);
@@ -128,8 +128,8 @@ PyObject *intercept_with_listener(PyObject *module, PyObject *arguments);
 PyObject *intercept_type_test(PyObject *module, PyObject *test);
 
 /* leak_test.c: censuses at counts that the caller chooses. */
-extern PyMethodDef trial_functions[];
-int trial_on_pulse(int is_step); /* -1 as for the schedule */
+extern PyMethodDef leak_test_functions[];
+int leak_test_on_progress(int is_step); /* -1 as for the schedule */
 
 /* thaw.c: undoes gc.freeze() when the program asks for a full collection. */
 PyObject *thawing_callback(PyObject *module, PyObject *state);

@@ -9,7 +9,8 @@ static PyObject *plain_function;
 #if PY_MINOR_VERSION == 11
 /* Python 3.11 alone inlines a call of anything whose type is exactly `function`, without a look at that pointer. There
  * an intercepted function gets a subtype, which has the same name and compares and hashes as `function` does. So only
- * `type(f) is FunctionType` tells it apart, and tables that dispatch by type, as copy's and dill's do, still work. */
+ * `type(f) is FunctionType` can tell the difference, and tables that dispatch by type, as copy's and dill's do, still
+ * work. */
 static PyTypeObject InterceptedFunction;
 
 static PyObject *as_plain_type(PyObject *type) {
@@ -33,7 +34,7 @@ static PyTypeObject InterceptedFunctionType = {
 
 static PyObject *get_class(PyObject *function, void *unused) { return Py_NewRef(&PyFunction_Type); }
 
-/* A name tells pickle to store a reference, as it does for any function. */
+/* __reduce__: the function's name, which tells pickle to store a reference, as it does for any function. */
 static PyObject *reduce(PyObject *function, PyObject *unused) {
     return Py_NewRef(((PyFunctionObject *)function)->func_qualname);
 }
@@ -112,8 +113,9 @@ static PyObject *call_builtin_and_tell(PyObject *home, PyObject *const *argument
     return tell_listener(listener, PyObject_Vectorcall(builtin, arguments, (size_t)count, keywords), arguments, count);
 }
 
-/* The interpreter calls a built-in's C function directly, so it gets a stand-in of the same type, name and signature.
- * That is bound to a module of its own, which holds the built-in and the listener. */
+/* Makes a built-in that calls this one and then the listener, with the same type, name and signature. The interpreter
+ * calls a built-in's C function directly, so it cannot be intercepted in place. The stand-in is bound to a module of
+ * its own, which holds the two. */
 static PyObject *stand_in_for(PyCFunctionObject *builtin, PyObject *listener) {
     PyMethodDef *definition = PyMem_RawMalloc(sizeof *definition); /* never freed: the function refers to it */
     if (!definition) return PyErr_NoMemory();

@@ -15,8 +15,9 @@ static int64_t steps_so_far(void) {
     return manual ? manual : counters->steps - at_start.steps;
 }
 
-/* Steps see the loop at one place each time, so an update serves only where there has been no step since. */
-int trial_on_pulse(int is_step) {
+/* Calls the leak test back, if its count of steps and updates is reached. Steps see the loop at one place each time, so
+ * an update serves only where there has been no step since. */
+int leak_test_on_progress(int is_step) {
     if (due == INT64_MAX) return 0;
     int64_t steps = steps_so_far();
     if (steps + counters->updates - at_start.updates < due || (!is_step && steps > steps_at_last_call + 1)) return 0;
@@ -51,11 +52,11 @@ static PyObject *end(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *call_at(PyObject *module, PyObject *arguments) {
-    long long pulses;
+    long long steps_and_updates;
     PyObject *function;
-    if (!PyArg_ParseTuple(arguments, "LO", &pulses, &function)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "LO", &steps_and_updates, &function)) return NULL;
     Py_XSETREF(callback, Py_NewRef(function));
-    due = pulses;
+    due = steps_and_updates;
     Py_RETURN_NONE;
 }
 
@@ -97,7 +98,7 @@ static PyObject *trim(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef trial_functions[] = {
+PyMethodDef leak_test_functions[] = {
     {"trial_begin", begin, METH_VARARGS, NULL},
     {"trial_end", end, METH_NOARGS, NULL},
     {"trial_call_at", call_at, METH_VARARGS, NULL},

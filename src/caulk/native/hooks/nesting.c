@@ -46,7 +46,8 @@ const void *nesting_enter(PyObject *function, int is_vector) {
     return mark;
 }
 
-/* After a fork, the child leaves calls that nesting_restart has forgotten. */
+/* Ends an outermost call. The mark may be unknown: after a fork, the child leaves calls that nesting_restart has
+ * forgotten. */
 void nesting_leave(const void *mark) {
     for (size_t index = count; index-- > 0;) {
         if (calls[index].mark != mark) continue;

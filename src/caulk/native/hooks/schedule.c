@@ -20,8 +20,8 @@
 #define ENDLESS_IMPORTS 10.0
 #define ANSWER_WAIT 2.0 /* for the supervisor to say how much memory is free */
 
-enum pulse { BY_TIME, BY_UPDATE, BY_STEP };
-static const char *const pulse_names[] = {"time", "update", "step"};
+enum trigger { BY_TIME, BY_UPDATE, BY_STEP };
+static const char *const trigger_names[] = {"time", "update", "step"};
 
 static census_writer *write_census;
 static volatile int running;
@@ -29,14 +29,14 @@ static PyObject *later, *at_steps;
 static struct {
     volatile double last_step, last_update, last_import, last_census;
     volatile int pending;
-    enum pulse best_pulse;
+    enum trigger best_trigger;
     int busy, taken, whole_is_known;
-    double began; /* the first census of the best pulse */
+    double began; /* the first census of the best trigger */
     double whole_due;
     int64_t steps_due;
-    long long pulses_left; /* until `later` is called */
+    long long progress_left; /* steps and updates until `later` is called */
     double at_steps_due;
-    /* One for each pulse, so that censuses during a long compile do not use up those of the steps after it. */
+    /* One for each trigger, so that censuses during a long compile do not use up those of the steps after it. */
     struct plan {
         volatile double due;
         double affordable; /* from then on, steps may bring a census forward */
@@ -45,7 +45,7 @@ static struct {
     } plans[3];
 } state;
 
-/* For the tests of harm: a whole census at every step and update, and at sampled allocations ever further apart. */
+/* For the tests of harm: a whole census at every step and update, and at sampled allocations with ever longer gaps. */
 static struct {
     volatile double growth; /* of the gap; 0 while nothing is forced */
     double gap, samples_left;
@@ -66,7 +66,7 @@ int schedule_is_running(void) { return running; }
 static enum scope give_up(const char *problem) {
     char message[256];
     snprintf(message, sizeof message, "problem %s", problem);
-    link_send(message, -1);
+    channel_send(message, -1);
     state.whole_is_known = 0;
     return WHOLE; /* so that the next attempt waits as it would after one */
 }
@@ -78,7 +78,7 @@ static enum scope write_and_send(const char *trigger, struct device_report devic
     if (problem) {
         scope = give_up(problem);
     } else if (scope != NOTHING) {
-        int sent = link_send("census", fd) == 0;
+        int sent = channel_send("census", fd) == 0;
         if (scope == WHOLE) state.whole_is_known = sent;
         if (!sent && errno == ECONNREFUSED) running = 0, sampler->disarm();
     }
@@ -86,7 +86,7 @@ static enum scope write_and_send(const char *trigger, struct device_report devic
     return scope;
 }
 
-/* The frameworks' own figures for their GPUs take Python to read, so they are read just before the census. */
+/* Gets the frameworks' own figures for their GPUs. That takes Python, so it is done just before the census. */
 static PyObject *read_devices(struct device_report *devices) {
     PyObject *reader = declared("devices", "read"), *answer = reader ? guest_try(reader, NULL, 0) : NULL;
     if (answer) PyArg_ParseTuple(answer, "sLp", &devices->json, &devices->in_use, &devices->wants_addresses);
@@ -101,14 +101,14 @@ static enum scope take(const char *trigger, enum scope scope) {
     return scope;
 }
 
-/* The thread's own time, so that a busy machine does not thin out the censuses. */
+/* The thread's CPU time. Costs are measured in it, so that a busy machine does not thin out the censuses. */
 static double seconds_worked(void) {
     struct timespec now;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Up to a few milliseconds behind, but cheap enough for every step. */
+/* The monotonic clock, up to a few milliseconds behind, but cheap enough for every step. */
 static double seconds_roughly(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
@@ -118,8 +118,8 @@ static double seconds_roughly(void) {
 /* The gap after the nth census, in units of its cost. A verdict needs six, so those come quickly. */
 static double patience(int nth) { return fmin(nth < 6 ? 1 + 0.5 * nth : 0.25 * nth * nth, MOST_PATIENCE); }
 
-static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t steps) {
-    struct plan *plan = &state.plans[pulse];
+static void plan_next(enum trigger trigger, enum scope scope, double cost, int64_t steps) {
+    struct plan *plan = &state.plans[trigger];
     double now = state.last_census = seconds_now();
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)(1e9 * cost)) & 1023) / 1023;
@@ -137,23 +137,23 @@ static void plan_next(enum pulse pulse, enum scope scope, double cost, int64_t s
     double by_cost = fmax(SHORTEST_GAP, state.whole_is_known ? plan->cheap_wait : wait); /* the next may be cheap */
     plan->affordable = scope == NOTHING ? plan->whole_allowed : now + jitter * by_cost;
     plan->due = scope == NOTHING ? plan->whole_allowed : now + jitter * fmax(by_age, by_cost);
-    if (pulse == BY_UPDATE) state.last_update = now;
-    if (pulse == BY_STEP) {
+    if (trigger == BY_UPDATE) state.last_update = now;
+    if (trigger == BY_STEP) {
         state.last_step = now;
         if (scope != NOTHING) state.steps_due = steps + 1 + (int64_t)(jitter * 1.5 * SHARE_OF_AGE * (double)steps);
     }
 }
 
-static int tick(enum pulse pulse, double now) {
-    struct plan *plan = &state.plans[pulse];
-    if (pulse > state.best_pulse) { /* set-up is over: start afresh */
-        state.best_pulse = pulse;
+static int tick(enum trigger trigger, double now) {
+    struct plan *plan = &state.plans[trigger];
+    if (trigger > state.best_trigger) { /* set-up is over: start afresh */
+        state.best_trigger = trigger;
         state.taken = 0;
     }
     /* Steps age a run too: one that spent its first minute compiling is still young. */
     int64_t steps = counters->manual_steps ? counters->manual_steps : counters->steps;
     int asked = counters->census_wanted != 0;
-    int by_steps = pulse == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
+    int by_steps = trigger == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
     if (!running || state.busy || !(now >= plan->due || by_steps || asked || forced.growth)) return 0;
     if (!counters->headroom && !forced.growth && now - state.last_census < ANSWER_WAIT) return 0;
     int saved_errno = errno;
@@ -164,8 +164,8 @@ static int tick(enum pulse pulse, double now) {
     double before = seconds_worked();
     int needs_whole = !state.whole_is_known || now >= state.whole_due || forced.growth;
     enum scope scope = needs_whole ? WHOLE : asked || now >= plan->whole_allowed ? EITHER : PARTIAL;
-    scope = take(pulse_names[pulse], scope);
-    plan_next(pulse, scope, seconds_worked() - before, steps);
+    scope = take(trigger_names[trigger], scope);
+    plan_next(trigger, scope, seconds_worked() - before, steps);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
     counters->censuses++;
     state.busy = 0;
@@ -173,7 +173,7 @@ static int tick(enum pulse pulse, double now) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
-int schedule_aside(const char *trigger) {
+int schedule_one_off(const char *trigger) {
     if (!running || state.busy) return 0;
     double began = seconds_now();
     state.busy = 1;
@@ -202,20 +202,20 @@ PyObject *schedule_write_census(PyObject *module, PyObject *unused) {
     return problem ? PyErr_Format(PyExc_RuntimeError, "%s", problem) : PyLong_FromLong(fd);
 }
 
-/* A pause between steps is a stall only if it is long for this run: PPO does not step while it learns. */
+/* Whether the pause since `last` is long for this run. A fixed time would not do: PPO does not step while it learns. */
 static int stalled(double last, double now, double least) {
     return now - last > fmax(least, state.taken ? fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP) : 0);
 }
 
 PyObject *schedule_call_later(PyObject *module, PyObject *arguments) {
     PyObject *callback;
-    if (!PyArg_ParseTuple(arguments, "LO", &state.pulses_left, &callback)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "LO", &state.progress_left, &callback)) return NULL;
     Py_XSETREF(later, Py_NewRef(callback));
     Py_RETURN_NONE;
 }
 
 static int count_down(void) {
-    if (!state.pulses_left || --state.pulses_left) return 0;
+    if (!state.progress_left || --state.progress_left) return 0;
     PyObject *callback = Py_NewRef(later), *answer = guest_try(callback, NULL, 0);
     Py_DECREF(callback);
     Py_XDECREF(answer);
@@ -227,7 +227,8 @@ PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback) {
     Py_RETURN_NONE;
 }
 
-/* It goes on when the supervisor is gone, since the run may depend on it by then. */
+/* Runs the callback of `_core.call_at_steps`, if it is due. It goes on when the supervisor is gone, since the run may
+ * depend on it by then. */
 static int call_at_steps(double now) {
     if (!at_steps || now < state.at_steps_due) return 0;
     state.at_steps_due = INFINITY; /* not again meanwhile, from another thread or a finalizer */
@@ -261,7 +262,7 @@ static int on_pending_call(void *unused) {
     return result;
 }
 
-PyObject *schedule_pulse(PyObject *module, PyObject *unused) {
+PyObject *schedule_census_if_due(PyObject *module, PyObject *unused) {
     double now = seconds_now();
     return running && idle(now) && tick(BY_TIME, now) ? NULL : Py_NewRef(Py_None);
 }

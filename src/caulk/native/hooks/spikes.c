@@ -24,13 +24,13 @@ static struct share {
 } shares[STACK_CAPACITY];
 static uint32_t highest_stack;
 
-void peaks_restart(void) {
+void spikes_restart(void) {
     state = (__typeof__(state)){.live = state.live, .top = state.live, .lowest = state.live, .began = seconds_now()};
 }
 
-double peaks_live_bytes(void) { return state.live; }
+double spikes_live_bytes(void) { return state.live; }
 
-/* Anonymous and shared pages. Raw calls, since libc's are cancellation points. */
+/* The process's anonymous, shared and swapped bytes. It makes raw calls, since libc's are cancellation points. */
 static int64_t resident_now(void) {
     char text[2048];
     int fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
@@ -88,8 +88,9 @@ static void tell_size(const char *kind, uint32_t stack, uint64_t size) {
     event_send();
 }
 
-/* A kill while a large block is being filled leaves no free to go by. */
-void peaks_on_allocation(const struct sample *sample, double live) {
+/* Follows the sampled total upwards, and reports a large block at once: a kill while it is being filled leaves no free
+ * to go by. */
+void spikes_on_allocation(const struct sample *sample, double live) {
     state.live = live;
     if (state.falling || live > state.top) state.top = live;
     state.falling = 0;
@@ -98,7 +99,7 @@ void peaks_on_allocation(const struct sample *sample, double live) {
     tell_size("large", sample->stack, sample->size);
 }
 
-void peaks_before_free(const struct sample *sample, double live_after) {
+void spikes_before_free(const struct sample *sample, double live_after) {
     if (!state.falling && live_after <= state.top - TURN) {
         int saved_errno = errno;
         state.falling = 1;
@@ -109,7 +110,7 @@ void peaks_before_free(const struct sample *sample, double live_after) {
     state.lowest = fmin(state.lowest, live_after);
 }
 
-void peaks_on_refusal(size_t size, uint32_t stack) {
+void spikes_on_refusal(size_t size, uint32_t stack) {
     static double last;
     double now = seconds_now();
     if (now - last > 0.1) last = now, tell_size("refused", stack, size);

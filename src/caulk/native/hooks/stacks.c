@@ -77,7 +77,7 @@ static uint64_t hash_bytes(const void *data, size_t size) {
     return mix(hash ^ word);
 }
 
-/* 0 when the table is full. */
+/* The number of a file's or function's name, which is added if it is new. 0 when the table is full. */
 static uint32_t intern_name(PyObject *text) {
     if (!PyUnicode_IS_READY(text)) return 0;
     uint64_t hash = hash_bytes(PyUnicode_DATA(text), (size_t)PyUnicode_GET_LENGTH(text) * PyUnicode_KIND(text));
@@ -121,7 +121,7 @@ static struct place *offer(struct builder *builder, PyCodeObject *code) {
     builder->saw_user |= origin == USER;
     /* A cheap test first: this runs for every frame of every sample. */
     if (origin == USER || PyUnicode_GET_LENGTH(code->co_name) == sizeof "evaluate_policy" - 1)
-        builder->stack.occasions |= names[intern_name(code->co_name)].evaluation[origin == USER] ? AT_EVALUATION : 0;
+        builder->stack.env_phases |= names[intern_name(code->co_name)].evaluation[origin == USER] ? AT_EVALUATION : 0;
     if (builder->depth && origin != USER) return NULL;
     struct place *place = &builder->stack.places[builder->depth++];
     *place = (struct place){builder->last_file, intern_name(code->co_name), 0};
@@ -130,7 +130,7 @@ static struct place *offer(struct builder *builder, PyCodeObject *code) {
 
 static uint32_t read_stack(int through_imports) {
     PyThreadState *thread = PyGILState_GetThisThreadState();
-    struct builder builder = {.stack.occasions = thread ? occasion_of(thread) : 0};
+    struct builder builder = {.stack.env_phases = thread ? env_phase_of(thread) : 0};
     frame *current = thread ? frame_innermost(thread) : NULL;
     for (int walked = 0; current && builder.depth < STACK_DEPTH && walked < DEEPEST_WALK; walked++) {
         struct place *place = offer(&builder, frame_code(current));

@@ -34,7 +34,8 @@ static struct {
 } next;
 #define NEXT(name) (next.name ? next.name : (__typeof__(next.name))dlsym(RTLD_NEXT, #name))
 
-/* Now, because most of these may be called from a signal handler, and dlsym may not. */
+/* Looks up the next definition of each hook when the library is loaded. Later would not do: most of them may be called
+ * from a signal handler, and dlsym may not. */
 __attribute__((constructor)) static void resolve(void) {
 #define RESOLVE(name) next.name = NEXT(name);
     EACH_HOOK(RESOLVE)
@@ -65,7 +66,8 @@ static FILE *noted_stream(FILE *stream) {
     return stream;
 }
 
-/* An allocator may open a file while it starts up, when calling dlsym would re-enter it. */
+/* The body of open() and its variants. Until they are resolved it makes the system call itself: an allocator may open a
+ * file while it starts up, when calling dlsym would re-enter it. */
 #define OPEN(name, folder, ...)                                                                     \
     va_list rest;                                                                                   \
     va_start(rest, flags);                                                                          \
@@ -107,7 +109,8 @@ EXPORT int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags) {
     return noted(NEXT(accept4)(fd, address, size, flags), NULL);
 }
 
-/* Only a thread can learn its own id. These are static, since a free() would give an idle thread an arena. */
+/* What a new thread needs to report its id, which only it can learn. The slots are static, since a free() would give an
+ * idle thread an arena. */
 #define LAUNCHES 256
 static struct launch {
     void *(*start)(void *), *argument;

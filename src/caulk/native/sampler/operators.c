@@ -13,7 +13,7 @@ static void *aligned(size_t size, size_t alignment) {
     return posix_memalign(&block, alignment < sizeof block ? sizeof block : alignment, size ? size : 1) ? NULL : block;
 }
 
-/* On failure the next definition is asked, since it knows how to call the new-handler and to throw. */
+/* Hands a failed `new` to the next definition, which knows how to call the new-handler and to throw. */
 static void *fail_as(const char *name, size_t size, size_t second, const void *third) {
     void *(*next)(size_t, size_t, const void *) = dlsym(RTLD_NEXT, name);
     void *runtime = next ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY);

@@ -27,7 +27,7 @@ static int resolved;
 static THREAD_LOCAL int resolving;
 static THREAD_LOCAL int64_t countdown[2];
 
-/* dlsym allocates, before the real allocator is known. */
+/* Memory for dlsym, which allocates before the real allocator is known. */
 static _Alignas(16) char bootstrap[16384];
 static size_t bootstrap_used;
 
@@ -61,7 +61,8 @@ static inline void *allocated(void *block, size_t size) {
     return block;
 }
 
-/* Before the real free: afterwards another thread may already own the address. */
+/* Drops the block's sample, if it has one. Call it before the real free: afterwards another thread may already own the
+ * address. */
 static inline void releasing(void *block) {
     if (UNLIKELY(may_be_sampled(samples_filter, block))) samples_forget(block);
 }
@@ -119,10 +120,11 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t size) {
     return error;
 }
 
-/* The interpreter and the allocator map memory to carve it up, and the pieces are sampled already. */
+/* The code whose mappings are left out: the interpreter and the allocator map memory to carve it up, and the pieces are
+ * sampled already. */
 static struct range {
     uintptr_t start, end;
-} wholesalers[2];
+} interpreter_code, allocator_code;
 
 static int find_segment(struct dl_phdr_info *object, size_t size, void *argument) {
     struct range *range = argument;
@@ -147,7 +149,7 @@ static void *map(void *hint, size_t size, int protection, int flags, int fd, off
     if (flags & MAP_FIXED) samples_unmap(hint, size);
     void *start = next.mmap(hint, size, protection, flags, fd, offset);
     if (start != MAP_FAILED && (flags & MAP_ANONYMOUS) && (protection & PROT_WRITE) &&
-        !within(&wholesalers[0], caller) && !within(&wholesalers[1], caller))
+        !within(&interpreter_code, caller) && !within(&allocator_code, caller))
         samples_map(start, size);
     return start;
 }
@@ -162,7 +164,7 @@ EXPORT void *mmap64(void *hint, size_t size, int protection, int flags, int fd, 
 
 EXPORT int munmap(void *start, size_t size) {
     if (!resolved) return (int)syscall(SYS_munmap, start, size);
-    if (!within(&wholesalers[1], __builtin_return_address(0))) samples_unmap(start, size);
+    if (!within(&allocator_code, __builtin_return_address(0))) samples_unmap(start, size);
     return next.munmap(start, size);
 }
 
@@ -172,7 +174,7 @@ EXPORT void *mremap(void *start, size_t old_size, size_t size, int flags, ...) {
     void *target = flags & ~MREMAP_MAYMOVE ? va_arg(arguments, void *) : NULL;
     va_end(arguments);
     if (!resolved) return (void *)syscall(SYS_mremap, start, old_size, size, flags, target);
-    int known = !within(&wholesalers[1], __builtin_return_address(0)) && samples_unmap(start, old_size);
+    int known = !within(&allocator_code, __builtin_return_address(0)) && samples_unmap(start, old_size);
     void *moved = next.mremap(start, old_size, size, flags, target);
     if (known) moved == MAP_FAILED ? samples_map(start, old_size) : samples_map(moved, size);
     return moved;
@@ -180,16 +182,17 @@ EXPORT void *mremap(void *start, size_t old_size, size_t size, int flags, ...) {
 
 static void arm(const struct observer *observer, const void *interpreter) {
     ready();
-    if (!wholesalers[1].end) { /* once, since other threads read them */
-        wholesalers[0].start = (uintptr_t)interpreter;
-        wholesalers[1].start = (uintptr_t)next.malloc;
-        for (int index = 0; index < 2; index++) dl_iterate_phdr(find_segment, &wholesalers[index]);
+    if (!allocator_code.end) { /* once, since other threads read them */
+        interpreter_code.start = (uintptr_t)interpreter;
+        allocator_code.start = (uintptr_t)next.malloc;
+        dl_iterate_phdr(find_segment, &interpreter_code);
+        dl_iterate_phdr(find_segment, &allocator_code);
     }
     countdown[0] = countdown[1] = 0;
     samples_arm(observer);
 }
 
-/* False if this library was loaded late, or behind another allocator. */
+/* Whether the program's malloc comes here. It does not if this library was loaded late, or behind another allocator. */
 static int sees_malloc(void) {
     void *(*allocate)(size_t) = dlsym(RTLD_DEFAULT, "malloc");
     void (*release)(void *) = dlsym(RTLD_DEFAULT, "free");
@@ -201,7 +204,7 @@ static int sees_malloc(void) {
     return seen;
 }
 
-static int allocator_is_glibc(void) { return within(&wholesalers[1], dlsym(RTLD_DEFAULT, "gnu_get_libc_version")); }
+static int allocator_is_glibc(void) { return within(&allocator_code, dlsym(RTLD_DEFAULT, "gnu_get_libc_version")); }
 
 EXPORT const struct sampler caulk_sampler = {
     SAMPLER_ABI,

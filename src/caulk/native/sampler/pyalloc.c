@@ -79,7 +79,8 @@ void pyalloc_hook(void) {
     hooked = 1;
 }
 
-/* Stopping a tracemalloc that started before us takes our hooks away, and the samples left behind are then stale. */
+/* Whether Python's allocations still come here. Stopping a tracemalloc that started before us takes our hooks away, and
+ * the samples left behind are then stale. */
 int pyalloc_is_hooked(void) {
     if (!hooked) return 0;
     int64_t before = countdown;

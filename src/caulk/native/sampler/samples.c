@@ -40,7 +40,8 @@ static struct pace {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL int held, paused;
 
-/* Recursive, because other libraries' fork handlers free memory while ours holds the lock. */
+/* Takes the lock of the table. It is recursive, because other libraries' fork handlers free memory while ours holds it.
+ */
 void samples_lock(void) {
     if (held++ == 0) pthread_mutex_lock(&mutex);
 }
@@ -113,7 +114,7 @@ static double seconds_now(void) {
     return (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
 }
 
-/* In (0, 1]. */
+/* A random number in (0, 1]. */
 static double uniform(void) {
     random_state ^= random_state << 13;
     random_state ^= random_state >> 7;
@@ -149,7 +150,8 @@ static void remove_slot(size_t hole) {
     count--;
 }
 
-/* A light sample survives with probability weight / lightest and then weighs `lightest`: totals stay unbiased. */
+/* Whether a sample is kept when the table is thinned. A light sample survives with probability weight / lightest and
+ * then weighs `lightest`: totals stay unbiased. */
 static int survives(struct sample *sample) {
     if (sample->weight >= lightest) return 1;
     if (uniform() * lightest > sample->weight) return 0;
@@ -239,7 +241,7 @@ void samples_map(void *start, size_t size) {
     samples_unlock();
 }
 
-/* Mappings are kept apart from blocks because any part of one can be unmapped. */
+/* Cuts a range out of the known mappings. They have a table of their own because any part of one can be unmapped. */
 int samples_unmap(void *start, size_t size) {
     if (!mapping_count) return 0;
     uintptr_t low = (uintptr_t)start, high = page_end(start, size);

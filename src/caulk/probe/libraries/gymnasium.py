@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def _read_vector(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
-    """By default the step after an episode's end only resets that env, and so is no step."""
+    """The reader of a vector step.
+
+    By default the step after an episode's end only resets that env, and so is no step.
+    """
     return library.count_flags(env, result), ended, ended if ended and _resets_in_next_step(env) else 0
 
 

@@ -45,7 +45,10 @@ def _getter(cls: type, name: str) -> Any:
 
 
 def _written_in_c(accessor: Any) -> Any:
-    """JAX copies Python methods onto its C class, and which ones varies by release."""
+    """The accessor, or None if it is written in Python.
+
+    JAX copies Python methods onto its C class, and which ones varies by release.
+    """
     return None if type(accessor) is type(_written_in_c) else accessor
 
 
@@ -62,7 +65,10 @@ def _on_duration(event: str, seconds: float, **facts: Any) -> None:
 
 
 def _compare_with_last_call(name: str, call: dict[str, Any]) -> tuple[str, str]:
-    """`call` has the variables of the function that jit runs when its cache has no entry."""
+    """What made jit compile again, and in which argument.
+
+    `call` has the variables of the function that jit runs when its cache has no entry.
+    """
     jit = call["jit_info"]
     parameters = jit.fun_signature.parameters.values() if jit.fun_signature else ()
     names = [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
@@ -92,7 +98,7 @@ def _bridge(bridge: Any) -> None:
 
 
 def _read_pools(bridge: Any) -> list[dict[str, Any]]:
-    """Through the backends that exist, since jax.devices() would start them."""
+    """The figures of each GPU's pool. It asks only the backends that exist, since jax.devices() would start them."""
     backend = bridge._backends.get("cuda")
     pools = []
     for device in backend.local_devices() if backend else ():

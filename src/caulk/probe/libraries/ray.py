@@ -28,11 +28,11 @@ _read_at: dict[int, tuple[str, int, Stack]] = {}  # by address in the store: the
 _stacks: dict[Stack, Stack] = {}
 _tasks: list[str] = []
 _actor: list[str] = []  # its role until its first call, and then ""
-_pulse_due = 0.0
+_next_census_check = 0.0
 
 
 def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` is called with the function and its arguments."""
+    """Replaces a function with `wrapper`, which is called with the function and its arguments."""
     import functools
 
     function = vars(owner)[name]
@@ -40,7 +40,10 @@ def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _start_daemon(start: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
-    """Ray gives its daemons jemalloc only if nothing is preloaded. boot puts the sampler back for their workers."""
+    """Starts one of Ray's daemons without the sampler.
+
+    Ray gives its daemons jemalloc only if nothing is preloaded. boot puts the sampler back for their workers.
+    """
     preloads = os.environ.get("LD_PRELOAD", "")
     ours = [entry for entry in preloads.split(":") if native.is_ours(entry)]
     if not ours:
@@ -84,7 +87,7 @@ def _on_read(context: Any, data: Any = None, metadata: Any = None, reference: An
 
 
 def _forget_overwritten() -> None:
-    """Of two objects that were read from overlapping places, the earlier is gone."""
+    """Drops the earlier of any two objects that were read from overlapping places, since it is gone."""
     kept: list[tuple[int, int, int]] = []
     for start, end, age in sorted((at, at + read[1], age) for age, (at, read) in enumerate(list(_read_at.items()))):
         if kept and start < kept[-1][1] and age < kept[-1][2]:
@@ -109,18 +112,24 @@ def _on_task(manager: Any, job: Any = None, task: Any = None) -> None:
 
 
 def _on_write(*arguments: Any) -> None:
-    """A driver mostly waits, and a threaded actor's main thread runs no Python, so neither would take a census."""
+    """Takes a census when an object is serialized, if one is due.
+
+    A driver mostly waits, and a threaded actor's main thread runs no Python, so neither would take one otherwise.
+    """
     core = getattr(sys.modules["ray._private.worker"].global_worker, "core_worker", None)
     if not _actor or (core and _actor == [""] and not core.current_actor_is_asyncio()):
-        _core.pulse()
+        _core.census_if_due()
 
 
 def _on_coroutine(coroutine: Any = None, loop: Any = None) -> None:
-    """An async actor's calls arrive on a fiber, whose stack is too small for a census. Its event loop has a thread."""
-    global _pulse_due
-    if _actor == [""] and loop is not None and time.monotonic() >= _pulse_due:
-        _pulse_due = time.monotonic() + 0.05
-        loop.call_soon_threadsafe(_core.pulse)
+    """Has an async actor's event loop take a census, if one is due.
+
+    The actor's calls arrive on a fiber, whose stack is too small for one, but its loop has a thread.
+    """
+    global _next_census_check
+    if _actor == [""] and loop is not None and time.monotonic() >= _next_census_check:
+        _next_census_check = time.monotonic() + 0.05
+        loop.call_soon_threadsafe(_core.census_if_due)
 
 
 def _on_actor(manager: Any, job: Any = None, creation: Any = None) -> None:
@@ -130,7 +139,7 @@ def _on_actor(manager: Any, job: Any = None, creation: Any = None) -> None:
 
 
 def _number(name: str) -> int:
-    """The same in every census, and like no address."""
+    """A number for an object's id, which is the same in every census and like no address."""
     return hash(name) % 2**60 + 2**60
 
 

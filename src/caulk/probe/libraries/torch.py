@@ -20,7 +20,10 @@ def _tensors(torch: Any) -> None:
 
 
 def _optimizers(torch: Any) -> None:
-    """Every optimizer calls this empty method after its step. torch.compile would trace a hook, and guard on it."""
+    """Counts updates, at an empty method that every optimizer calls after its step.
+
+    A hook would not do: torch.compile would trace it, and guard on it.
+    """
     _core.count_calls(vars(torch.optim.Optimizer)["_optimizer_step_code"], library.UPDATE)
 
 
@@ -66,7 +69,10 @@ SIZERS = {"torch": _tensors}
 
 
 def _distributed(module: Any) -> None:
-    """torchrun gives the rank in the environment, but a program that spawns its own processes does not."""
+    """Reports this process's rank when it joins a group.
+
+    torchrun gives the rank in the environment, but a program that spawns its own processes does not.
+    """
 
     def tell(group: Any = None) -> None:
         if group is not None and hasattr(group, "rank"):

@@ -60,7 +60,10 @@ def _snapshot(cuda: Any) -> Any:
 
 
 class _History:
-    """It costs microseconds an allocation, so it is on only at first, and while memory in use keeps rising."""
+    """Reads the pools, with the lines in the allocator's history.
+
+    The history costs microseconds an allocation, so it is on only at first, and while memory in use keeps rising.
+    """
 
     def __init__(self, cuda: Any, core: Any) -> None:
         self._cuda, self._core = cuda, core
@@ -77,7 +80,10 @@ class _History:
         devices.exit_hooks.append(lambda: self._switch(False))
 
     def _yielding(self, switch: Callable[..., Any]) -> Callable[..., Any]:
-        """Ours must be off before the program's own begins: torch would shrink its ring without emptying it."""
+        """Wraps torch's switch of the history, so that ours goes off before the program's own begins.
+
+        Otherwise torch would shrink its ring without emptying it.
+        """
 
         def record_memory_history(*arguments: Any, **keywords: Any) -> Any:
             if not self._switching:
@@ -93,7 +99,10 @@ class _History:
         self._switching = True
         try:
             record = self._cuda.memory._record_memory_history
-            record("all", "alloc", "python", _TRACE_ENTRIES) if on else record(None)
+            if on:
+                record("all", "alloc", "python", _TRACE_ENTRIES)
+            else:
+                record(None)
             self._on = on
         except library.own_errors():
             self._ours = self._on = False
@@ -124,7 +133,7 @@ def _lines(snapshot: dict[str, Any], ordinal: int) -> dict[str, Any]:
     is_users: dict[str, bool] = {}
 
     def number(frames: list[dict[str, Any]]) -> int:
-        """Of its stack, in the form of the sampler's: the innermost frame, then the user's innermost."""
+        """Numbers a stack, in the form of the sampler's: the innermost frame, then the user's innermost."""
         places: list[tuple[str, int, str, bool]] = []
         for frame in frames:
             file = frame["filename"]

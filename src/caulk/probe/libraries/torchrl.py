@@ -31,7 +31,10 @@ def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
 
 
 def _count_true(data: Any, *keys: str) -> int:
-    """Under that nested key, if it is on the CPU. It calls no torch function, which a mode or a tracer would see."""
+    """Counts the true flags under a nested key, if they are on the CPU.
+
+    It calls no torch function, which a mode or a tracer would see.
+    """
     if type(data) is dict:
         return _count_true(data[keys[0]], *keys[1:])
     if flags := _core.read_flags(data):
