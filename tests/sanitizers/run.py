@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+SUPPORT = HERE.parent / "support"
 PACKAGE = HERE.parent.parent / "src" / "caulk"
 NATIVE = PACKAGE / "native"
 SAMPLER = NATIVE / "sampler"
@@ -48,6 +49,7 @@ def extensions(folder: Path) -> dict[str, str]:
     copy, suffix = folder / "caulk", sysconfig.get_config_var("EXT_SUFFIX")
     if not copy.exists():
         core = [path for path in NATIVE.rglob("*.c") if path not in PRELOAD and path.name != "operators.c"]
+        core += [HERE / "raw_pwrite.c", "-Wl,--wrap=pwrite64"]
         parts = {"native/_core": core, "native/_preload": PRELOAD, "rl/_c_codec": list(PACKAGE.glob("rl/**/*.c"))}
         shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", f"-I{sysconfig.get_path('include')}"]
         shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
@@ -57,7 +59,7 @@ def extensions(folder: Path) -> dict[str, str]:
         subprocess.check_output([COMPILER, f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")  # the first must find the second's `throw` when it starts
     ]
-    return {"PYTHONPATH": os.pathsep.join((str(folder), str(HERE.parent))), "LD_PRELOAD": " ".join(runtimes)}
+    return {"PYTHONPATH": os.pathsep.join((str(folder), str(SUPPORT))), "LD_PRELOAD": " ".join(runtimes)}
 
 
 def census(folder: Path) -> None:
