@@ -100,23 +100,23 @@ def watch_collections(gc: Any) -> None: ...
 def ledger() -> bytes:
     """What the supervisor last posted. It posts only once this has been called."""
 
-def trial_begin(fd: int) -> None:
+def leak_test_begin(fd: int) -> None:
     """Begins a leak test: from now on each message is appended to this file too, as a line."""
 
-def trial_end() -> bool:
+def leak_test_end() -> bool:
     """Ends the leak test, and returns whether the descriptor is still that file's."""
 
-def trial_call_at(steps_and_updates: int, callback: Callable[[], None]) -> None:
+def leak_test_call_at(steps_and_updates: int, callback: Callable[[], None]) -> None:
     """Calls back once, when the leak test's steps and updates add up to this."""
 
-def trial_counts() -> tuple[int, int, int]:
+def leak_test_counts() -> tuple[int, int, int]:
     """Steps, episodes and updates since the leak test began."""
 
-def trial_note(line: str) -> None: ...
-def trial_census() -> None:
+def leak_test_note(line: str) -> None: ...
+def leak_test_census() -> None:
     """Appends a whole census to the leak test's file."""
 
-def trial_sample_finely() -> None:
+def leak_test_sample_finely() -> None:
     """Samples more finely until the leak test ends, so that a few hundred small objects have a line."""
 
 def malloc_in_use() -> int:

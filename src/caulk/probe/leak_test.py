@@ -52,7 +52,7 @@ class Notes:
                 probe.start("")
             devices.expect_some()
             _core.tables["runners"] = dict.fromkeys(_RUNNERS)
-            _core.trial_begin(self._fd)
+            _core.leak_test_begin(self._fd)
         except BaseException:
             close(self._fd)
             raise
@@ -71,16 +71,16 @@ class Notes:
         if not self.is_open or self.spoiled:
             return
         try:
-            steps, episodes, updates = _core.trial_counts()
+            steps, episodes, updates = _core.leak_test_counts()
             facts |= {"steps": steps, "episodes": episodes, "updates": updates, "children": _children(self._pid)}
-            _core.trial_note("mark " + dumps({**facts, "malloc": _core.malloc_in_use()}))
+            _core.leak_test_note("mark " + dumps({**facts, "malloc": _core.malloc_in_use()}))
             self._census()
         except (OSError, RuntimeError, MemoryError, ValueError) as error:
             self.spoiled = f"a census failed ({error})"
 
     def take(self) -> list[bytes]:
         """Returns the lines so far, and empties the file."""
-        _core.trial_note("")  # it raises if the descriptor is no longer ours
+        _core.leak_test_note("")  # it raises if the descriptor is no longer ours
         lines = pread(self._fd, fstat(self._fd).st_size, 0).split(b"\n")
         ftruncate(self._fd, 0)
         library.declare_again()
@@ -91,7 +91,7 @@ class Notes:
         if _current is not self:
             return
         _current = None
-        if _core.trial_end():
+        if _core.leak_test_end():
             close(self._fd)
         if self._armed and not _core.is_running():
             _core.stop()
@@ -99,7 +99,7 @@ class Notes:
 
 def _within_frame(name: str, variables: dict[str, object]) -> Callable[[], None]:
     values = list(variables.values())
-    space: dict[str, Any] = {"census": _core.trial_census}
+    space: dict[str, Any] = {"census": _core.leak_test_census}
     source = f"def frame({', '.join(f'v{index}' for index in range(len(values)))}): census()"
     exec(compile(source, _SUBJECT_FILE, "exec"), space)
     frame = space.pop("frame")

@@ -32,7 +32,7 @@ int leak_test_on_progress(int is_step) {
 static PyObject *begin(PyObject *module, PyObject *arguments) {
     int fd;
     if (!PyArg_ParseTuple(arguments, "i", &fd)) return NULL;
-    if (!sampler || leak_test_is_on()) return PyErr_Format(PyExc_RuntimeError, "a trial cannot begin now");
+    if (!sampler || leak_test_is_on()) return PyErr_Format(PyExc_RuntimeError, "a leak test cannot begin now");
     if (leak_test_log_open(fd)) return PyErr_SetFromErrno(PyExc_OSError);
     at_start = *counters, steps_at_last_call = 0;
     Py_RETURN_NONE;
@@ -99,13 +99,13 @@ static PyObject *trim(PyObject *module, PyObject *unused) {
 }
 
 PyMethodDef leak_test_functions[] = {
-    {"trial_begin", begin, METH_VARARGS, NULL},
-    {"trial_end", end, METH_NOARGS, NULL},
-    {"trial_call_at", call_at, METH_VARARGS, NULL},
-    {"trial_counts", counts, METH_NOARGS, NULL},
-    {"trial_note", note, METH_O, NULL},
-    {"trial_census", census, METH_NOARGS, NULL},
-    {"trial_sample_finely", sample_finely, METH_NOARGS, NULL},
+    {"leak_test_begin", begin, METH_VARARGS, NULL},
+    {"leak_test_end", end, METH_NOARGS, NULL},
+    {"leak_test_call_at", call_at, METH_VARARGS, NULL},
+    {"leak_test_counts", counts, METH_NOARGS, NULL},
+    {"leak_test_note", note, METH_O, NULL},
+    {"leak_test_census", census, METH_NOARGS, NULL},
+    {"leak_test_sample_finely", sample_finely, METH_NOARGS, NULL},
     {"malloc_in_use", malloc_in_use, METH_NOARGS, NULL},
     {"malloc_trim", trim, METH_NOARGS, NULL},
     {0},

@@ -40,17 +40,17 @@ class Trial:
     @property
     def is_long(self) -> bool:
         """Whether there have been enough steps and updates to judge one call by."""
-        steps, _, updates = _core.trial_counts()
+        steps, _, updates = _core.leak_test_counts()
         return steps + updates >= FEWEST_STEPS
 
     def watch(self, call: Callable[[], object]) -> None:
         """Makes the first call. Its errors come through."""
         if (self._terms.calls or 1) == 1:
-            _core.trial_call_at(_FIRST_CENSUS, self._at_step)
+            _core.leak_test_call_at(_FIRST_CENSUS, self._at_step)
         with self._measuring_peak():
             call()
         if self._notes.is_open:
-            _core.trial_call_at(_NEVER, self._at_step)
+            _core.leak_test_call_at(_NEVER, self._at_step)
         self.calls = 1
 
     def _at_step(self) -> None:
@@ -60,12 +60,12 @@ class Trial:
         if self._peak:
             self._peak.reset()
         if self._notes.is_open:
-            steps, _, updates = _core.trial_counts()
-            _core.trial_call_at(math.ceil(_SPACING * (steps + updates)), self._at_step)
+            steps, _, updates = _core.leak_test_counts()
+            _core.leak_test_call_at(math.ceil(_SPACING * (steps + updates)), self._at_step)
 
     def by_steps(self, ask_if_lasting: bool = False) -> Result:
         """Judges the call that was watched."""
-        steps, _, updates = _core.trial_counts()
+        steps, _, updates = _core.leak_test_counts()
         if self._notes.spoiled:
             return self._spoiled()
         if not self.is_long:
@@ -91,7 +91,7 @@ class Trial:
         stride = max(fixed * 4 // 5 // GAPS, 1) if fixed else schedule.first_stride(stride, cost)
         self._repeat(call, fixed - self.calls - GAPS * stride if fixed else 0)
         if fixed or cost.bytes >= _FAST_GROWTH:
-            _core.trial_sample_finely()
+            _core.leak_test_sample_finely()
         room = 0.0
         with self._own_work():
             room = leak_test.footprint()[0] + Limits(None).read(leak_test.footprint()[0]).headroom / 2
@@ -104,7 +104,7 @@ class Trial:
                 if longer is None:
                     break
                 stride = longer
-                _core.trial_sample_finely()
+                _core.leak_test_sample_finely()
             elif most < room:  # it has begun to grow much faster
                 stride = 1
             else:
@@ -150,7 +150,7 @@ class Trial:
             if (last := leak_test.footprint())[0] > most:
                 return None
         size = max(last[0] - first[0], schedule.UNTOUCHED * (_core.malloc_in_use() - in_use))
-        steps, episodes, _ = _core.trial_counts()
+        steps, episodes, _ = _core.leak_test_counts()
         size /= schedule.WITHIN_AN_EPISODE if steps and episodes < _FEWEST_EPISODES else 1
         return Cost(quickest, size / GAPS / stride, (last[1] - first[1]) / GAPS / stride)
 
