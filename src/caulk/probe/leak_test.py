@@ -1,4 +1,4 @@
-"""Takes censuses when the caller says, into a temporary file. There is one trial at a time in a process.
+"""Takes censuses when the caller says, into a temporary file. A process has one leak test at a time.
 
 It may run inside a test that has patched `open` or `os`, so it keeps its own references to the few calls that it makes.
 """
@@ -34,7 +34,10 @@ def give_way(reason: str) -> None:
 
 
 class Notes:
-    """`variables` are what the subject works on. They are named as locals of a function `name`, running or not."""
+    """The log of one leak test: its censuses and the probe's messages, in a temporary file.
+
+    `variables` are what the subject works on. They are named as locals of a function `name`, running or not.
+    """
 
     def __init__(self, name: str, variables: dict[str, object]) -> None:
         global _current
@@ -49,7 +52,7 @@ class Notes:
                 probe.start("")
             devices.expect_some()
             _core.tables["runners"] = dict.fromkeys(_RUNNERS)
-            _core.trial_begin(self._fd)
+            _core.leak_test_begin(self._fd)
         except BaseException:
             close(self._fd)
             raise
@@ -61,20 +64,23 @@ class Notes:
         return _current is self and getpid() == self._pid
 
     def mark(self, **facts: Any) -> None:
-        """One census, and what goes with it. A failure spoils the trial, and never reaches the subject."""
+        """Logs one census, with the facts and the counts.
+
+        A failure spoils the leak test, and never reaches the subject.
+        """
         if not self.is_open or self.spoiled:
             return
         try:
-            steps, episodes, updates = _core.trial_counts()
+            steps, episodes, updates = _core.leak_test_counts()
             facts |= {"steps": steps, "episodes": episodes, "updates": updates, "children": _children(self._pid)}
-            _core.trial_note("mark " + dumps({**facts, "malloc": _core.malloc_in_use()}))
+            _core.leak_test_note("mark " + dumps({**facts, "malloc": _core.malloc_in_use()}))
             self._census()
         except (OSError, RuntimeError, MemoryError, ValueError) as error:
             self.spoiled = f"a census failed ({error})"
 
     def take(self) -> list[bytes]:
-        """The lines so far. The file starts afresh."""
-        _core.trial_note("")  # it raises if the descriptor is no longer ours
+        """Returns the lines so far, and empties the file."""
+        _core.leak_test_note("")  # it raises if the descriptor is no longer ours
         lines = pread(self._fd, fstat(self._fd).st_size, 0).split(b"\n")
         ftruncate(self._fd, 0)
         library.declare_again()
@@ -85,7 +91,7 @@ class Notes:
         if _current is not self:
             return
         _current = None
-        if _core.trial_end():
+        if _core.leak_test_end():
             close(self._fd)
         if self._armed and not _core.is_running():
             _core.stop()
@@ -93,7 +99,7 @@ class Notes:
 
 def _within_frame(name: str, variables: dict[str, object]) -> Callable[[], None]:
     values = list(variables.values())
-    space: dict[str, Any] = {"census": _core.trial_census}
+    space: dict[str, Any] = {"census": _core.leak_test_census}
     source = f"def frame({', '.join(f'v{index}' for index in range(len(values)))}): census()"
     exec(compile(source, _SUBJECT_FILE, "exec"), space)
     frame = space.pop("frame")

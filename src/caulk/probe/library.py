@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     # (env, what step returned, episodes known to have ended) -> (steps, episodes, resets that the next step holds)
     Reader = Callable[[Any, Any, int], tuple[int, int, int]]
 
-# As in native/clock.c: what a function does, and what an env's `step` returns.
+# As in native/hooks/clock.c: what a function does, and what an env's `step` returns.
 RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP = range(6)
 ONE_ENV, VECTOR, OTHER = range(3)
 
@@ -34,13 +34,13 @@ def accessors(library: str, **table: Any) -> None:
 
 
 def bounded(container: str, capacity: str) -> None:
-    """An attribute named `container` never has more items than the attribute `capacity` beside it says."""
+    """Declares that an attribute named `container` never has more items than the attribute `capacity` beside it."""
     _bounds.append(f"bounded {container} {capacity}")
     _core.tell(_bounds[-1])
 
 
 def declare_again() -> None:
-    """To a new supervisor."""
+    """Repeats what `bounded` has declared, for a new supervisor or a leak test's log."""
     for message in _bounds:
         _core.tell(message)
 
@@ -77,7 +77,7 @@ def event(kind: str, stack: int | None = None, /, **facts: Any) -> None:
 
 
 def workers(file: str, *functions: str) -> None:
-    """Steps taken under these functions are counted by the parent process too."""
+    """Declares a vector env's worker functions. Steps taken under them are counted by the parent process too."""
     _core.tables.setdefault("workers", {}).update(dict.fromkeys(functions, file))
 
 

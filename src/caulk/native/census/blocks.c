@@ -1,0 +1,220 @@
+/* The visited set, and the join between the objects that the walk meets and the blocks that were sampled.
+ * Both are kept by 64 kB chunk of address space, so one look-up serves the two. */
+#include "census.h"
+
+#define CHUNK_BITS 16
+#define RECENT_CHUNKS 8192
+#define TALLIES ((1 << CHUNK_BITS) / 32) /* no tracked object is smaller */
+
+struct chunk {
+    uint64_t visited[(1 << CHUNK_BITS) / 16 / 64];  /* no object is smaller than 16 bytes */
+    uint64_t sampled[(1 << CHUNK_BITS) / 128 / 64]; /* a clear bit: no block lies in these 128 bytes */
+    uint32_t first_block;                           /* the first that ends after the chunk's start */
+    uint32_t tallies;                               /* counted from 1 */
+};
+
+struct vector blocks;
+static struct vector chunks, snapshot, tallies;
+static struct map chunk_numbers;
+static struct recent_chunk {
+    uintptr_t key, index;
+} recent[RECENT_CHUNKS];
+
+static void sift_down(struct sample *samples, size_t root, size_t count) {
+    struct sample sinking = samples[root];
+    for (size_t child; (child = 2 * root + 1) < count; root = child) {
+        child += child + 1 < count && samples[child + 1].address > samples[child].address;
+        if (samples[child].address <= sinking.address) break;
+        samples[root] = samples[child];
+    }
+    samples[root] = sinking;
+}
+
+/* A heapsort, in place. qsort would malloc and free a large block, which raises glibc's mmap threshold for the whole
+ * program. */
+static void sort_by_address(struct sample *samples, size_t count) {
+    for (size_t root = count / 2; root-- > 0;) sift_down(samples, root, count);
+    while (count > 1) {
+        struct sample highest = samples[0];
+        samples[0] = samples[--count];
+        samples[count] = highest;
+        sift_down(samples, 0, count);
+    }
+}
+
+void blocks_begin(void) {
+    memset(recent, 0, sizeof recent);
+    struct sample *samples = vector_add(&snapshot, SAMPLER_CAPACITY + MAPPING_CAPACITY, sizeof *samples);
+    size_t count = sampler->snapshot(samples);
+    sort_by_address(samples, count);
+    int python_is_current = pyalloc_is_hooked();
+    uintptr_t end = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (samples[index].address < end || (samples[index].stream == STREAM_PYTHON && !python_is_current)) continue;
+        ADD(blocks, struct block)->sample = samples[index];
+        end = samples[index].address + samples[index].size;
+    }
+}
+
+static size_t first_ending_after(uintptr_t address) {
+    size_t low = 0, high = blocks.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        struct sample *sample = &AT(blocks, struct block, middle)->sample;
+        if (sample->address + sample->size > address) high = middle;
+        else low = middle + 1;
+    }
+    return low;
+}
+
+static void add_chunk(uintptr_t start) {
+    struct chunk *chunk = ADD(chunks, struct chunk);
+    uintptr_t end = start + (1 << CHUNK_BITS);
+    chunk->first_block = (uint32_t)first_ending_after(start);
+    for (size_t index = chunk->first_block; index < blocks.count; index++) {
+        struct sample *sample = &AT(blocks, struct block, index)->sample;
+        if (sample->address >= end) break;
+        size_t last = (Py_MIN(sample->address + sample->size, end) - 1 - start) / 128;
+        for (size_t bit = (Py_MAX(sample->address, start) - start) / 128; bit <= last; bit++)
+            chunk->sampled[bit / 64] |= 1ull << bit % 64;
+    }
+}
+
+static int look_up_chunk(uintptr_t key, int create, struct recent_chunk *into) {
+    uint64_t *number = create ? map_at(&chunk_numbers, key) : map_find(&chunk_numbers, key);
+    if (!number) return 0;
+    if (!*number) add_chunk((key - 1) << CHUNK_BITS), *number = chunks.count;
+    *into = (struct recent_chunk){key, *number - 1};
+    return 1;
+}
+
+static inline struct chunk *chunk_of(uintptr_t address, int create) {
+    uintptr_t key = (address >> CHUNK_BITS) + 1;
+    struct recent_chunk *known = &recent[key % RECENT_CHUNKS];
+    if (UNLIKELY(known->key != key) && !look_up_chunk(key, create, known)) return NULL;
+    return AT(chunks, struct chunk, known->index);
+}
+
+#define WORD(address) (((uintptr_t)(address) & ((1 << CHUNK_BITS) - 1)) >> 10)
+#define BIT(address) (1ull << ((uintptr_t)(address) >> 4 & 63))
+
+int visit_once(const void *address) {
+    uint64_t *word = &chunk_of((uintptr_t)address, 1)->visited[WORD(address)];
+    if (*word & BIT(address)) return 0;
+    *word |= BIT(address);
+    return 1;
+}
+
+void blocks_prefetch(const void *address) {
+    struct chunk *chunk = chunk_of((uintptr_t)address, 0);
+    if (chunk) __builtin_prefetch(&chunk->visited[WORD(address)]), __builtin_prefetch(chunk->sampled);
+}
+
+void unvisit(const void *address) { chunk_of((uintptr_t)address, 1)->visited[WORD(address)] &= ~BIT(address); }
+
+int was_visited(const void *address) {
+    struct chunk *chunk = chunk_of((uintptr_t)address, 0);
+    return chunk && chunk->visited[WORD(address)] & BIT(address);
+}
+
+uint8_t *tally_of(PyObject *tracked, int create) {
+    struct chunk *chunk = chunk_of((uintptr_t)tracked, create);
+    if (create && !chunk->tallies) vector_add(&tallies, 1, TALLIES), chunk->tallies = (uint32_t)tallies.count;
+    if (!chunk || !chunk->tallies) return NULL;
+    return (uint8_t *)tallies.items + (size_t)(chunk->tallies - 1) * TALLIES + (uintptr_t)tracked / 32 % TALLIES;
+}
+
+struct block *block_around(const void *pointer) {
+    uintptr_t address = (uintptr_t)pointer;
+    struct chunk *chunk = chunk_of(address, 0);
+    size_t bit = address % (1 << CHUNK_BITS) / 128;
+    if (chunk && !(chunk->sampled[bit / 64] >> bit % 64 & 1)) return NULL;
+    for (size_t index = chunk ? chunk->first_block : first_ending_after(address); index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        if (block->sample.address > address) break;
+        if (address - block->sample.address < block->sample.size) return block;
+    }
+    return NULL;
+}
+
+int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
+    if (!start || !size) return 0;
+    struct block *block = block_around(start);
+    if (block && block->sample.size >= LAZY_SIZE && size > block->sample.size - block->covered)
+        size = block->sample.size - block->covered; /* overlapping views of one foreign block */
+    int64_t bytes;
+    if (size >= LAZY_SIZE) {
+        bytes = (int64_t)resident_bytes(start, size);
+        NODE(node)->reserved += (int64_t)size - bytes;
+    } else {
+        bytes = (int64_t)((size + (size > 512 ? 8 : 0) + 15) & ~(size_t)15);
+    }
+    NODE(node)->bytes += bytes;
+    if (block) {
+        if (!block->role) block->node = node, block->role = (uint8_t)role;
+        block->covered += (uint64_t)(size >= LAZY_SIZE || block->sample.size < LAZY_SIZE ? bytes : (int64_t)size);
+        if (block->sample.size >= LAZY_SIZE && block->covered > block->sample.size) block->covered = block->sample.size;
+    }
+    return bytes;
+}
+
+void claim_for_graph(uint32_t node, const void *inside) {
+    struct block *block = block_around(inside);
+    if (block && !block->role) block->node = node, block->role = GRAPH;
+}
+
+/* Makes `node` the likely holder of the block that `word` points to. A StringIO, a ctypes array or a Cython object
+ * keeps its data where no traversal leads. A word of its struct that points to the start of a large sampled block is
+ * good evidence, if nothing else claims the block. */
+void follow_pointer(uint32_t node, uintptr_t word) {
+    struct block *block = word >= 65536 && !(word & 7) ? block_around((void *)word) : NULL;
+    if (block && !block->role && !block->node && block->sample.size >= LAZY_SIZE && word - block->sample.address <= 64)
+        block->node = node;
+}
+
+/* Whether it is a ctypes type. Such an object starts with the address of its data, and whether it owns that. It never
+ * owns what it points to. */
+static int is_ctypes(PyTypeObject *type) {
+    while (type && strcmp(type->tp_name, "_ctypes._CData")) type = type->tp_base;
+    return type != NULL;
+}
+
+void follow_pointers(uint32_t node, PyObject *object) {
+    size_t words = Py_MIN((size_t)Py_TYPE(object)->tp_basicsize / sizeof(uintptr_t), 64);
+    if (words > 3 && is_ctypes(Py_TYPE(object))) words = (int)((uintptr_t *)object)[3] ? 3 : 0;
+    for (size_t index = 2; index < words; index++) follow_pointer(node, ((uintptr_t *)object)[index]);
+}
+
+void charge_pointed_to(void) {
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        if (!block->role && block->node) charge(block->node, (void *)block->sample.address, block->sample.size, OWN);
+    }
+}
+
+int64_t block_estimate(const struct block *block) {
+    const struct sample *sample = &block->sample;
+    size_t size = sample->size;
+    if (size >= (block->covered ? LAZY_SIZE : LARGE_BLOCK)) size = resident_bytes((void *)sample->address, size);
+    else if (sample->stream != STREAM_PYTHON) size = size < 24 ? 32 : (size + 8 + 15) & ~(size_t)15; /* glibc's chunk */
+    return size > block->covered ? (int64_t)((double)(size - block->covered) * sample->weight / (double)sample->size)
+                                 : 0;
+}
+
+int64_t blocks_unheld(void) {
+    int64_t total = 0;
+    for (size_t index = 0; index < blocks.count; index++)
+        if (!AT(blocks, struct block, index)->role) total += block_estimate(AT(blocks, struct block, index));
+    return total;
+}
+
+/* Charges each holder an estimate for the rest of the blocks that the walk knows only part of, such as a tensor's C++
+ * half. */
+void blocks_finish(void) {
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        if (block->role && block->role != GRAPH && block->covered < block->sample.size + 32 &&
+            !(block->sample.size >= LAZY_SIZE && block->covered + 4096 > block->sample.size))
+            NODE(block->node)->bytes += block_estimate(block);
+    }
+}

@@ -1,0 +1,128 @@
+/* One census, from start to finish. See census.h. */
+#include "census.h"
+
+#include <dlfcn.h>
+
+/* Walking the libraries' modules and the garbage is nine tenths of the work in most programs. The samples tell how
+ * much is there, so that part is left out while it stays within this of what it was, and the supervisor repeats it. */
+#define TOLERATED_DRIFT 1000000
+
+#define ROWS_EVERY 3 /* censuses */
+
+static size_t written;
+static int64_t unheld_when_whole, on_devices_when_whole;
+
+int malloc_is_glibcs(void) {
+    static int answer = -1;
+    if (answer < 0) answer = !sampler->sees_malloc() || sampler->allocator_is_glibc();
+    return answer;
+}
+
+/* Bytes that glibc holds but has not handed out; -1 under another allocator, or before glibc 2.33. */
+static int64_t malloc_free_bytes(void) {
+    struct statistics {
+        size_t before[8], free_bytes, trimmable;
+    };
+    static struct statistics (*mallinfo2)(void);
+    static int looked;
+    if (!looked++ && malloc_is_glibcs()) mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
+    return mallinfo2 ? (int64_t)mallinfo2().free_bytes : -1;
+}
+
+static int64_t sampled_python_bytes(void) {
+    double total = 0;
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct sample *sample = &AT(blocks, struct block, index)->sample;
+        if (sample->stream == STREAM_PYTHON) total += sample->weight;
+    }
+    return (int64_t)total;
+}
+
+static const char *take(int fd, const char *trigger, struct device_report devices, enum scope *scope,
+                        int within_headroom) {
+    static int sees_malloc = -1;
+    if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
+    int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
+    double time = seconds_now();
+    if (within_headroom) scratch_bound(resident);
+    cap_reached(sampler->caps_reached());
+    pages_begin();
+    paths_begin();
+    blocks_begin();
+    closed_begin();
+    rows_begin(written % ROWS_EVERY == ROWS_EVERY - 1);
+    postpone_runners(!strcmp(trigger, "count")); /* a leak test's, which is always whole */
+    walk_program(strcmp(trigger, "end") ? RUNNING : ENDED);
+    size_deferred();
+    buffers_finish();
+    jax_arrays_finish();
+    int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
+    int64_t unheld_on_devices = devices.in_use - device_bytes_held();
+    int changed =
+        llabs(drift) > TOLERATED_DRIFT || llabs(unheld_on_devices - on_devices_when_whole) > 4 * TOLERATED_DRIFT;
+    int whole = *scope == WHOLE || (*scope == EITHER && changed);
+    *scope = whole ? WHOLE : changed ? NOTHING : PARTIAL;
+    if (*scope == NOTHING) return NULL;
+    if (whole) {
+        if (tracked_begin()) return "A census was left out because memory was full.";
+        unheld_when_whole = unheld, on_devices_when_whole = unheld_on_devices, drift = 0;
+        walk_libraries();
+        walk_runners();
+        walk_unreached();
+        size_deferred();
+        buffers_finish();
+        jax_arrays_finish();
+        walk_graphs();
+    }
+    blocks_finish();
+    devices_finish(devices.wants_addresses);
+    count_openings();
+    written++;
+    char header[512];
+    snprintf(header, sizeof header,
+             "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64
+             ",\"resident\":%" PRId64 ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64
+             ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64 ",%" PRId64 ",%" PRId64
+             "]",
+             trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps,
+             counters->updates, resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc,
+             whole, drift, env_phase_counts.resets, env_phase_counts.renders, env_phase_counts.evaluations);
+    return emit_census(fd, header, devices.json, whole) ? "A census could not be handed to the supervisor." : NULL;
+}
+
+int census_is_running;
+
+int census_enter(void) {
+    census_is_running = 1;
+    sampler->pause(1);
+    garbage_start = NULL;
+    types_begin();
+    deferred_begin();
+    return PyGC_Disable();
+}
+
+void census_leave(int collecting) {
+    postpone_runners(0);
+    peek_end();
+    pages_end();
+    scratch_release();
+    sampler->pause(0);
+    census_is_running = 0;
+    if (collecting) PyGC_Enable();
+}
+
+const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope,
+                         int within_headroom) {
+    const char *volatile problem = "A census was given up because there was no memory for it.";
+    if (census_is_running) return "A census was left out because another thread was taking one.";
+    int collecting = census_enter();
+    switch (setjmp(out_of_scratch)) {
+    case 0:
+        problem = take(fd, trigger, devices, scope, within_headroom);
+        break;
+    case NO_HEADROOM:
+        problem = "A census was left out because memory was nearly full.";
+    }
+    census_leave(collecting);
+    return problem;
+}

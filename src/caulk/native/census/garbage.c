@@ -1,0 +1,112 @@
+/* Objects that no root reached. Subtracting their references to each other, as the collector does but in a side
+ * table, separates those that something unseen holds (C code, a value stack) from garbage in cycles. */
+#include "census.h"
+
+#define MOST_CLOSERS 64
+
+struct vector closers;
+PyObject *garbage_start;
+
+static struct vector unreached;
+/* An unreached object's tally is 1 more than the references to it from the others. What does not fit is here. */
+static struct map more_references;
+
+/* Counts an edge that closes a cycle. A library's functions have no nodes, so a reference from inside one is told as a
+ * closure with no name. */
+void note_closer(uint32_t node, struct label label, int in_library_code) {
+    char index_text[16] = "";
+    if (in_library_code) label = (struct label){CLOSURE};
+    if (label.edge == INDEX) snprintf(index_text, sizeof index_text, "%d", label.index);
+    uint32_t name = label.name ? copy_name(label.name) : copy_text(label.text ? label.text : index_text);
+    for (size_t index = 0; index < closers.count; index++) {
+        struct closer *closer = AT(closers, struct closer, index);
+        if (closer->node == node && closer->edge == label.edge && !strcmp(TEXT(closer->name), TEXT(name))) {
+            memset(TEXT(name), 0, texts.count - name);
+            texts.count = name;
+            closer->count++;
+            return;
+        }
+    }
+    if (closers.count < MOST_CLOSERS)
+        *ADD(closers, struct closer) = (struct closer){node, name, (uint8_t)label.edge, 1};
+}
+
+static void collect(PyObject *object) {
+    if (was_visited(object)) return;
+    *ADD(unreached, PyObject *) = object;
+    *tally_of(object, 1) = 1;
+}
+
+static int subtract(PyObject *object, void *unused) {
+    uint8_t *tally = was_visited(object) ? NULL : tally_of(object, 0);
+    if (!tally || !*tally || !PyObject_IS_GC(object)) return 0; /* a smaller object may lie beside a tracked one */
+    if (*tally < UINT8_MAX) ++*tally;
+    else ++*map_at(&more_references, (uintptr_t)object);
+    return 0;
+}
+
+static Py_ssize_t inner_references(PyObject *object) {
+    uint8_t tally = *tally_of(object, 0);
+    uint64_t *more = tally == UINT8_MAX ? map_find(&more_references, (uintptr_t)object) : NULL;
+    return tally - 1 + (Py_ssize_t)(more ? *more : 0);
+}
+
+static uint32_t root(enum edge edge) {
+    uint32_t node = path_child(0, (struct label){edge}, 0);
+    NODE(node)->library = NODE(node)->objects = 1;
+    return node;
+}
+
+/* Whether C++ may be what keeps an unreached object alive. torch keeps the Python halves of its tensors and graph nodes
+ * alive from C++. Their real holder is the graph's. */
+static int is_kept_by_its_library(PyObject *object) {
+    struct type type = type_of(object);
+    return type.kind == TENSOR || type.kind == GRAPH_NODE || type.opaque;
+}
+
+/* Stores the module of the object's class as the detail of the node at which its cycle starts. That tells a library's
+ * cycle from the user's. */
+static void note_module(PyObject *object, uint32_t garbage) {
+    PyObject *attributes = Py_TYPE(object)->tp_dict;
+    PyObject *module = attributes ? PyDict_GetItemString(attributes, "__module__") : NULL;
+    struct node *last = NODE(nodes.count - 1);
+    if (module && PyUnicode_CheckExact(module) && last->parent == garbage && last->address == (uintptr_t)object) {
+        uint32_t detail = copy_name(module);
+        NODE(nodes.count - 1)->detail = detail;
+    }
+}
+
+void walk_unreached(void) {
+    tracked_each(collect);
+    PyObject **objects = (PyObject **)unreached.items;
+    for (size_t index = 0; index < unreached.count; index++)
+        Py_TYPE(objects[index])->tp_traverse(objects[index], subtract, NULL);
+
+    uint32_t unnamed = root(UNNAMED), garbage = root(GARBAGE);
+    for (size_t index = 0; index < unreached.count; index++) {
+        PyObject *object = objects[index];
+        if (Py_REFCNT(object) <= inner_references(object)) continue;
+        if (type_of(object).kind == PLAIN || !is_kept_by_its_library(object)) {
+            reach(object, unnamed, (struct label){INSIDE});
+        } else if (visit_once(object)) {
+            PyObject *attributes = instance_dict(object);
+            if (attributes) reach(attributes, unnamed, (struct label){INSIDE});
+        }
+    }
+    walk_queue();
+
+    /* Instances first: a cycle reads best from the object that the user made. */
+    for (int instances = 1; instances >= 0; instances--) {
+        for (size_t index = 0; index < unreached.count; index++) {
+            if (was_visited(objects[index]) ||
+                (instances && !(Py_TYPE(objects[index])->tp_flags & Py_TPFLAGS_HEAPTYPE)))
+                continue;
+            if (instances && type_of(objects[index]).kind != PLAIN) continue;
+            garbage_start = objects[index];
+            reach(objects[index], garbage, (struct label){INSIDE});
+            if (instances) note_module(objects[index], garbage);
+            walk_queue();
+        }
+    }
+    garbage_start = NULL;
+}

@@ -1,0 +1,116 @@
+/* What the kernel knows: which pages are really there, which are a file's, and the process's total. */
+#include "census.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+/* PAGEMAP_SCAN (Linux 6.7), written out because the build machine's headers may be older than the kernel. */
+struct scan {
+    uint64_t size, flags, start, end, walk_end, regions, region_count, max_pages, inverted, required, any_of, returned;
+};
+struct region {
+    uint64_t start, end, categories;
+};
+#define SCAN_PAGES _IOWR('f', 16, struct scan)
+enum { PRESENT = 8, SWAPPED = 16, SHARED_ZERO_PAGE = 32 };
+
+static int pagemap = -1, listing = -1, files_read;
+static uintptr_t page;
+static struct vector file_ranges, contents;
+
+void pages_begin(void) {
+    page = (uintptr_t)getpagesize();
+    pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    files_read = 0;
+}
+
+int listing_open(const char *path) { return listing = open(path, O_RDONLY | O_CLOEXEC); }
+
+void listing_close(void) {
+    if (listing >= 0) close(listing);
+    listing = -1;
+}
+
+void pages_end(void) {
+    if (pagemap >= 0) close(pagemap);
+    pagemap = -1;
+    listing_close();
+}
+
+static int64_t scan_pages(uintptr_t start, uintptr_t end) {
+    struct region regions[128];
+    int64_t total = 0;
+    while (start < end) {
+        struct scan request = {
+            sizeof request,    0, start, end, 0, (uintptr_t)regions, 128, 0, SHARED_ZERO_PAGE, SHARED_ZERO_PAGE,
+            PRESENT | SWAPPED, 0};
+        int found = ioctl(pagemap, SCAN_PAGES, &request);
+        if (found < 0 || request.walk_end <= start) return -1;
+        for (int index = 0; index < found; index++) total += (int64_t)(regions[index].end - regions[index].start);
+        start = found && regions[found - 1].end > request.walk_end ? regions[found - 1].end : request.walk_end;
+    }
+    return total;
+}
+
+/* The resident bytes of a range, by mincore. It is an upper bound, which also counts zero pages that were only read. */
+static int64_t count_in_core(uintptr_t start, uintptr_t end) {
+    unsigned char flags[4096];
+    int64_t total = 0;
+    while (start < end) {
+        size_t pages = Py_MIN((end - start) / page, sizeof flags);
+        if (mincore((void *)start, pages * page, flags))
+            return errno == ENOMEM ? total : total + (int64_t)(end - start);
+        for (size_t index = 0; index < pages; index++) total += (int64_t)page * (flags[index] & 1);
+        start += pages * page;
+    }
+    return total;
+}
+
+size_t resident_bytes(const void *start, size_t size) {
+    uintptr_t low = (uintptr_t)start & ~(page - 1), high = ((uintptr_t)start + size + page - 1) & ~(page - 1);
+    int64_t bytes = pagemap >= 0 ? scan_pages(low, high) : -1;
+    if (bytes < 0) {
+        if (errno == ENOTTY || errno == EINVAL) pages_end();
+        bytes = count_in_core(low, high);
+    }
+    return Py_MIN((size_t)bytes, size);
+}
+
+static char *read_whole(const char *path) {
+    enum { STEP = 16384 };
+    size_t start = contents.count;
+    for (listing_open(path); listing >= 0;) {
+        ssize_t size = read(listing, vector_add(&contents, STEP, 1), STEP);
+        contents.count -= STEP - (size_t)Py_MAX(size, 0);
+        if (size <= 0) listing_close();
+    }
+    *ADD(contents, char) = 0;
+    return contents.items + start;
+}
+
+/* Whether an address lies in a mapped file. Those pages are cache that the kernel can drop, so they are not the
+ * program's memory. */
+int is_mapped_file(const void *address) {
+    if (!files_read++) {
+        char *rest, *line = strtok_r(read_whole("/proc/self/maps"), "\n", &rest);
+        for (; line; line = strtok_r(NULL, "\n", &rest)) {
+            char *path = strchr(line, '/'), *dash;
+            if (!path || !strncmp(path, "/dev/", 5) || !strncmp(path, "/memfd:", 7) || !strncmp(path, "/SYSV", 5))
+                continue;
+            struct region *range = ADD(file_ranges, struct region);
+            range->start = strtoull(line, &dash, 16);
+            range->end = strtoull(dash + 1, NULL, 16);
+        }
+    }
+    for (size_t low = 0, high = file_ranges.count; low < high;) { /* the kernel lists them in order */
+        size_t middle = (low + high) / 2;
+        struct region *range = AT(file_ranges, struct region, middle);
+        if ((uintptr_t)address < range->start) high = middle;
+        else if ((uintptr_t)address >= range->end) low = middle + 1;
+        else return 1;
+    }
+    return 0;
+}
+
+int64_t process_bytes(void) { return resident_in_status(read_whole("/proc/self/status")); }

@@ -1,0 +1,227 @@
+/* The step clock. It intercepts step(), reset(), render() and close() of env classes, an optimizer's end of step and
+ * caulk.step(), and counts only the outermost call of a nest. Guarded by the GIL. */
+#include "hooks.h"
+
+#include "../base/ndarray.h"
+
+enum role { RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP }; /* as in probe/library.py */
+enum result { ONE_ENV, VECTOR, OTHER };                        /* what step() returns; likewise */
+
+/* A base class of envs. The one declared last comes first, since a vector env may be a plain env too. */
+#define MOST_FAMILIES 32
+static struct family {
+    PyTypeObject *base;
+    PyObject *reader;
+    enum result result;
+} families[MOST_FAMILIES];
+static int family_count;
+
+static int checked_driver;
+
+/* Vector envs whose next step spends some of its slots on resets. Addresses only: no env is kept alive. */
+#define VECTOR_ENVS 16
+static struct {
+    void *env;
+    int64_t resets;
+} upcoming[VECTOR_ENVS];
+
+#define OPTIMIZERS 32
+static void *stepped[OPTIMIZERS];
+static int stepped_count;
+
+void clock_restart(void) {
+    checked_driver = stepped_count = 0;
+    nesting_restart();
+    memset(upcoming, 0, sizeof upcoming);
+}
+
+static int64_t swap_upcoming(void *env, int64_t resets) {
+    int64_t before = 0;
+    for (int index = 0; index < VECTOR_ENVS; index++)
+        if (upcoming[index].env == env) before = upcoming[index].resets, upcoming[index].env = NULL;
+    for (int index = 0; resets && index < VECTOR_ENVS; index++)
+        if (!upcoming[index].env) upcoming[index].env = env, upcoming[index].resets = resets, resets = 0;
+    return before;
+}
+
+/* Sets `driven` if this process is a vector env's worker, whose steps the parent counts. */
+static void check_driver(void) {
+    checked_driver = 1;
+    for (frame *current = frame_innermost(PyThreadState_Get()); current; current = frame_caller(current)) {
+        PyCodeObject *code = frame_code(current);
+        const char *name = PyUnicode_IS_ASCII(code->co_name) ? PyUnicode_DATA(code->co_name) : "";
+        PyObject *suffix = declared("workers", name);
+        if (suffix && PyUnicode_Tailmatch(code->co_filename, suffix, 0, PY_SSIZE_T_MAX, 1) == 1) counters->driven = 1;
+    }
+}
+
+/* Whether a step's flag is a true bool or int. It never asks an array or a user's object for its truth: that could run
+ * code, or wait for a GPU. */
+static int is_true(PyObject *flag) {
+    if (flag == Py_False) return 0;
+    if (flag == Py_True) return 1;
+    return (PyLong_CheckExact(flag) || !strncmp(Py_TYPE(flag)->tp_name, "numpy.bool", 10)) &&
+           PyObject_IsTrue(flag) == 1;
+}
+
+static struct ndarray *as_flags(PyObject *object) {
+    struct ndarray *array = (struct ndarray *)object;
+    return !strcmp(Py_TYPE(object)->tp_name, "numpy.ndarray") && array->rank == 1 && array->dtype->kind == 'b' ? array
+                                                                                                               : NULL;
+}
+
+static void count_vector_steps(PyObject *env, int64_t slots, int64_t episodes, int64_t upcoming_resets) {
+    int64_t spent = swap_upcoming(env, upcoming_resets);
+    counters->steps += slots - spent;
+    counters->vector_steps += slots - spent;
+    counters->resets += spent;
+    counters->episodes += episodes;
+}
+
+/* Counts a step through its library's reader, which returns (steps, episodes, slots of the next step that are resets).
+ */
+static int count_by_reader(const struct family *family, PyObject *env, PyObject *result, int64_t ended) {
+    PyObject *known = PyLong_FromLongLong(ended);
+    PyObject *answer = known ? guest_try(family->reader, (PyObject *[]){env, result, known}, 3) : NULL;
+    long long steps, episodes, resets;
+    if (answer && PyArg_ParseTuple(answer, "LLL", &steps, &episodes, &resets))
+        count_vector_steps(env, steps, episodes, resets);
+    Py_XDECREF(answer);
+    Py_XDECREF(known);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int count_step(const struct family *family, PyObject *env, PyObject *result) {
+    if (family->result == OTHER) return count_by_reader(family, env, result, 0);
+    /* (obs, reward, terminated, truncated, info), or (obs, reward, done, info) */
+    Py_ssize_t size = PyTuple_Check(result) ? PyTuple_GET_SIZE(result) : 0;
+    PyObject *first = size >= 4 ? PyTuple_GET_ITEM(result, 2) : Py_False;
+    PyObject *second = size >= 5 ? PyTuple_GET_ITEM(result, 3) : first;
+    if (family->result == ONE_ENV) {
+        counters->steps++;
+        counters->episodes += is_true(first) || is_true(second);
+        return 0;
+    }
+    struct ndarray *terminated = as_flags(first), *truncated = as_flags(second);
+    if (!terminated || !truncated || terminated->shape[0] != truncated->shape[0])
+        return count_by_reader(family, env, result, 0);
+    int64_t slots = terminated->shape[0], ended = 0;
+    for (int64_t slot = 0; slot < slots; slot++)
+        ended += terminated->data[slot * terminated->strides[0]] || truncated->data[slot * truncated->strides[0]];
+    if (ended) return count_by_reader(family, env, result, ended);
+    count_vector_steps(env, slots, 0, 0);
+    return 0;
+}
+
+/* The family of the env that a method was called on. NULL if the first argument is no env: a mixin's method may serve
+ * other classes too. */
+static const struct family *family_of(PyObject *const *arguments, size_t flags) {
+    for (int index = PyVectorcall_NARGS(flags) ? family_count : 0; index-- > 0;)
+        if (PyType_IsSubtype(Py_TYPE(arguments[0]), families[index].base)) return &families[index];
+    return NULL;
+}
+
+/* The env's family if this call is to be counted, and NULL if it is part of another. A vector env may step its envs in
+ * greenlets, on stacks of their own. */
+static const struct family *family_if_outermost(PyObject *const *arguments, size_t flags) {
+    const struct family *family = nesting_is_inside_call() ? NULL : family_of(arguments, flags);
+    return family && family->result == ONE_ENV && nesting_is_beside_vector_call() ? NULL : family;
+}
+
+static int before_step(void) {
+    env_phase_on_progress();
+    if (!counters->manual_steps) {
+        if (UNLIKELY(!checked_driver)) check_driver();
+        if (schedule_on_step()) return -1;
+    }
+    return leak_test_on_progress(1);
+}
+
+static PyObject *on_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    const struct family *family = family_if_outermost(arguments, flags);
+    if (!family) return call_unintercepted(function, arguments, flags, keywords);
+    const void *mark = nesting_enter(function, family->result == VECTOR);
+    PyObject *result = before_step() ? NULL : call_unintercepted(function, arguments, flags, keywords);
+    if (result && count_step(family, arguments[0], result)) Py_CLEAR(result);
+    nesting_leave(mark);
+    return result;
+}
+
+static PyObject *on_reset(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    if (!family_of(arguments, flags)) return call_unintercepted(function, arguments, flags, keywords);
+    int began = env_phase_begin(AT_RESET);
+    closed_remove(arguments[0]); /* many envs work as well after close() */
+    const struct family *outermost = family_if_outermost(arguments, flags);
+    const void *mark = outermost ? nesting_enter(function, outermost->result == VECTOR) : NULL;
+    if (outermost) env_phase_on_reset();
+    PyObject *result = call_unintercepted(function, arguments, flags, keywords);
+    if (outermost && result) counters->resets++, swap_upcoming(arguments[0], 0);
+    if (outermost) nesting_leave(mark);
+    if (began) env_phase_end();
+    return result;
+}
+
+static PyObject *on_render(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    int began = family_of(arguments, flags) && env_phase_begin(AT_RENDER);
+    PyObject *result = call_unintercepted(function, arguments, flags, keywords);
+    if (began) env_phase_end();
+    return result;
+}
+
+static PyObject *on_close(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    PyObject *result = call_unintercepted(function, arguments, flags, keywords);
+    if (result && family_of(arguments, flags)) closed_add(arguments[0]);
+    return result;
+}
+
+/* Counts an optimizer's step, if it begins an update. One update is one round of the optimizers, as SAC has three. The
+ * innermost frame is the wrapper around step(). */
+static int count_update(PyObject *optimizer) {
+    frame *wrapper = frame_innermost(PyThreadState_Get());
+    if (!wrapper) return 0;
+    for (frame *outer = frame_caller(wrapper); outer; outer = frame_caller(outer))
+        if (frame_code(outer) == frame_code(wrapper)) return 0; /* super().step(): the outer call counts */
+    int again = stepped_count == 0 || stepped_count == OPTIMIZERS;
+    for (int index = 0; index < stepped_count; index++) again |= stepped[index] == optimizer;
+    if (again) {
+        stepped_count = 0;
+        env_phase_on_progress();
+        if (schedule_on_update() || leak_test_on_progress(0)) return -1;
+        counters->updates++;
+    }
+    if (stepped_count < OPTIMIZERS) stepped[stepped_count++] = optimizer;
+    return 0;
+}
+
+static PyObject *on_update(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    if (PyVectorcall_NARGS(flags) && count_update(arguments[0])) return NULL;
+    return call_unintercepted(function, arguments, flags, keywords);
+}
+
+/* Counts the steps of a caulk.step(). The intercepted function is empty, so it is not called. */
+static PyObject *on_manual_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    long long steps = PyVectorcall_NARGS(flags) ? PyLong_AsLongLong(arguments[0]) : 0;
+    if ((steps == -1 && PyErr_Occurred()) || schedule_on_step() || leak_test_on_progress(1)) return NULL;
+    counters->manual_steps += steps;
+    Py_RETURN_NONE;
+}
+
+PyObject *clock_count_calls(PyObject *module, PyObject *arguments) {
+    static const vectorcallfunc interceptors[] = {on_reset, on_step, on_render, on_close, on_update, on_manual_step};
+    PyObject *function;
+    unsigned role;
+    if (!PyArg_ParseTuple(arguments, "OI", &function, &role)) return NULL;
+    if (role >= Py_ARRAY_LENGTH(interceptors)) return PyErr_Format(PyExc_ValueError, "there is no such role");
+    intercept(function, interceptors[role]);
+    Py_RETURN_NONE;
+}
+
+PyObject *clock_add_family(PyObject *module, PyObject *arguments) {
+    struct family family;
+    if (!PyArg_ParseTuple(arguments, "O!iO", &PyType_Type, &family.base, &family.result, &family.reader)) return NULL;
+    if (family_count == MOST_FAMILIES) return PyErr_Format(PyExc_RuntimeError, "there are too many kinds of env");
+    Py_INCREF(family.base);
+    Py_INCREF(family.reader);
+    families[family_count++] = family;
+    Py_RETURN_NONE;
+}

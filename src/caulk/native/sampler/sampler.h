@@ -1,0 +1,100 @@
+/* The allocation sampler, as the extension module sees it. This header includes nothing of Python's.
+ *
+ * preload.c, samples.c and openings.c make the preloaded library `_preload`, and operators.c makes `_operators`. Those
+ * use nothing from another folder. loader.c and pyalloc.c are part of the extension module. */
+#ifndef CAULK_SAMPLER_H
+#define CAULK_SAMPLER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SAMPLER_ABI 5
+#define SAMPLER_CAPACITY 65536
+#define MAPPING_CAPACITY 16384
+#define FILTER_SLOTS (1u << 20)
+#define LARGE_BLOCK 16384
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Each stream has its own interval, so that churn in big temporaries does not hide a leak of small blocks. */
+enum stream { STREAM_PYTHON, STREAM_SMALL, STREAM_LARGE, STREAM_MAPPING };
+
+/* Tables that were full, as bits. supervisor/caps.py has their words. */
+enum cap {
+    CAP_SAMPLES = 1,
+    CAP_MAPPINGS = 2,
+    CAP_STACKS = 4,
+    CAP_NAMES = 8,
+    CAP_PATHS = 16,
+    CAP_HOLDERS = 32,
+    CAP_NUMBERS = 64,
+    CAP_HANDLES = 128,
+};
+
+struct sample {
+    uintptr_t address;
+    uint64_t size;
+    float weight; /* the bytes that this block stands for */
+    uint32_t stack : 30, stream : 2;
+    double born; /* on the monotonic clock */
+};
+
+/* These run on the thread that allocates or opens, all but thread_began under the lock, and must not allocate. */
+struct observer {
+    uint32_t (*read_stack)(void);
+    void (*allocated)(const struct sample *, double live); /* live: what all the samples stand for, afterwards */
+    void (*freeing)(const struct sample *, double live);
+    void (*refused)(size_t size, uint32_t stack);
+    void (*opened)(int fd, const char *new_segment);
+    void (*thread_began)(int id, uint32_t stack);
+};
+
+struct sampler {
+    int abi;
+    const uint64_t *filter; /* for may_be_sampled */
+    void (*arm)(const struct observer *, const void *interpreter);
+    void (*disarm)(void);
+    /* Returns the number of bytes until the stream's next sample. */
+    int64_t (*record)(void *block, size_t size, enum stream stream);
+    void (*forget)(void *block);
+    /* `into` has room for SAMPLER_CAPACITY + MAPPING_CAPACITY samples. */
+    size_t (*snapshot)(struct sample *into);
+    void (*each)(void (*visit)(const struct sample *)); /* the blocks, under the caller's lock */
+    /* Stops and restarts sampling on the calling thread. Frees are still seen. */
+    void (*pause)(int paused);
+    void (*lock)(void);
+    void (*unlock)(void);
+    int (*sees_malloc)(void);
+    int (*allocator_is_glibc)(void);
+    void (*fix_python_interval)(double bytes); /* 0 lets it follow the budget again */
+    int (*caps_reached)(void);
+    void (*slow_down)(double times); /* the budget of samples a second; 1 restores it */
+};
+
+/* loader.c */
+extern const struct sampler *sampler;                    /* NULL until `_core.load` */
+const struct sampler *sampler_find(const char *library); /* opens that file if none is preloaded; NULL on failure */
+
+/* pyalloc.c: samples of Python's small objects. */
+void pyalloc_hook(void);
+int pyalloc_is_hooked(void);
+void pyalloc_sample_soon(void);
+int64_t pyalloc_arena_growth(void);
+
+/* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
+static inline uint32_t filter_slot(uintptr_t address) {
+    return (uint32_t)((address >> 5) ^ (address >> 25)) & (FILTER_SLOTS - 1);
+}
+
+/* False proves that the address is not sampled. Needs no lock. */
+static inline int may_be_sampled(const uint64_t *filter, const void *address) {
+    uint32_t slot = filter_slot((uintptr_t)address);
+    return __atomic_load_n(&filter[slot / 64], __ATOMIC_RELAXED) >> (slot % 64) & 1;
+}
+
+static inline uint64_t mix(uint64_t value) {
+    value *= 0x9E3779B97F4A7C15ull;
+    return value ^ (value >> 32);
+}
+
+#endif
