@@ -53,7 +53,7 @@ class Chain:
 
 
 def chain_to(number: int, tree: dict[int, Any], is_late: bool) -> Chain:
-    """The chain from a root to node `number` of `tree`, which is what `_core.seek` returns."""
+    """The chain from a root to node `number` of `tree`, which is what `_core.find_retainers` returns."""
     nodes = []
     while number:
         number, edge, name, kind, library, objects, items = tree[number]
