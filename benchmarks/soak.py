@@ -46,7 +46,7 @@ def private(process: psutil.Process) -> int:
 def look(plain: psutil.Process, supervisor: psutil.Process, folder: Path) -> dict[str, float]:
     [trainer] = [child for child in supervisor.children() if "train.py" in child.cmdline()]
     workers = [statistics.median(map(private, parent.children()[:2])) for parent in (trainer, plain)]
-    file = store.find(folder / "run")
+    file = store.find_all(folder / "run")[0]
     return {
         "supervisor": supervisor.memory_info().rss,
         "added to the trainer": trainer.memory_info().rss - plain.memory_info().rss,

@@ -56,7 +56,7 @@ def record_a_short_run(folder: Path, workers: int) -> Path:
     subprocess.run(
         [*CAULK, "run", "--out", "short", "train.py", str(workers)], cwd=folder, check=True, capture_output=True
     )
-    return store.find(folder / "short")
+    return store.find_all(folder / "short")[0]
 
 
 def stretch(short: Path, folder: Path) -> Path:
@@ -149,7 +149,7 @@ def main():
         if not week.exists():
             week.mkdir(parents=True)
             stretch(record_a_short_run(folder, 8), week)
-        record = store.read(file := store.find(week))
+        record = store.read(file := store.find_all(week)[0])
         nodes = [len(census.nodes) for group in record.censuses.values() for census in group]
         print(
             f"{len(record.processes)} processes, {len(record.readings)} samples, {len(record.events)} events, "

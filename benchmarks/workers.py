@@ -42,7 +42,7 @@ def measure(workers: int, seconds: float) -> list[str]:
             spent.append(sum(supervisor.cpu_times()[:4]))
         size = supervisor.memory_info().rss
         supervisor.wait()
-        file = store.find(Path(scratch, "run"))
+        file = store.find_all(Path(scratch, "run"))[0]
         censuses = sum(process.census_seconds for process in store.read(file).processes)
         leaks = [found.holder for found in caulk.open_run(file).verdict.findings if found.severity == "leak"]
         return [

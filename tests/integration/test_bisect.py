@@ -18,7 +18,7 @@ from caulk.errors import UsageError
 from caulk.workflows.bisect.scratch import Original
 from caulk.workflows.bisect.search import Search
 from caulk.workflows.bisect.trial import Trial
-from caulk.workflows.runs.merge import judge_run
+from caulk.workflows.runs.merge import diagnose_run
 
 HEALTHY = "def step(number):\n    pass\n"
 LEAKS = "import envhelp\nseen = []\ndef step(number):\n    seen.append(b'x' * (20_000 + number % 2))\n"
@@ -174,7 +174,7 @@ def test_the_copy_has_a_limit_and_leaves_out_environments_and_loops(project, tmp
     ],
 )
 def test_the_search(releases, newer_is_worse, suspects):
-    bad = judge_run(RELEASED_RECORDS / "format-1", frozenset())
+    bad = diagnose_run(RELEASED_RECORDS / "format-1", frozenset())
     verdicts = {"b": bad, "g": dataclasses.replace(bad, verdict="steady", findings=())}
     verdicts["L"] = dataclasses.replace(verdicts["g"], usual_bytes=10**9)  # larger, with no leak
     verdicts["B"] = dataclasses.replace(bad, findings=(dataclasses.replace(bad.findings[0], bytes_per_step=1e5),))

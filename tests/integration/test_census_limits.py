@@ -13,8 +13,9 @@ from caulk.record.writer import Writer
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.session import Session
+from caulk.supervisor.stop import Budget, UntilExit
 from caulk.supervisor.tree import Tree
-from caulk.supervisor.watch import Budget, watch
 from caulk.workflows.runs.create import new_header
 
 LEFT_OUT = "A census was left out because memory was nearly full."
@@ -59,8 +60,8 @@ def under_a_limit(project, monkeypatch):
         writer = Writer(project.folder, header)
         child = Child([sys.executable, project.write(source)], boot.environment(inbox.address, str(writer.path), []))
         try:
-            recorder = RecordBuilder(writer, header, Tree(child.pid), limits, time.monotonic())
-            watch(child, inbox, recorder, limits, Budget(), lambda sample: None)
+            builder = RecordBuilder(writer, header, Tree(child.pid), limits, time.monotonic())
+            Session(builder, inbox, lambda reading: None).run(UntilExit(child, Budget()))
         finally:
             child.close(), inbox.close(), writer.close()
         assert child.status == 0

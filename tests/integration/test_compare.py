@@ -10,7 +10,7 @@ from project import CAULK, Project
 
 from caulk.diagnosis.compare import compare
 from caulk.diagnosis.verdict import Forecast
-from caulk.workflows.runs.merge import judge_run
+from caulk.workflows.runs.merge import diagnose_run
 
 TRAIN = """
 import envlib
@@ -103,7 +103,7 @@ def changed(verdict, **fields):
 
 
 def test_what_counts_as_a_change(runs):
-    healthy, leaking = (judge_run(runs.folder / name, frozenset()) for name in ("old", "new"))
+    healthy, leaking = (diagnose_run(runs.folder / name, frozenset()) for name in ("old", "new"))
     rate, replace = leaking.findings[0].bytes_per_step, dataclasses.replace
     large = replace(healthy, peak_bytes=10**9, usual_bytes=10**9)
     filling = replace(healthy, verdict="bounded", forecast=Forecast(plateau_bytes=4 * 10**9))

@@ -13,7 +13,7 @@ from fuzzing import mutated, scrambled
 
 from caulk.limits import Limits
 from caulk.record import store
-from caulk.record.soundness import flaw_of
+from caulk.record.schema import flaw_of
 from caulk.record.writer import Writer
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
@@ -62,8 +62,8 @@ def supervisor(tmp_path):
 class Supervisor:
     """Its program is this process."""
 
-    def __init__(self, inbox, recorder, writer):
-        self.inbox, self.recorder, self.writer = inbox, recorder, writer
+    def __init__(self, inbox, builder, writer):
+        self.inbox, self.builder, self.writer = inbox, builder, writer
 
     def takes(self, text, content=None):
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link, tempfile.TemporaryFile(buffering=0) as file:
@@ -72,14 +72,14 @@ class Supervisor:
             socket.send_fds(link, [text], [] if content is None else [file.fileno()])
         try:
             for message in self.inbox.messages():
-                self.recorder.receive(message)
+                self.builder.receive(message)
         except Exception:  # as the supervisor's loop does
             return False
         return True
 
     def record(self):
-        self.recorder.sample(last=True)
-        assert self.recorder.failure is None
+        self.builder.take_reading(last=True)
+        assert self.builder.failure is None
         return store.read(self.writer.path)
 
 

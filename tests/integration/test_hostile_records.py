@@ -18,7 +18,7 @@ from report_tools import copied, edit
 from caulk.cli import main
 from caulk.errors import UsageError
 from caulk.record import store
-from caulk.record.plain import to_plain
+from caulk.record.schema import to_plain
 from caulk.workflows.runs.merge import basis_of, parts_of
 
 KEPT = RELEASED_RECORDS / "format-2"

@@ -25,9 +25,9 @@ STUBBORN = """
 HASTY = """
 import signal, sys
 from caulk.cli import main
-from caulk.supervisor import watch
+from caulk.supervisor import stop
 signal.signal(signal.SIGINT, signal.default_int_handler)
-watch._ESCALATION = [(index, number) for index, (_, number) in enumerate(watch._ESCALATION)]
+stop._ESCALATION = [(index, number) for index, (_, number) in enumerate(stop._ESCALATION)]
 sys.exit(main())
 """
 

@@ -12,8 +12,9 @@ from caulk.record.writer import Writer
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.session import Session
+from caulk.supervisor.stop import Budget, UntilExit
 from caulk.supervisor.tree import Tree
-from caulk.supervisor.watch import Budget, watch
 from caulk.workflows.runs.create import new_header
 
 
@@ -31,19 +32,13 @@ def test_the_cgroups_counter_tells_whether_a_kill_was_for_memory(tmp_path, kills
     header, limits, inbox = new_header("sleep"), Limits(None, tmp_path, {}), Inbox()
     writer, child = Writer(tmp_path, header), Child(["sleep", "60"], os.environ)
 
-    def kill(sample):
+    def kill(reading):
         (tmp_path / "sys/fs/cgroup/job/memory.events").write_text(f"oom_kill {3 + kills}\n")
         child.send(9)
 
     try:
-        watch(
-            child,
-            inbox,
-            RecordBuilder(writer, header, Tree(child.pid), limits, time.monotonic()),
-            limits,
-            Budget(),
-            kill,
-        )
+        builder = RecordBuilder(writer, header, Tree(child.pid), limits, time.monotonic())
+        Session(builder, inbox, kill).run(UntilExit(child, Budget()))
     finally:
         child.close(), inbox.close(), writer.close()
     verdict = diagnose(store.read(writer.path))

@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 from paths import RELEASED_RECORDS
+from report_tools import record_file
 from test_privacy import everything_in
 
 from caulk.record import names, store
@@ -96,7 +97,7 @@ def test_data_that_comes_as_a_name_is_left_out_and_its_leak_is_still_found(proje
 
 
 def test_redact_hides_such_names_in_a_record_of_an_earlier_caulk():
-    record = store.read(store.find(RELEASED_RECORDS / "format-2"))
+    record = store.read(record_file(RELEASED_RECORDS / "format-2"))
     census = record.censuses[1][0]
     named = [census.nodes[1]._replace(edge=".", name="someone@example.org", type="other@example.net")]
     record.censuses[1][0] = dataclasses.replace(census, nodes=[census.nodes[0], *named])

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import report_tools
 from paths import RELEASED_RECORDS
-from report_tools import FOLDER, HELPER, KEY, SCRIPT, SOURCE, copied, crowded, data_in, edit
+from report_tools import FOLDER, HELPER, KEY, SCRIPT, SOURCE, copied, crowded, data_in, edit, record_file
 
 import caulk
 from caulk.cli import main
@@ -21,7 +21,7 @@ from caulk.diagnosis.verdict import HOST, Site
 from caulk.record import downsample, store
 from caulk.report.redact import Redactor
 from caulk.workflows.api.open_run import OpenedRun
-from caulk.workflows.runs.analysis import Study
+from caulk.workflows.runs.analysis import RunAnalysis
 
 leaky = report_tools.leaky
 
@@ -41,16 +41,16 @@ def ends_of(stack):
 
 def test_the_stack_ends_at_the_ledger(leaky, tmp_path):
     for run in (leaky, *RECORDS.iterdir(), crowded(leaky, tmp_path / "many", 3, 300, 64)):
-        study = Study([store.find(run)], frozenset())
-        ledger, stack = study.verdict.ledger, study.histories[0].whole.stack
+        analysis = RunAnalysis([record_file(run)], frozenset())
+        ledger, stack = analysis.verdict.ledger, analysis.histories[0].whole.stack
         assert ends_of(stack) == {**dict(ledger.parts), "unexplained": ledger.unexplained_bytes}
         assert all(sizes[0] == 0 and len(sizes) == len(stack.seconds) for _, sizes in stack.parts)
 
 
 def test_the_stack_follows_the_measured_curve_and_the_forecast_meets_the_limit_on_time(leaky):
-    study = Study([store.find(leaky)], frozenset())
-    verdict, whole = study.verdict, study.histories[0].whole
-    main = study.histories[0].processes[0]
+    analysis = RunAnalysis([record_file(leaky)], frozenset())
+    verdict, whole = analysis.verdict, analysis.histories[0].whole
+    main = analysis.histories[0].processes[0]
     for index, time in enumerate(main.stack.seconds):
         top = main.stack.base + sum(sizes[index] for _, sizes in main.stack.parts)
         assert top == pytest.approx(main.total.at(time), abs=5e6)
@@ -95,9 +95,9 @@ def test_open_run_takes_the_newest_run_and_says_what_is_wrong(leaky, tmp_path, m
 
 
 def test_one_of_several_records_is_picked_by_name(leaky):
-    study = Study([store.find(leaky)], frozenset())
-    [other] = Study([store.find(RECORDS / "format-2")], frozenset()).histories
-    run = OpenedRun(study.verdict, [dataclasses.replace(study.histories[0], name="a"), other], "run")
+    analysis = RunAnalysis([record_file(leaky)], frozenset())
+    [other] = RunAnalysis([record_file(RECORDS / "format-2")], frozenset()).histories
+    run = OpenedRun(analysis.verdict, [dataclasses.replace(analysis.histories[0], name="a"), other], "run")
     assert run.series(other.name) == caulk.open_run(RECORDS / "format-2").series() != run.series("a")
     for name in (None, "b"):
         with pytest.raises(ValueError, match=re.escape(str(run.names))):
@@ -148,7 +148,7 @@ def test_redact_reaches_a_field_that_it_has_never_heard_of(leaky):
         memory: object
         deep: object
 
-    record = store.read(store.find(leaky))
+    record = store.read(record_file(leaky))
     library = next(
         place.file for census in record.censuses[1] for stack in census.stacks.values() for place in stack
         if "site-packages/numpy" in place.file

@@ -16,12 +16,11 @@ import time
 import pytest
 import report_tools
 from project import CAULK, PATIENCE
-from report_tools import MARKUP, copied
+from report_tools import MARKUP, copied, record_file
 
 from caulk.diagnosis.charts.model import Series
-from caulk.record import store
 from caulk.report import live
-from caulk.workflows.runs.analysis import Study
+from caulk.workflows.runs.analysis import RunAnalysis
 
 leaky = report_tools.leaky
 
@@ -126,9 +125,9 @@ def test_a_finished_run_gets_its_verdict_and_a_damaged_one_a_message(project, le
 @pytest.mark.parametrize("size", [(200, 60), (80, 24), (60, 18), (40, 8), (20, 3), (1, 1)])
 @pytest.mark.parametrize("is_plain", [False, True])
 def test_a_frame_fits_its_window_and_names_are_text(leaky, size, is_plain):
-    study = Study([store.find(leaky)], frozenset())
-    histories = [study.histories[0], dataclasses.replace(study.histories[0], program="[red]x", name=MARKUP)]
-    text = live.frame(study.verdict, histories, 1, size, histories[0].heartbeat + 90, is_plain).plain
+    analysis = RunAnalysis([record_file(leaky)], frozenset())
+    histories = [analysis.histories[0], dataclasses.replace(analysis.histories[0], program="[red]x", name=MARKUP)]
+    text = live.frame(analysis.verdict, histories, 1, size, histories[0].heartbeat + 90, is_plain).plain
     lines = text.split("\n")
     assert len(lines) <= size[1] and max(map(len, lines)) <= size[0]
     assert "\x1b" not in text and (text.isascii() or not is_plain)
@@ -138,10 +137,10 @@ def test_a_frame_fits_its_window_and_names_are_text(leaky, size, is_plain):
 
 
 def test_steps_a_second_are_the_recent_ones_and_growers_need_no_finding(leaky):
-    study = Study([store.find(leaky)], frozenset())
-    history = dataclasses.replace(study.histories[0], steps=Series((0, 100, 200), (0, 90_000, 92_500)))
-    assert "steps a second 25, steps 92,500" in live.log_line(study.verdict, history, history.heartbeat, False)
-    quiet = dataclasses.replace(study.verdict, findings=())
+    analysis = RunAnalysis([record_file(leaky)], frozenset())
+    history = dataclasses.replace(analysis.histories[0], steps=Series((0, 100, 200), (0, 90_000, 92_500)))
+    assert "steps a second 25, steps 92,500" in live.log_line(analysis.verdict, history, history.heartbeat, False)
+    quiet = dataclasses.replace(analysis.verdict, findings=())
     [holders] = [holders for holders in history.whole.holders if holders.roots[0].growth]
 
     def unblamed(branch):

@@ -9,14 +9,13 @@ import sys
 import pytest
 import report_tools
 from paths import RELEASED_RECORDS, SUPPORT
-from report_tools import KEY, MARKUP, SOURCE, copied, crowded, edit
+from report_tools import KEY, MARKUP, SOURCE, copied, crowded, edit, record_file
 
 from caulk import units
-from caulk.record import store
 from caulk.report import figures, summary
 from caulk.report.html import render
 from caulk.text import printable
-from caulk.workflows.runs.analysis import Study
+from caulk.workflows.runs.analysis import RunAnalysis
 
 leaky = report_tools.leaky
 
@@ -45,12 +44,12 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a study's page offline. No page may make a request, an error or a dialog."""
+    """Opens a analysis's page offline. No page may make a request, an error or a dialog."""
     troubles, contexts = [], []
 
-    def show(study, histories=None, width=1100, **options):
+    def show(analysis, histories=None, width=1100, **options):
         file = tmp_path / f"{len(contexts)}.html"
-        file.write_text(render(study.verdict, histories or study.histories, "caulk report"), encoding="utf-8")
+        file.write_text(render(analysis.verdict, histories or analysis.histories, "caulk report"), encoding="utf-8")
         contexts.append(browser.new_context(offline=True, viewport={"width": width, "height": 1000}, **options))
         page = contexts[-1].new_page()
         page.on("request", lambda request: request.url == file.as_uri() or troubles.append(request.url))
@@ -68,7 +67,7 @@ def show(browser, tmp_path):
 
 
 def studied(run):
-    return Study([store.find(run)], frozenset())
+    return RunAnalysis([record_file(run)], frozenset())
 
 
 def scale(page, name):
@@ -76,8 +75,8 @@ def scale(page, name):
 
 
 def test_the_verdict_comes_first_then_the_ledger_the_findings_and_the_holders(show, leaky):
-    page = show(study := studied(leaky))
-    verdict = study.verdict
+    page = show(analysis := studied(leaky))
+    verdict = analysis.verdict
     assert page.locator("main > section").first.locator("h1").inner_text() == summary.headline(verdict)
     legend = " ".join(page.inner_text("#legend").replace("−", "-").split())
     for name, size in verdict.ledger.parts:
@@ -85,7 +84,7 @@ def test_the_verdict_comes_first_then_the_ledger_the_findings_and_the_holders(sh
     assert page.evaluate(PIXELS, page.evaluate("colorOf('retained')")) > 0.03
     lowest = page.evaluate("Math.min(...charts.memory.bands.slice(1).map((band) => band.to.at(-1)))")
     shrunk = sum(min(size, 0) for size in (verdict.ledger.unexplained_bytes, *dict(verdict.ledger.parts).values()))
-    assert lowest - study.histories[0].whole.stack.base == shrunk < -3e6
+    assert lowest - analysis.histories[0].whole.stack.base == shrunk < -3e6
     leak = page.locator("#finding-1")
     assert SOURCE in leak.locator(".source").inner_text() and KEY in leak.locator(".path").inner_text()
     assert leak.locator("canvas").is_visible()
@@ -102,8 +101,8 @@ def test_the_verdict_comes_first_then_the_ledger_the_findings_and_the_holders(sh
 
 
 def test_hover_zoom_axes_views_and_a_far_limit(show, leaky):
-    page = show(study := studied(leaky))
-    assert scale(page, "y")[1] < 2 * study.verdict.peak_bytes
+    page = show(analysis := studied(leaky))
+    assert scale(page, "y")[1] < 2 * analysis.verdict.peak_bytes
     box = page.locator("#chart .u-over").bounding_box()
     left, middle = box["x"], box["y"] + box["height"] / 2
     page.mouse.move(left + 0.4 * box["width"], middle)
@@ -118,20 +117,20 @@ def test_hover_zoom_axes_views_and_a_far_limit(show, leaky):
     page.mouse.up()
     assert scale(page, "x") == pytest.approx([0.2 * whole[1], 0.5 * whole[1]], rel=0.05)
     page.click("#zoom-reset")
-    assert scale(page, "x") == whole and whole[1] > study.verdict.steps
+    assert scale(page, "x") == whole and whole[1] > analysis.verdict.steps
 
     page.click("#axis [value=time]")
-    assert scale(page, "x")[1] == pytest.approx(1.25 * study.verdict.seconds, rel=0.1)
+    assert scale(page, "x")[1] == pytest.approx(1.25 * analysis.verdict.seconds, rel=0.1)
     page.click("#far")
     assert scale(page, "y")[1] > 50e9 and page.evaluate("charts.memory.showsLimit")
     page.click("#processes tr:last-child button")
-    worker = study.histories[0].processes[-1]
+    worker = analysis.histories[0].processes[-1]
     assert page.locator("#view option:checked").inner_text() == worker.name
     assert page.evaluate("Math.max(...charts.memory.columns[0])") == max(worker.total.values)
 
 
 def test_dark_on_a_phone_and_without_scripts(show, leaky):
-    page = show(study := studied(leaky), width=360, color_scheme="dark", has_touch=True)
+    page = show(analysis := studied(leaky), width=360, color_scheme="dark", has_touch=True)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
     def brightness():
@@ -151,7 +150,7 @@ def test_dark_on_a_phone_and_without_scripts(show, leaky):
         fingers = [{"x": box["x"] + 130 + side * apart, "y": box["y"] + 80} for side in (-1, 1) if apart]
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
     assert scale(page, "x")[1] - scale(page, "x")[0] == pytest.approx((whole[1] - whole[0]) / 6, rel=0.05)
-    page = show(study, java_script_enabled=False)
+    page = show(analysis, java_script_enabled=False)
     assert page.is_visible("h1") and page.is_visible("#finding-1 .fix") and not page.is_visible("#memory")
 
 
@@ -173,9 +172,9 @@ def test_names_are_text_and_the_policy_stops_what_is_not_ours(show, leaky, tmp_p
 
 
 def test_one_of_several_records_is_picked(show, leaky):
-    study, [other] = studied(leaky), studied(RECORDS / "format-2").histories
+    analysis, [other] = studied(leaky), studied(RECORDS / "format-2").histories
     page = show(
-        study, [dataclasses.replace(other, name="node-1"), dataclasses.replace(study.histories[0], name="node-2")]
+        analysis, [dataclasses.replace(other, name="node-1"), dataclasses.replace(analysis.histories[0], name="node-2")]
     )
     assert page.input_value("#record") == "node-2" and "retained" in page.inner_text("#legend")  # it has the leak
     page.select_option("#record", "node-1")
@@ -205,9 +204,9 @@ def test_a_watched_process_has_time_for_its_axis_and_mappings_for_its_parts(show
     with subprocess.Popen([sys.executable, "-c", grows]) as process:
         project.caulk("watch", str(process.pid), "--for", "4s", "--out", "run")
         process.kill()
-    page = show(study := studied(project.folder / "run"))
-    ledger = study.verdict.ledger
-    ends = {name: sizes[-1] for name, sizes in study.histories[0].whole.stack.parts if sizes[-1]}
+    page = show(analysis := studied(project.folder / "run"))
+    ledger = analysis.verdict.ledger
+    ends = {name: sizes[-1] for name, sizes in analysis.histories[0].whole.stack.parts if sizes[-1]}
     assert ends.pop("unexplained", 0) == ledger.unexplained_bytes and ends == dict(ledger.parts)
     assert page.is_disabled("#axis [value=steps]") and "malloc heap" in page.inner_text("#legend")
     assert "outside only" in page.inner_text("#blind-spots")
@@ -227,11 +226,11 @@ def test_a_leak_on_a_gpu_opens_at_its_device(show, project):
             kept.append(gpu.empty(4_000_000))
     """
     project.only_leak(script, "--out", ".caulk/run")
-    study = Study([store.find(project.folder / ".caulk/run")], frozenset(), redact=True)
-    page, [device] = show(study), study.verdict.devices
+    analysis = RunAnalysis([record_file(project.folder / ".caulk/run")], frozenset(), redact=True)
+    page, [device] = show(analysis), analysis.verdict.devices
     assert page.locator("#view option:checked").inner_text() == "cuda:0 (Fake 8GB)"
     assert units.size(dict(device.ledger.parts)["retained"]) in page.inner_text("#legend")
     assert "cuda:0" in page.locator("#tree-of option:checked").inner_text() and "kept" in page.inner_text("#tree")
-    course = study.histories[0].devices[0].outlook.course
-    assert course.seconds[-1] == pytest.approx(study.verdict.seconds + device.forecast.seconds_left)
+    course = analysis.histories[0].devices[0].outlook.course
+    assert course.seconds[-1] == pytest.approx(analysis.verdict.seconds + device.forecast.seconds_left)
     assert page.is_visible("#finding-1 canvas") and device.uuid == "<GPU 1>" and "GPU-2222" not in page.content()

@@ -64,9 +64,14 @@ def leaky(tmp_path_factory):
     return _made["leaky"]
 
 
+def record_file(run):
+    """The first record in a run's folder."""
+    return store.find_all(run)[0]
+
+
 def copied(run, folder):
     folder.mkdir()
-    return Path(shutil.copy(store.find(run), folder))
+    return Path(shutil.copy(record_file(run), folder))
 
 
 def edit(file, table, change):
@@ -82,8 +87,8 @@ def edit(file, table, change):
 
 def crowded(run, folder, processes, readings, censuses):
     """The same run, as if each of many processes were its main one."""
-    record = store.read(store.find(run))
-    with contextlib.closing(sqlite3.connect(store.find(run))) as db:
+    record = store.read(record_file(run))
+    with contextlib.closing(sqlite3.connect(record_file(run))) as db:
         rows = db.execute("SELECT zlib_json FROM censuses WHERE process = 1 ORDER BY time").fetchall()
     folder.mkdir()
     writer, numbers = Writer(folder, record.header), range(1, processes + 1)

@@ -8,7 +8,7 @@ from caulk.cli.output import write
 from caulk.diagnosis.compare import INCONCLUSIVE, WORSE, compare
 from caulk.report import comparison as render
 from caulk.workflows.runs.load import ignored_fingerprints
-from caulk.workflows.runs.merge import judge_run
+from caulk.workflows.runs.merge import diagnose_run
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -25,6 +25,6 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 
 def execute(options: argparse.Namespace) -> int:
     ignored = ignored_fingerprints()
-    comparison = compare(judge_run(options.before, ignored), judge_run(options.after, ignored))
+    comparison = compare(diagnose_run(options.before, ignored), diagnose_run(options.after, ignored))
     write((render.as_json if options.json else render.as_text)(comparison, (str(options.before), str(options.after))))
     return {WORSE: LEAK_STATUS, INCONCLUSIVE: INCONCLUSIVE_STATUS}.get(comparison.result, 0)

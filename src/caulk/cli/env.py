@@ -106,7 +106,7 @@ def _details(env_id: str, verdict: str, phases: "list[Phase]") -> str:
     parts = []
     for phase in leaking:
         script = textwrap.indent(phase.reproducer or "", "    ").rstrip()
-        findings = phase.result.findings_text(sys.stdout.encoding)
+        findings = phase.result.findings_text()
         parts += [f"In {phase.name}:", findings, "To see it without caulk:", script]
     judged = ", ".join(phase.name for phase in phases if _word(phase) == FLAT)
     ending = {

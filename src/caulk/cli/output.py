@@ -4,6 +4,7 @@ import os
 import sys
 
 from caulk.errors import UsageError
+from caulk.text import for_stream
 
 
 def require_stdout() -> None:
@@ -15,7 +16,7 @@ def write(text: str) -> None:
     """A reader that has gone is no failure, and raises BrokenPipeError as usual."""
     try:
         sys.stdout.flush()
-        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.buffer.write(for_stream(text, sys.stdout).encode(sys.stdout.encoding, "backslashreplace"))
         sys.stdout.flush()
     except BrokenPipeError:
         raise

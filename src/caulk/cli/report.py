@@ -3,7 +3,6 @@
 import argparse
 import gc
 import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from caulk.errors import UsageError
 from caulk.record import store
 from caulk.report import as_json, terminal
 from caulk.text import printable
-from caulk.workflows.runs.analysis import Study, records_of
+from caulk.workflows.runs.analysis import RunAnalysis, records_of
 from caulk.workflows.runs.create import report_command
 from caulk.workflows.runs.load import ignored_fingerprints
 
@@ -51,12 +50,12 @@ def execute(options: argparse.Namespace) -> int:
     was_collecting = gc.isenabled()
     gc.disable()  # a long record is millions of objects, and none is garbage
     try:
-        study = Study(files, ignored, options.redact, on_all_cores=True)
-        size = html.write(options.html, study, command, options.redact) if options.html else None
+        analysis = RunAnalysis(files, ignored, options.redact, on_all_cores=True)
+        size = html.write(options.html, analysis, command, options.redact) if options.html else None
     finally:
         if was_collecting:
             gc.enable()
-    show(study.verdict, options.json, command)
+    show(analysis.verdict, options.json, command)
     if options.run and not options.redact:
         _mention_others(options.run, files[0].parent)
     if size:
@@ -75,4 +74,4 @@ def _mention_others(run: Path, shown: Path) -> None:
 
 
 def show(verdict: Verdict, in_json: bool, command: str) -> None:
-    write(as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command, sys.stdout.encoding))
+    write(as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command))

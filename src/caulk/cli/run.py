@@ -8,7 +8,7 @@ from typing import Any
 
 from caulk.cli.options import add_budget, add_shared, folder, gate
 from caulk.cli.program import command_of
-from caulk.supervisor.watch import Budget
+from caulk.supervisor.stop import Budget
 from caulk.workflows.run import run
 
 _WITH_VALUES = ("--out", "--limit", "--for", "--steps", "--tensorboard")

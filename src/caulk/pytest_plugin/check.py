@@ -14,7 +14,7 @@ from caulk.errors import UsageError
 from caulk.pytest_plugin import MARKER, PROPERTY
 from caulk.pytest_plugin.repeats import Repeats
 from caulk.pytest_plugin.summary import PASSING, SHORT
-from caulk.text import printable
+from caulk.text import for_stream, printable
 from caulk.workflows.leak_test import open_trial
 from caulk.workflows.leak_test.options import FAILED, UNJUDGED, Result, Terms
 from caulk.workflows.runs.load import ignored_fingerprints
@@ -84,7 +84,7 @@ def _check(
 
 
 def _report(item: pytest.Item, result: Result, is_marked: bool) -> None:
-    text = result.text(getattr(sys.__stdout__, "encoding", None))
+    text = for_stream(result.text(), sys.__stdout__)
     item.user_properties.append((PROPERTY, f"{result.outcome if result.is_lasting else PASSING}: {text}"))
     if result.outcome == FAILED and result.is_lasting:
         pytest.fail(text, pytrace=False)

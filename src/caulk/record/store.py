@@ -85,10 +85,6 @@ def runs_inside(run: Path, prefix: str) -> list[Path]:
     return sorted(folders, key=lambda folder: [int(number) for number in re.findall(r"[0-9]+", folder.name)])
 
 
-def find(run: Path) -> Path:
-    return find_all(run)[0]
-
-
 def read(path: Path) -> Record:
     return _read_with(path, _record)
 

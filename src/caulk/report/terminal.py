@@ -17,15 +17,14 @@ _MOST_NOTES = 2
 _MOST_DEVICES = 8
 
 
-def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
-    """`command` shows this verdict again."""
-    alarms = [finding for finding in verdict.findings if not _is_brief(finding)][:_MOST_ALARMS]
-    shown = alarms + [finding for finding in verdict.findings if _is_brief(finding)][:_MOST_NOTES]
+def render(verdict: Verdict, command: str) -> str:
+    """The whole verdict. `command` shows it again."""
+    shown = _shown(verdict)
     lines = [*wrapped(ending(verdict)), *wrapped(headline(verdict)), ""]
     if verdict.post_mortem:
         lines += [*_post_mortem(verdict.post_mortem), ""]
     for number, finding in enumerate(shown, 1):
-        lines += [*_finding(number, finding, verdict, encoding), ""]
+        lines += [*_finding(number, finding, verdict), ""]
     if hidden := len(verdict.findings) - len(shown):
         lines += [f"And {hidden} smaller, in the JSON.", ""]
     for spot in verdict.blind_spots:
@@ -47,6 +46,18 @@ def render(verdict: Verdict, command: str, encoding: str | None = None) -> str:
         f"More: {command} --html report.html",
     ]
     return "\n".join(printable(line) for line in lines) + "\n"
+
+
+def render_findings(verdict: Verdict) -> str:
+    """Only the findings, as `render` shows them, with a blank line between them and none after."""
+    findings = (_finding(number, finding, verdict) for number, finding in enumerate(_shown(verdict), 1))
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in findings)
+
+
+def _shown(verdict: Verdict) -> list[Finding]:
+    """The findings that fit on the screen: alarms first, then notes."""
+    alarms = [finding for finding in verdict.findings if not _is_brief(finding)][:_MOST_ALARMS]
+    return alarms + [finding for finding in verdict.findings if _is_brief(finding)][:_MOST_NOTES]
 
 
 def _is_brief(finding: Finding) -> bool:
@@ -71,7 +82,7 @@ def _post_mortem(post_mortem: PostMortem) -> list[str]:
     return lines
 
 
-def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | None) -> list[str]:
+def _finding(number: int, finding: Finding, verdict: Verdict) -> list[str]:
     label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
     title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
     title += "" if finding.summary else f", {units.size(finding.bytes)} so far"
@@ -93,7 +104,7 @@ def _finding(number: int, finding: Finding, verdict: Verdict, encoding: str | No
     lines = [title, *wrapped(places.whereabouts(finding, verdict), "In", _LABEL)]
     if site:
         lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{line}   {site.source}".rstrip())
-    lines += draw_path(finding.path, "   Held by", encoding)
+    lines += draw_path(finding.path, "   Held by")
     lines += wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
     lines += wrapped(finding.fix or "", "Fix", _LABEL)
     return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from caulk.record.run import Event
-from caulk.record.soundness import require
+from caulk.record.schema import require
 from caulk.supervisor import proc
 from caulk.supervisor.tree import Member, Tree
 

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from caulk import boot
@@ -13,7 +12,6 @@ from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record import store
-from caulk.record.run import Reading
 from caulk.report import terminal
 from caulk.supervisor import proc
 from caulk.supervisor.child import Child
@@ -21,16 +19,15 @@ from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.launchers import task_of
 from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.signals import Signals
+from caulk.supervisor.stop import Budget, UntilExit
 from caulk.supervisor.tree import Tree
-from caulk.supervisor.watch import Budget, watch
 from caulk.text import printable
-from caulk.workflows.live.background import Judge
-from caulk.workflows.live.metrics import Poster
-from caulk.workflows.live.tensorboard import Curves
-from caulk.workflows.live.warnings import Warner, in_brief
+from caulk.workflows.live.tensorboard import TensorBoardCurves
+from caulk.workflows.live.warnings import in_brief
 from caulk.workflows.runs.create import new_header, open_record, report_command, say
-from caulk.workflows.runs.load import ignored_fingerprints, judge
-from caulk.workflows.runs.merge import basis_of, judge_run, leave_conclusion
+from caulk.workflows.runs.load import diagnose_file, ignored_fingerprints
+from caulk.workflows.runs.merge import basis_of, diagnose_run, leave_conclusion
+from caulk.workflows.supervise import supervise
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,13 @@ def run(
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
     ignored, header, limits = ignored_fingerprints(), new_header(name), Limits(limit)
     task = task_of(os.environ, command)
+    basis = basis_of(ignored)  # now, while the source on disk is still the code that we run
     with contextlib.ExitStack() as cleanup:
         signals = cleanup.enter_context(contextlib.closing(Signals()))
-        curves = (
-            cleanup.enter_context(contextlib.closing(Curves(tensorboard, task.part if task else "", say)))
-            if tensorboard
-            else None
-        )
+        curves = None
+        if tensorboard:
+            curves = TensorBoardCurves(tensorboard, task.part if task else "", say)
+            cleanup.callback(curves.close)
         writer = cleanup.enter_context(contextlib.closing(open_record(out, header, task)))
         more = report_command(writer.path.parent)
         plan: list[str] = []
@@ -78,29 +75,33 @@ def run(
                     writer.path.parent.rmdir()
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
         child.leave_descriptors()
-        recorder = RecordBuilder(writer, header, Tree(child.pid), limits, began)
-        apart = Judge(writer.path, ignored)
-        warner = Warner(apart, recorder.promised, say, more)
-        poster = Poster(apart, recorder.tree, curves, partial(writer.conclude, basis_of(ignored)) if task else None)
-
-        def on_reading(reading: Reading) -> None:
-            warner.tick(reading)
-            poster.tick(reading)
-
-        with contextlib.closing(inbox), contextlib.closing(child), contextlib.closing(warner):
-            watch(child, inbox, recorder, limits, budget, on_reading)
+        builder = RecordBuilder(writer, header, Tree(child.pid), limits, began)
+        with contextlib.closing(inbox), contextlib.closing(child):
+            metrics = supervise(
+                builder,
+                writer,
+                inbox,
+                UntilExit(child, budget),
+                ignored=ignored,
+                report_command=more,
+                tensorboard=curves,
+                basis=basis if task else None,
+            )
         verdict, text = None, ""
         try:
-            if recorder.failure:
-                text = f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n"
+            if builder.failure:
+                text = f"caulk: the record stops early ({builder.failure}); this verdict is from the part before.\n"
             is_one_of_several = task or store.find_all(writer.path.parent)[1:]
-            verdict = leave_conclusion(writer, ignored) if is_one_of_several else judge(writer.path, ignored)
-            poster.finish(verdict)
-            if task:  # its fellows would each fill a screen too
+            if is_one_of_several:
+                verdict = leave_conclusion(writer, ignored)
+            else:
+                verdict = diagnose_file(writer.path, ignored).part.verdict
+            metrics.finish(verdict)
+            if task:  # the job's other tasks would each fill a screen too
                 text += printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n"
             else:
-                verdict = judge_run(writer.path.parent, ignored) if is_one_of_several else verdict
-                text += "\n" + terminal.render(verdict, more, getattr(sys.stderr, "encoding", None))
+                verdict = diagnose_run(writer.path.parent, ignored) if is_one_of_several else verdict
+                text += "\n" + terminal.render(verdict, more)
         except Exception as error:  # the program's exit status matters more than our verdict
             text = printable(f"caulk: no verdict{_why_not(error, writer.path)}") + "\n"
         signals.release()  # not before, or a second Ctrl-C would cost the verdict; not after, since a write may wait

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -15,13 +14,12 @@ from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.supervisor import proc
 from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.stop import UntilAsked
 from caulk.supervisor.tree import Tree
-from caulk.supervisor.watch import watch_from_outside
 from caulk.text import printable
-from caulk.workflows.live.background import Judge
-from caulk.workflows.live.warnings import Warner
 from caulk.workflows.runs.create import new_header, open_record, report_command, say
-from caulk.workflows.runs.load import ignored_fingerprints, judge
+from caulk.workflows.runs.load import diagnose_file, ignored_fingerprints
+from caulk.workflows.supervise import supervise
 
 
 def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) -> tuple[Verdict, str]:
@@ -32,19 +30,19 @@ def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) 
     ignored = ignored_fingerprints()
     header = new_header(name)
     header.watched = True
-    limits, stop = Limits(limit, environment=environment, pid=str(pid)), threading.Event()
+    limits = Limits(limit, environment=environment, pid=str(pid))
+    stop, stopper = os.pipe()  # left open, so that a second Ctrl-C does not cost the verdict
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, frame: stop.set())
+            signal.signal(number, lambda number, frame: os.write(stopper, b"\n"))
     with contextlib.closing(open_record(out, header)) as writer:
         command = report_command(writer.path.parent)
         say(printable(f"caulk: watching {name} (pid {pid}). Ctrl-C ends the watch, and not the process.") + "\n")
-        recorder = RecordBuilder(writer, header, Tree(pid), limits, time.monotonic())
-        with contextlib.closing(Warner(Judge(writer.path, ignored), recorder.promised, say, command)) as warner:
-            watch_from_outside(recorder, limits, seconds, stop, warner.tick)
-    if recorder.failure:
-        say(f"caulk: the record stops early ({recorder.failure}); this verdict is from the part before.\n")
-    return judge(writer.path, ignored), command
+        builder = RecordBuilder(writer, header, Tree(pid), limits, time.monotonic())
+        supervise(builder, writer, None, UntilAsked(stop, seconds), ignored=ignored, report_command=command)
+    if builder.failure:
+        say(f"caulk: the record stops early ({builder.failure}); this verdict is from the part before.\n")
+    return diagnose_file(writer.path, ignored).part.verdict, command
 
 
 def _identify(pid: int) -> tuple[str, dict[str, str]]:

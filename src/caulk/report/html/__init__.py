@@ -50,7 +50,7 @@ def render(verdict: Verdict, histories: Sequence[History], command: str, is_reda
         HOST=HOST,
         started=f"{started:%Y-%m-%d %H:%M} UTC",
         is_redacted=is_redacted,
-        as_text=terminal.render(verdict, command, "utf-8").splitlines(),
+        as_text=terminal.render(verdict, command).splitlines(),
         data=data_of(findings, histories),
         script=Markup(script),
         style=Markup(style),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from caulk.errors import UsageError
-from caulk.text import printable
+from caulk.text import for_stream, printable
 from caulk.workflows.leak_test import open_trial
 from caulk.workflows.leak_test.options import FAILED, UNJUDGED, Result, Terms
 from caulk.workflows.runs.load import ignored_fingerprints
@@ -43,7 +43,7 @@ def assert_flat(
         with contextlib.closing(trial):
             result = trial.by_calls(lambda: _call(fn))
     if result.outcome == FAILED:
-        raise AssertionError(result.text(getattr(sys.stdout, "encoding", None)))
+        raise AssertionError(for_stream(result.text(), sys.stdout))
     if result.outcome == UNJUDGED:
         warnings.warn(printable(f"caulk.assert_flat() could not judge: {result.reason}"), RuntimeWarning, stacklevel=2)
 

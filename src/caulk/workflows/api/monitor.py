@@ -15,8 +15,6 @@ from types import TracebackType
 from typing import Any
 
 from caulk import boot, streams, units
-from caulk.diagnosis.diagnose import diagnose
-from caulk.diagnosis.policy import Policy
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError, working_folder
 from caulk.record import store
@@ -26,8 +24,9 @@ from caulk.remedy import probe_link
 from caulk.remedy.holders import asking
 from caulk.report import as_json, terminal
 from caulk.supervisor.source.files import Sources
+from caulk.text import for_stream
 from caulk.workflows import spawn
-from caulk.workflows.runs.load import ignored_fingerprints
+from caulk.workflows.runs.load import diagnose_file, ignored_fingerprints
 
 _PATIENCE = 30.0  # seconds, for the supervisor to write
 
@@ -58,8 +57,8 @@ class monitor:
         except UsageError as error:
             raise ValueError(str(error)) from None
         self._pid = os.getpid()
-        if (trial := sys.modules.get("caulk.probe.leak_test")) and not probe_link.probe():
-            trial.give_way("it uses caulk.monitor")
+        if (leak_test := sys.modules.get("caulk.probe.leak_test")) and not probe_link.probe():
+            leak_test.give_way("it uses caulk.monitor")
         if probe := probe_link.probe():  # under `caulk run` or another monitor, the block is a span of that record
             self._file = _own_record or Path(os.environ[boot.RECORD_VARIABLE])
             probe.start_afresh()
@@ -113,7 +112,7 @@ class monitor:
             return
         try:
             try:
-                self._verdict = self._judge()
+                self._verdict = self._diagnose()
             finally:
                 self._ended = True
                 if self._supervisor:
@@ -130,7 +129,7 @@ class monitor:
     def verdict(self) -> Verdict:
         """Inside the block, the verdict so far."""
         if self._began is not None and not self._ended:
-            return self._judge()
+            return self._diagnose()
         if self._verdict is None:
             raise RuntimeError(f"there is no verdict: {self._failure}")
         return self._verdict
@@ -146,24 +145,28 @@ class monitor:
             return f"caulk: {error}"
         folder = os.path.relpath(self._file.parent) if working_folder() else str(self._file.parent)
         command = f"caulk report {shlex.quote(folder)}"
-        return terminal.render(verdict, command, getattr(sys.stdout, "encoding", None)).rstrip("\n")
+        return for_stream(terminal.render(verdict, command), sys.stdout).rstrip("\n")
 
     def _repr_html_(self) -> str:
         headline, _, rest = html.escape(repr(self)).partition("\n\n")
         return f'<p><strong>{headline}</strong></p><pre style="overflow-x: auto">{rest}</pre>'
 
-    def _judge(self) -> Verdict:
+    def _diagnose(self) -> Verdict:
+        return diagnose_file(self._file, self._ignored, self._read_block).part.verdict
+
+    def _read_block(self, file: Path) -> Record:
+        """The block's span of the record, once the supervisor has written all that has happened."""
         assert self._began is not None
         now, deadline = time.time(), time.monotonic() + _PATIENCE
         if probe := probe_link.probe():
             if tally := sys.modules.get("caulk.remedy.tally"):
                 tally.flush()
             probe.flush()
-        while (record := store.read(self._file)).header.heartbeat < now and probe_link.probe():
+        while (record := store.read(file)).header.heartbeat < now and probe_link.probe():
             if time.monotonic() > deadline or (self._supervisor and self._supervisor.poll() is not None):
                 break
             time.sleep(0.05)
-        # A record of its own begins with the block, and its first sample may already have some of the steps.
+        # A record of its own begins with the block, and its first reading may already have some of the steps.
         record = span_of(record, 0 if self._supervisor else self._began - record.header.started)
         if limit := self._limit:
             record.readings[:] = [
@@ -171,7 +174,7 @@ class monitor:
                 for reading in record.readings
             ]
         _add_cells(record)
-        return diagnose(record, Policy(self._ignored))
+        return record
 
 
 def _add_cells(record: Record) -> None:

@@ -11,11 +11,10 @@ from caulk.limits import Limits
 from caulk.record.run import MONITOR
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.stop import UntilAsked
 from caulk.supervisor.tree import Tree
-from caulk.supervisor.watch import attend
-from caulk.workflows.live.background import Judge
-from caulk.workflows.live.metrics import Poster
 from caulk.workflows.runs.create import new_header, open_record
+from caulk.workflows.supervise import supervise
 
 
 def main(arguments: list[str]) -> None:
@@ -29,12 +28,6 @@ def main(arguments: list[str]) -> None:
     limits = Limits(int(limit) if limit else None, pid=pid)
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
         header.started = time.time()
-        recorder = RecordBuilder(writer, header, Tree(int(pid)), limits, time.monotonic())
+        builder = RecordBuilder(writer, header, Tree(int(pid)), limits, time.monotonic())
         print(json.dumps({"address": inbox.address, "file": str(writer.path.absolute())}), flush=True)
-        attend(
-            inbox,
-            recorder,
-            limits,
-            sys.stdin.fileno(),
-            Poster(Judge(writer.path, frozenset()), recorder.tree).tick,
-        )
+        supervise(builder, writer, inbox, UntilAsked(sys.stdin.fileno()))

@@ -12,7 +12,8 @@ from caulk.diagnosis.charts.model import History, Series
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.report import as_json, terminal
-from caulk.workflows.runs.analysis import Study, records_of
+from caulk.text import for_stream
+from caulk.workflows.runs.analysis import RunAnalysis, records_of
 from caulk.workflows.runs.load import ignored_fingerprints
 
 
@@ -26,8 +27,8 @@ def open_run(path: str | os.PathLike[str] | None = None) -> "OpenedRun":
     except UsageError as error:
         raise FileNotFoundError(str(error)) from None
     try:
-        study = Study(files, ignored_fingerprints())
-        return OpenedRun(study.verdict, study.histories, os.fspath(path or files[0].parent))
+        analysis = RunAnalysis(files, ignored_fingerprints())
+        return OpenedRun(analysis.verdict, analysis.histories, os.fspath(path or files[0].parent))
     except UsageError as error:
         raise ValueError(str(error)) from None
 
@@ -83,7 +84,7 @@ class OpenedRun:
 
     def __repr__(self) -> str:
         command = f"caulk report {shlex.quote(self._path)}"
-        return terminal.render(self._verdict, command, getattr(sys.stdout, "encoding", None)).rstrip("\n")
+        return for_stream(terminal.render(self._verdict, command), sys.stdout).rstrip("\n")
 
 
 def _by_name(tables: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from caulk.text import package_name
 from caulk.workflows import spawn
 from caulk.workflows.bisect.installer import Installer, InstallError, overlay_with
 from caulk.workflows.bisect.scratch import Original
-from caulk.workflows.runs.merge import judge_run
+from caulk.workflows.runs.merge import diagnose_run
 
 _LOG = "output.log"
 
@@ -55,7 +55,7 @@ class Bench:
             self.original.copy_to(scratch)
             self._execute(folder, overlay, scratch)
         try:
-            verdict = judge_run(folder, self.ignored)
+            verdict = diagnose_run(folder, self.ignored)
         except UsageError:
             return Trial(version, folder, skipped=f"it does not run ({_last_words(folder / _LOG)})")
         return Trial(version, folder, verdict, self._fault(verdict, version, folder))

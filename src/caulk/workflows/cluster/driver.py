@@ -17,7 +17,7 @@ from caulk.text import printable
 from caulk.workflows.cluster.spool import COURIER_VARIABLE, IGNORE_VARIABLE, JOB_VARIABLE
 from caulk.workflows.runs.create import report_command, say, unused_folder
 from caulk.workflows.runs.load import ignored_fingerprints
-from caulk.workflows.runs.merge import judge_run
+from caulk.workflows.runs.merge import diagnose_run
 
 _HOOK = "worker_process_setup_hook"
 
@@ -146,7 +146,7 @@ class _Job:
             from caulk.report import terminal
 
             try:
-                verdict = judge_run(self._out, self._ignored)
-                say("\n" + terminal.render(verdict, report_command(self._out), getattr(sys.stderr, "encoding", None)))
+                verdict = diagnose_run(self._out, self._ignored)
+                say("\n" + terminal.render(verdict, report_command(self._out)))
             except Exception as error:  # the program's end matters more than our verdict
                 say(printable(f"caulk: no verdict ({error}).") + "\n")

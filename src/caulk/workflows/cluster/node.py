@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import time
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -15,14 +14,12 @@ from caulk.record.writer import Writer
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.source.files import Sources, read_file
+from caulk.supervisor.stop import UntilAsked
 from caulk.supervisor.tree import Tree
-from caulk.supervisor.watch import attend
 from caulk.workflows.cluster.spool import IGNORE_VARIABLE, Spool
-from caulk.workflows.live.background import Judge
-from caulk.workflows.live.metrics import Poster
-from caulk.workflows.live.warnings import Warner
-from caulk.workflows.runs.create import new_header, say
+from caulk.workflows.runs.create import new_header
 from caulk.workflows.runs.merge import basis_of, leave_conclusion
+from caulk.workflows.supervise import supervise
 
 _FORGOTTEN = 60.0  # seconds with no worker and no courier
 _WAIT_FOR_SCRIPT = 120.0
@@ -35,7 +32,7 @@ def main(arguments: list[str]) -> None:
     if os.fork():
         os._exit(0)
     try:
-        _supervise(spool, node, raylet or 1, script, int(limit) if limit else None)
+        _record_node(spool, node, raylet or 1, script, int(limit) if limit else None)
     finally:
         with contextlib.suppress(OSError):
             spool.ended.touch()
@@ -45,7 +42,7 @@ def main(arguments: list[str]) -> None:
     shutil.rmtree(spool.folder, ignore_errors=True)
 
 
-def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | None) -> None:
+def _record_node(spool: Spool, node: str, raylet: int, script: str, limit: int | None) -> None:
     header, limits, began = new_header(os.path.basename(script) or "Ray"), Limits(limit), time.monotonic()
     header.part, header.folder, header.watched = f"node {node[:8]}", os.path.dirname(script), True
 
@@ -59,26 +56,28 @@ def _supervise(spool: Spool, node: str, raylet: int, script: str, limit: int | N
     ignored = frozenset(os.environ.get(IGNORE_VARIABLE, "").split())
     stop, stopper = os.pipe()
     with contextlib.closing(Writer(spool.folder, header)) as writer, contextlib.closing(Inbox()) as inbox:
-        recorder = RecordBuilder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
+        builder = RecordBuilder(writer, header, Tree(raylet, only_probed=True), limits, began, sources)
 
-        apart = Judge(writer.path, ignored)
-        warner = Warner(apart, recorder.promised, say, "caulk report")
-        poster = Poster(apart, recorder.tree, keep=partial(writer.conclude, basis_of(ignored)))
-
-        def on_reading(reading: Reading) -> None:
-            is_idle = not any(member.process.python for member in recorder.tree.living.values())
+        def stop_if_done(reading: Reading) -> None:
+            is_idle = not any(member.process.python for member in builder.tree.living.values())
             if (
                 spool.stop.exists()
                 or not spool.visit.exists()
                 or (is_idle and time.time() - spool.visit.stat().st_mtime > _FORGOTTEN)
             ):
                 os.write(stopper, b"\n")
-            warner.tick(reading)
-            poster.tick(reading)
 
         spool.publish(spool.address, f"{inbox.address}\n{writer.path}".encode())
-        with contextlib.closing(warner):
-            attend(inbox, recorder, limits, stop, on_reading)
+        supervise(
+            builder,
+            writer,
+            inbox,
+            UntilAsked(stop),
+            ignored=ignored,
+            report_command="caulk report",
+            basis=basis_of(ignored),
+            on_reading=stop_if_done,
+        )
         header.ended = "exited" if header.interrupted else "lost"  # with its raylet
         writer.commit(header, [])
         leave_conclusion(writer, ignored)

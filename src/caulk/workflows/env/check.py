@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from caulk import boot, native
-from caulk.diagnosis.verdict import HOST
 from caulk.errors import UsageError
 from caulk.workflows.env.child import ANSWER, CRASHED, ORDER, PULSE, UNMADE, Order
 from caulk.workflows.env.loops import RESET, STEP, Loop, loop_of
@@ -24,7 +23,7 @@ HUNG = "hung"
 # The env's own modules may be in the working folder or on PYTHONPATH, so this process keeps both. It binds no names.
 _START = """with __import__('caulk.imports').imports.unshadowed():
     __import__('caulk.workflows.env.child'), __import__('caulk.workflows.leak_test.runner')
-__import__('caulk').workflows.env_phase.main(__import__('sys').argv.pop())"""
+__import__('caulk').workflows.env.child.main(__import__('sys').argv.pop())"""
 _LEAST_PATIENCE = 60.0  # seconds, for the imports, the first make and our own work
 _TIME_TO_END = 5.0
 _RESETS_SLOP = 1.5
@@ -109,7 +108,8 @@ def _run(order: Order, timeout: float) -> Result:
                 os.killpg(child.pid, signal.SIGKILL)  # not yet reaped, so the number is still its own
             child.wait()
         if (folder / ANSWER).exists():
-            return _answer(folder / ANSWER)
+            answer: Result = pickle.loads((folder / ANSWER).read_bytes())
+            return answer
         output.seek(max(output.seek(0, os.SEEK_END) - 65536, 0))
         where = _last_words(output.read().decode(errors="replace"))
     if has_hung:
@@ -121,13 +121,6 @@ def _run(order: Order, timeout: float) -> Result:
         else f"exited with status {child.returncode}"
     )
     return Result(CRASHED, f"its process {ending}{where}")
-
-
-def _answer(file: Path) -> Result:
-    """HOST is told by its identity, which a pickle loses."""
-    result: Result = pickle.loads(file.read_bytes())
-    leaks = tuple(replace(leak, memory=HOST) if leak.memory == HOST else leak for leak in result.leaks)
-    return replace(result, verdict=result.verdict and replace(result.verdict, findings=leaks))
 
 
 def _wait(pid: int, folder: Path, timeout: float) -> bool:

@@ -1,61 +1,43 @@
-"""Turns a trial's notes into a record, by the supervisor's own recorder."""
+"""Turns a leak test's notes into a record, by the supervisor's own decoder."""
 
 import itertools
 import json
 import linecache
 import os
 import platform
-import tempfile
 from collections import defaultdict
-from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from caulk.limits import Limits
 from caulk.record.census import DESCRIPTOR, GARBAGE, THREAD, Census
 from caulk.record.run import Event, ExactCounts, Process, Reading, Record
-from caulk.record.writer import Writer
 from caulk.supervisor import proc
-from caulk.supervisor.inbox import Message
-from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.decoder import Decoder
 from caulk.supervisor.source.files import Sources
-from caulk.supervisor.tree import Tree
+from caulk.supervisor.tree import Member, Tree
 from caulk.workflows.leak_test.runner_memory import without_harness
 from caulk.workflows.runs.create import new_header
 
 _EVENTS = ("compile", "started")  # the others are about waste, which fails no test
 _MALLOC_OVERHEAD = 1.035  # at worst: a header for 512 bytes, or a page for 128 kB
 
-
-class _Memory:
-    """Stands in for the record's file."""
-
-    def __init__(self) -> None:
-        self.censuses: list[Census] = []
-        self.events: list[Event] = []
-        self.lines: dict[tuple[str, int], str] = {}
-
-    def add_census(self, process: int, census: dict[str, Any]) -> None:
-        self.censuses.append(Census.from_json(json.loads(json.dumps(census, default=vars))))
-
-    def add_event(self, event: Event, series: Hashable) -> None:
-        self.events.append(event)
-
-    def add_source_line(self, file: str, line: int, text: str) -> None:
-        self.lines[file, line] = text
+_Mark = dict[str, Any]  # the counts that the probe notes beside a census
 
 
 def record_of(lines: list[bytes]) -> Record:
     """A mark with `calls` makes each call a step, unless the calls take env steps of their own."""
-    pid, header, memory, limits = os.getpid(), new_header("a trial"), _Memory(), Limits(None)
+    pid, header, limits = os.getpid(), new_header("a trial"), Limits(None)
+    header.kill_counter, header.task_limit = limits.kill_counter, proc.soft_limit(pid, "processes")
     tree = Tree(pid)
-    marks = _replay(lines, RecordBuilder(cast(Writer, memory), header, tree, limits, 0.0), pid)
+    decoder = Decoder(tree, 0.0, Sources())
+    decoded, events, marks = _decode(lines, decoder, tree.root)
     if "calls" in marks[0] and len({mark["steps"] for mark in marks}) < len(marks):
         marks = [mark | {"steps": mark["calls"]} for mark in marks]
-    began = memory.censuses[0].time
+    began = decoded[0].time
     whole = [
         replace(census, time=census.time - began, **{name: mark[name] for name in ("steps", "episodes", "updates")})
-        for census, mark in zip(memory.censuses, marks, strict=True)
+        for census, mark in zip(decoded, marks, strict=True)
     ]
     captures = {address for mark in marks for address in mark["captures"]}
     censuses = [
@@ -68,12 +50,12 @@ def record_of(lines: list[bytes]) -> Record:
     process.python, process.last_seen = platform.python_version(), header.seconds
     process.descriptor_limit = proc.soft_limit(pid, "open files")
     readings = [_reading(census, mark, tree, limits) for census, mark in zip(censuses, marks, strict=True)]
-    events = [_placed(replace(event, time=event.time - began), censuses) for event in memory.events]
+    events = [_placed(replace(event, time=event.time - began), censuses) for event in events]
     processes: list[Process] = [member.process for member in tree.living.values()]
     for child in processes[1:]:
         child.parent_pid = child.parent_pid or pid
     cells = Sources(lambda file: "".join(linecache.getlines(file)))
-    source_lines = {place: text or cells.line(*place) for place, text in memory.lines.items()}
+    source_lines = {place: text or cells.line(*place) for place, text in decoder.take_lines().items()}
     garbage = [_garbage(census) for census in censuses]
     held = [
         sum(node.bytes for node in census.nodes) + before.minor_bytes - waiting
@@ -84,29 +66,32 @@ def record_of(lines: list[bytes]) -> Record:
     return Record(header, processes, readings, {process.number: censuses}, source_lines, events, exact)
 
 
-def _replay(lines: list[bytes], recorder: RecordBuilder, pid: int) -> list[dict[str, Any]]:
-    marks = []
-    with tempfile.TemporaryFile(buffering=0) as file:
-        for line in filter(None, lines):
-            if line.startswith(b"{"):
-                file.truncate(0)
-                os.pwrite(file.fileno(), line, 0)
-                recorder.receive(Message(pid, "census", "", file.fileno()))
-                continue
-            kind, _, text = line.decode(errors="replace").partition(" ")
-            if kind == "mark":
-                marks.append(json.loads(text))
-            elif kind == "bounded" or (kind == "event" and json.loads(text)["kind"] in _EVENTS):
-                recorder.receive(Message(pid, kind, text, None))
-    return marks
+def _decode(lines: list[bytes], decoder: Decoder, member: Member) -> tuple[list[Census], list[Event], list[_Mark]]:
+    """Sorts the probe's notes into censuses, events, and the mark that goes with each census."""
+    censuses, events, marks = [], [], []
+    for line in filter(None, lines):
+        if line.startswith(b"{"):
+            stored = json.dumps(decoder.census(member, line), default=vars)
+            censuses.append(Census.from_json(json.loads(stored)))
+            continue
+        kind, _, text = line.decode(errors="replace").partition(" ")
+        if kind == "mark":
+            marks.append(json.loads(text))
+        elif kind == "bounded":
+            decoder.declare_bound(text)
+        elif kind == "event" and json.loads(text)["kind"] in _EVENTS:
+            event, series = decoder.event(member, text)
+            if series is not None:
+                events.append(event)
+    return censuses, events, marks
 
 
-def _unseen(census: Census, mark: dict[str, Any]) -> int:
+def _unseen(census: Census, mark: _Mark) -> int:
     """The buffers of captured output have a size in a census only if the sampler saw them allocated."""
     return 0 if census.sees_malloc else int(mark["captured"])
 
 
-def _unsized(censuses: list[Census], marks: list[dict[str, Any]]) -> list[float]:
+def _unsized(censuses: list[Census], marks: list[_Mark]) -> list[float]:
     """Small objects do not come from malloc, so a fall in what was sized must not read as a rise in the rest."""
     sized = (c.minor_bytes + sum(node.bytes + node.reserved for node in c.nodes) for c in censuses)
     return [
@@ -132,7 +117,7 @@ def _garbage(census: Census) -> float:
     return sum(node.bytes for node, waits in zip(census.nodes, is_garbage[1:], strict=True) if waits)
 
 
-def _reading(census: Census, mark: dict[str, Any], tree: Tree, limits: Limits) -> Reading:
+def _reading(census: Census, mark: _Mark, tree: Tree, limits: Limits) -> Reading:
     number = str(tree.root.process.number)
     sizes = {number: census.resident}
     for child, size in mark["children"].items():

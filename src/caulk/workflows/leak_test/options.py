@@ -1,7 +1,6 @@
 """What a caller asks of a trial, and what it gets back."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 from caulk import units
@@ -27,7 +26,7 @@ class Terms:
         if calls is not None and not (type(calls) is int and (calls >= FEWEST_CALLS or (once and calls == 1))):
             raise ValueError(f"calls is {'1, or ' * once}a whole number of {FEWEST_CALLS} or more, not {calls!r}")
         limits = _size("per_step", per_step, "2kB"), _size("peak", peak, "500MB")
-        if limits[1] is not None and limits[1] < 1e6:
+        if limits[1] is not None and limits[1] < units.MEGABYTE:
             raise ValueError(f'peak is a size of 1 MB or more, in bytes or as "500MB", not {peak!r}')
         return cls(*limits, calls)
 
@@ -38,9 +37,8 @@ def _size(name: str, size: object, example: str) -> float | None:
         return None
     if isinstance(size, int | float) and not isinstance(size, bool) and 0 <= size < math.inf:
         return float(size)
-    pattern = r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(b|ib|i|)|b|)"
-    if isinstance(size, str) and (match := re.fullmatch(pattern, size.strip().lower(), re.ASCII)):
-        return float(match[1]) * int((1000 if match[3] == "b" else 1024) ** " kmgt".index(match[2] or " "))
+    if isinstance(size, str) and (parsed := units.bytes_in(size)) is not None:
+        return parsed
     raise ValueError(f'{name} is a size, in bytes or as "{example}", not {size!r}')
 
 
@@ -57,15 +55,15 @@ class Result:
     def leaks(self) -> tuple[Finding, ...]:
         return self.verdict.findings if self.verdict else ()
 
-    def findings_text(self, encoding: str | None = None) -> str:
+    def findings_text(self) -> str:
         """The findings as a verdict prints them. Its forecast and ledger would say nothing about a test's loop."""
         if not self.verdict or not self.leaks:
             return ""
         shown = replace(self.verdict, findings=self.leaks[:_MOST_SHOWN])
-        return "\n\n".join(re.findall(r"^\d+\. .*(?:\n .*)*", terminal.render(shown, "", encoding), re.MULTILINE))
+        return terminal.render_findings(shown)
 
-    def text(self, encoding: str | None = None) -> str:
-        return "\n\n".join(filter(None, (self.reason, self.findings_text(encoding))))
+    def text(self) -> str:
+        return "\n\n".join(filter(None, (self.reason, self.findings_text())))
 
 
 def rate_of(finding: Finding) -> float:

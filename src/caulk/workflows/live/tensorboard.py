@@ -13,7 +13,7 @@ _AXES = ("steps", "updates", "seconds")
 _PATIENCE = 600.0  # seconds with no env step, after which the curves go by another measure
 
 
-class Curves:
+class TensorBoardCurves:
     """A run of its own in the folder, since TensorBoard may follow only the newest event file of a run."""
 
     def __init__(self, folder: Path, part: str, say: Callable[[str], None]) -> None:

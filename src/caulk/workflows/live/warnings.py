@@ -1,59 +1,61 @@
 """The warnings that a run gets while it is still going: one for a leak, and one for a buffer that will not fit."""
 
-import threading
 from collections.abc import Callable
 
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.record.run import Reading
 from caulk.report import places, summary
 from caulk.text import printable
-from caulk.workflows.live.background import Judge
+from caulk.workflows.live.background import LiveResult
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
+_FIRST_LOOK = 0.75 * _PATIENCE  # so that a second diagnosis can confirm a leak by then
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
-_COST_SHARE = 800  # a judgement that found nothing is repeated after so many times its cost
+_COST_SHARE = 800  # a diagnosis that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
 _LEAST_NEW_HANDLES = 8
 
 
-class Warner:
-    """Has the run judged now and then, and waits for that on a thread."""
+class LiveWarnings:
+    """Asks for a diagnosis when the readings look bad, and warns of a finding that two in a row agree on."""
 
-    def __init__(self, judge: Judge, promised: Callable[[], int], say: Callable[[str], None], command: str) -> None:
-        """`promised` gives the bytes that buffers are yet to take."""
-        self._judge, self._promised, self._say, self._command = judge, promised, say, command
+    def __init__(self, bytes_still_to_fill: Callable[[], int], say: Callable[[str], None], report_command: str) -> None:
+        self._bytes_still_to_fill, self._say, self._command = bytes_still_to_fill, say, report_command
         self._due, self._affordable = 1.0, 0.0
-        self._previous: Reading | None = None
-        self._judged: Reading | None = None
-        self._promise_judged = 0
-        self._thread: threading.Thread | None = None
+        self._previous: Reading | None = None  # when it last thought about a diagnosis
+        self._judged: Reading | None = None  # when it last had one
+        self._to_fill_when_judged = 0
         self._suspects: set[str] = set()
         self._unsaid = {LEAK, WASTE}
 
-    def tick(self, reading: Reading) -> None:
+    def wants_diagnosis(self, reading: Reading) -> bool:
         now = reading.time
-        if self._unsaid and now >= self._due and not (self._thread and self._thread.is_alive()):
-            self._due = now + min(max(now / 4, 1.5), 300)
-            is_worth = (
-                self._suspects or self._may_overflow(reading) or (LEAK in self._unsaid and self._may_leak(reading))
-            )
-            is_due = now >= self._affordable or self._may_overflow(reading) or self._is_urgent(reading)
-            if is_worth and is_due and self._judge.fits(reading):
-                self._judged, self._promise_judged = reading, self._promised()
-                self._thread = threading.Thread(target=self._look, daemon=True)
-                self._thread.start()
-            self._previous = reading
+        if not self._unsaid or now < self._due:
+            return False
+        self._due = now + min(max(now / 4, 1.5), 300)
+        is_worth = bool(self._suspects) or (LEAK in self._unsaid and self._may_leak(reading))
+        is_due = now >= self._affordable or self._is_urgent(reading)
+        self._previous = reading
+        return self._may_overflow(reading) or (is_worth and is_due)
 
-    # A judgement takes a tenth of a second or more, so the outside view says when one is worth making.
+    def on_start(self, reading: Reading) -> None:
+        self._judged, self._to_fill_when_judged = reading, self._bytes_still_to_fill()
+
+    def on_result(self, result: LiveResult) -> None:
+        self._consider(result.verdict)
+        if not self._suspects and (age := result.verdict.seconds) >= _PATIENCE:
+            self._affordable = age + min(_COST_SHARE * result.seconds, 2 * age)
+
+    # A diagnosis takes a tenth of a second or more, so the outside view says when one is worth making.
 
     def _may_overflow(self, reading: Reading) -> bool:
-        return WASTE in self._unsaid and self._promise_judged != self._promised() > reading.headroom
+        return WASTE in self._unsaid and self._to_fill_when_judged != self._bytes_still_to_fill() > reading.headroom
 
     def _may_leak(self, reading: Reading) -> bool:
         if self._previous is None:
             return False
-        patient = reading.time >= 0.75 * _PATIENCE
+        patient = reading.time >= _FIRST_LOOK
         if reading.gpus and patient:  # a leak inside a pool shows neither here nor to the driver
             return True
         if _handles(reading) - _handles(self._judged) >= _LEAST_NEW_HANDLES:
@@ -66,18 +68,6 @@ class Warner:
     def _is_urgent(self, reading: Reading) -> bool:
         before = self._previous or reading
         return reading.headroom * (reading.time - before.time) < 2 * _URGENT * (reading.bytes - before.bytes)
-
-    def close(self) -> None:
-        self._unsaid = set()
-        self._judge.close()
-        if self._thread:
-            self._thread.join()
-
-    def _look(self) -> None:
-        if judgement := self._judge():
-            self._consider(judgement.verdict)
-            if not self._suspects and (age := judgement.verdict.seconds) >= _PATIENCE:
-                self._affordable = age + min(_COST_SHARE * judgement.seconds, 2 * age)
 
     def _consider(self, verdict: Verdict) -> None:
         alarms = [finding for finding in verdict.findings if finding.severity in self._unsaid and _is_alarm(finding)]

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from caulk.diagnosis.policy import Policy
-from caulk.diagnosis.diagnose import examine
 from caulk.diagnosis.charts.model import History
-from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.merge import Part, part_of
+from caulk.diagnosis.merge import Part
 from caulk.diagnosis.verdict import LEAK, Verdict
 from caulk.record import store
 from caulk.record.run import Record
-from caulk.workflows.runs.load import newest_run
-from caulk.workflows.runs.merge import blaming, load_sound, merged, parts_of
+from caulk.workflows.runs.load import blaming, diagnose_file, newest_run
+from caulk.workflows.runs.merge import merged, parts_of
 
 MOST_HISTORIES = 8
 
@@ -23,13 +20,13 @@ def records_of(run: Path | None) -> list[Path]:
     return store.find_all(run or newest_run().parent)
 
 
-class Study:
+class RunAnalysis:
     def __init__(
         self, files: list[Path], ignored: frozenset[str], redact: bool = False, on_all_cores: bool = False
     ) -> None:
         self._ignored = ignored
-        self._only = self._diagnose(files[0]) if len(files) == 1 else None
-        parts = [self._only[1]] if self._only else parts_of(files, ignored, on_all_cores)
+        self._only = diagnose_file(files[0], ignored) if len(files) == 1 else None
+        parts = [self._only.part] if self._only else parts_of(files, ignored, on_all_cores)
         self._parts = {file: part for file, part in zip(files, parts, strict=True) if isinstance(part, Part)}
         self.verdict: Verdict = merged(parts)
         self._redactor = None
@@ -40,13 +37,8 @@ class Study:
                 self._redactor = Redactor(self._records())
             self.verdict = self._redactor(self.verdict)
 
-    def _diagnose(self, file: Path) -> tuple[RunData, Part]:
-        with blaming(file):
-            run_data = examine(load_sound(file), Policy(self._ignored))
-            return run_data, part_of(run_data)
-
     def _records(self) -> Iterator[Record]:
-        return (self._only[0].record if self._only else store.read(file) for file in self._parts)
+        return (self._only.run_data.record if self._only else store.read(file) for file in self._parts)
 
     @cached_property
     def histories(self) -> list[History]:
@@ -55,7 +47,7 @@ class Study:
 
         histories = []
         for file in sorted(self._parts, key=lambda file: _urgency(self._parts[file].verdict))[:MOST_HISTORIES]:
-            run_data, part = self._only or self._diagnose(file)
+            run_data, part = self._only or diagnose_file(file, self._ignored)
             with blaming(file):
                 histories.append(history_of(run_data, part.verdict))
         return self._redactor(histories) if self._redactor else histories

@@ -19,7 +19,7 @@ from caulk.record.run import Header
 from caulk.record.writer import Writer
 from caulk.supervisor.identity import identity, is_silent
 from caulk.supervisor.launchers import Task, array_element, attempt_of
-from caulk.text import printable
+from caulk.text import for_stream, printable
 from caulk.workflows.runs.load import JOB_PREFIX, RUNS, STAMP
 
 _PRIVATE = 0o700  # of a run's folder. Several users may share .caulk/ itself.
@@ -39,7 +39,7 @@ def report_command(folder: Path) -> str:
 
 def say(text: str) -> None:
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed, or a pipe that nobody reads
-        os.write(sys.stderr.fileno(), text.encode(sys.stderr.encoding, "backslashreplace"))
+        os.write(sys.stderr.fileno(), for_stream(text, sys.stderr).encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def open_record(out: Path | None, header: Header, task: Task | None = None) -> Writer:

@@ -1,17 +1,21 @@
-"""From a run's folder to its verdict."""
+"""Finds a run's records and its `ignore` list, and takes a record from its file to its verdict."""
 
 import contextlib
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from caulk.diagnosis.diagnose import examine
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.merge import Part, part_of
 from caulk.diagnosis.policy import Policy
-from caulk.diagnosis.diagnose import diagnose
-from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError, working_folder
 from caulk.record import store
 from caulk.record.run import Record
+from caulk.record.schema import flaw_of
 from caulk.supervisor.identity import is_lost
 
 if sys.version_info >= (3, 11):
@@ -23,18 +27,41 @@ RUNS = Path(".caulk")
 STAMP, JOB_PREFIX = "%Y%m%d-%H%M%S", "job-"  # of the folders there
 
 
-def judge(file: Path, ignored: frozenset[str]) -> Verdict:
-    """One supervisor's record, by itself."""
-    return diagnose(load(file), Policy(ignored))
+class Diagnosed(NamedTuple):
+    run_data: RunData  # all the evidence, which only charts need. It is large.
+    part: Part  # the record's own verdict, and what a merge with other records needs
 
 
-def load(file: Path) -> Record:
+def read_record(file: Path) -> Record:
+    """Reads a record, and marks it as lost if it has no ending and its supervisor is gone."""
     record = store.read(file)
     if is_lost(record.header, file):
         record = store.read(file) if store.read_header(file).ended != "running" else record  # it may have ended since
         if record.header.ended == "running":
             record.header.ended = "lost"
     return record
+
+
+def diagnose_file(file: Path, ignored: frozenset[str], read: Callable[[Path], Record] = read_record) -> Diagnosed:
+    """Reads one record, checks that it is sound, and diagnoses it. Raises UsageError if it is damaged."""
+    with blaming(file):
+        record = read(file)
+        if flaw := flaw_of(record):
+            raise UsageError(f"{str(file)!r} is damaged ({flaw}): copy it again, or name another run")
+        run_data = examine(record, Policy(ignored))
+        return Diagnosed(run_data, part_of(run_data))
+
+
+@contextlib.contextmanager
+def blaming(file: Path) -> Iterator[None]:
+    """Damage can take more shapes than any check knows."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{str(file)!r} cannot be judged ({error!r:.200}). It is probably damaged: copy it again, or name another "
+            "run. If it is just as caulk wrote it, report this as a bug, with the file"
+        ) from error
 
 
 def newest_run() -> Path:

@@ -5,45 +5,55 @@ and then and at its end, and few records are diagnosed here, one at a time on ea
 """
 
 import contextlib
+import functools
 import gc
+import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import caulk
-from caulk.diagnosis.policy import Policy
-from caulk.diagnosis.diagnose import examine
-from caulk.diagnosis.merge import Part, brought_forward, merge, part_of
+from caulk.diagnosis.merge import Part, brought_forward, merge
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
-from caulk.record.plain import from_plain, to_plain
-from caulk.record.run import Record
-from caulk.record.soundness import flaw_of
+from caulk.record.schema import from_plain, to_plain
 from caulk.record.writer import Writer
 from caulk.supervisor.identity import is_lost
-from caulk.workflows.runs.load import load
+from caulk.workflows.runs.load import diagnose_file
 
 _MOST_FRESH = 4  # records of a running or killed job, which are then all diagnosed as they are now
 _FULLEST = 2  # in a larger job, so many are
 _FEWEST_FOR_CORES = 2
 _MOST_CORES = 8
+_DECIDING_CODE = ("diagnosis/**/*.py", "record/*.py", "settings.py", "text.py", "units.py")
 
 
-def judge_run(run: Path, ignored: frozenset[str]) -> Verdict:
+def diagnose_run(run: Path, ignored: frozenset[str]) -> Verdict:
     return merged(parts_of(store.find_all(run), ignored))
 
 
 def leave_conclusion(writer: Writer, ignored: frozenset[str]) -> Verdict:
     """For a record that is finished."""
-    part = part_of(examine(load(writer.path), Policy(ignored)))
+    part = diagnose_file(writer.path, ignored).part
     writer.conclude(basis_of(ignored), json.dumps(part, default=to_plain))
     return part.verdict
 
 
 def basis_of(ignored: frozenset[str]) -> str:
-    return " ".join((caulk.__version__, *sorted(ignored)))
+    """The key of a stored conclusion. It is reused only by the same code, under the same `ignore` list."""
+    return " ".join((caulk.__version__, f"code:{_code_digest()}", *sorted(ignored)))
+
+
+@functools.cache
+def _code_digest() -> str:
+    """A digest of the source that a conclusion depends on."""
+    root, digest = Path(caulk.__file__).parent, hashlib.sha256()
+    for file in sorted(file for pattern in _DECIDING_CODE for file in root.glob(pattern)):
+        with contextlib.suppress(OSError):  # such as an editor's lock, which is a link to nothing
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def parts_of(files: Sequence[Path], ignored: frozenset[str], on_all_cores: bool = False) -> list[Part | UsageError]:
@@ -90,31 +100,11 @@ def _usable(left: dict[Path, Part], count: int) -> dict[Path, Part]:
 
 def _diagnosed(file: Path, ignored: frozenset[str]) -> Part | UsageError:
     try:
-        with blaming(file):
-            return part_of(examine(load_sound(file), Policy(ignored)))
+        return diagnose_file(file, ignored).part
     except UsageError as error:
         return UsageError(str(error))  # with no traceback, which would keep the record
     finally:
         gc.collect()  # the holders are in cycles
-
-
-def load_sound(file: Path) -> Record:
-    record = load(file)
-    if flaw := flaw_of(record):
-        raise UsageError(f"{str(file)!r} is damaged ({flaw}): copy it again, or name another run")
-    return record
-
-
-@contextlib.contextmanager
-def blaming(file: Path) -> Iterator[None]:
-    """Damage can take more shapes than any check knows."""
-    try:
-        yield
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError) as error:
-        raise UsageError(
-            f"{str(file)!r} cannot be judged ({error!r:.200}). It is probably damaged: copy it again, or name another "
-            "run. If it is just as caulk wrote it, report this as a bug, with the file"
-        ) from error
 
 
 def merged(parts: Sequence[Part | UsageError]) -> Verdict:

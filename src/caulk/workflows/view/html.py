@@ -6,7 +6,7 @@ from pathlib import Path
 
 from caulk.errors import UsageError
 from caulk.report.html import render
-from caulk.workflows.runs.analysis import Study
+from caulk.workflows.runs.analysis import RunAnalysis
 
 _ENDINGS = (".html", ".htm")
 
@@ -33,9 +33,9 @@ def check(name: str) -> None:
         raise UsageError(f"--html {name!r} would overwrite a file that is no page: name one such as report.html")
 
 
-def write(name: str, study: Study, command: str, is_redacted: bool) -> int:
+def write(name: str, analysis: RunAnalysis, command: str, is_redacted: bool) -> int:
     """Gives its size."""
-    page = render(study.verdict, study.histories, command, is_redacted).encode()
+    page = render(analysis.verdict, analysis.histories, command, is_redacted).encode()
     target = Path(os.path.realpath(name))
     draft = target.with_name(f".caulk-{os.getpid()}.html")
     try:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from caulk.diagnosis.charts.model import History
 from caulk.diagnosis.verdict import Verdict
 from caulk.report import live
-from caulk.workflows.runs.analysis import Study, records_of
+from caulk.workflows.runs.analysis import RunAnalysis, records_of
 from caulk.workflows.view.screen import Screen
 
 _SHARE_OF_A_CORE = 0.05
@@ -59,8 +59,8 @@ def follow(run: Path, ignored: frozenset[str], redact: bool) -> Verdict:
 
 def _look(run: Path, ignored: frozenset[str], redact: bool) -> _Look:
     began = time.process_time()
-    study = Study(records_of(run), ignored, redact)
-    verdict, histories = study.verdict, study.histories
-    del study
+    analysis = RunAnalysis(records_of(run), ignored, redact)
+    verdict, histories = analysis.verdict, analysis.histories
+    del analysis
     gc.collect()  # the holders are in cycles, and we may share the run's memory limit
     return _Look(verdict, histories, (time.process_time() - began) * (1 / _SHARE_OF_A_CORE - 1))

@@ -1,0 +1,108 @@
+"""Turns a probe's censuses and events into what a record holds. It writes nothing, and knows no socket."""
+
+import json
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from caulk.record.census import AT_END, STORAGE, Census, Node, Place
+from caulk.record.run import Event
+from caulk.record.schema import require
+from caulk.supervisor import ray_census
+from caulk.supervisor.events import Events
+from caulk.supervisor.names import Names
+from caulk.supervisor.partial import complete
+from caulk.supervisor.pools import digest_pools
+from caulk.supervisor.repeats import find_repeats
+from caulk.supervisor.source.capacities import promised_bytes, with_capacities
+from caulk.supervisor.source.files import Sources
+from caulk.supervisor.source.spent import find_in_use, find_spent
+from caulk.supervisor.tree import Member, Tree
+
+_SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
+
+
+class Decoder:
+    """Decodes the messages of one run, in order. What it learns about a process, it notes on the tree's member."""
+
+    def __init__(self, tree: Tree, began: float, sources: Sources) -> None:
+        """`began` is the run's start on the monotonic clock."""
+        self.events = Events(tree)
+        self._tree, self._began, self._sources = tree, began, sources
+        self._names = Names(sources)
+        self._bounds: set[tuple[str, str]] = set()
+        self._known_lines: set[tuple[str, int]] = set()
+        self._new_lines: dict[tuple[str, int], str] = {}
+
+    def declare_bound(self, text: str) -> None:
+        """Notes a container's name and the name of its capacity, which a probe knows from a library."""
+        container, capacity = text.split()
+        self._bounds.add((container, capacity))
+
+    def take_lines(self) -> dict[tuple[str, int], str]:
+        """The text of the source lines that censuses and events have named since the last call."""
+        lines, self._new_lines = self._new_lines, {}
+        return lines
+
+    def event(self, member: Member, text: str) -> tuple[Event, Hashable | None]:
+        """The event, and its series among its process's. That is None if the event is not to be stored."""
+        told = json.loads(text)
+        told |= {"stack": self._names.in_stack(told["stack"]), "facts": self._names.in_facts(told.get("facts", {}))}
+        event = self.events.read(member, told, told["microseconds"] / 1e6 - self._began)
+        self._read_lines([event.stack, *(line[-1] for line in event.facts.get("lines", ()))])
+        return event, self.events.series_of(member, event)
+
+    def census(self, member: Member, text: bytes) -> dict[str, Any]:
+        """The census as it is stored: whole, with what the source says about it, and without the program's data."""
+        census = json.loads(text.decode(errors="replace"))
+        self._place_in_run(member, census)
+        self._read_lines(census["stacks"].values())
+        for _, stack, role, *_ in census["samples"]:  # the code that grows a container may be a library's ring
+            if role == STORAGE and str(stack) in census["stacks"]:
+                self._sources.read(census["stacks"][str(stack)][0][0])
+        nodes = [Node(*row) for row in census["nodes"]]
+        require(Node, *nodes)
+        census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._bounds)
+        member.promised = promised_bytes(census["nodes"])
+        last_whole = complete(census, member.last_whole)
+        census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
+        _charge_object_store(member, census)
+        pools = census["pools"] = digest_pools(census, member.device_lines)
+        running, shared = [Place(*row) for row in census.pop("running")], set(census.pop("shared"))
+        census["repeats"] = find_repeats(census.pop("rows"))
+        files, crowded = census.pop("files"), set(census.pop("crowded", ()))
+        census["spent"] = find_spent(nodes, pools, shared, running, files, self._sources)
+        census["in_use"] = find_in_use(nodes, running, self._sources)
+        self._read_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
+        ray_census.name_actor(census["nodes"], member.process.role)
+        require(Census, Census.from_json({**census, "nodes": (), "pools": ()}))  # one bad row spoils a whole record
+        member.last_whole = last_whole
+        self._names.learn(running, files)
+        stored = self._names.in_census(census, crowded)
+        return {key: stored[key] for key in stored if key != "on_devices"}
+
+    def _place_in_run(self, member: Member, census: dict[str, Any]) -> None:
+        """Replaces the process's own clock and counts by the whole run's."""
+        totals = self._tree.totals()
+        since = member.counters.own_steps - census["steps"] if self._tree.is_counted(member) else 0
+        census.update(time=census.pop("microseconds") / 1e6 - self._began, steps=totals.steps - since)
+        census["episodes"] = totals.episodes
+
+    def _read_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
+        """Looks up the user's lines in these stacks. One whose file is yet to come is looked up again next time."""
+        places = {(file, line) for stack in stacks for file, line, _, user in stack if user} - self._known_lines
+        require(Place, *(Place(file, line, "", 1) for file, line in places))
+        for file, line in places:
+            text = self._new_lines[file, line] = self._sources.line(file, line)
+            if text or not self._sources.may_come(file):
+                self._known_lines.add((file, line))
+
+
+def _charge_object_store(member: Member, census: dict[str, Any]) -> None:
+    """Counts the bytes that the process pins in Ray's object store as its own."""
+    pinned = ray_census.charge_pins(census)
+    if pinned is not None:
+        member.pinned, member.pinned_at = pinned, census["time"]
+    elif member.pinned and census["time"] - member.pinned_at < _SHUTDOWN:
+        census["trigger"] = AT_END  # Ray has taken its store away, and that is no end to a leak
+    else:
+        member.pinned = 0
