@@ -18,7 +18,7 @@ class UsageError(Exception):
 
 
 def explained(error: OSError) -> str:
-    """For a failure of the system that no command has words of its own for."""
+    """A message for a failure of the system that no command has words of its own for."""
     if error.errno == errno.ENOENT and not working_folder():
         return "the working folder has been deleted: change to one that exists"
     what = f"cannot use {str(error.filename)!r}" if error.filename else "cannot go on"
@@ -26,7 +26,7 @@ def explained(error: OSError) -> str:
 
 
 def working_folder() -> str:
-    """Empty if it has been deleted."""
+    """The working folder's path, or an empty text if it has been deleted."""
     try:
         return os.getcwd()
     except OSError:

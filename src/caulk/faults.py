@@ -6,7 +6,10 @@ _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 
 
 def described(error: BaseException) -> str:
-    """Its type, and the last line of caulk's that it passed. Its text may quote a secret, and its repr run any code."""
+    """An error's type, and the last line of caulk's that it passed.
+
+    Its text may quote a secret, and its repr run any code.
+    """
     place, link = "", error.__traceback__
     while link:
         if (file := link.tb_frame.f_code.co_filename).startswith(_PACKAGE):

@@ -31,7 +31,10 @@ def users_path() -> list[str]:
 
 
 def isolate() -> None:
-    """For a process of caulk's own, before it imports anything else. Its children get PYTHONPATH as it was."""
+    """Takes the user's folders off sys.path, in a process of caulk's own, before it imports anything else.
+
+    Its children get PYTHONPATH as it was.
+    """
     global _path_before_isolation
     if _path_before_isolation is None:
         _path_before_isolation = list(sys.path)
@@ -61,7 +64,7 @@ class unshadowed:
     def __enter__(self) -> None:
         self._thread = _thread.get_ident()
         self._borrowed: set[str] = set()  # names that the user's path gives another meaning
-        self._set_aside: dict[str, ModuleType] = {name: sys.modules.pop(name) for name in _shadowed_modules()}
+        self._hidden: dict[str, ModuleType] = {name: sys.modules.pop(name) for name in _shadowed_modules()}
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
@@ -83,7 +86,7 @@ class unshadowed:
         sys.meta_path.remove(self)
         for name in _with_submodules(self._borrowed):
             del sys.modules[name]
-        sys.modules.update(self._set_aside)
+        sys.modules.update(self._hidden)
 
 
 def _find(name: str, folders: list[str]) -> "ModuleSpec | None":
@@ -104,7 +107,10 @@ def _entries() -> list[str]:
 
 
 def has_installed_packages(folder: str) -> bool:
-    """As site-packages has, or a folder after `pip install --target`. A project's own has an egg-info at most."""
+    """Whether an installer has put packages there, as in site-packages or after `pip install --target`.
+
+    A project's own folder has an egg-info at most.
+    """
     if folder.rstrip(os.sep).endswith("-packages"):
         return True
     try:

@@ -14,6 +14,8 @@ _FILES = {  # limits, usage, the counter of kills, and the prefix of memory.stat
     1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", "memory.oom_control", "total_"),
     2: (("memory.max", "memory.high"), "memory.current", "memory.events", ""),
 }
+_NEAR_DIVISOR, _NEAR_BYTES = 10, 4e9  # a run is near its limit with under a tenth of it left, and under 4 GB
+_MOUNT_FIELDS = 10  # in a line of mountinfo, at the least
 
 
 class Limit(NamedTuple):
@@ -23,7 +25,7 @@ class Limit(NamedTuple):
 
     @property
     def near(self) -> bool:
-        return self.headroom < min(self.bytes / 10, 4e9)
+        return self.headroom < min(self.bytes / _NEAR_DIVISOR, _NEAR_BYTES)
 
 
 def _text(path: Path) -> str:
@@ -64,7 +66,7 @@ class Limits:
         version = min(paths, default=2)
         for line in _text(self._root / "proc/self/mountinfo").splitlines() if paths else ():
             fields = [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field) for field in line.split(" ")]
-            if len(fields) < 10:
+            if len(fields) < _MOUNT_FIELDS:
                 continue
             kind, options = fields[-3], fields[-1].split(",")
             if kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options:

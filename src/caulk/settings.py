@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 PROCESS_START, IMPORT, BACKEND_START = "when the process starts", "when it is imported", "when its backend starts"
 
 GLIBC, PYTHON, NUMPY, JAX, TORCH, TENSORFLOW, CUDA = "glibc", "Python", "NumPy", "JAX", "torch", "TensorFlow", "CUDA"
+_LARGEST_FRACTION = 10
 
 
 class Setting:
@@ -107,8 +108,11 @@ def _is_integer(value: str) -> bool:
 
 
 def _is_fraction(value: str) -> bool:
-    """With unified memory it may be a small multiple of the card, but never a percentage."""
+    """Whether it is a plausible share of a GPU.
+
+    With unified memory it may be a small multiple of the card, but never a percentage.
+    """
     try:
-        return 0 < float(value) < 10
+        return 0 < float(value) < _LARGEST_FRACTION
     except ValueError:
         return False

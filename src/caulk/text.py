@@ -16,7 +16,7 @@ class _Link(Protocol):
 
 
 def printable(text: str) -> str:
-    """Names and source lines are the program's, and must not steer the terminal."""
+    """Escapes what is not printable. Names and source lines are the program's, and must not steer the terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -45,5 +45,5 @@ def _degraded(text: str, encoding: str | None) -> str:
 
 
 def package_name(name: str) -> str:
-    """As installers compare them."""
+    """A package's name as installers compare it."""
     return "-".join(filter(None, name.lower().replace("_", "-").replace(".", "-").split("-")))

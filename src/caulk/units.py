@@ -37,7 +37,7 @@ def parse_size(text: str) -> int:
 
 
 def size_argument(name: str, size: int | str | None) -> int | None:
-    """For a function that takes a number of bytes, or a size as people type it."""
+    """A function's argument in bytes, from a number or a size as people type it. Raises ValueError under 1 MB."""
     try:
         return None if size is None else parse_size(size if isinstance(size, str) else f"{size:.0f}")
     except (UsageError, TypeError, ValueError):

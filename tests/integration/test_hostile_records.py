@@ -154,4 +154,4 @@ def test_a_changed_conclusion_is_used_or_ignored(file, report, trials):
             with contextlib.closing(sqlite3.connect(one)) as db, db:
                 db.execute("PRAGMA synchronous = OFF")
                 db.execute("REPLACE INTO conclusion VALUES (?, ?)", (basis_of(frozenset()), json.dumps(value)))
-        assert report(*["--json"] * (seed % 2)), seed
+        assert report(*(["--json"] if seed % 2 else [])), seed

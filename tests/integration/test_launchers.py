@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from project import Project
 
+import caulk
 from caulk.record import downsample, store
 from caulk.record.mirror import Mirror, Original
 from caulk.record.run import Header, Reading
@@ -145,6 +146,20 @@ def test_the_conclusions_that_tasks_leave_are_what_a_diagnosis_gives(job, tmp_pa
         json.loads(job.caulk("report", str(job.folder / "shared"), "--json", cwd=tmp_path).stdout)["verdict"]
         == "steady"
     )
+
+
+def test_a_conclusion_is_reused_only_by_the_code_that_made_it(job, tmp_path):
+    def steps_after(statement):
+        for file in store.find_all(tmp_path / "run"):
+            with contextlib.closing(sqlite3.connect(file)) as db, db:
+                assert db.execute(statement).rowcount == 1
+        return job.report(str(tmp_path / "run"))["steps"]
+
+    shutil.copytree(job.folder / "shared", tmp_path / "run")
+    honest = job.report("shared")["steps"]
+    assert steps_after("UPDATE conclusion SET json = json_set(json, '$.verdict.steps', 1)") == 4 != honest
+    assert steps_after("UPDATE conclusion SET basis = replace(basis, 'code:', 'code:0')") == honest
+    assert steps_after(f"UPDATE conclusion SET basis = '{caulk.__version__}'") == honest
 
 
 def test_the_page_has_every_node_and_redaction_hides_their_names(job, tmp_path):

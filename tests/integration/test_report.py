@@ -155,7 +155,7 @@ def test_redact_reaches_a_field_that_it_has_never_heard_of(leaky):
     )  # fmt: skip
     site = Site(f"{record.header.folder}/{SCRIPT}", 3, "f", "x")
     new = Redactor([record])(New(HOST, {"a": [(site, f"{record.header.folder}/out/x.bin, batch['obs'], {library}")]}))
-    assert new.memory is HOST and FOLDER in record.header.folder
+    assert new.memory == HOST and FOLDER in record.header.folder
     text = f"<path 1>, batch[<key 1>], {library.partition('site-packages/')[2]}"
     assert new.deep == {"a": [(Site("<file 1>", 3, "f", ""), text)]}
     with pytest.raises(TypeError, match="cannot redact"):

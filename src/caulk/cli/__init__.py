@@ -7,7 +7,7 @@ from caulk import imports, streams
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """With no `arguments` it reads sys.argv, and takes the process for caulk's own."""
+    """Runs a command. With no `arguments` it reads sys.argv, and takes the process for caulk's own."""
     if arguments is None:
         imports.isolate()
         streams.fill_closed()

@@ -18,7 +18,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
     def _print_message(self, message: str, file: object = None) -> None:
-        """The help and the version, whose failure argparse would hide."""
+        """Prints the help or the version. argparse would hide a failure to do so."""
         output.require_stdout()
         output.write(message)
 

@@ -16,7 +16,7 @@ from caulk.errors import UsageError
 from caulk.report import as_json
 from caulk.text import printable
 from caulk.workflows.env.loops import PHASES
-from caulk.workflows.leak_test.options import FAILED, FEWEST_CALLS, FLAT, UNJUDGED, Terms
+from caulk.workflows.leak_test.options import FAILED, FEWEST_CALLS, FLAT, UNJUDGED, Options
 from caulk.workflows.runs.load import ignored_fingerprints
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     parse = parser.parse_known_args
 
     def parse_late_keywords(*arguments: Any) -> tuple[argparse.Namespace, list[str]]:
-        """argparse takes a list of words only before the first option."""
+        """Accepts NAME=VALUE after an option too. argparse takes a list of words only before the first option."""
         options, rest = parse(*arguments)
         options.keywords = [*options.keywords, *(word for word in rest if not word.startswith("-"))]
         return options, [word for word in rest if word.startswith("-")]
@@ -69,14 +69,14 @@ def execute(options: argparse.Namespace) -> int:
 
     if options.calls is not None and options.calls < FEWEST_CALLS:
         raise UsageError(f"--calls {options.calls} is too few for a trend: give {FEWEST_CALLS} or more")
-    terms = Terms(calls=options.calls, ignored=ignored_fingerprints())
+    test_options = Options(calls=options.calls, ignored=ignored_fingerprints())
     names = [name for name in PHASES if name in (options.phase or PHASES)]
     keywords = dict(map(_keyword, options.keywords))
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the phase's process is ended too
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
     phases = []
-    for phase in examine(options.id, keywords, names, terms, options.timeout):
+    for phase in examine(options.id, keywords, names, test_options, options.timeout):
         phases.append(phase)
         if not options.json:
             write(printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}") + "\n")

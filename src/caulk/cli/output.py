@@ -13,7 +13,7 @@ def require_stdout() -> None:
 
 
 def write(text: str) -> None:
-    """A reader that has gone is no failure, and raises BrokenPipeError as usual."""
+    """Writes on stdout. A reader that has gone is no failure, and raises BrokenPipeError as usual."""
     try:
         sys.stdout.flush()
         sys.stdout.buffer.write(for_stream(text, sys.stdout).encode(sys.stdout.encoding, "backslashreplace"))
@@ -25,7 +25,7 @@ def write(text: str) -> None:
 
 
 def drop_unwritten() -> None:
-    """Or Python would try again as it exits, and complain, and change the exit status."""
+    """Drops output that cannot be written, or Python would try again as it exits, and change the exit status."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -34,7 +34,7 @@ def drop_unwritten() -> None:
 
 
 def remark(text: str) -> None:
-    """On stderr, if that can be written to."""
+    """Writes on stderr, if that can be written to."""
     try:
         if sys.stderr:
             sys.stderr.write(text)

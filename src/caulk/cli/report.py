@@ -64,7 +64,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _mention_others(run: Path, shown: Path) -> None:
-    """The other runs that a scheduler has put inside this one's folder."""
+    """Points to the other runs that a scheduler has put inside this one's folder."""
     if (restarts := store.runs_inside(run, store.RESTART_PREFIX)) and restarts[-1] != shown:
         latest = report_command(restarts[-1])
         remark(printable(f"caulk: that was the job's first start. For its latest: {latest}") + "\n")

@@ -56,7 +56,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _die_by(number: int) -> None:
-    """As the program did: a shell stops its loop only if its child died of the Ctrl-C."""
+    """Dies of the signal, as the program did: a shell stops its loop only if its child died of the Ctrl-C."""
     import resource  # not on every system that can read a record
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would overwrite the program's

@@ -10,6 +10,7 @@ from caulk.errors import UsageError
 from caulk.workflows.watch import watch
 
 _LARGEST_PID = 2**22
+_MOST_DIGITS = 9
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -28,7 +29,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 
 def _pid(text: str) -> int:
     word = text.strip()
-    if not (word.isascii() and word.isdecimal() and len(word) < 10 and 0 < int(word) <= _LARGEST_PID):
+    if not (word.isascii() and word.isdecimal() and len(word) <= _MOST_DIGITS and 0 < int(word) <= _LARGEST_PID):
         raise UsageError(f"{text!r} is not a process id: find the number with `pgrep -f train.py` or `ps`")
     return int(word)
 

@@ -18,7 +18,7 @@ _PATCHES = ("_setattr", "_setitem")  # a MonkeyPatch's lists
 
 
 class Repeats:
-    """Make it before the first call."""
+    """Repeats a test's body. Make it before the first call."""
 
     def __init__(self, item: pytest.Item, case: unittest.TestCase | None) -> None:
         self._item, self._case = item, case
@@ -73,7 +73,7 @@ class Repeats:
                     handler.records[:] = records
 
     def _undo(self) -> None:
-        """What a call left to be done at the end, such as closing its env, is done now."""
+        """Does now what a call left to be done at the end, such as closing its env."""
         while self._finalizers.has_grown:
             self._finalizers.items.pop()()
         while self._cleanups.has_grown:

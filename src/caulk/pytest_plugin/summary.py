@@ -18,8 +18,10 @@ def write(terminal: Any, results: dict[str, str]) -> None:
     for outcome, title in ((PASSING, "grew while it ran, in memory that goes with the test"), (UNJUDGED, UNJUDGED)):
         listed = [(test, text) for test, (found, text) in parsed.items() if found == outcome]
         for test, text in listed if terminal.verbosity > 0 else listed[:_MOST_SHOWN]:
-            for line in f"{test} {title}: {text}".split("\n") + [""] * (outcome == PASSING):
+            for line in f"{test} {title}: {text}".split("\n"):
                 terminal.line(printable(line))
+            if outcome == PASSING:
+                terminal.line("")
         if len(listed) > _MOST_SHOWN and terminal.verbosity <= 0:
             terminal.line(f"And {len(listed) - _MOST_SHOWN} more, which -v lists.")
     words = {FLAT: FLAT, FAILED: FAILED, PASSING: PASSING, UNJUDGED: UNJUDGED, SHORT: "too short to judge"}

@@ -144,7 +144,10 @@ class Pool:
 
     @property
     def taken(self) -> int:
-        """JAX takes its pool in a few large pieces whatever it needs, so there the bytes in use are what grows."""
+        """The bytes by which its growth is judged.
+
+        JAX takes its pool in a few large pieces whatever it needs, so there the bytes in use are what grows.
+        """
         return self.pool if self.framework == "torch" and self.pool is not None else self.in_use
 
     @classmethod
@@ -155,7 +158,7 @@ class Pool:
 @dataclass(frozen=True)
 class Census:
     time: float  # seconds since the run began
-    trigger: str  # "step", "update", "time", or one of ASIDES
+    trigger: str  # "step", "update", "time", or one of ONE_OFF_TRIGGERS
     steps: int  # of the whole run, as are the episodes
     episodes: int
     updates: int

@@ -20,7 +20,7 @@ class Original:
         self._sent: dict[str, dict[Row, int]] = {}
 
     def changes(self, everything: bool) -> Changes:
-        """Since the last call."""
+        """The rows that have changed since the last call, or all of them."""
         changes, known, sent = {}, {} if everything else self._sent, {}
         with lockless_read.opened(self._path) as db:
             for table, width in _KEYS.items():
@@ -48,7 +48,7 @@ class Mirror:
                 self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(columns))})", fresh)
 
     def close(self, ended: str) -> None:
-        """`ended` is for a record that does not yet say how it ended."""
+        """Closes the copy. If it does not yet say how it ended, it is given `ended`."""
         with self._db:
             for (text,) in self._db.execute("SELECT json FROM header").fetchall():
                 if (header := json.loads(text))["ended"] == "running":

@@ -36,14 +36,14 @@ def is_variable_name(name: str) -> bool:
 
 @functools.lru_cache(_REMEMBERED)
 def is_qualified_name(name: str) -> bool:
-    """Of a class, a function or a module."""
+    """Whether it could be the name of a class, a function or a module."""
     most = _MOST_DIGITS_IN_A_PACKAGE if "." in name else _MOST_DIGITS
     is_plain = _QUALIFIED.fullmatch(name) and all(_is_word(word, most) for word in name.split("."))
     return bool(is_plain or _GIVEN.fullmatch(name))
 
 
 def is_field_name(name: str) -> bool:
-    """As native/walk.c has it for the keys of dicts."""
+    """Whether a dict's key is plain enough to keep, by the same rule as in the C."""
     return len(name) <= _LONGEST_KEY and bool(re.fullmatch(r"[A-Za-z_/]*\d?[A-Za-z_/]*", name, re.ASCII))
 
 

@@ -16,7 +16,7 @@ _SUMS = {  # the facts that an event gives as totals so far
 
 
 def span_of(record: Record, start: float) -> Record:
-    """From `start` seconds on, with times and counts from there. Its program is still running."""
+    """The record from `start` seconds on, with times and counts from there. Its program is still running."""
     before = next((reading for reading in reversed(record.readings) if reading.time <= start), None)
     earlier = {
         (event.process, event.kind, event.facts.get("name"), *event.stack): event

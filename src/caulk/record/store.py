@@ -20,6 +20,7 @@ from caulk.record.census import Census
 from caulk.record.run import Event, Header, Process, Reading, Record
 
 FORMAT_VERSION = 3
+_EVENTS_SINCE, _CONCLUSIONS_SINCE = 2, 3  # the formats that added those tables
 APPLICATION_ID = int.from_bytes(b"calk", "big")
 PATTERN = "record-*.sqlite"
 # Of folders inside a run's: for each later start of a requeued job, and for the other jobs of an array.
@@ -39,6 +40,7 @@ CREATE TABLE source_lines (place TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE conclusion (basis TEXT PRIMARY KEY, json TEXT NOT NULL);
 """
 _STATEMENTS = {None, *(line.rstrip(";") for line in _SCHEMA.splitlines() if line.startswith("CREATE"))}
+_MOST_SCHEMA_WORK = 10  # thousands of SQLite's instructions, to list the tables
 _UNPACKED_ANYWAY = 32 << 20  # bytes of censuses
 _BEST_PACKING = 100  # beyond those
 _DAMAGE = (OSError, zlib.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -49,7 +51,7 @@ def path_for(folder: Path, host: str, part: str) -> Path:
 
 
 def create(path: Path) -> sqlite3.Connection:
-    """A file that is there is never overwritten."""
+    """Makes an empty record. A file that is there is never overwritten."""
     os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     try:
         db = sqlite3.connect(f"{path.absolute().as_uri()}?nolock=1", uri=True)
@@ -107,7 +109,9 @@ def _header(db: sqlite3.Connection, version: int) -> Header:
 
 def read_conclusion(path: Path, basis: str) -> str | None:
     def take(db: sqlite3.Connection, version: int) -> str | None:
-        rows = db.execute("SELECT json FROM conclusion WHERE basis = ?", (basis,)).fetchall() if version >= 3 else []
+        if version < _CONCLUSIONS_SINCE:
+            return None
+        rows = db.execute("SELECT json FROM conclusion WHERE basis = ?", (basis,)).fetchall()
         if rows:
             json.loads(rows[0][0])  # it may be nested too deeply for any reader
         return str(rows[0][0]) if rows else None
@@ -135,9 +139,12 @@ def _read_with(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:
 
 
 def _distrust(db: sqlite3.Connection) -> None:
-    """A view or a computed column is a program, and pages that share their children make rows without end."""
+    """Raises unless the file has only our tables, and sound pages.
+
+    A view or a computed column is a program, and pages that share their children make rows without end.
+    """
     steps = itertools.count()
-    db.set_progress_handler(lambda: next(steps) > 10, 1000)  # the list of tables has pages too
+    db.set_progress_handler(lambda: next(steps) > _MOST_SCHEMA_WORK, 1000)  # the list of tables has pages too
     if not {sql for (sql,) in db.execute("SELECT sql FROM sqlite_master")} <= _STATEMENTS:
         raise ValueError("it has a table, a view or a trigger that caulk did not write")
     db.set_progress_handler(None, 0)
@@ -162,7 +169,7 @@ def _record(db: sqlite3.Connection, version: int) -> Record:
         db.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall()
         for table in ("header", "processes", "samples", "censuses", "source_lines")
     ]
-    events = db.execute("SELECT json FROM events").fetchall() if version >= 2 else []
+    events = db.execute("SELECT json FROM events").fetchall() if version >= _EVENTS_SINCE else []
     by_process: dict[int, list[Census]] = {}
     for row, text in zip(censuses, _unpacked([packed for _, _, packed in censuses]), strict=True):
         by_process.setdefault(row[0], []).append(Census.from_json(json.loads(text)))

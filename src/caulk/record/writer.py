@@ -14,6 +14,7 @@ from caulk.record.downsample import Point
 from caulk.record.run import Event, Header, Process, Reading
 
 _BRIEF_SHARE = 0.05  # of the run so far: a process that lived for less is never judged
+_OVERRUN = 1.5  # times its budget of bytes, beyond which a table is said to be too full
 _MOST_ONE_OFFS = 12  # of each process
 _TOO_WIDE = "So many processes had large censuses that the record keeps only {} of each, and outgrows its usual size."
 _TOO_EVENTFUL = "There were more events than the record keeps, so some collections, compiles or peaks are left out."
@@ -28,7 +29,7 @@ class Writer:
         self.path, self._header = store.path_for(folder, header.host, header.part), header
         self._db = store.create(self.path)
         self._points: list[Point] = []
-        self._censuses: dict[tuple[int, bool], dict[float, int]] = {}  # by process and whether asides: their lengths
+        self._censuses: dict[tuple[int, bool], dict[float, int]] = {}  # by process and whether one-off: their lengths
         self._series: dict[int, dict[Hashable, list[tuple[Point, int | None]]]] = {}  # by process: with each row's id
         self._ended: dict[int, Process] = {}  # in the order of their ends
         self._census_bytes = self._reading_bytes = self._event_bytes = 0
@@ -65,28 +66,33 @@ class Writer:
             time = times[downsample.most_crowded(times, len(times) // 8)]
             self._census_bytes -= kept.pop(time)
             self._db.execute("DELETE FROM censuses WHERE process = ? AND time = ?", (process, time))
-        if self._census_bytes > 1.5 * downsample.CENSUS_BYTES and len(kept) == downsample.FEWEST_CENSUSES:
+        if self._census_bytes > _OVERRUN * downsample.CENSUS_BYTES and len(kept) == downsample.FEWEST_CENSUSES:
             self._note(_TOO_WIDE.format(downsample.FEWEST_CENSUSES))
 
     def _most_censuses(self) -> int:
-        """The same for every process."""
+        """How many censuses a process may keep. It is the same for all."""
         count = sum(map(len, self._censuses.values()))
         processes = len({process for process, _ in self._censuses})
         fit = downsample.CENSUS_BYTES * count // (self._census_bytes * processes)
         return min(max(fit, downsample.FEWEST_CENSUSES), downsample.MOST_CENSUSES)
 
     def add_event(self, event: Event, series: Hashable) -> None:
-        """A series is thinned like the samples, but keeps its largest. Its counts are cumulative, so none is lost."""
+        """Adds an event to its series.
+
+        A series is thinned like the readings, but keeps its largest. Its counts are cumulative, so none is lost.
+        """
         known = self._series.setdefault(event.process, {})
         if series not in known and (
-            len(known) >= downsample.MOST_SERIES or self._event_bytes > 1.5 * downsample.EVENT_BYTES
+            len(known) >= downsample.MOST_SERIES or self._event_bytes > _OVERRUN * downsample.EVENT_BYTES
         ):
             return self._note(_TOO_EVENTFUL)
         text, kept = _json(event), known.setdefault(series, [])
         row = self._db.execute("INSERT INTO events VALUES (NULL, ?)", (text,)).lastrowid
         kept.append((Point(event.time, event.facts.get("bytes", 0), len(text)), row))
         self._event_bytes += len(text)
-        while len(kept) > downsample.MOST_EVENTS // (6 if self._event_bytes > downsample.EVENT_BYTES else 1):
+        while len(kept) > (
+            downsample.FEWEST_EVENTS if self._event_bytes > downsample.EVENT_BYTES else downsample.MOST_EVENTS
+        ):
             largest = max(range(len(kept)), key=lambda index: kept[index][0].bytes)
             self._drop_event(*kept.pop(downsample.most_crowded([point.time for point, _ in kept], 4, spared=largest)))
 
@@ -102,7 +108,10 @@ class Writer:
         self._db.execute("INSERT OR REPLACE INTO processes VALUES (?, ?)", (process.number, _json(process)))
 
     def _forget_the_brief(self, header: Header) -> None:
-        """First their censuses go. Then, if there are very many, the oldest go whole."""
+        """Makes room at the cost of short-lived processes.
+
+        First their censuses go. Then, if there are very many, the oldest go whole.
+        """
         killed = [number for number, process in self._ended.items() if process.killed][-3:]
 
         def is_brief(process: Process) -> bool:
@@ -133,7 +142,7 @@ class Writer:
         self._db.commit()
 
     def conclude(self, basis: str, text: str) -> None:
-        """Only a shortcut for readers, so it may fail."""
+        """Stores a diagnosis's result under the key `basis`. It is only a shortcut for readers, so it may fail."""
         with contextlib.suppress(sqlite3.Error), self._db:
             self._db.execute("INSERT OR REPLACE INTO conclusion VALUES (?, ?)", (basis, text))
 

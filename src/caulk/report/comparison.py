@@ -57,7 +57,8 @@ def _table(comparison: Comparison) -> list[str]:
     table = [("", "A", "B")]
     for label, read, show in rows:
         first, second = ("-" if read(side) is None else show(read(side)) for side in sides)
-        table += [(label, first, second)] * ((first, second) != ("-", "-"))
+        if (first, second) != ("-", "-"):
+            table.append((label, first, second))
     return [f"{label:{LABEL_WIDTH}}{first:16}{second}" for label, first, second in table]
 
 
@@ -82,12 +83,12 @@ def _pair(pair: Pair) -> list[str]:
 def _differences(comparison: Comparison) -> list[str]:
     shown = [difference for difference in comparison.differences if difference.in_use][:_MOST_DIFFERENCES]
     width = max((len(difference.name) for difference in shown), default=0)
-    lines = ["What differs, from A to B"] * bool(shown)
+    lines = ["What differs, from A to B"] if shown else []
     lines += [f"   {difference.name:{width}}  {_change(difference)}" for difference in shown]
     if hidden := len(comparison.differences) - len(shown):
         unused = all(not entry.in_use for entry in comparison.differences if entry not in shown)
-        what = f"package{'s' * (hidden > 1)} that neither run imported" if unused else "more"
-        lines.append(f"--json {'also ' * bool(shown)}lists the difference in {hidden} {what}.")
+        what = f"package{'s' if hidden > 1 else ''} that neither run imported" if unused else "more"
+        lines.append(f"--json {'also ' if shown else ''}lists the difference in {hidden} {what}.")
     unknown = [
         name for name, side in zip("AB", (comparison.before, comparison.after), strict=True) if not side.setup.packages
     ]

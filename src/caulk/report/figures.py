@@ -23,9 +23,9 @@ def culprit(finding: Finding) -> str:
 
 
 def time_left(verdict: Verdict) -> tuple[str, str] | None:
-    """Until the first limit, and what that is a limit on, unless it is memory."""
-    piles = (pile for finding in verdict.findings if finding.severity == LEAK for pile in finding.handles)
-    ends = [(verdict.forecast.seconds_left, ""), *((pile.seconds_left, f"for {pile.what}") for pile in piles)]
+    """The time until the first limit, and what that is a limit on, unless it is memory."""
+    counts = (count for finding in verdict.findings if finding.severity == LEAK for count in finding.handles)
+    ends = [(verdict.forecast.seconds_left, ""), *((count.seconds_left, f"for {count.what}") for count in counts)]
     known = [(seconds, what) for seconds, what in ends if seconds is not None]
     if not known or verdict.ended == "out-of-memory" or verdict.ran_out_of:
         return None

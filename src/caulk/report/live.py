@@ -23,7 +23,9 @@ _TONES = {
 _BLOCKS, _PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", " ...::::#"
 _PACE_SECONDS = 10.0
 _STALE_SECONDS = 20.0  # the record is written at least every five
-_AXIS = 9  # columns
+_WHOLE_PACE = 10  # steps a second, from which no decimals are shown
+_BETWEEN = "   "  # the fields of the status
+_AXIS, _NARROWEST_CURVE = 9, 16  # columns
 _LOWEST_CURVE, _TALLEST_CURVE = 3, 14  # rows
 _MOST_GROWERS = 6
 _LEAST_GROWTH = 10_000
@@ -33,14 +35,17 @@ _MOST_OF_IT = 0.5
 def frame(
     verdict: Verdict, histories: Sequence[History], chosen: int, size: tuple[int, int], now: float, is_plain: bool
 ) -> Text:
-    """It fits `size`, in columns and rows. A small window loses the curve first. `is_plain` keeps it to ASCII."""
+    """The screen, fitted to `size` in columns and rows.
+
+    A small window loses the curve first. `is_plain` keeps it to ASCII.
+    """
     (width, height), history = size, histories[chosen]
     tone = _TONES.get(verdict.verdict, "blue")
     place = f" ({chosen + 1} of {len(histories)})" if len(histories) > 1 else ""
     title = _line(
         (f" {verdict.verdict.upper()} ", f"bold reverse {tone}"), f" {history.program} on {history.name}{place}"
     )
-    status = _packed(_readings(verdict, history, now), width)
+    status = _packed(_status(verdict, history, now), width)
     words = [_line((text, "bold")) for text in textwrap.wrap(printable(summary.headline(verdict)), max(width, 1))]
     growers = list(_growers(verdict, history))[:_MOST_GROWERS]
     growers = [Text(), _line(("Top growers", "dim")), *growers] if growers else []
@@ -61,11 +66,13 @@ def frame(
 
 
 def log_line(verdict: Verdict, history: History, now: float, is_named: bool) -> str:
-    """The same, for a file or a pipe."""
-    readings = ", ".join(f"{name} {value}" for name, value in _readings(verdict, history, now))
+    """The state in one line, for a file or a pipe."""
+    fields = ", ".join(f"{name} {value}" for name, value in _status(verdict, history, now))
     first = next((" ".join(row.plain.split()) for row in _growers(verdict, history)), None)
-    own = f"on {history.name}, {readings}" if is_named else readings  # the rest is the whole run's
-    text = f"{verdict.verdict}: {own}" + (f"; {'in the run, ' * is_named}top: {first}" if first else "")
+    own = f"on {history.name}, {fields}" if is_named else fields  # the rest is the whole run's
+    text = f"{verdict.verdict}: {own}"
+    if first:
+        text += f"; in the run, top: {first}" if is_named else f"; top: {first}"
     return printable(text)
 
 
@@ -74,18 +81,18 @@ def _line(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*((printable(text), style) for text, style in styled))
 
 
-def _packed(readings: Iterator[tuple[str, str]], width: int) -> list[Text]:
+def _packed(fields: Iterator[tuple[str, str]], width: int) -> list[Text]:
     rows: list[Text] = []
-    for name, value in readings:
+    for name, value in fields:
         text = _line((f"{name} ", "dim"), (value, "bold"))
-        if rows and len(rows[-1]) + 3 + len(text) <= width:
-            rows[-1] += _line("   ") + text
+        if rows and len(rows[-1]) + len(_BETWEEN) + len(text) <= width:
+            rows[-1] += _line(_BETWEEN) + text
         else:
             rows.append(text)
     return rows
 
 
-def _readings(verdict: Verdict, history: History, now: float) -> Iterator[tuple[str, str]]:
+def _status(verdict: Verdict, history: History, now: float) -> Iterator[tuple[str, str]]:
     total, steps = history.whole.total, history.steps
     if total.values:
         limit = history.whole.outlook and history.whole.outlook.forecast.limit_bytes
@@ -93,7 +100,7 @@ def _readings(verdict: Verdict, history: History, now: float) -> Iterator[tuple[
     left = figures.time_left(verdict) or ["unknown" if verdict.verdict == "inconclusive" else "no limit in sight"]
     yield "time left", " ".join(left).strip()
     if steps.values:
-        yield "steps a second", f"{pace:.2g}" if (pace := _pace(steps)) < 10 else units.count(pace)
+        yield "steps a second", f"{pace:.2g}" if (pace := _pace(steps)) < _WHOLE_PACE else units.count(pace)
         yield "steps", units.count(steps.values[-1])
     yield "time", units.duration(verdict.seconds)
     for view in history.devices:
@@ -104,7 +111,7 @@ def _readings(verdict: Verdict, history: History, now: float) -> Iterator[tuple[
 
 
 def _pace(steps: Series) -> float:
-    """Lately: over some seconds, or in a long run, whose steps may pause for an update, over some minutes."""
+    """The recent steps a second: over some seconds, or in a long run, which may pause to update, some minutes."""
     end = steps.seconds[-1]
     start = max(end - min(max(end / 50, _PACE_SECONDS), 300), steps.seconds[0])
     return (steps.values[-1] - steps.at(start)) / (end - start) if end > start else 0
@@ -112,7 +119,7 @@ def _pace(steps: Series) -> float:
 
 def _curve(total: Series, width: int, rows: int, tone: str, blocks: str) -> list[Text]:
     columns = width - _AXIS - 1
-    if rows < _LOWEST_CURVE or columns < 16 or len(total.values) < 2:
+    if rows < _LOWEST_CURVE or columns < _NARROWEST_CURVE or len(total.values) < 2:
         return []
     start, span = total.seconds[0], total.seconds[-1] - total.seconds[0]
     heights = [total.at(start + span * (column + 0.5) / columns) for column in range(columns)]

@@ -12,7 +12,7 @@ def of_reading(reading: Reading) -> dict[str, float]:
 
 
 def of_verdict(verdict: Verdict) -> dict[str, float]:
-    """What is not known is left out."""
+    """The leak rate, the time left and the ledger. What is not known is left out."""
     left = verdict.forecast.seconds_left
     numbers = {
         "memory/leak_bytes_per_step": growth(verdict, "bytes_per_step", leaks_only=True),

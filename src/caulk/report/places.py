@@ -11,16 +11,18 @@ _MOST_NAMED = 3
 
 def label(worker: Worker, with_node: bool = True) -> str:
     role = f"{worker.role} {worker.name!r}" if worker.name else worker.role
-    who = ", ".join(filter(None, (role, f"rank {worker.rank}" * (worker.rank is not None))))
-    return (f"{who} (pid {worker.pid})" if who else f"pid {worker.pid}") + f" on {worker.node}" * with_node
+    who = ", ".join(filter(None, (role, "" if worker.rank is None else f"rank {worker.rank}")))
+    return (f"{who} (pid {worker.pid})" if who else f"pid {worker.pid}") + (f" on {worker.node}" if with_node else "")
 
 
 def _named(workers: Sequence[Worker], with_node: bool, with_rates: bool = False) -> str:
     names = [
-        label(worker, with_node) + f" at +{units.size(worker.bytes_per_second)} a second" * with_rates
+        label(worker, with_node) + (f" at +{units.size(worker.bytes_per_second)} a second" if with_rates else "")
         for worker in workers[:_MOST_NAMED]
     ]
-    return "; ".join(names) + f"; and {len(workers) - _MOST_NAMED} more" * (len(workers) > _MOST_NAMED)
+    if len(workers) > _MOST_NAMED:
+        names.append(f"and {len(workers) - _MOST_NAMED} more")
+    return "; ".join(names)
 
 
 def is_distributed(finding: Finding, verdict: Verdict) -> bool:
@@ -34,13 +36,13 @@ def spread_of(finding: Finding) -> tuple[float, float, float] | None:
 
 
 def whereabouts(finding: Finding, verdict: Verdict) -> str:
-    """Empty for a plain script, and for workers of one host that are all alike."""
+    """Which workers have the finding. Empty for a plain script, and for workers of one host that are all alike."""
     count, spared = len(finding.workers), finding.spared
     if not count or not (is_distributed(finding, verdict) or finding.odd or (spared and finding.in_workers)):
         return ""
     if count == 1:
         others = "the other one like it" if len(spared) == 1 else f"the {len(spared)} others like it"
-        return label(finding.workers[0]) + f", and not in {others}" * bool(spared) + "."
+        return label(finding.workers[0]) + (f", and not in {others}." if spared else ".")
     nodes = {worker.node for worker in finding.workers}
     several = len(nodes) > 1
     text = f"{count} of {count + len(spared)} workers" if spared else f"{count} workers"
@@ -62,7 +64,7 @@ def whereabouts(finding: Finding, verdict: Verdict) -> str:
 
 
 def about_nodes(verdict: Verdict) -> str:
-    """For a run of several."""
+    """A sentence on the processes and the highest peak, for a run of several nodes."""
     largest = max(verdict.nodes, key=lambda node: node.peak_bytes or 0)
     processes = units.count(sum(node.processes for node in verdict.nodes))
     peak = f"{units.size(largest.peak_bytes or 0)}, on {largest.name}"
@@ -72,5 +74,5 @@ def about_nodes(verdict: Verdict) -> str:
 def silence(verdict: Verdict) -> str:
     silent = [node for node in verdict.nodes if node.ended == "lost" and verdict.ended != "lost"]
     names = [f"{node.name} after {units.duration(node.seconds)}" for node in silent[:_MOST_NAMED]]
-    more = f", and {len(silent) - _MOST_NAMED} more" * (len(silent) > _MOST_NAMED)
+    more = f", and {len(silent) - _MOST_NAMED} more" if len(silent) > _MOST_NAMED else ""
     return f"Went silent: {', '.join(names)}{more}. What was recorded until then is counted." if silent else ""

@@ -34,7 +34,7 @@ _SHAPES = (
 
 
 class Redactor:
-    """Gives one thing the same stand-in throughout, so that a report still reads."""
+    """Cleans values of what is private. One thing gets the same stand-in throughout, so that a report still reads."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._numbers: dict[str, dict[str, int]] = {}
@@ -76,7 +76,7 @@ class Redactor:
             if not _PLAIN_NAMES.fullmatch(name):
                 known.setdefault(name, ("key", name))
         roots = {node.name for census in censuses for node in census.nodes if node.edge == MODULE and not node.library}
-        for name in roots - {"__main__", OUTPUT_HISTORY, LAST_TRACEBACK}:  # a module's name spells its path
+        for name in roots - {"__main__", OUTPUT_HISTORY, LAST_TRACEBACK}:  # a module's name shows its path
             known.setdefault(name, ("module", name))
         known |= {source: ("source", source) for source in self._sources if len(source) >= _LONG_SOURCE}
 
@@ -98,7 +98,7 @@ class Redactor:
         raise TypeError(f"cannot redact a {type(value).__name__}")
 
     def _fields(self, value: Any) -> Any:
-        """One with nothing to hide stays the same object, as HOST must."""
+        """A dataclass with its fields cleaned. One with nothing to hide stays the same object."""
         old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         new = {
             name: part if name in _OWN_WORDS and isinstance(part, str) else self._clean(part)
@@ -129,8 +129,9 @@ class Redactor:
 
 
 def _whole(text: str, sort: str) -> str:
-    """Not as a part of a longer word; but a folder goes with whatever is below it."""
-    start, end = r"(?<!\w)" * text[0].isalnum(), r"(?!\w)" * text[-1].isalnum()
+    """A pattern for the text, but not as a part of a longer word. A folder goes with whatever is below it."""
+    start = r"(?<!\w)" if text[0].isalnum() else ""
+    end = r"(?!\w)" if text[-1].isalnum() else ""
     if sort == "module" and "." not in text:  # `agent` may well be a variable too, but a holder starts with its module
         start = "^"
     return start + re.escape(text) + (r"""[^\s'",:;()]*""" if sort == "folder" else end)

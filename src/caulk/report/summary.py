@@ -13,7 +13,7 @@ _WITHOUT_GROWTH = {
     "handles": "Handles are opened and never closed.",
     "copy-on-write": "Forked workers have copied memory that they could share.",
 }
-_DAY = 86400
+_HOUR, _DAY = 3600, 86400
 _ACTIONS = {
     "collect": ("collection", "collections"),
     "full-collect": ("full collection", "full collections"),
@@ -81,9 +81,9 @@ def substitution(buffer: Buffer) -> str:
 
 
 def _about_handles(verdict: Verdict) -> str:
-    """Their own limit, if it comes before the memory's."""
-    piles = [pile for finding in verdict.findings if finding.severity == LEAK for pile in finding.handles]
-    first = min((pile for pile in piles if pile.limit), key=lambda pile: pile.seconds_left or 0, default=None)
+    """A sentence on the limit on handles, if that comes before the memory's."""
+    counts = [count for finding in verdict.findings if finding.severity == LEAK for count in finding.handles]
+    first = min((count for count in counts if count.limit), key=lambda count: count.seconds_left or 0, default=None)
     memory = verdict.forecast.seconds_left
     if first is None or first.seconds_left is None or (memory is not None and memory < first.seconds_left):
         return ""
@@ -124,12 +124,13 @@ def _about_memory(verdict: Verdict) -> str:
     rate = sum(
         finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
     )
-    if 3600 * rate < _LEAST_HOURLY:
+    if _HOUR * rate < _LEAST_HOURLY:
         first = verdict.findings[0].kind
         return f"{_WITHOUT_GROWTH.get(first, 'Memory is growing slowly.')} {_outlook(verdict)}"
     end = f", until it is at {units.size(plateau)}" if plateau else ""
-    end += " on all the nodes together" * (not plateau and sum(node.verdict == "growing" for node in verdict.nodes) > 1)
-    return f"Memory is growing: {units.size(3600 * rate)} an hour{end}. {_outlook(verdict)}"
+    if not plateau and sum(node.verdict == "growing" for node in verdict.nodes) > 1:
+        end = " on all the nodes together"
+    return f"Memory is growing: {units.size(_HOUR * rate)} an hour{end}. {_outlook(verdict)}"
 
 
 def limit_of(verdict: Verdict) -> str:
@@ -159,7 +160,7 @@ def _outlook(verdict: Verdict) -> str:
 
 def rate(finding: Finding) -> str:
     each = f", +{units.size(finding.bytes_each)} each {finding.grows_at}" if finding.bytes_each else ""
-    if finding.summary and not (finding.accumulates and finding.bytes_per_second and finding.bytes >= 1e6):
+    if finding.summary and not (finding.accumulates and finding.bytes_per_second and finding.bytes >= units.MEGABYTE):
         return finding.summary
     return (f"{finding.summary}, " if finding.summary else "") + _plain_rate(finding) + each
 

@@ -15,6 +15,7 @@ _WIDTH = 100
 _MOST_ALARMS = 4
 _MOST_NOTES = 2
 _MOST_DEVICES = 8
+_LEAST_LEDGER_PART = 1000  # bytes
 
 
 def render(verdict: Verdict, command: str) -> str:
@@ -130,12 +131,12 @@ def _device(device: Device) -> list[str]:
 def _ledger(ledger: Ledger, title: str) -> str:
     if ledger.growth_bytes is None or ledger.unexplained_bytes is None:
         return ""
-    parts = [(name, size) for name, size in ledger.parts if abs(size) >= 1000]
-    terms = [
+    parts = [(name, size) for name, size in ledger.parts if abs(size) >= _LEAST_LEDGER_PART]
+    addends = [
         f"{'-' if size < 0 else '+'} {name} {units.size(abs(size))}"
         for name, size in (*parts, ("unexplained", ledger.unexplained_bytes))
     ]
-    return f"{title} after warm-up {units.size(ledger.growth_bytes)} = {' '.join(terms).removeprefix('+ ')}"
+    return f"{title} after warm-up {units.size(ledger.growth_bytes)} = {' '.join(addends).removeprefix('+ ')}"
 
 
 def _totals(verdict: Verdict) -> str:

@@ -12,7 +12,10 @@ from caulk.supervisor.signals import Signals
 
 class Child:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], signals: Signals | None = None) -> None:
-        """A caller that starts threads first, or has work to finish afterwards, brings its own `signals`."""
+        """Starts the program.
+
+        A caller that starts threads first, or has work to finish afterwards, brings its own `signals`.
+        """
         self._cleanup = contextlib.ExitStack()
         signals = signals or self._cleanup.enter_context(contextlib.closing(Signals()))
         self.status: int | None = None

@@ -14,7 +14,7 @@ _NUMBERS = (
 
 
 class Counters(ctypes.Structure):
-    """struct counters in native/core.h."""
+    """The memory that a probe shares with its supervisor: `struct counters` in the C."""
 
     _fields_ = [
         *((name, ctypes.c_int64) for name in _NUMBERS),
@@ -29,12 +29,17 @@ class Counters(ctypes.Structure):
         return Counters.from_buffer_copy(self)
 
     def allow(self, headroom: int, share: float, resident: int) -> None:
-        """The probe takes its growth beyond `resident` off the headroom, unless that is 0."""
+        """Tells the probe its share of the headroom.
+
+        The probe takes its growth beyond `resident` off the headroom, unless that is 0.
+        """
         self.resident_then, self.headroom_share = resident, int(1e6 * share)
         self.headroom = max(headroom, 1)  # last, since 0 tells the probe to wait
 
     def post(self, numbers: dict[str, float]) -> None:
-        """For `caulk.metrics`. The checksum tells it a text that was read while it was being written."""
+        """Gives the probe numbers for `caulk.metrics`. A checksum tells it a text that was read while it was being
+        written.
+        """
         text = json.dumps({name: round(number, 6) for name, number in list(numbers.items())[:_MOST_POSTED]}).encode()
         self.ledger = b"%08x%s" % (zlib.crc32(text), text)
 

@@ -20,7 +20,7 @@ class Gpus:
         self._last: dict[str, dict[str, Any]] = {}
 
     def read(self, now: float, numbers: dict[int, str]) -> dict[str, dict[str, Any]]:
-        """For each card that the run uses. `numbers` gives each of its processes' number by pid."""
+        """The driver's figures for each card that the run uses. `numbers` maps its pids to process numbers."""
         if now >= self._due and numbers:
             self._due = float("inf")
             if self._nvml or self._load():

@@ -12,7 +12,10 @@ _TIME_TO_END = 1.0  # seconds
 
 class Helper:
     def __init__(self, command: Sequence[str], group: int) -> None:
-        """The command must end at the end of its input. A `group` of 0 is a new one."""
+        """Starts the command in a process group.
+
+        The command must end at the end of its input. A `group` of 0 is a new one.
+        """
         reading, self._lifeline = os.pipe()
         quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
         # Our own group is inherited: in a container's pid namespace, it may have no number.

@@ -10,10 +10,11 @@ from caulk.record.run import Header
 
 _SILENCE = 60  # seconds; the heartbeat comes at least every five
 _MOST_SKEW = 86400
+_IDENTITY_WORDS = 3
 
 
 def identity(pid: int) -> str | None:
-    """Never the same for two processes of one host. None if there is no such process."""
+    """A text that is never the same for two processes of one host. None if there is no such process."""
     try:
         with open("/proc/sys/kernel/random/boot_id") as boot, open(f"/proc/{pid}/stat", "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()
@@ -23,7 +24,10 @@ def identity(pid: int) -> str | None:
 
 
 def is_silent(file: Path) -> bool:
-    """By the clock of its file system, since the writer's may differ from ours, and both from that."""
+    """Whether the file has not been written to lately.
+
+    It goes by the clock of its file system, since the writer's may differ from ours, and both from that.
+    """
     try:
         with tempfile.TemporaryFile(dir=file.parent) as new:
             now = os.fstat(new.fileno()).st_mtime
@@ -39,6 +43,7 @@ def is_lost(header: Header, file: Path) -> bool:
     if header.ended != "running" or (header.watched and header.interrupted):
         return False
     theirs, ours = header.supervisor.split(), (identity(os.getpid()) or "").split()
-    if header.host == socket.gethostname() and len(theirs) == 3 and theirs[2:] == ours[2:] and theirs[0].isdecimal():
+    is_here = header.host == socket.gethostname() and theirs[2:] == ours[2:]
+    if is_here and len(theirs) == _IDENTITY_WORDS and theirs[0].isdecimal():
         return identity(int(theirs[0])) != header.supervisor
     return is_silent(file) or time.time() - header.heartbeat > _MOST_SKEW  # a copy's file is new

@@ -36,17 +36,20 @@ class Job:
         self._stop_asked: int | None = None
         is_a_shells = self._leads and os.getsid(0) != os.getpid() and self._terminal.foreground() is not None
         # Such a job's program leads its group from the start, as it would have. A pipeline shares the terminal.
-        self._is_alone_at_a_terminal = is_a_shells and self._ours.can_see and not self._fellows()
+        self._is_alone_at_a_terminal = is_a_shells and self._ours.can_see and not self._peers()
         self._lends_terminal = self._is_alone_at_a_terminal
 
     def enter_in_child(self) -> None:
-        """Between fork and exec, while signals are still blocked."""
+        """Puts the program in its process group. Call it between fork and exec, while signals are still blocked."""
         if self._is_alone_at_a_terminal:
             os.setpgid(0, 0)
             self._terminal.hand_over(self._ours.group, os.getpid())
 
     def tend(self, program: int) -> None:
-        """Call it whenever a signal waits, and every second or so, until the program is reaped."""
+        """Passes on signals, stops and the terminal.
+
+        Call it whenever a signal waits, and every second or so, until the program is reaped.
+        """
         if self._leads and not self._theirs and os.getpgid(program) == program:
             self._follow(program)
         arrivals = self._signals.take()
@@ -84,7 +87,7 @@ class Job:
         self._lend_terminal()  # after `fg`, before the program goes on
         for number in theirs - ours - served:
             self._note(number)
-            self._signal_fellows(number)
+            self._signal_peers(number)
         for number, sender in arrivals:
             if number in served:
                 continue
@@ -98,7 +101,10 @@ class Job:
                 _send(os.getppid(), number)
 
     def _serve_terminal(self, ours: set[int], theirs: set[int]) -> set[int]:
-        """Gives it to a group that was stopped only because the other has it. Returns the signals that this answers."""
+        """Gives the terminal to a group that was stopped only because the other has it.
+
+        Returns the signals that this answers.
+        """
         asking: set[int] = {signal.SIGTTIN, signal.SIGTTOU}
         if not self._theirs or self._terminal.foreground() not in (self._ours.group, self._theirs.group):
             return set()
@@ -109,7 +115,7 @@ class Job:
         if ours & asking:
             self._lends_terminal = False
             self._terminal.hand_over(self._theirs.group, self._ours.group)
-            self._signal_fellows(signal.SIGCONT)
+            self._signal_peers(signal.SIGCONT)
         return asking
 
     def _lend_terminal(self) -> None:
@@ -123,20 +129,20 @@ class Job:
             self._stop_asked = None
 
     def _signal_theirs(self, theirs: Witness, number: int) -> None:
-        """A group that has left our session would not stop at a terminal's signal."""
+        """Signals the program's group. A group that has left our session would not stop at a terminal's signal."""
         has_left = number in stops() and os.getsid(theirs.group) != os.getsid(0)
         theirs.signal_group(signal.SIGSTOP if has_left else number)
 
-    def _fellows(self) -> list[int]:
+    def _peers(self) -> list[int]:
         """The others in our group: a pipeline's commands, and workers that the program left there."""
         return [pid for pid in _members(self._ours.group) if pid not in (os.getpid(), self._ours.pid)]
 
-    def _signal_fellows(self, number: int) -> None:
-        for pid in self._fellows():
+    def _signal_peers(self, number: int) -> None:
+        for pid in self._peers():
             _send(pid, number)
 
     def _stop_with(self, program: int, number: int) -> None:
-        """Not before it has stopped: it may handle the signal, or ignore it."""
+        """Stops us once the program has stopped, and not before: it may handle the signal, or ignore it."""
         if not _is_stopped(program) or signal.SIGCONT in signal.sigpending():
             return
         self._stop_asked = None
@@ -160,7 +166,10 @@ class Job:
 
 
 def _cancelled_by(numbers: set[int]) -> set[int]:
-    """The kernel drops a waiting stop at SIGCONT, and the reverse. A witness forgets it then, so we must too."""
+    """The waiting signals that these cancel.
+
+    The kernel drops a waiting stop at SIGCONT, and the reverse. A witness forgets it then, so we must too.
+    """
     return (stops() if signal.SIGCONT in numbers else set()) | ({signal.SIGCONT} if numbers & stops() else set())
 
 
@@ -180,7 +189,10 @@ def _is_stopped(pid: int) -> bool:
 
 
 def _suspended_by(program: int) -> int | None:
-    """SIGSTOP does not count: whoever sent it to the program alone will continue the program alone."""
+    """The signal that has suspended the program, if any.
+
+    SIGSTOP does not count: whoever sent it to the program alone will continue the program alone.
+    """
     with contextlib.suppress(ChildProcessError):
         stop = os.waitid(os.P_PID, program, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
         return stop.si_status if stop and stop.si_status in stops() else None

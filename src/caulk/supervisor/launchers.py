@@ -13,6 +13,7 @@ _RANKS = (
 )
 _TORCHRUN = re.compile(r"(?:^|[/\0])(?:torchrun|torch\.distributed\.(?:run|launch))\0")
 _NODE_RANK = re.compile(r"\0--node[-_]rank[=\0](\d{1,9})\0")
+_MOST_DIGITS = 9
 
 
 class Task(NamedTuple):
@@ -25,7 +26,7 @@ class Task(NamedTuple):
 
 def _number(environment: Mapping[str, str], name: str) -> int | None:
     text = environment.get(name, "")
-    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
+    return int(text) if text.isascii() and text.isdecimal() and len(text) <= _MOST_DIGITS else None
 
 
 def _rank(environment: Mapping[str, str]) -> int | None:
@@ -36,12 +37,15 @@ def _rank(environment: Mapping[str, str]) -> int | None:
 
 
 def rank_in(environment: Mapping[str, str], command: str) -> int | None:
-    """`command` has a NUL after each word. torchrun itself has no rank, though it may be a task of Slurm's."""
+    """A process's rank, if it has one.
+
+    `command` has a NUL after each word. torchrun itself has no rank, though it may be a task of Slurm's.
+    """
     return None if _TORCHRUN.search(command) else _rank(environment)
 
 
 def task_of(environment: Mapping[str, str], command: Sequence[str]) -> Task | None:
-    """None if nothing shows that the command is one of several."""
+    """The task of a job that this command is. None if nothing shows that the command is one of several."""
     words, rank = "".join(f"{word}\0" for word in command), _rank(environment)
     if rank is None and _TORCHRUN.search(words) and (given := _NODE_RANK.search(words)):
         rank = int(given[1])

@@ -1,6 +1,6 @@
 """Keeps the program's data out of the record where it comes as a name: of an attribute, a class, a function, a module.
 
-A name that the user's source spells is code. One that the user's code made as it ran is a key, and is kept only where
+A name that the user's source contains is code. One that the user's code made as it ran is a key, and is kept only where
 a dict's key would be. A library's source is not read, so there the shape of the name decides.
 """
 
@@ -26,7 +26,10 @@ class Names:
         self._vocabulary.learn([place.file for place in running], files)
 
     def in_census(self, census: dict[str, Any], crowded: set[int]) -> dict[str, Any]:
-        """A copy. `crowded` has the nodes with more attributes than a dict may have named keys."""
+        """A copy of the census without the program's data.
+
+        `crowded` has the nodes with more attributes than a dict may have named keys.
+        """
         self._keys = set()
         nodes: list[Node] = census["nodes"]
         return census | {
@@ -71,7 +74,7 @@ class Names:
         return closer._replace(name=self._name(closer.edge, closer.name, owner, closer.node in crowded))
 
     def _name(self, edge: str, name: str, owner: Node | None, is_crowded: bool) -> str:
-        """Of what hangs from `owner` by that edge."""
+        """The name to store for what hangs from `owner` by that edge."""
         if edge == ATTRIBUTE and owner and self._is_key(name, owner):
             if is_crowded or not names.is_field_name(name):
                 return self._stand_in(name)
@@ -90,7 +93,7 @@ class Names:
         return is_module or vocabulary.covers(owner.name if owner.type == "type" else owner.type)
 
     def _stand_in(self, name: str) -> str:
-        """The same throughout the run, so that a holder keeps its series."""
+        """A numbered name in its place. It is the same throughout the run, so that a holder keeps its series."""
         if name not in self._numbers and len(self._numbers) < _MOST_NUMBERED:
             self._numbers[name] = len(self._numbers) + 1
         return f"<name {self._numbers.get(name, 0)}>"

@@ -21,7 +21,7 @@ class Packages:
         self._owners: dict[str, str] = {}
 
     def add_folders(self, path: list[str]) -> None:
-        """As in an import, the first folder that has a package wins."""
+        """Notes the packages in these folders. As in an import, the first folder that has a package wins."""
         for folder in (folder for folder in path if folder not in self._folders):
             self._folders.add(folder)
             with contextlib.suppress(OSError):

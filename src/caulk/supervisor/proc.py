@@ -28,17 +28,23 @@ def command(pid: int) -> str:
 
 
 def without_arguments(name: str) -> str:
-    """A process may take its command line for its title, and so for its name."""
+    """A process's name, without any arguments.
+
+    A process may take its command line for its title, and so for its name.
+    """
     return re.split(r"[\s=]", name)[0]
 
 
 def environment(pid: int) -> dict[str, str]:
-    """As it was when the process started."""
+    """A process's environment, as it was when it started."""
     return dict(entry.split("=", 1) for entry in _text(pid, "environ").split("\0") if "=" in entry)
 
 
 def descendants(parents: list[int], strangers: set[int]) -> list[int]:
-    """Those that are not among `parents` themselves. `strangers` is kept up, so that a busy machine's are read once."""
+    """The descendants of `parents`, other than those themselves.
+
+    `strangers` is kept up, so that a busy machine's are read once.
+    """
     pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
     children: dict[int, list[int]] = {}
     for pid in sorted(pids - strangers - {*parents, os.getpid()}):  # we may be a child, as under a monitor
@@ -65,7 +71,7 @@ def fields(pid: int, file: str) -> dict[str, int]:
 
 
 def total(kilobytes: dict[str, int], *names: str) -> int | None:
-    """In bytes; None if this kernel lacks the first field."""
+    """The sum of those fields in bytes; None if this kernel lacks the first."""
     return 1024 * sum(kilobytes.get(name, 0) for name in names) if names[0] in kilobytes else None
 
 
@@ -111,7 +117,10 @@ def split_mappings(smaps: str) -> dict[str, list[int]]:
 
 
 def _arenas(anonymous: list[tuple[int, int]]) -> set[int]:
-    """The starts of their mappings: a writable part, and then the rest of the reservation unless it is full."""
+    """The starts of the mappings of malloc's arenas.
+
+    Each has a writable part, and then the rest of the reservation unless it is full.
+    """
     ends = dict(anonymous)
     starts = set()
     for start, end in anonymous:
@@ -124,7 +133,7 @@ def _arenas(anonymous: list[tuple[int, int]]) -> set[int]:
 
 
 def _java_heap(anonymous: list[tuple[int, int]]) -> range:
-    """What lies at low addresses, or failing that the largest reservation."""
+    """The addresses of the Java heap: what lies low, or failing that the largest reservation."""
     runs: list[range] = []
     for start, end in anonymous:
         runs.append(range(runs.pop().start if runs and runs[-1].stop == start else start, end))

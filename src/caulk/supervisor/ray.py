@@ -18,6 +18,7 @@ _KILL = re.compile(rb"Selected to kill: .*?\bpid=(\d+)")
 _USAGE = re.compile(rb"Memory on the node \(.*?\) was ([\d.]+)GB[^/\n]*/ ([\d.]+)GB")
 _MOST_READ = 4_000_000
 _MOST_KILLS = 1000
+_TOTAL_TOLERANCE = 1.01  # Ray's figure for the memory may be a little under ours
 
 
 class _Raylet:
@@ -31,7 +32,7 @@ class _Raylet:
         self._usage = ""
 
     def store(self) -> tuple[int, int]:
-        """Its size, and the bytes that it has touched. It is a deleted file, which few processes map whole."""
+        """The store's size, and the bytes it has touched. It is a deleted file, which few processes map whole."""
         with contextlib.suppress(OSError):
             for name in os.listdir(folder := f"/proc/{self.pid}/fd") if not self._store else ():
                 with contextlib.suppress(OSError):
@@ -64,7 +65,7 @@ class Ray:
         self.store: list[int] = []  # of all the nodes here
 
     def notice(self, process: Process) -> None:
-        """For a process with no probe."""
+        """Looks whether a process with no probe is one of Ray's daemons."""
         if process.name == "raylet" and process.pid not in self._raylets:
             self._raylets[process.pid] = _Raylet(process.pid)
         command = proc.command(process.pid)
@@ -84,14 +85,17 @@ class Ray:
                 raylet.read_log()
 
     def tighten(self, limit: Limit) -> Limit:
-        """The monitor kills before the machine or the cgroup is full."""
+        """The limit, lowered to the threshold of Ray's memory monitor.
+
+        The monitor kills before the machine or the cgroup is full.
+        """
         for threshold, total in filter(None, (raylet.threshold for raylet in self._raylets.values())):
-            if limit.source in ("machine RAM", "cgroup") and threshold < limit.bytes <= 1.01 * total:
+            if limit.source in ("machine RAM", "cgroup") and threshold < limit.bytes <= _TOTAL_TOLERANCE * total:
                 return Limit(threshold, MONITOR, limit.headroom - (limit.bytes - threshold))
         return limit
 
     def why_killed(self, pid: int) -> str:
-        """Empty unless the monitor killed this process, which has ended."""
+        """What Ray's memory monitor said of a process that has ended. Empty unless the monitor killed it."""
         for raylet in self._raylets.values():
             raylet.read_log()
         return next((raylet.kills.pop(pid) for raylet in self._raylets.values() if pid in raylet.kills), "")

@@ -42,7 +42,8 @@ def charge_pins(census: dict[str, Any]) -> int | None:
         node = nodes[number - 1]
         detail = node.detail if node.detail.endswith(IN_OBJECT_STORE) else f"{node.detail} {IN_OBJECT_STORE}".strip()
         nodes[number - 1] = node._replace(bytes=node.bytes + size, opaque=0, detail=detail)
-        census["samples"] += [[number, _FIRST_STACK + stack, OWN, size, 0]] * bool(stack)
+        if stack:
+            census["samples"].append([number, _FIRST_STACK + stack, OWN, size, 0])
     census["resident"] += sizes.total() - report["touched"]
     return sizes.total()
 

@@ -34,6 +34,8 @@ _SHORTEST_COMMIT_GAP, _LONGEST_GAP = 0.5, 5
 
 
 class RecordBuilder:
+    """Keeps one record up to date: `receive` takes a probe's message, and `take_reading` reads /proc."""
+
     def __init__(
         self, writer: Writer, header: Header, tree: Tree, limits: Limits, began: float, sources: Sources | None = None
     ) -> None:
@@ -152,7 +154,10 @@ class RecordBuilder:
         return reading
 
     def _share_headroom(self) -> None:
-        """Every probe may take a census at the same moment. Half is shared evenly, and half by size."""
+        """Tells each probe how much memory its census may use.
+
+        Every probe may take a census at the same moment. Half is shared evenly, and half by size.
+        """
         probed = [member for member in self.tree.living.values() if member.process.python]
         total = sum(member.bytes + 1 for member in probed)
         for member in probed if self._headroom is not None else ():
@@ -175,7 +180,7 @@ class RecordBuilder:
         self._write(self._writer.commit, self.header, [member.process for member in self.tree.living.values()])
 
     def _write(self, write: Callable[_P, None], *arguments: _P.args, **keywords: _P.kwargs) -> None:
-        """A full disk ends the record, not the run."""
+        """Calls one of the writer's methods, unless one has failed. A full disk ends the record, not the run."""
         if self.failure is None:
             try:
                 write(*arguments, **keywords)

@@ -1,6 +1,6 @@
 """Finds the repeats in a buffer from the hashes of a few rows (native/rows.c). The hashes never reach the record.
 
-A still scene makes any two frames equal. So a plane counts as a repeat only if it follows another at the moments when
+A still picture makes any two frames equal. So a plane counts as a repeat only if it follows another at the moments when
 it changes.
 """
 

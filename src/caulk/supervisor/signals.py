@@ -17,7 +17,9 @@ class Arrival(NamedTuple):
 
 
 class Signals:
-    """Make it before any thread starts: a thread that does not block a signal would die of it.
+    """Blocks signals, and collects them for the program.
+
+    Make it before any thread starts: a thread that does not block a signal would die of it.
 
     Blocking, unlike a handler, leaves alone what is ignored, and a fault of our own still ends us.
     """
@@ -36,7 +38,7 @@ class Signals:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def restore_in_child(self) -> None:
-        """Between fork and exec."""
+        """Gives the program the signal state that we started with. Call it between fork and exec."""
         for number in self.ignored:
             signal.signal(number, signal.SIG_IGN)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # it was Python that ignored these
@@ -67,5 +69,5 @@ def stops() -> set[int]:
 
 
 def _is_about_us(number: int, code: int, sender: int) -> bool:
-    """Our own children, our own failed writes, and our own CPU time."""
+    """Whether a signal is about our own children, our own failed writes, or our own CPU time."""
     return number == signal.SIGCHLD or sender == os.getpid() or (number, code) == (signal.SIGXCPU, _FROM_THE_KERNEL)

@@ -133,7 +133,10 @@ class _Interruption:
             self._send(number)
 
     def finish(self) -> None:
-        """Once the child has ended. A shell may die of a signal that the training process under it ignores."""
+        """Once the child has ended, goes on insisting until the others that were signalled have ended too.
+
+        A shell may die of a signal that the training process under it ignores.
+        """
         while self._remaining and any(map(_is_alive, self._signalled)):
             time.sleep(_POLL)
             self.advance()
@@ -142,7 +145,10 @@ class _Interruption:
             time.sleep(_POLL)
 
     def _send(self, number: signal.Signals) -> None:
-        """A Python program stops its own workers. A shell would only wait, so its descendants are signalled too."""
+        """Signals the program.
+
+        A Python program stops its own workers. A shell would only wait, so its descendants are signalled too.
+        """
         tree = self._builder.tree
         self._child.send(number)
         if number == signal.SIGINT and tree.root.process.python:

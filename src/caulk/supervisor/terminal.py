@@ -5,7 +5,10 @@ import os
 
 
 class Terminal:
-    """With no terminal, or after a hang-up, nothing is in the foreground and nothing can be handed over."""
+    """The controlling terminal.
+
+    With no terminal, or after a hang-up, nothing is in the foreground and nothing can be handed over.
+    """
 
     def __init__(self) -> None:
         self._fd: int | None = None
@@ -18,7 +21,7 @@ class Terminal:
         return None
 
     def hand_over(self, giver: int, taker: int) -> None:
-        """Only if `giver` has it: a job in the background leaves the terminal to the shell."""
+        """Gives the terminal to `taker`, but only if `giver` has it: a job in the background leaves it to the shell."""
         if self._fd is not None and self.foreground() == giver:
             with contextlib.suppress(OSError):
                 os.tcsetpgrp(self._fd, taker)

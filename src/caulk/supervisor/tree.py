@@ -16,6 +16,7 @@ from caulk.supervisor.ray import Ray
 _COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
 _LEAST_WORTH_MAPPING = 8e6
 _MOST_ORIGINS = 256
+_FEWEST_STEPS_TO_MATCH, _STEP_TOLERANCE = 100, 0.1  # for a vector env's count to be taken for its workers' sum
 
 
 class Totals(NamedTuple):
@@ -76,7 +77,7 @@ class Tree:
         return self.living[pid]
 
     def note_origin(self, pid: int, stack: list[Place]) -> None:
-        """The parent tells of a child, which the tree may not have met yet."""
+        """Notes the stack that started a process. The parent tells of a child, which the tree may not have met yet."""
         if pid in self.living:
             self.living[pid].process.origin = stack
         else:
@@ -85,7 +86,7 @@ class Tree:
                 del self._origins[next(iter(self._origins))]
 
     def adopt(self, pid: int, now: float, python: str, counters: Counters) -> None:
-        """A probe has started. If the process had one before, it has since replaced itself with exec."""
+        """Notes that a probe has started. If the process had one before, it has since replaced itself with exec."""
         old = self.living.get(pid)
         if pid in self._strangers:  # and so may its children be
             self._strangers.clear()
@@ -114,7 +115,10 @@ class Tree:
         return departed
 
     def measure(self, now: float) -> int:
-        """Anonymous, shared and swapped bytes. File pages are left out: the kernel can drop them."""
+        """Reads every process, and returns the tree's anonymous, shared and swapped bytes.
+
+        File pages are left out: the kernel can drop them.
+        """
         self._search(now)
         for member in list(self.living.values()):
             size = self._look_at(member)
@@ -140,7 +144,8 @@ class Tree:
                     return None
                 member.mapped = 1024 * status.get("VmSize", 0)
                 member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
-                size = proc.total(status, "RssAnon", "VmSwap", *["RssShmem"] * (not member.in_ray))
+                shared = () if member.in_ray else ("RssShmem",)
+                size = proc.total(status, "RssAnon", "VmSwap", *shared)
                 return member.handle.memory_info().rss if size is None else size
         return None
 
@@ -175,14 +180,17 @@ class Tree:
 
     @staticmethod
     def _has_lost_its_probe(member: Member) -> bool:
-        """By exec, as a child does that subprocess forks with a preexec_fn. Each exec moves the stack."""
+        """Whether exec has taken its probe away, as in a child that subprocess forks with a preexec_fn.
+
+        Each exec moves the stack.
+        """
         if not member.process.python or (stack := proc.stack_address(member.process.pid)) == member.stack:
             return False
         member.stack = stack
         return proc.lacks_mapping(member.process.pid, "caulk-counters")
 
     def _descendants(self) -> list[psutil.Process]:
-        """Of every member: a launcher may have ended, and left its workers to another parent."""
+        """The descendants of every member: a launcher may have ended, and left its workers to another parent."""
         parents = [pid for pid, member in self.living.items() if member is not self.root or not self._only_probed]
         found = []
         for pid in proc.descendants(parents, self._strangers):
@@ -191,14 +199,18 @@ class Tree:
         return found
 
     def _measure_sharing(self, now: float) -> None:
-        """PSS walks the page tables, so it is read seldom, and the cheap figure is corrected by the difference."""
+        """Finds how much of each process is shared.
+
+        PSS walks the page tables, so it is read seldom, and the cheap figure is corrected by the difference.
+        """
         if now < self._sharing_due:
             return
         began = time.thread_time()
         for pid, member in self.living.items():
             rollup = proc.fields(pid, "smaps_rollup") if len(self.living) > 1 else {}
-            share = proc.total(rollup, "Pss_Anon", "SwapPss", *["Pss_Shmem"] * (not member.in_ray))
-            member.shared_memory = (proc.total(rollup, "Pss_Shmem") or 0) * member.in_ray
+            shared = () if member.in_ray else ("Pss_Shmem",)
+            share = proc.total(rollup, "Pss_Anon", "SwapPss", *shared)
+            member.shared_memory = (proc.total(rollup, "Pss_Shmem") or 0) if member.in_ray else 0
             member.shared = 0 if share is None else max(member.bytes - share, 0)
             if member.process.forked and share is not None:
                 segments = max(member.bytes - 1024 * rollup.get("Anonymous", 0), 0)
@@ -221,17 +233,21 @@ class Tree:
         process.updates, process.census_seconds = counters.updates, counters.census_nanoseconds / 1e9
 
     def _find_driven(self) -> None:
-        """A vector env of the user's own has workers that we do not know by name, but their steps add up to its."""
+        """Marks the workers whose steps their parent counts too.
+
+        A vector env of the user's own has workers that we do not know by name, but their steps add up to its.
+        """
         for pid, parent in self.living.items():
             counted = parent.counters.manual_steps or parent.counters.vector_steps
-            if counted < 100:
+            if counted < _FEWEST_STEPS_TO_MATCH:
                 continue
             workers = [
                 member
                 for member in self.living.values()
                 if member.process.parent_pid == pid and member.counters.own_steps and not member.counters.driven
             ]
-            if workers and abs(sum(member.counters.own_steps for member in workers) - counted) <= 0.1 * counted:
+            their_steps = sum(member.counters.own_steps for member in workers)
+            if workers and abs(their_steps - counted) <= _STEP_TOLERANCE * counted:
                 for member in workers:
                     member.driven = True
 

@@ -17,7 +17,10 @@ _MOST_STARTS = 10  # in a storm of signals
 
 class Witness:
     def __init__(self, group: int) -> None:
-        """If it cannot join the group, which is then in another session, it sees only what is sent to every process."""
+        """Starts a witness in the group.
+
+        If it cannot join the group, which is then in another session, it sees only what is sent to every process.
+        """
         self.group = group
         cat = shutil.which("cat", path=os.defpath) or shutil.which("cat")
         self._command = [cat] if cat else [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)"]
@@ -29,7 +32,10 @@ class Witness:
         return self._helper.pid if self._helper else None
 
     def _start(self) -> Helper | None:
-        """A process begins in our group, and what it is sent before it has moved would be put down to the other."""
+        """Starts the witness's process.
+
+        A process begins in our group, and what it is sent before it has moved would be put down to the other.
+        """
         helper = self._spawn()
         for _ in range(_MOST_STARTS):
             if not (helper and _pending(helper.pid)):
@@ -46,11 +52,11 @@ class Witness:
 
     @property
     def can_see(self) -> bool:
-        """Not if it failed to start, or where a sandbox's /proc does not show pending signals."""
+        """Whether it works: not if it failed to start, or where a sandbox's /proc does not show pending signals."""
         return _pending(self.pid) is not None
 
     def seen(self) -> set[int]:
-        """Since the last take()."""
+        """The signals that it has seen since the last take()."""
         bits = _pending(self.pid) or 0
         return self._earlier | {number + 1 for number in range(bits.bit_length()) if bits >> number & 1}
 
@@ -77,7 +83,7 @@ class Witness:
 
 
 def _pending(pid: int | None) -> int | None:
-    """A bit for each signal."""
+    """The process's pending signals, a bit for each."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as status:
         line = re.search(r"^ShdPnd:\s*(\w+)", status.read(), re.MULTILINE)
         return int(line[1], 16) if line else None

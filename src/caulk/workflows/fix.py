@@ -51,7 +51,7 @@ def _script_of(command: list[str]) -> Path | None:
 
 
 def _file_of(module: str) -> Path | None:
-    """Without importing the packages above it."""
+    """The file that `python -m` would run, found without importing the packages above it."""
     folders, spec = ["", *imports.users_path()], None
     for part in (*module.split("."), "__main__"):
         spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None

@@ -45,6 +45,7 @@ def run(
     fix: bool,
     tensorboard: Path | None,
 ) -> Outcome:
+    """Starts the command, records it until it ends, and prints the verdict on stderr."""
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
     ignored, header, limits = ignored_fingerprints(), new_header(name), Limits(limit)
@@ -116,7 +117,10 @@ def _why_not(error: Exception, record: Path) -> str:
 
 
 def _with_the_users_locale(environment: dict[str, str]) -> dict[str, str]:
-    """In the C locale, Python sets LC_CTYPE as it starts. The program must not inherit that from us."""
+    """The environment, with LC_CTYPE as the user gave it.
+
+    In the C locale, Python sets LC_CTYPE as it starts. The program must not inherit that from us.
+    """
     result = {name: value for name, value in environment.items() if name != "LC_CTYPE"}
     if (given := proc.environment(os.getpid()).get("LC_CTYPE")) is not None:
         result["LC_CTYPE"] = given

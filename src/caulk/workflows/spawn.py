@@ -17,7 +17,10 @@ sys.exit(main(sys.argv[2:]))"""
 
 
 def command(module: str, *arguments: str) -> list[str]:
-    """It calls the module's `main` with the arguments, and finds its dependencies where this process does."""
+    """The command line that calls the module's `main` with the arguments.
+
+    That process finds its dependencies where this one does.
+    """
     root = os.path.dirname(os.path.dirname(native.FOLDER))
     path = [entry for entry in imports.users_path() if isinstance(entry, str) and os.path.isabs(entry)]
     return [sys.executable, "-I", "-c", _START.format(module), "\n".join([root, *path]), *arguments]

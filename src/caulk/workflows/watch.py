@@ -23,7 +23,10 @@ from caulk.workflows.supervise import supervise
 
 
 def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) -> tuple[Verdict, str]:
-    """Returns the verdict, and the command that shows it again."""
+    """Watches the process until it ends, a signal comes, or `seconds` are over.
+
+    Returns the verdict, and the command that shows it again.
+    """
     if sys.platform != "linux":
         raise UsageError("`caulk watch` needs Linux; `caulk report` can read its records anywhere")
     name, environment = _identify(pid)
@@ -46,7 +49,7 @@ def watch(pid: int, out: Path | None, limit: int | None, seconds: float | None) 
 
 
 def _identify(pid: int) -> tuple[str, dict[str, str]]:
-    """Its name, and its environment, which may give a scheduler's limit."""
+    """The process's name, and its environment, which may give a scheduler's limit."""
     owner = "another user"
     try:
         process, status = psutil.Process(pid), proc.fields(pid, "status")

@@ -24,7 +24,7 @@ _MOST_FINDINGS = 100
 
 
 def render(verdict: Verdict, histories: Sequence[History], command: str, is_redacted: bool = False) -> str:
-    """`command` shows this verdict in a terminal."""
+    """The page, as HTML. `command` shows this verdict in a terminal."""
     import jinja2
     from markupsafe import Markup
 

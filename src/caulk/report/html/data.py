@@ -25,6 +25,7 @@ _FEWEST_VIEWS = 8  # of each record
 _LONGEST_NAME = 120
 
 _Json = dict[str, Any]
+_NEARLY_ALL = 0.97  # of the limit: a ceiling above this is labelled as the limit itself
 
 
 def data_of(findings: Sequence[Finding], histories: Sequence[History]) -> _Json:
@@ -44,7 +45,7 @@ def data_of(findings: Sequence[Finding], histories: Sequence[History]) -> _Json:
 
 
 def _trace(history: History, finding: Finding, findings: Sequence[Finding]) -> Trace | None:
-    """A finding of several records may be on another card in each."""
+    """A finding's curve in one record. A finding of several records may be on another card in each."""
     others = {other.memory.card for other in findings if other.fingerprint == finding.fingerprint}
     others.remove(finding.memory.card)
     traces = (trace for trace in history.traces if trace.fingerprint == finding.fingerprint)
@@ -135,7 +136,7 @@ def _stack(stack: Stack, most: int) -> _Json:
 def _outlook(outlook: Outlook) -> _Json:
     forecast = outlook.forecast
     label = f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source})"
-    if outlook.ceiling is not None and outlook.ceiling < 0.97 * (forecast.limit_bytes or 0):
+    if outlook.ceiling is not None and outlook.ceiling < _NEARLY_ALL * (forecast.limit_bytes or 0):
         label = f"room for {units.size(outlook.ceiling)} of the {label}"
     return {
         "ceiling": outlook.ceiling,
@@ -163,7 +164,7 @@ def _heaviest(trees: list[Holders], most: int) -> set[int]:
 
 
 def _branches(branches: Sequence[Branch], kept: set[int]) -> list[list[Any]]:
-    """Each is its name, what it is, its bytes, its growth, its finding's kind and its children."""
+    """The branches as rows: name, what it is, bytes, growth, kind of finding, and children."""
     rows: list[list[Any]] = [
         [_text(one.name), _text(one.what), one.bytes, one.growth, one.kind, _branches(one.children, kept)]
         for one in branches

@@ -17,6 +17,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Div: operator.truediv,
 }
+_LARGEST = 2**62
 
 
 def with_capacities(
@@ -63,7 +64,7 @@ def _bounds(
 
 def _evaluate(node: ast.expr, look_up: Callable[[str], float | None]) -> float | None:
     if isinstance(node, ast.Constant):
-        return node.value if isinstance(node.value, int | float) and 0 < node.value < 2**62 else None
+        return node.value if isinstance(node.value, int | float) and 0 < node.value < _LARGEST else None
     if isinstance(node, ast.Call):
         return _evaluate(node.args[0], look_up) if name_of(node.func) == "int" and node.args else None
     if isinstance(node, ast.BinOp):

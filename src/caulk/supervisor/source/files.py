@@ -34,7 +34,7 @@ class Sources:
         self._lines: dict[str, list[str]] = {}
 
     def text(self, file: str) -> str:
-        """Empty if it cannot be read. It is neither parsed nor kept."""
+        """A file's text. Empty if it cannot be read. It is neither parsed nor kept."""
         with contextlib.suppress(*_UNREADABLE):
             return "" if self.may_come(file) else self._texts.get(file) or self._read_text(file)
         return ""
@@ -52,7 +52,7 @@ class Sources:
                 self.trees[file], self._texts[file] = tree, text
 
     def line(self, file: str, number: int) -> str:
-        """Without its secrets. If it is empty, the verdict has the line's number and not its text."""
+        """A source line, without its secrets. If it is empty, the verdict has the line's number and not its text."""
         self.read(file)
         if file in self.trees and file not in self._lines:
             self._lines[file] = []

@@ -30,25 +30,28 @@ def masked_lines(text: str, tree: ast.Module) -> list[str]:
 
 
 def _long_strings(tree: ast.Module) -> Iterator[ast.expr]:
-    """A literal spans all its adjacent parts, and an f-string all its fields. Parts that `+` joins count as one."""
+    """The strings to mask.
+
+    A literal spans all its adjacent parts, and an f-string all its fields. Parts that `+` joins count as one.
+    """
     waiting: list[ast.AST] = [tree]
     while waiting:
-        terms = _terms(waiting.pop())
-        strings = [term for term in terms if isinstance(term, ast.expr) and _is_string(term)]
+        operands = _operands(waiting.pop())
+        strings = [operand for operand in operands if isinstance(operand, ast.expr) and _is_string(operand)]
         if sum(map(_length, strings)) > _LONGEST:
             yield from strings
-        waiting += [child for term in terms if not _is_string(term) for child in ast.iter_child_nodes(term)]
+        waiting += [child for operand in operands if not _is_string(operand) for child in ast.iter_child_nodes(operand)]
 
 
-def _terms(node: ast.AST) -> list[ast.AST]:
-    terms, waiting = [], [node]
+def _operands(node: ast.AST) -> list[ast.AST]:
+    operands, waiting = [], [node]
     while waiting:
-        term = waiting.pop()
-        if isinstance(term, ast.BinOp) and isinstance(term.op, ast.Add):
-            waiting += [term.left, term.right]
+        operand = waiting.pop()
+        if isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.Add):
+            waiting += [operand.left, operand.right]
         else:
-            terms.append(term)
-    return terms
+            operands.append(operand)
+    return operands
 
 
 def _is_string(node: ast.AST) -> bool:
@@ -56,6 +59,6 @@ def _is_string(node: ast.AST) -> bool:
 
 
 def _length(string: ast.AST) -> int:
-    """The name of a memory setting is no secret, and a finding needs it."""
+    """The characters of a string that count. A memory setting's name is no secret, and a finding needs it."""
     values = (node.value for node in ast.walk(string) if isinstance(node, ast.Constant))
     return sum(len(value) for value in values if isinstance(value, str | bytes) and value not in SETTINGS)

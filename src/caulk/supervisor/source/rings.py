@@ -11,6 +11,10 @@ ITEM_COUNT = "<items>"  # in a capacity: the container's present length
 _ADDS = {"append", "appendleft", "add", "extend", "insert", "heappush"}
 _EVICTS = {"pop", "popleft", "popitem", "remove", "clear", "heappop", "heappushpop", "heapreplace"}
 
+# Python 3.14 imports a module at the first call. In the user's process, it must do so while our own imports are
+# safe from the user's path.
+ast.unparse(ast.Pass())
+
 
 class Ring(NamedTuple):
     container: str  # the variable's or attribute's name
@@ -143,7 +147,7 @@ def _evicted(statements: list[ast.stmt]) -> Iterator[ast.expr]:
 
 
 def _scaled(limit: ast.expr, size: ast.expr) -> ast.expr:
-    """A buffer of episodes may be bounded by its count of steps."""
+    """The limit, as a number of items. A buffer of episodes may be bounded by its count of steps."""
     return ast.BinOp(ast.BinOp(ast.Name(ITEM_COUNT), ast.Mult(), limit), ast.Div(), size)
 
 

@@ -21,7 +21,10 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 def find_spent(
     nodes: list[Node], pools: list[Pool], shared: set[int], running: list[Place], files: list[str], sources: Sources
 ) -> list[Spent]:
-    """`shared` has the nodes whose objects something else refers to as well."""
+    """The variables that fed statistics, and that no code can read again.
+
+    `shared` has the nodes whose objects something else refers to as well.
+    """
     own = [0, *(node.bytes for node in nodes)]
     for number, size, _ in (row for pool in pools for row in pool.held if row[0] < len(own)):
         own[number] += size
@@ -43,7 +46,7 @@ def find_spent(
 
 
 def find_in_use(nodes: list[Node], running: list[Place], sources: Sources) -> list[int]:
-    """A closed object that the running loop still names may be kept for what it has gathered."""
+    """The nodes of closed objects that the running loop still names, perhaps for what they have gathered."""
     closed = [number for number, node in enumerate(nodes, 1) if node.closed and node.edge in (LOCAL, ATTRIBUTE)]
     names: set[str] = set()
     for place in running if closed else ():
@@ -110,7 +113,7 @@ def _binds(function: ast.AST, name: str) -> bool:
 
 
 def _spent_attribute(name: str, running: list[Place], files: list[str], sources: Sources) -> Place | None:
-    """Every function that reads it has set it first, so its value serves no later call."""
+    """Where an attribute is set, if every function that reads it has set it first, so that it serves no later call."""
     if len(files) > _MOST_FILES:
         return None
     found = None

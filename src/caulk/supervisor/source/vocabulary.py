@@ -25,11 +25,11 @@ class Vocabulary:
 
     @property
     def is_whole(self) -> bool:
-        """Not for a notebook, say, whose cells are in no file."""
+        """Whether all the user's source could be read: not for a notebook, say, whose cells are in no file."""
         return self._has_running_code and not self._has_gaps
 
     def learn(self, running: list[str], imported: list[str]) -> None:
-        """From the files of the code that is running, and of the user's modules."""
+        """Learns the names in the files of the code that is running, and of the user's modules."""
         self._has_running_code |= bool(running)
         for file in {*running, *imported} - self._files:
             if not self._sources.may_come(file):

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from caulk.errors import UsageError
 from caulk.text import for_stream, printable
-from caulk.workflows.leak_test import open_trial
-from caulk.workflows.leak_test.options import FAILED, UNJUDGED, Result, Terms
+from caulk.workflows.leak_test import open_tester
+from caulk.workflows.leak_test.options import FAILED, UNJUDGED, Options, Result
 from caulk.workflows.runs.load import ignored_fingerprints
 
 
@@ -32,16 +32,16 @@ def assert_flat(
     if not callable(fn):
         raise TypeError(f"assert_flat() takes a function, not a {type(fn).__name__}: write assert_flat(lambda: ...)")
     try:
-        terms = replace(Terms.read(per_step, peak, calls), ignored=ignored_fingerprints())
+        options = replace(Options.read(per_step, peak, calls), ignored=ignored_fingerprints())
     except UsageError as error:
         raise ValueError(str(error)) from None
-    trial = open_trial("assert_flat", {"fn": fn}, terms)
-    if isinstance(trial, Result):
+    tester = open_tester("assert_flat", {"fn": fn}, options)
+    if isinstance(tester, Result):
         _call(fn)
-        result = trial
+        result = tester
     else:
-        with contextlib.closing(trial):
-            result = trial.by_calls(lambda: _call(fn))
+        with contextlib.closing(tester):
+            result = tester.by_calls(lambda: _call(fn))
     if result.outcome == FAILED:
         raise AssertionError(for_stream(result.text(), sys.stdout))
     if result.outcome == UNJUDGED:

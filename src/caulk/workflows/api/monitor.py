@@ -68,7 +68,11 @@ class monitor:
         return self
 
     def _start_supervisor(self) -> None:
-        """A process of its own, as under `caulk run`, so the record outlives a kill and we start no thread."""
+        """Starts the supervisor, and the probe in this process.
+
+        The supervisor is a process of its own, as under `caulk run`, so the record outlives a kill and we start no
+        thread.
+        """
         global _own_record
         from caulk import probe
 
@@ -127,7 +131,7 @@ class monitor:
 
     @property
     def verdict(self) -> Verdict:
-        """Inside the block, the verdict so far."""
+        """The block's verdict. Inside the block, it is the verdict so far."""
         if self._began is not None and not self._ended:
             return self._diagnose()
         if self._verdict is None:
@@ -135,7 +139,7 @@ class monitor:
         return self._verdict
 
     def as_json(self) -> dict[str, Any]:
-        """As `caulk report --json` gives it."""
+        """The verdict, as `caulk report --json` gives it."""
         return dict(json.loads(as_json.render(self.verdict)))
 
     def __repr__(self) -> str:
@@ -178,7 +182,7 @@ class monitor:
 
 
 def _add_cells(record: Record) -> None:
-    """A notebook's source is in no file that the supervisor could read."""
+    """Fills in the source lines of cells. A notebook's source is in no file that the supervisor could read."""
     sources = Sources(lambda file: "".join(linecache.getlines(file)))
     for (file, line), known in record.source_lines.items():
         record.source_lines[file, line] = known or sources.line(file, line)

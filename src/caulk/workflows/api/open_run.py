@@ -45,11 +45,11 @@ class OpenedRun:
 
     @property
     def names(self) -> list[str]:
-        """Of its records."""
+        """The names of its records."""
         return [history.name for history in self._histories]
 
     def as_json(self) -> dict[str, Any]:
-        """As `caulk report --json` gives it."""
+        """The verdict, as `caulk report --json` gives it."""
         return dict(json.loads(as_json.render(self._verdict)))
 
     def series(self, name: str | None = None) -> dict[str, Any]:
@@ -88,7 +88,10 @@ class OpenedRun:
 
 
 def _by_name(tables: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A pid may be used again, and two processes may give one name to different cards."""
+    """The tables by name, with a number added to a name that repeats.
+
+    A pid may be used again, and two processes may give one name to different cards.
+    """
     named: dict[str, Any] = {}
     for name, table in tables:
         unique, number = name, 1

@@ -25,9 +25,12 @@ class Rows(list[Row]):
     _unheld = 0
 
     def __repr__(self) -> str:
-        lines = (f"{units.size(row.bytes):>8}  {row.memory:7} {row.holder}   {row.what}".rstrip() for row in self)
-        rest = f"{units.size(self._unheld):>8}  host    in no Python object: C libraries, autograd graphs and free heap"
-        return "\n".join([*map(text.printable, lines), *[rest] * (self._unheld > 0)])
+        rows = (f"{units.size(row.bytes):>8}  {row.memory:7} {row.holder}   {row.what}".rstrip() for row in self)
+        lines = list(map(text.printable, rows))
+        if self._unheld > 0:
+            rest = "in no Python object: C libraries, autograd graphs and free heap"
+            lines.append(f"{units.size(self._unheld):>8}  host    {rest}")
+        return "\n".join(lines)
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         printer.text(repr(self))
@@ -64,7 +67,7 @@ def _variables(root: Holder) -> Iterator[Holder]:
 
 
 def _narrowed(holder: Holder) -> Holder:
-    """Down to the one part that has nearly all of it."""
+    """The deepest holder below this one that has nearly all of its bytes."""
     child = max(holder.children.values(), key=_size, default=None)
     if child and child.latest.edge not in AMONG_MANY and _size(child) >= _NEARLY_ALL * _size(holder):
         return _narrowed(child)

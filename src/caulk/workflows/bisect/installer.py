@@ -26,7 +26,10 @@ class InstallError(Exception):
 
 
 def _call(*command: str, given: str = "") -> subprocess.CompletedProcess[str]:
-    """An installer sees the packages on PYTHONPATH, and not the user's own modules, which could shadow its imports."""
+    """Runs an installer's command.
+
+    An installer sees the packages on PYTHONPATH, and not the user's own modules, which could shadow its imports.
+    """
     folders = filter(imports.has_installed_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
     done = subprocess.run(command, input=given, env=environment, capture_output=True, text=True, errors="replace")
@@ -71,7 +74,7 @@ class Uv:
         self._uv, self._options = (uv, "pip"), ("--python", python, "--color", "never")
 
     def releases(self, package: str, low: Version, high: Version) -> list[Version]:
-        """uv lists none, but it will resolve the newest below each in turn."""
+        """The releases in that range. uv lists none, but it will resolve the newest below each in turn."""
         found: list[Version] = []
         while low not in found:
             wanted = f"{package}>={low},{f'<{found[0].public}' if found else f'<={high}'}"
@@ -99,7 +102,7 @@ Installer = Pip | Uv
 
 
 def installer_for(python: str) -> Installer:
-    """uv if it made the environment or pip is not there; otherwise pip."""
+    """The installer for that Python: uv if it made the environment or pip is not there, and otherwise pip."""
     try:
         has_pip, prefix = _call(python, "-c", _ASK).stdout.strip().splitlines()[-1].split(" ", 1)
     except (OSError, InstallError, IndexError, ValueError) as error:

@@ -53,7 +53,7 @@ class Search:
 
     @property
     def suspects(self) -> list[Version]:
-        """The change came with one of these. In the end, all but the last were skipped."""
+        """The releases that may have brought the change. In the end, all but the last were skipped."""
         last, first = self.last, self.first
         return [version for version in self.releases if last and first and last.version < version <= first.version]
 

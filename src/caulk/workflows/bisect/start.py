@@ -25,7 +25,10 @@ from caulk.workflows.runs.load import ignored_fingerprints
 def bisect(
     package: str, ends: Sequence[str], command: list[str], options: list[str], most_bytes: int, excluded: Sequence[str]
 ) -> Search:
-    """`ends` are the good release and the bad one, and `options` are for `caulk run`."""
+    """Searches for the release at which the verdict changes.
+
+    `ends` are the good release and the bad one, and `options` are for `caulk run`.
+    """
     if sys.platform != "linux":
         raise UsageError("`caulk bisect` needs Linux, as `caulk run` does")
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", package, re.ASCII):
@@ -69,7 +72,7 @@ def _version(text: str) -> Version:
 
 
 def _python_of(command: list[str]) -> str:
-    """Whose environment the releases must fit: the command, or the Python in its first line, or else ours."""
+    """The Python whose environment the releases must fit: the command, or the one in its first line, or else ours."""
     program = shutil.which(command[0]) or command[0]
     candidates = [program]
     if os.access(program, os.R_OK):

@@ -34,7 +34,10 @@ class _Node:
 
 
 class Collector:
-    """Only its own thread touches the copies, and it never waits on Ray for long."""
+    """Copies the nodes' records into the run's folder.
+
+    Only its own thread touches the copies, and it never waits on Ray for long.
+    """
 
     def __init__(self, out: Path, script: bytes, say: Callable[[str], None], problem: Callable[[str], None]) -> None:
         self._out, self._script, self._say, self._problem = out, script, say, problem
@@ -44,7 +47,7 @@ class Collector:
         self._thread.start()
 
     def finish(self) -> None:
-        """While Ray is still there."""
+        """Fetches the last rows. Call it while Ray is still there."""
         self._ending.set()
         self._thread.join(3 * _LAST_WAIT)
 

@@ -22,7 +22,10 @@ class Delivery(NamedTuple):
 
 
 class Courier:
-    """It keeps nothing that it cannot send again, since Ray may kill it for memory too."""
+    """Reads its node's record for the driver.
+
+    It keeps nothing that it cannot send again, since Ray may kill it for memory too.
+    """
 
     def __init__(self, script: bytes) -> None:
         self._script, self._number = script, 0

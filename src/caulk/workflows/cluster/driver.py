@@ -67,7 +67,10 @@ def ray_runtime_env(
 
 
 def _chained(theirs: Callable[[], object] | str | None, courier_variable: str) -> Callable[[], None]:
-    """Ray pickles the inner function whole, so it runs even on a node that has no caulk. A worker dies if it raises."""
+    """A worker's setup hook that starts the probe, and then calls the user's own.
+
+    Ray pickles the inner function whole, so it runs even on a node that has no caulk. A worker dies if it raises.
+    """
 
     def set_up() -> None:
         import importlib
@@ -91,7 +94,10 @@ def _chained(theirs: Callable[[], object] | str | None, courier_variable: str) -
 
 
 def _follow(ray: Any) -> None:
-    """The job begins when ray.init has connected, and its last rows are fetched before Ray disconnects."""
+    """Hooks into Ray's start and end.
+
+    The job begins when ray.init has connected, and its last rows are fetched before Ray disconnects.
+    """
     worker = ray._private.worker
     disconnect = worker.disconnect
 
@@ -127,10 +133,9 @@ class _Job:
 
     def _pass_on(self, said: str) -> None:
         for line in said.splitlines():
-            say(
-                printable(line.removesuffix("caulk report") + report_command(self._out) * line.endswith("caulk report"))
-                + "\n"
-            )
+            if line.endswith("caulk report"):  # a node does not know the run's folder
+                line = line.removesuffix("caulk report") + report_command(self._out)
+            say(printable(line) + "\n")
 
     def _problem(self, text: str) -> None:
         say(printable(f"caulk: {text}") + "\n")

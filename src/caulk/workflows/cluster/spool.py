@@ -29,7 +29,7 @@ class Spool:
 
     @classmethod
     def of_this_worker(cls) -> "Spool":
-        """It starts the supervisor if it is the first to ask."""
+        """The spool of this worker's job and node. The first to ask starts the supervisor."""
         import ray
 
         node = ray.get_runtime_context().get_node_id()
@@ -49,7 +49,7 @@ class Spool:
         return spool
 
     def _start(self, node: str, script: str, limit: str) -> None:
-        """In a session of its own, and as no child of ours: Ray ends both with the worker."""
+        """Starts the supervisor in a session of its own, and as no child of ours: Ray ends both with the worker."""
         self.visit.touch()
         command = spawn.command("caulk.workflows.cluster.node", str(self.folder), node, str(os.getpid()), script, limit)
         environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
@@ -69,7 +69,7 @@ class Spool:
         return lines[-1][:200] if lines else "no message"
 
     def publish(self, file: Path, content: bytes) -> None:
-        """Whole or not at all."""
+        """Writes a file whole or not at all."""
         draft = file.with_suffix(f".{os.getpid()}")
         draft.write_bytes(content)
         draft.replace(file)

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from caulk import boot, native
 from caulk.errors import UsageError
-from caulk.workflows.env.child import ANSWER, CRASHED, ORDER, PULSE, UNMADE, Order
+from caulk.workflows.env.child import ANSWER, CRASHED, ORDER, PROGRESS, UNMADE, Order
 from caulk.workflows.env.loops import RESET, STEP, Loop, loop_of
-from caulk.workflows.leak_test.options import FLAT, Result, Terms, rate_of
+from caulk.workflows.leak_test.options import FLAT, Options, Result, rate_of
 
 HUNG = "hung"
 # The env's own modules may be in the working folder or on PYTHONPATH, so this process keeps both. It binds no names.
@@ -47,14 +47,14 @@ class Phase:
 
 
 def examine(
-    env_id: str, keywords: Mapping[str, object], names: Sequence[str], terms: Terms, timeout: float
+    env_id: str, keywords: Mapping[str, object], names: Sequence[str], options: Options, timeout: float
 ) -> Iterator[Phase]:
     if sys.platform != "linux" or not native.library_path("_preload"):
         raise UsageError("`caulk env` needs Linux with glibc, and caulk built for this Python")
     at_reset = None
     for name in names:
         loop = loop_of(name, env_id, keywords)
-        result = _run(Order(name, loop, terms), timeout)
+        result = _run(Order(name, loop, options), timeout)
         if name == names[0] and result.outcome == UNMADE:
             raise UsageError(f"gym.make({env_id!r}) failed with {result.reason}. {_advice(result.reason)}")
         if result.outcome == UNMADE:
@@ -73,7 +73,10 @@ def _advice(reason: str) -> str:
 
 
 def _without_resets(step: Result, reset: Result) -> Result:
-    """Stepping needs resets, whose leak is not its own."""
+    """The step phase's result, less the leaks that its resets explain.
+
+    Stepping needs resets, whose leak is not its own.
+    """
     shares = {leak.fingerprint: rate_of(leak) * step.resets_a_step for leak in reset.leaks}
     own = tuple(
         leak
@@ -92,7 +95,7 @@ def _run(order: Order, timeout: float) -> Result:
     with tempfile.TemporaryDirectory(prefix="caulk-") as name, tempfile.TemporaryFile() as output:
         folder = Path(name)
         (folder / ORDER).write_bytes(pickle.dumps(order))
-        (folder / PULSE).write_bytes(bytes(8))
+        (folder / PROGRESS).write_bytes(bytes(8))
         child = subprocess.Popen(
             [sys.executable, "-c", _START, name],
             env=environment,
@@ -124,13 +127,13 @@ def _run(order: Order, timeout: float) -> Result:
 
 
 def _wait(pid: int, folder: Path, timeout: float) -> bool:
-    """Whether it hung. It is left unreaped."""
+    """Waits for the child to end, answer or hang, and returns whether it hung. It is left unreaped."""
     last, deadline, has_hung = bytes(8), time.monotonic() + max(timeout, _LEAST_PATIENCE), False
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         time.sleep(0.05)
-        if (pulse := (folder / PULSE).read_bytes()) != last and not has_hung:
-            is_in_a_call = int.from_bytes(pulse, sys.byteorder) % 2
-            last, deadline = pulse, time.monotonic() + (timeout if is_in_a_call else max(timeout, _LEAST_PATIENCE))
+        if (progress := (folder / PROGRESS).read_bytes()) != last and not has_hung:
+            is_in_a_call = int.from_bytes(progress, sys.byteorder) % 2
+            last, deadline = progress, time.monotonic() + (timeout if is_in_a_call else max(timeout, _LEAST_PATIENCE))
         if (folder / ANSWER).exists():
             deadline = min(deadline, time.monotonic() + _TIME_TO_END)
         if time.monotonic() > deadline:

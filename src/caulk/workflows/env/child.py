@@ -14,28 +14,28 @@ from typing import Any, NamedTuple
 
 from caulk.imports import unshadowed
 from caulk.workflows.env.loops import CONSTRUCT, IMPORT, RENDER, Loop
-from caulk.workflows.leak_test import open_trial
-from caulk.workflows.leak_test.options import Result, Terms
+from caulk.workflows.leak_test import open_tester
+from caulk.workflows.leak_test.options import Options, Result
 
-ORDER, ANSWER, PULSE = "order", "answer", "pulse"  # files
-UNMADE, SKIPPED, CRASHED = "unmade", "skipped", "crashed"  # outcomes, besides a trial's
+ORDER, ANSWER, PROGRESS = "order", "answer", "progress"  # files
+UNMADE, SKIPPED, CRASHED = "unmade", "skipped", "crashed"  # outcomes, besides a leak test's
 _FILE = "<caulk env>"  # not a user's file, so that the line that is blamed is the env's
 
 
 class Order(NamedTuple):
     phase: str
     loop: Loop
-    terms: Terms
+    options: Options
 
 
 def main(folder: str) -> None:
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     order: Order = pickle.loads(Path(folder, ORDER).read_bytes())
-    with open(Path(folder, PULSE), "r+b") as file:
-        pulse = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
+    with open(Path(folder, PROGRESS), "r+b") as file:
+        progress = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
     space = vars(sys.modules["__main__"])
-    result = _run(order, space, pulse)
+    result = _run(order, space, progress)
     Path(folder, f"{ANSWER}.part").write_bytes(pickle.dumps(result))
     Path(folder, f"{ANSWER}.part").rename(Path(folder, ANSWER))
     with contextlib.suppress(Exception):
@@ -43,14 +43,14 @@ def main(folder: str) -> None:
     os._exit(0)  # an env's threads may never end
 
 
-def _run(order: Order, space: dict[str, Any], pulse: memoryview) -> Result:
+def _run(order: Order, space: dict[str, Any], progress: memoryview) -> Result:
     def compiled(lines: list[str]) -> Callable[[], None]:
         code = compile("\n".join(lines), _FILE, "exec")
 
         def run() -> None:
-            pulse[0] += 1  # odd within a call
+            progress[0] += 1  # odd within a call
             exec(code, space)
-            pulse[0] += 1
+            progress[0] += 1
 
         return run
 
@@ -66,16 +66,16 @@ def _run(order: Order, space: dict[str, Any], pulse: memoryview) -> Result:
     if phase == RENDER and (obstacle := _obstacle_to_rendering(space["env"], compiled(loop.body))):
         return Result(SKIPPED, obstacle)
     with unshadowed():
-        trial = open_trial(phase, {}, order.terms)
-    if isinstance(trial, Result):
-        return trial
+        tester = open_tester(phase, {}, order.options)
+    if isinstance(tester, Result):
+        return tester
     try:
-        with contextlib.closing(trial):
-            return trial.by_calls(compiled(loop.body), collect=phase == CONSTRUCT, stride=loop.first_stride)
+        with contextlib.closing(tester):
+            return tester.by_calls(compiled(loop.body), collect=phase == CONSTRUCT, stride=loop.first_stride)
     except Exception as error:
-        if trial.so_far and trial.so_far.leaks:
-            return trial.so_far
-        return Result(CRASHED, f"call {trial.calls + 1:,} raised {_describe(error)}", calls=trial.calls)
+        if tester.so_far and tester.so_far.leaks:
+            return tester.so_far
+        return Result(CRASHED, f"call {tester.calls + 1:,} raised {_describe(error)}", calls=tester.calls)
 
 
 def _obstacle_to_rendering(env: Any, render: Callable[[], None]) -> str | None:

@@ -18,12 +18,11 @@ class Loop(NamedTuple):
     first_stride: int
 
     def script(self, calls: int) -> str:
-        """It needs nothing but Gymnasium, and Linux."""
-        lines = [
-            "import os",
-            IMPORT,
-            *[f"env = {self.make}"] * bool(self.setup),
-            *self.setup,
+        """A script that shows the leak. It needs nothing but Gymnasium, and Linux."""
+        lines = ["import os", IMPORT]
+        if self.setup:
+            lines += [f"env = {self.make}", *self.setup]
+        lines += [
             f"for i in range({calls}):",
             *(f"    {line}" for line in self.body),
             f"    if i % {max(calls // _REPORTS, 1)} == 0:",

@@ -3,18 +3,18 @@
 from typing import TYPE_CHECKING
 
 from caulk.remedy.holders import asking
-from caulk.workflows.leak_test.options import UNJUDGED, Result, Terms
+from caulk.workflows.leak_test.options import UNJUDGED, Options, Result
 
 if TYPE_CHECKING:
-    from caulk.workflows.leak_test.runner import Trial
+    from caulk.workflows.leak_test.runner import LeakTester
 
 
-def open_trial(name: str, variables: dict[str, object], terms: Terms) -> "Trial | Result":
-    """A Result if there can be none here. A Trial must be closed."""
+def open_tester(name: str, variables: dict[str, object], options: Options) -> "LeakTester | Result":
+    """Starts a leak test, which must be closed. If there can be none here, returns a Result that says why."""
     try:
         asking()
-        from caulk.workflows.leak_test.runner import Trial  # it needs the C
+        from caulk.workflows.leak_test.runner import LeakTester  # it needs the C
 
-        return Trial(name, variables, terms)
+        return LeakTester(name, variables, options)
     except (RuntimeError, OSError) as error:
         return Result(UNJUDGED, str(error))

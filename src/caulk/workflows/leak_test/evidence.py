@@ -16,7 +16,7 @@ from caulk.supervisor import proc
 from caulk.supervisor.decoder import Decoder
 from caulk.supervisor.source.files import Sources
 from caulk.supervisor.tree import Member, Tree
-from caulk.workflows.leak_test.runner_memory import without_harness
+from caulk.workflows.leak_test.runner_memory import without_runner_memory
 from caulk.workflows.runs.create import new_header
 
 _EVENTS = ("compile", "started")  # the others are about waste, which fails no test
@@ -26,7 +26,10 @@ _Mark = dict[str, Any]  # the counts that the probe notes beside a census
 
 
 def record_of(lines: list[bytes]) -> Record:
-    """A mark with `calls` makes each call a step, unless the calls take env steps of their own."""
+    """Builds a record from the probe's notes.
+
+    A mark with `calls` makes each call a step, unless the calls take env steps of their own.
+    """
     pid, header, limits = os.getpid(), new_header("a trial"), Limits(None)
     header.kill_counter, header.task_limit = limits.kill_counter, proc.soft_limit(pid, "processes")
     tree = Tree(pid)
@@ -41,7 +44,7 @@ def record_of(lines: list[bytes]) -> Record:
     ]
     captures = {address for mark in marks for address in mark["captures"]}
     censuses = [
-        replace(without_harness(census, captures), resident=census.resident - _unseen(census, mark))
+        replace(without_runner_memory(census, captures), resident=census.resident - _unseen(census, mark))
         for census, mark in zip(whole, marks, strict=True)
     ]
     censuses = _without_old_blocks(censuses)
@@ -87,12 +90,18 @@ def _decode(lines: list[bytes], decoder: Decoder, member: Member) -> tuple[list[
 
 
 def _unseen(census: Census, mark: _Mark) -> int:
-    """The buffers of captured output have a size in a census only if the sampler saw them allocated."""
+    """The bytes of captured output that the census missed.
+
+    The buffers of captured output have a size in a census only if the sampler saw them allocated.
+    """
     return 0 if census.sees_malloc else int(mark["captured"])
 
 
 def _unsized(censuses: list[Census], marks: list[_Mark]) -> list[float]:
-    """Small objects do not come from malloc, so a fall in what was sized must not read as a rise in the rest."""
+    """At each census, the bytes from malloc that it could not size.
+
+    Small objects do not come from malloc, so a fall in what was sized must not read as a rise in the rest.
+    """
     sized = (c.minor_bytes + sum(node.bytes + node.reserved for node in c.nodes) for c in censuses)
     return [
         mark["malloc"] - _unseen(census, mark) - _MALLOC_OVERHEAD * most
@@ -101,7 +110,10 @@ def _unsized(censuses: list[Census], marks: list[_Mark]) -> list[float]:
 
 
 def _without_old_blocks(censuses: list[Census]) -> list[Census]:
-    """What an earlier test put in the same container must not pass for the line of this one's leak."""
+    """Drops the held blocks of stacks that never grew.
+
+    What an earlier test put in the same container must not pass for the line of this one's leak.
+    """
     totals: dict[int, list[int]] = defaultdict(lambda: [0] * len(censuses))
     for index, census in enumerate(censuses):
         for blocks in census.blocks:
@@ -130,6 +142,6 @@ def _reading(census: Census, mark: _Mark, tree: Tree, limits: Limits) -> Reading
 
 
 def _placed(event: Event, censuses: list[Census]) -> Event:
-    """At the counts of the census that follows it."""
+    """The event, with the counts of the census that follows it."""
     following = next((census for census in censuses if census.time >= event.time), censuses[-1])
     return replace(event, steps=following.steps, updates=following.updates)

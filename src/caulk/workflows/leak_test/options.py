@@ -1,4 +1,4 @@
-"""What a caller asks of a trial, and what it gets back."""
+"""What a caller asks of a leak test, and what it gets back."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,17 +14,21 @@ _MOST_SHOWN = 4  # as many as a verdict prints
 
 
 @dataclass(frozen=True)
-class Terms:
+class Options:
+    """The limits that a leak test is held to."""
+
     per_step: float | None = None  # bytes
     peak: float | None = None
     calls: int | None = None
     ignored: frozenset[str] = frozenset()
 
     @classmethod
-    def read(cls, per_step: object = None, peak: object = None, calls: object = None, once: bool = False) -> "Terms":
-        """From a user's arguments. With `once`, calls=1 is allowed."""
+    def read(cls, per_step: object = None, peak: object = None, calls: object = None, once: bool = False) -> "Options":
+        """Checks a user's arguments, and raises ValueError at a bad one. With `once`, calls=1 is allowed."""
         if calls is not None and not (type(calls) is int and (calls >= FEWEST_CALLS or (once and calls == 1))):
-            raise ValueError(f"calls is {'1, or ' * once}a whole number of {FEWEST_CALLS} or more, not {calls!r}")
+            raise ValueError(
+                f"calls is {'1, or ' if once else ''}a whole number of {FEWEST_CALLS} or more, not {calls!r}"
+            )
         limits = _size("per_step", per_step, "2kB"), _size("peak", peak, "500MB")
         if limits[1] is not None and limits[1] < units.MEGABYTE:
             raise ValueError(f'peak is a size of 1 MB or more, in bytes or as "500MB", not {peak!r}')
@@ -32,7 +36,7 @@ class Terms:
 
 
 def _size(name: str, size: object, example: str) -> float | None:
-    """As units.parse_size reads it, but down to nothing."""
+    """An argument in bytes, from a number or a text. Unlike a memory limit, it may be as small as 0."""
     if size is None:
         return None
     if isinstance(size, int | float) and not isinstance(size, bool) and 0 <= size < math.inf:
@@ -71,4 +75,4 @@ def rate_of(finding: Finding) -> float:
 
 
 def times(count: int, noun: str) -> str:
-    return f"{units.count(count)} {noun}{'s' * (count != 1)}"
+    return f"{units.count(count)} {noun}{'' if count == 1 else 's'}"

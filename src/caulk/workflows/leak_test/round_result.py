@@ -6,18 +6,18 @@ from caulk.diagnosis.summary.leak_test import handle_count, on_gpus
 from caulk.diagnosis.verdict import Verdict
 from caulk.record.census import FRAME, Census
 from caulk.record.run import Record
-from caulk.workflows.leak_test.options import Terms
+from caulk.workflows.leak_test.options import Options
 
 
-def judge_round(record: Record, terms: Terms) -> Verdict:
+def judge_round(record: Record, options: Options) -> Verdict:
     """A verdict with only the findings that count. It has `seconds_needed` if a longer round would tell more."""
     # A caller who names a limit or a number of calls has asked for a finer look.
-    counts_small_growth = terms.per_step is not None or (terms.calls or 0) > 1
-    return diagnose(record, Policy(terms.ignored, LeakTest(terms.per_step, counts_small_growth)))
+    counts_small_growth = options.per_step is not None or (options.calls or 0) > 1
+    return diagnose(record, Policy(options.ignored, LeakTest(options.per_step, counts_small_growth)))
 
 
 def censuses_of(record: Record) -> list[Census]:
-    """Those of this process, the only one with a probe."""
+    """The censuses of this process, the only one with a probe."""
     [censuses] = record.censuses.values()
     return censuses
 

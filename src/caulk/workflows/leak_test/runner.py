@@ -16,7 +16,7 @@ from caulk.record.run import Record
 from caulk.remedy import probe_link
 from caulk.workflows.leak_test import runner_memory, schedule
 from caulk.workflows.leak_test.evidence import record_of
-from caulk.workflows.leak_test.options import FAILED, FEWEST_STEPS, FLAT, UNJUDGED, Result, Terms, times
+from caulk.workflows.leak_test.options import FAILED, FEWEST_STEPS, FLAT, UNJUDGED, Options, Result, times
 from caulk.workflows.leak_test.round_result import censuses_of, judge_round, outlasts
 from caulk.workflows.leak_test.schedule import GAPS, Cost
 
@@ -27,9 +27,11 @@ _NEVER = 2**63 - 1
 _FAST_GROWTH = 32e3  # bytes a call: the first round may be the only one
 
 
-class Trial:
-    def __init__(self, name: str, variables: dict[str, object], terms: Terms) -> None:
-        self._notes, self._terms = leak_test.Notes(name, variables), terms
+class LeakTester:
+    """Calls the code under test, takes censuses of this process as it goes, and judges them."""
+
+    def __init__(self, name: str, variables: dict[str, object], options: Options) -> None:
+        self._notes, self._options = leak_test.Notes(name, variables), options
         self._peak: leak_test.Peak | None = None
         self.calls = 0  # that have returned
         self.so_far: Result | None = None  # for when a later call raises
@@ -45,7 +47,7 @@ class Trial:
 
     def watch(self, call: Callable[[], object]) -> None:
         """Makes the first call. Its errors come through."""
-        if (self._terms.calls or 1) == 1:
+        if (self._options.calls or 1) == 1:
             _core.trial_call_at(_FIRST_CENSUS, self._at_step)
         with self._measuring_peak():
             call()
@@ -74,7 +76,7 @@ class Trial:
         counts = [times(count, noun) for count, noun in ((steps, "env step"), (updates, "update")) if count]
         with self._own_work():
             record = record_of(self._notes.take())
-            verdict = judge_round(record, self._terms)
+            verdict = judge_round(record, self._options)
             result = self._result(verdict, record, f"{' and '.join(counts)} of one run")
             if ask_if_lasting and result.leaks:
                 probe_link.collect()
@@ -86,8 +88,8 @@ class Trial:
     def by_calls(
         self, call: Callable[[], object], collect: bool = False, stride: int = schedule.FIRST_STRIDE
     ) -> Result:
-        """Rounds of calls, each longer than the last, until one is still. With `collect`, garbage is no growth."""
-        cost, fixed = self._warm_up(call), self._terms.calls
+        """Judges ever longer rounds of calls until one is flat. With `collect`, garbage is no growth."""
+        cost, fixed = self._warm_up(call), self._options.calls
         stride = max(fixed * 4 // 5 // GAPS, 1) if fixed else schedule.first_stride(stride, cost)
         self._repeat(call, fixed - self.calls - GAPS * stride if fixed else 0)
         if fixed or cost.bytes >= _FAST_GROWTH:
@@ -133,7 +135,10 @@ class Trial:
             self.calls += 1
 
     def _round(self, call: Callable[[], object], stride: int, collect: bool, most: float) -> Cost | None:
-        """None if the process grew beyond `most` bytes."""
+        """Makes one round of calls and censuses, and returns the cost of a call.
+
+        None if the process grew beyond `most` bytes.
+        """
         with self._own_work():
             if not self._notes.spoiled:
                 self._notes.take()
@@ -155,12 +160,12 @@ class Trial:
         return Cost(quickest, size / GAPS / stride, (last[1] - first[1]) / GAPS / stride)
 
     def _judge_round(self) -> bool:
-        """Whether a longer one would tell more."""
+        """Judges the last round into `so_far`, and returns whether a longer one would tell more."""
         with self._own_work():
             if self._notes.spoiled:
                 return False
             record = record_of(self._notes.take())
-            verdict, steps = judge_round(record, self._terms), censuses_of(record)[-1].steps
+            verdict, steps = judge_round(record, self._options), censuses_of(record)[-1].steps
             unit = "a step is one call" if steps == self.calls else times(steps, "env step")
             self.so_far = self._result(verdict, record, f"{times(self.calls, 'call')} ({unit})")
             return verdict.seconds_needed is not None and not (
@@ -174,7 +179,7 @@ class Trial:
 
     @contextlib.contextmanager
     def _own_work(self) -> Iterator[None]:
-        """A failure of ours is never the subject's."""
+        """Makes an error in the block spoil the leak test, so that a failure of ours is never the subject's."""
         try:
             yield
         except Exception as error:
@@ -182,7 +187,7 @@ class Trial:
 
     @contextlib.contextmanager
     def _measuring_peak(self) -> Iterator[None]:
-        if self._terms.peak is not None:
+        if self._options.peak is not None:
             probe_link.collect()
             self._peak = leak_test.Peak()
         yield
@@ -194,7 +199,9 @@ class Trial:
         resets = (last.occasions[0] - first.occasions[0]) / max(last.steps - first.steps, 1)
         make = functools.partial(Result, calls=self.calls, resets_a_step=resets)
         if verdict.findings:
-            over = "" if self._terms.per_step is None else f" The limit is {units.size(self._terms.per_step)} a step."
+            over = (
+                "" if self._options.per_step is None else f" The limit is {units.size(self._options.per_step)} a step."
+            )
             return self._with_peak(make(FAILED, f"Memory grows over {extent}.{over}", verdict))
         if verdict.reason:
             why = verdict.reason if verdict.seconds_needed is None else f"over {extent}, {verdict.reason}"
@@ -202,13 +209,13 @@ class Trial:
         return self._with_peak(make(FLAT, f"No leak over {extent}."))
 
     def _with_peak(self, result: Result) -> Result:
-        if self._peak is None or self._terms.peak is None:
+        if self._peak is None or self._options.peak is None:
             return result
         if not self._peak.is_known:
             return result if result.leaks else Result(UNJUDGED, "this kernel gives no peak", calls=self.calls)
-        if self._peak.bytes <= self._terms.peak:
+        if self._peak.bytes <= self._options.peak:
             return result
-        size, limit = units.size(self._peak.bytes), units.size(self._terms.peak)
+        size, limit = units.size(self._peak.bytes), units.size(self._options.peak)
         over = f"Memory peaked {size} above its level at the start of the call. The limit is {limit}."
         return replace(result, outcome=FAILED, reason=f"{over} {result.reason}" if result.leaks else over)
 

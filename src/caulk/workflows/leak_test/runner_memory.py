@@ -16,7 +16,7 @@ _FIXTURES_VALUE = "cached_result"  # pytest holds it, but it is the user's
 
 
 def log_handlers() -> list[Any]:
-    """pytest's, which keep each record and its text."""
+    """pytest's log handlers, which keep each record and its text."""
     handlers = sys.modules["logging"].root.handlers if "logging" in sys.modules else ()
     return [handler for handler in handlers if type(handler).__name__ == "LogCaptureHandler"]
 
@@ -35,8 +35,11 @@ def captures() -> dict[str, Any]:
     return {"captures": [*map(id, streams + logs)], "captured": size}
 
 
-def without_harness(census: Census, addresses: Collection[int]) -> Census:
-    """Its bytes are counted with the minor modules', so that they are neither a holder's nor unexplained."""
+def without_runner_memory(census: Census, addresses: Collection[int]) -> Census:
+    """The census without what the test runner holds.
+
+    Its bytes are counted with the minor modules', so that they are neither a holder's nor unexplained.
+    """
     hidden = [False]
     for node in census.nodes:
         is_root = node.edge == MODULE and f"{node.name}.".startswith(_ROOTS)

@@ -1,4 +1,4 @@
-"""How many calls a round of a trial has between its censuses."""
+"""How many calls a round of a leak test has between its censuses."""
 
 import itertools
 import statistics
@@ -21,7 +21,7 @@ _FIRST_ROUND_SECONDS, _ROUND_SECONDS = 5.0, 20.0
 
 
 class Cost(NamedTuple):
-    """Of one call."""
+    """What one call takes."""
 
     seconds: float
     bytes: float
@@ -29,13 +29,13 @@ class Cost(NamedTuple):
 
     @classmethod
     def usual(cls, costs: list["Cost"]) -> "Cost":
-        """The quickest time, which a busy machine changes least."""
+        """The typical cost: the median growth, and the quickest time, which a busy machine changes least."""
         seconds, sizes, handles = zip(*costs, strict=True)
         return cls(min(seconds), statistics.median_low(sizes), statistics.median_low(handles))
 
 
 def gaps(stride: int) -> list[int]:
-    """They add up to GAPS strides."""
+    """The numbers of calls between the censuses of a round. They add up to GAPS strides."""
     marks = (stride * index + int(stride * offset) for index, offset in enumerate(_OFFSETS))
     return [later - earlier for earlier, later in itertools.pairwise(marks)]
 
@@ -45,7 +45,7 @@ def first_stride(wanted: int, cost: Cost) -> int:
 
 
 def next_stride(stride: int, cost: Cost, is_suspect: bool) -> int | None:
-    """None if a round that is much longer would cost too much."""
+    """The stride of the next round. None if a round that is much longer would cost too much."""
     wanted = stride * (_LONGER_TO_CONVICT if is_suspect else _LONGER)
     longer = _affordable(min(wanted, _LONGEST_STRIDE), cost, _ROUND_SECONDS)
     return longer if longer >= 2 * stride else None

@@ -61,13 +61,17 @@ class LiveMetrics:
         return [member.counters for member in self._tree.living.values() if member.counters.ledger_wanted]
 
     def _post_verdict(self, verdict: Verdict) -> None:
-        """A part that has left the ledger goes to zero, so that its curve does not seem to hold."""
+        """Takes the verdict's figures as the current ones.
+
+        A part that has left the ledger goes to zero, so that its curve does not seem to hold.
+        """
         gone = {name: 0.0 for name in self._ledger if name.startswith("ledger/")}
         self._ledger = gone | numbers.of_verdict(verdict)
         if self._tensorboard:
             self._tensorboard.add(self._ledger, verdict.steps or 0, verdict.updates or 0, verdict.seconds)
 
     def finish(self, verdict: Verdict) -> None:
+        """Posts the final verdict."""
         self._post_verdict(verdict)
         if self._tensorboard:
             self._tensorboard.flush()

@@ -14,7 +14,10 @@ _PATIENCE = 600.0  # seconds with no env step, after which the curves go by anot
 
 
 class TensorBoardCurves:
-    """A run of its own in the folder, since TensorBoard may follow only the newest event file of a run."""
+    """Writes numbers to an event file for TensorBoard.
+
+    It makes a run of its own in the folder, since TensorBoard may follow only the newest event file of a run.
+    """
 
     def __init__(self, folder: Path, part: str, say: Callable[[str], None]) -> None:
         try:

@@ -21,6 +21,8 @@ def records_of(run: Path | None) -> list[Path]:
 
 
 class RunAnalysis:
+    """The verdict of a run's records, and on request the histories for its charts. Both are redacted if asked."""
+
     def __init__(
         self, files: list[Path], ignored: frozenset[str], redact: bool = False, on_all_cores: bool = False
     ) -> None:
@@ -42,7 +44,7 @@ class RunAnalysis:
 
     @cached_property
     def histories(self) -> list[History]:
-        """Of the records that matter most, if there are many."""
+        """The history of each record, or of those that matter most if there are many."""
         from caulk.diagnosis.charts.build import history_of
 
         histories = []

@@ -38,12 +38,16 @@ def report_command(folder: Path) -> str:
 
 
 def say(text: str) -> None:
+    """Writes on stderr, unbuffered, if that can be done."""
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed, or a pipe that nobody reads
         os.write(sys.stderr.fileno(), for_stream(text, sys.stderr).encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def open_record(out: Path | None, header: Header, task: Task | None = None) -> Writer:
-    """With no `out`, a working folder that cannot take a record does not keep the program from running."""
+    """Makes the record in `out`, or in a new folder.
+
+    With no `out`, a working folder that cannot take a record does not keep the program from running.
+    """
     try:
         return _open_record(out, header, task)
     except UsageError as error:
@@ -59,7 +63,10 @@ def open_record(out: Path | None, header: Header, task: Task | None = None) -> W
 
 
 def _open_record(out: Path | None, header: Header, task: Task | None) -> Writer:
-    """A task of a job shares its folder with the job's other tasks, and so may a run on another host."""
+    """Chooses the folder, and makes the record there.
+
+    A task of a job shares its folder with the job's other tasks, and so may a run on another host.
+    """
     with _explained(out):
         if task:
             header.part, header.job = task.part, task.job
@@ -69,7 +76,7 @@ def _open_record(out: Path | None, header: Header, task: Task | None) -> Writer:
         out = _folder_in(out, task)
         others = sorted(out.glob(store.PATTERN))
         if store.path_for(out, header.host, header.part) in others or not all(
-            _is_fellow(f, header) for f in others[:2]
+            _is_of_same_run(f, header) for f in others[:2]
         ):
             raise _in_use(out)
         return Writer(out, header)
@@ -98,7 +105,7 @@ def _folder_in(out: Path, task: Task | None) -> Path:
 
 
 def _is_another_elements(out: Path, array: int, index: int) -> bool:
-    """The first of an array's jobs to ask gets the folder."""
+    """Whether another job of this array has claimed the folder. The first of an array's jobs to ask gets the folder."""
     claim, deadline = out / _CLAIM, time.monotonic() + _CLAIM_WAIT
     with contextlib.suppress(FileExistsError), claim.open("x") as file:
         file.write(f"{array}_{index}")
@@ -126,8 +133,8 @@ def _reason(error: BaseException) -> str:
     return "it is not a folder" if isinstance(error, FileExistsError) else str(getattr(error, "strerror", error))
 
 
-def _is_fellow(file: Path, header: Header) -> bool:
-    """Whether it is of the same run: of the same job, or where no launcher names one, still being written."""
+def _is_of_same_run(file: Path, header: Header) -> bool:
+    """Whether a record is of this run: of the same job, or where no launcher names one, still being written."""
     try:
         other = store.read_header(file)
     except UsageError:

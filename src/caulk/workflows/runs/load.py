@@ -54,7 +54,10 @@ def diagnose_file(file: Path, ignored: frozenset[str], read: Callable[[Path], Re
 
 @contextlib.contextmanager
 def blaming(file: Path) -> Iterator[None]:
-    """Damage can take more shapes than any check knows."""
+    """Turns an error in the block into a UsageError that names the file.
+
+    Damage can take more shapes than any check knows.
+    """
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError) as error:
@@ -65,7 +68,10 @@ def blaming(file: Path) -> Iterator[None]:
 
 
 def newest_run() -> Path:
-    """One of its records. Default folders are named by their time, so that copying them changes nothing."""
+    """One record of the newest run in .caulk/.
+
+    Default folders are named by their time, so that copying them changes nothing.
+    """
     patterns = (f"*/{store.PATTERN}", f"{JOB_PREFIX}*/{store.RESTART_PREFIX}*/{store.PATTERN}")
     files = {file.parent: file for pattern in patterns for file in sorted(RUNS.glob(pattern))}
     if not files:

@@ -27,15 +27,16 @@ _MOST_FRESH = 4  # records of a running or killed job, which are then all diagno
 _FULLEST = 2  # in a larger job, so many are
 _FEWEST_FOR_CORES = 2
 _MOST_CORES = 8
-_DECIDING_CODE = ("diagnosis/**/*.py", "record/*.py", "settings.py", "text.py", "units.py")
+_DECIDING_CODE = ("diagnosis/**/*.py", "record/*.py", "settings.py", "units.py")
 
 
 def diagnose_run(run: Path, ignored: frozenset[str]) -> Verdict:
+    """The verdict of all the records in a run's folder."""
     return merged(parts_of(store.find_all(run), ignored))
 
 
 def leave_conclusion(writer: Writer, ignored: frozenset[str]) -> Verdict:
-    """For a record that is finished."""
+    """Diagnoses a finished record, and stores the result in it for readers of the whole run."""
     part = diagnose_file(writer.path, ignored).part
     writer.conclude(basis_of(ignored), json.dumps(part, default=to_plain))
     return part.verdict
@@ -57,7 +58,10 @@ def _code_digest() -> str:
 
 
 def parts_of(files: Sequence[Path], ignored: frozenset[str], on_all_cores: bool = False) -> list[Part | UsageError]:
-    """`on_all_cores` forks, which only a command of ours may do."""
+    """Each record's part of the verdict, stored or fresh, or the error that it gave.
+
+    `on_all_cores` forks, which only a command of ours may do.
+    """
     known = _usable({file: part for file in files if len(files) > 1 and (part := _left_in(file, ignored))}, len(files))
     rest = [file for file in files if file not in known]
     diagnosed: Iterable[Part | UsageError] = (_diagnosed(file, ignored) for file in rest)
@@ -73,6 +77,7 @@ def parts_of(files: Sequence[Path], ignored: frozenset[str], on_all_cores: bool 
 
 
 def _left_in(file: Path, ignored: frozenset[str]) -> Part | None:
+    """The conclusion that is stored in a record, if it has one that this code can use."""
     try:
         text = store.read_conclusion(file, basis_of(ignored))
         part = from_plain(Part, json.loads(text)) if text else None
@@ -108,7 +113,7 @@ def _diagnosed(file: Path, ignored: frozenset[str]) -> Part | UsageError:
 
 
 def merged(parts: Sequence[Part | UsageError]) -> Verdict:
-    """One node's damaged record does not take the others with it."""
+    """Merges the parts into one verdict. One node's damaged record does not take the others with it."""
     faults = [part for part in parts if isinstance(part, UsageError)]
     if len(faults) == len(parts):
         raise faults[0]

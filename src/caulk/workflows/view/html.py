@@ -12,7 +12,7 @@ _ENDINGS = (".html", ".htm")
 
 
 def check(name: str) -> None:
-    """Before the work, so that a slip of the hand costs no wait."""
+    """Raises UsageError if the page cannot go there. It is called before the work, so that a slip costs no wait."""
     path = Path(name)
     try:
         if not name or name.endswith(os.sep) or path.is_dir():
@@ -34,7 +34,7 @@ def check(name: str) -> None:
 
 
 def write(name: str, analysis: RunAnalysis, command: str, is_redacted: bool) -> int:
-    """Gives its size."""
+    """Writes the page, and returns its size."""
     page = render(analysis.verdict, analysis.histories, command, is_redacted).encode()
     target = Path(os.path.realpath(name))
     draft = target.with_name(f".caulk-{os.getpid()}.html")

@@ -30,7 +30,7 @@ class _Look(NamedTuple):
 
 
 def follow(run: Path, ignored: frozenset[str], redact: bool) -> Verdict:
-    """Until the run ends, or the user leaves. Gives the last verdict."""
+    """Shows the run until it ends or the user leaves, and returns the last verdict."""
     with contextlib.suppress(OSError, AttributeError):
         os.nice(_NICENESS)
     look = _look(run, ignored, redact)

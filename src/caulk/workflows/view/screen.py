@@ -48,7 +48,7 @@ class Screen(contextlib.ExitStack):
             self._screen.update(frame)
 
     def wait(self, seconds: float) -> str:
-        """Until a key is pressed, or for that long. Gives the keys."""
+        """Waits until a key is pressed, or for that long, and returns the keys."""
         if self._keyboard is None:
             time.sleep(seconds)
         elif select.select([self._keyboard], [], [], seconds)[0]:
