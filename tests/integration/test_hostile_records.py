@@ -18,7 +18,7 @@ from report_tools import copied, edit
 from caulk.cli import main
 from caulk.errors import UsageError
 from caulk.record import store
-from caulk.record.plain import to_plain
+from caulk.record.schema import to_plain
 from caulk.workflows.runs.merge import basis_of, parts_of
 
 KEPT = RELEASED_RECORDS / "format-2"
@@ -154,4 +154,4 @@ def test_a_changed_conclusion_is_used_or_ignored(file, report, trials):
             with contextlib.closing(sqlite3.connect(one)) as db, db:
                 db.execute("PRAGMA synchronous = OFF")
                 db.execute("REPLACE INTO conclusion VALUES (?, ?)", (basis_of(frozenset()), json.dumps(value)))
-        assert report(*["--json"] * (seed % 2)), seed
+        assert report(*(["--json"] if seed % 2 else [])), seed

@@ -12,7 +12,8 @@ from caulk.diagnosis.charts.model import History, Series
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.report import as_json, terminal
-from caulk.workflows.runs.analysis import Study, records_of
+from caulk.text import for_stream
+from caulk.workflows.runs.analysis import RunAnalysis, records_of
 from caulk.workflows.runs.load import ignored_fingerprints
 
 
@@ -26,8 +27,8 @@ def open_run(path: str | os.PathLike[str] | None = None) -> "OpenedRun":
     except UsageError as error:
         raise FileNotFoundError(str(error)) from None
     try:
-        study = Study(files, ignored_fingerprints())
-        return OpenedRun(study.verdict, study.histories, os.fspath(path or files[0].parent))
+        analysis = RunAnalysis(files, ignored_fingerprints())
+        return OpenedRun(analysis.verdict, analysis.histories, os.fspath(path or files[0].parent))
     except UsageError as error:
         raise ValueError(str(error)) from None
 
@@ -44,11 +45,11 @@ class OpenedRun:
 
     @property
     def names(self) -> list[str]:
-        """Of its records."""
+        """The names of its records."""
         return [history.name for history in self._histories]
 
     def as_json(self) -> dict[str, Any]:
-        """As `caulk report --json` gives it."""
+        """The verdict, as `caulk report --json` gives it."""
         return dict(json.loads(as_json.render(self._verdict)))
 
     def series(self, name: str | None = None) -> dict[str, Any]:
@@ -83,11 +84,14 @@ class OpenedRun:
 
     def __repr__(self) -> str:
         command = f"caulk report {shlex.quote(self._path)}"
-        return terminal.render(self._verdict, command, getattr(sys.stdout, "encoding", None)).rstrip("\n")
+        return for_stream(terminal.render(self._verdict, command), sys.stdout).rstrip("\n")
 
 
 def _by_name(tables: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A pid may be used again, and two processes may give one name to different cards."""
+    """The tables by name, with a number added to a name that repeats.
+
+    A pid may be used again, and two processes may give one name to different cards.
+    """
     named: dict[str, Any] = {}
     for name, table in tables:
         unique, number = name, 1

@@ -17,7 +17,7 @@ from caulk.text import printable
 from caulk.workflows.cluster.spool import COURIER_VARIABLE, IGNORE_VARIABLE, JOB_VARIABLE
 from caulk.workflows.runs.create import report_command, say, unused_folder
 from caulk.workflows.runs.load import ignored_fingerprints
-from caulk.workflows.runs.merge import judge_run
+from caulk.workflows.runs.merge import diagnose_run
 
 _HOOK = "worker_process_setup_hook"
 
@@ -67,7 +67,10 @@ def ray_runtime_env(
 
 
 def _chained(theirs: Callable[[], object] | str | None, courier_variable: str) -> Callable[[], None]:
-    """Ray pickles the inner function whole, so it runs even on a node that has no caulk. A worker dies if it raises."""
+    """A worker's setup hook that starts the probe, and then calls the user's own.
+
+    Ray pickles the inner function whole, so it runs even on a node that has no caulk. A worker dies if it raises.
+    """
 
     def set_up() -> None:
         import importlib
@@ -91,7 +94,10 @@ def _chained(theirs: Callable[[], object] | str | None, courier_variable: str) -
 
 
 def _follow(ray: Any) -> None:
-    """The job begins when ray.init has connected, and its last rows are fetched before Ray disconnects."""
+    """Hooks into Ray's start and end.
+
+    The job begins when ray.init has connected, and its last rows are fetched before Ray disconnects.
+    """
     worker = ray._private.worker
     disconnect = worker.disconnect
 
@@ -127,10 +133,9 @@ class _Job:
 
     def _pass_on(self, said: str) -> None:
         for line in said.splitlines():
-            say(
-                printable(line.removesuffix("caulk report") + report_command(self._out) * line.endswith("caulk report"))
-                + "\n"
-            )
+            if line.endswith("caulk report"):  # a node does not know the run's folder
+                line = line.removesuffix("caulk report") + report_command(self._out)
+            say(printable(line) + "\n")
 
     def _problem(self, text: str) -> None:
         say(printable(f"caulk: {text}") + "\n")
@@ -146,7 +151,7 @@ class _Job:
             from caulk.report import terminal
 
             try:
-                verdict = judge_run(self._out, self._ignored)
-                say("\n" + terminal.render(verdict, report_command(self._out), getattr(sys.stderr, "encoding", None)))
+                verdict = diagnose_run(self._out, self._ignored)
+                say("\n" + terminal.render(verdict, report_command(self._out)))
             except Exception as error:  # the program's end matters more than our verdict
                 say(printable(f"caulk: no verdict ({error}).") + "\n")

@@ -1,7 +1,6 @@
-"""What a caller asks of a trial, and what it gets back."""
+"""What a caller asks of a leak test, and what it gets back."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 from caulk import units
@@ -15,32 +14,35 @@ _MOST_SHOWN = 4  # as many as a verdict prints
 
 
 @dataclass(frozen=True)
-class Terms:
+class Options:
+    """The limits that a leak test is held to."""
+
     per_step: float | None = None  # bytes
     peak: float | None = None
     calls: int | None = None
     ignored: frozenset[str] = frozenset()
 
     @classmethod
-    def read(cls, per_step: object = None, peak: object = None, calls: object = None, once: bool = False) -> "Terms":
-        """From a user's arguments. With `once`, calls=1 is allowed."""
+    def read(cls, per_step: object = None, peak: object = None, calls: object = None, once: bool = False) -> "Options":
+        """Checks a user's arguments, and raises ValueError at a bad one. With `once`, calls=1 is allowed."""
         if calls is not None and not (type(calls) is int and (calls >= FEWEST_CALLS or (once and calls == 1))):
-            raise ValueError(f"calls is {'1, or ' * once}a whole number of {FEWEST_CALLS} or more, not {calls!r}")
+            raise ValueError(
+                f"calls is {'1, or ' if once else ''}a whole number of {FEWEST_CALLS} or more, not {calls!r}"
+            )
         limits = _size("per_step", per_step, "2kB"), _size("peak", peak, "500MB")
-        if limits[1] is not None and limits[1] < 1e6:
+        if limits[1] is not None and limits[1] < units.MEGABYTE:
             raise ValueError(f'peak is a size of 1 MB or more, in bytes or as "500MB", not {peak!r}')
         return cls(*limits, calls)
 
 
 def _size(name: str, size: object, example: str) -> float | None:
-    """As units.parse_size reads it, but down to nothing."""
+    """An argument in bytes, from a number or a text. Unlike a memory limit, it may be as small as 0."""
     if size is None:
         return None
     if isinstance(size, int | float) and not isinstance(size, bool) and 0 <= size < math.inf:
         return float(size)
-    pattern = r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(b|ib|i|)|b|)"
-    if isinstance(size, str) and (match := re.fullmatch(pattern, size.strip().lower(), re.ASCII)):
-        return float(match[1]) * int((1000 if match[3] == "b" else 1024) ** " kmgt".index(match[2] or " "))
+    if isinstance(size, str) and (parsed := units.bytes_in(size)) is not None:
+        return parsed
     raise ValueError(f'{name} is a size, in bytes or as "{example}", not {size!r}')
 
 
@@ -57,15 +59,15 @@ class Result:
     def leaks(self) -> tuple[Finding, ...]:
         return self.verdict.findings if self.verdict else ()
 
-    def findings_text(self, encoding: str | None = None) -> str:
+    def findings_text(self) -> str:
         """The findings as a verdict prints them. Its forecast and ledger would say nothing about a test's loop."""
         if not self.verdict or not self.leaks:
             return ""
         shown = replace(self.verdict, findings=self.leaks[:_MOST_SHOWN])
-        return "\n\n".join(re.findall(r"^\d+\. .*(?:\n .*)*", terminal.render(shown, "", encoding), re.MULTILINE))
+        return terminal.render_findings(shown)
 
-    def text(self, encoding: str | None = None) -> str:
-        return "\n\n".join(filter(None, (self.reason, self.findings_text(encoding))))
+    def text(self) -> str:
+        return "\n\n".join(filter(None, (self.reason, self.findings_text())))
 
 
 def rate_of(finding: Finding) -> float:
@@ -73,4 +75,4 @@ def rate_of(finding: Finding) -> float:
 
 
 def times(count: int, noun: str) -> str:
-    return f"{units.count(count)} {noun}{'s' * (count != 1)}"
+    return f"{units.count(count)} {noun}{'' if count == 1 else 's'}"
