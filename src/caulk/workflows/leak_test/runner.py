@@ -48,7 +48,7 @@ class LeakTester:
     def watch(self, call: Callable[[], object]) -> None:
         """Makes the first call. Its errors come through."""
         if (self._options.calls or 1) == 1:
-            _core.trial_call_at(_FIRST_CENSUS, self._at_step)
+            _core.leak_test_call_at(_FIRST_CENSUS, self._at_step)
         with self._measuring_peak():
             call()
         if self._notes.is_open:
