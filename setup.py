@@ -11,7 +11,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = Path("src/caulk/native")
-RL = Path("src/caulk/rl")
+CODEC = Path("src/caulk/rl/_buffer/codec")
 PRELOAD = [NATIVE / "preload.c", NATIVE / "samples.c", NATIVE / "openings.c"]
 OPERATORS = NATIVE / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
@@ -78,12 +78,12 @@ def extensions() -> list[Extension]:
 
 
 def replay_codec() -> list[Extension]:
-    """Optional: where it is not built, caulk.rl does the same work in NumPy."""
+    """The replay buffer's C codec. It is optional: where it is not built, caulk.rl does the same work in NumPy."""
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return []
-    sources = sorted(str(path) for path in RL.glob("*.c"))
+    sources = sorted(str(path) for path in CODEC.glob("*.c"))
     flags = ["/std:c11"] if sys.platform == "win32" else [*FLAGS, "-O3"]
-    headers = [str(RL / "codec.h")]
+    headers = [str(CODEC / "codec.h")]
     return [Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True)]
 
 

@@ -91,19 +91,20 @@ def caulk(size, observations, actions):
 def caulk_without_c(size, observations, actions):
     from unittest import mock
 
-    from caulk.rl import _numpy_codec, _store
+    from caulk.rl._buffer import store
+    from caulk.rl._buffer.codec import numpy_codec
 
     class Buffer:
         inner = None
 
         def add(self, *transition):
-            stock, _store.codec = _store.codec, _numpy_codec
+            stock, store.codec = store.codec, numpy_codec
             self.inner = self.inner or caulk(size, observations, actions)
             self.inner.add(*transition)
-            _store.codec = stock
+            store.codec = stock
 
         def sample(self, count):
-            with mock.patch.object(_store, "codec", _numpy_codec):
+            with mock.patch.object(store, "codec", numpy_codec):
                 return self.inner.sample(count)
 
     return Buffer()

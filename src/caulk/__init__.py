@@ -30,7 +30,7 @@ _CORE = "caulk.native._core"  # in sys.modules once the probe has started
 _HOMES = {
     "Governor": "remedy.governor",
     "metrics": "remedy.metrics",
-    "scope": "remedy.scope",
+    "scope": "remedy.scopes.scope",
     "why": "workflows.api.why",
     "expect_freed": "workflows.api.why",
     "top": "workflows.api.top",
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from caulk import rl as rl
     from caulk.remedy.governor import Governor
     from caulk.remedy.metrics import metrics
-    from caulk.remedy.scope import scope
+    from caulk.remedy.scopes.scope import scope
     from caulk.workflows.api.assert_flat import assert_flat
     from caulk.workflows.api.monitor import monitor
     from caulk.workflows.api.open_run import open_run

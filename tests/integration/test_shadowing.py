@@ -13,7 +13,7 @@ from test_bisect import wheel
 
 import caulk
 from caulk.boot.fix import REPLAY_MODULES
-from caulk.rl._substitute import MODULES
+from caulk.rl._adapters.substitute import MODULES
 
 DEPENDENCIES = ["jinja2", "lz4", "markupsafe", "packaging", "psutil", "pynvml", "rich", "tomli"]
 # As the `caulk` script does, once it has imported what it needs itself.

@@ -9,7 +9,9 @@ import pytest
 from fuzzing import mutated, scrambled
 from paths import RELEASED_RL
 
-from caulk.rl import BudgetError, CheckpointError, ReplayBuffer, _numpy_codec, _store
+from caulk.rl import BudgetError, CheckpointError, ReplayBuffer
+from caulk.rl._buffer import store
+from caulk.rl._buffer.codec import numpy_codec
 
 CHECKPOINT = RELEASED_RL / "format-1.caulk"
 WHOLE = CHECKPOINT.read_bytes()
@@ -45,10 +47,10 @@ def test_a_changed_header_is_refused_or_read(tmp_path, trials):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("codec", [_store.codec, _numpy_codec], ids=["c", "numpy"])
+@pytest.mark.parametrize("codec", [store.codec, numpy_codec], ids=["c", "numpy"])
 @pytest.mark.parametrize("trials", [15, pytest.param(400, marks=pytest.mark.slow)])
 def test_changed_records_are_read_or_found_damaged(tmp_path, monkeypatch, codec, trials):
-    monkeypatch.setattr(_store, "codec", codec)
+    monkeypatch.setattr(store, "codec", codec)
     outcomes, errors = set(), {}
     for seed in range(trials):
         chance, body = random.Random(seed), BODY
@@ -65,9 +67,9 @@ def test_a_header_that_is_nested_without_end_is_refused(tmp_path):
     assert outcome_of(tmp_path / "buffer", b"[" * 100_000) == "refused"
 
 
-@pytest.mark.parametrize("codec", [_store.codec, _numpy_codec], ids=["c", "numpy"])
+@pytest.mark.parametrize("codec", [store.codec, numpy_codec], ids=["c", "numpy"])
 def test_a_row_of_no_planes_is_found_damaged(monkeypatch, codec):
-    monkeypatch.setattr(_store, "codec", codec)
+    monkeypatch.setattr(store, "codec", codec)
     buffer = ReplayBuffer.load(CHECKPOINT)
     for block in buffer._store.blocks.all():
         block.data[: block.size] = bytes(block.size)

@@ -10,10 +10,11 @@ import pytest
 from interrupts import OURS, interrupted_everywhere, with_handler
 from paths import SUPPORT
 
-from caulk.rl import Logger, ObservationNormalizer, _normalizer
+from caulk.rl import Logger, ObservationNormalizer
+from caulk.rl._training import normalizer as normalizer_module
 
 ROWS = np.arange(24.0).reshape(12, 2) ** 2
-WITH_GYMNASIUM = (*OURS, _normalizer.RunningMeanStd.update.__code__.co_filename)
+WITH_GYMNASIUM = (*OURS, normalizer_module.RunningMeanStd.update.__code__.co_filename)
 
 
 def used_normalizer():
@@ -33,7 +34,7 @@ def figures(normalizer):
 
 
 def test_a_normalizer_is_as_before_or_after_an_update(tmp_path, monkeypatch):
-    monkeypatch.setattr(_normalizer, "_CHUNK_BYTES", 64)
+    monkeypatch.setattr(normalizer_module, "_CHUNK_BYTES", 64)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     normalizer, seen = used_normalizer(), set()
     expected = {figures(used_normalizer()), figures(update(used_normalizer()))}

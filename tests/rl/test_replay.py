@@ -11,14 +11,16 @@ import pytest
 from replay_tools import GAMES, Play, Reference, assert_same_batch, assert_same_bits, noise, picture, stacked
 
 import caulk.rl
-from caulk.rl import BudgetError, ReplayBuffer, _numpy_codec, _store
+from caulk.rl import BudgetError, ReplayBuffer
+from caulk.rl._buffer import store
+from caulk.rl._buffer.codec import numpy_codec
 
 
 @pytest.fixture(params=["c", "numpy"])
 def codec(request, monkeypatch):
-    assert _store.codec is not _numpy_codec, "the C codec is not built"
+    assert store.codec is not numpy_codec, "the C codec is not built"
     if request.param == "numpy":
-        monkeypatch.setattr(_store, "codec", _numpy_codec)
+        monkeypatch.setattr(store, "codec", numpy_codec)
 
 
 def bytes_a_transition(buffer, play, steps=400):
@@ -174,7 +176,7 @@ def test_it_makes_few_objects_and_no_cycles(tmp_path):
         buffer.save(tmp_path / "buffer")
         stores = [weakref.ref(one._store) for one in (buffer, ReplayBuffer.load(tmp_path / "buffer"))]
         del buffer
-        assert [store() for store in stores] == [None, None]
+        assert [reference() for reference in stores] == [None, None]
     finally:
         gc.enable()
 

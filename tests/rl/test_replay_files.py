@@ -12,7 +12,9 @@ import pytest
 from paths import RELEASED_RL, SUPPORT
 from replay_tools import Play, Reference, assert_same_batch
 
-from caulk.rl import BudgetError, CheckpointError, ReplayBuffer, _numpy_codec, _store
+from caulk.rl import BudgetError, CheckpointError, ReplayBuffer
+from caulk.rl._buffer import store
+from caulk.rl._buffer.codec import numpy_codec
 
 KEPT = RELEASED_RL
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or sets a limit")
@@ -49,10 +51,10 @@ class EveryRecord:
     fill = Play.fill
 
 
-@pytest.mark.parametrize("codec", [_store.codec, _numpy_codec], ids=["c", "numpy"])
+@pytest.mark.parametrize("codec", [store.codec, numpy_codec], ids=["c", "numpy"])
 @pytest.mark.parametrize("name", ["format-1.caulk", "format-1.pickle"])
 def test_a_checkpoint_of_format_1_opens_whole(name, codec, monkeypatch):
-    monkeypatch.setattr(_store, "codec", codec)
+    monkeypatch.setattr(store, "codec", codec)
     buffer = ReplayBuffer.load(KEPT / name) if name.endswith("caulk") else pickle.loads((KEPT / name).read_bytes())
     play, reference = EveryRecord(), Reference(40, 2)
     for _ in range(70):

@@ -155,9 +155,9 @@ def test_in_any_doubt_the_stock_buffer_stays(project):
         ):
             buffers.BaseBuffer._normalize_reward.side_effect = lambda reward, env: reward + 1
             make()
-        with mock.patch("caulk.rl._sb3.Store", side_effect=MemoryError):
+        with mock.patch("caulk.rl._adapters.sb3.Store", side_effect=MemoryError):
             make()
-        with mock.patch.dict(sys.modules, {"caulk.rl._sb3": None}):
+        with mock.patch.dict(sys.modules, {"caulk.rl._adapters.sb3": None}):
             make()
         for options in {"optimize_memory_usage": True}, {"replay_buffer_kwargs": {"what": 1}}, {"size": 5000.0}:
             try:
@@ -177,7 +177,7 @@ def test_in_any_doubt_the_stock_buffer_stays(project):
         "the program has changed the stock class",
         "in a trial, this version of the library sampled differently",
         "the compact buffer could not be made (MemoryError)",
-        "caulk.rl._sb3 cannot be imported",
+        "caulk.rl._adapters.sb3 cannot be imported",
         *("ValueError", "TypeError", "TypeError"),  # the library's own refusals
     ]
 

@@ -12,7 +12,9 @@ import pytest
 from interrupts import interrupted_everywhere, with_handler
 from replay_tools import Play, Reference, noise, stacked, tree_map
 
-from caulk.rl import ReplayBuffer, _numpy_codec, _signals, _spill, _store
+from caulk.rl import ReplayBuffer, _signals
+from caulk.rl._buffer import spill, store
+from caulk.rl._buffer.codec import numpy_codec
 
 
 def state(buffer):
@@ -109,7 +111,7 @@ def test_an_exception_at_any_bytecode_leaves_it_as_before_or_after(name, call, t
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["stacks", "new block"])
 def test_an_exception_in_the_numpy_codec_leaves_it_as_before_or_after(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(_store, "codec", _numpy_codec)
+    monkeypatch.setattr(store, "codec", numpy_codec)
     check_exceptions(Case(name, "add", tmp_path), "line")
 
 
@@ -126,8 +128,8 @@ def test_the_spilling_case_spills_in_that_call(tmp_path):
 def test_a_save_can_interrupt_any_use_of_the_spill_file(call, has_pread, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     if not has_pread:
-        monkeypatch.setattr(_spill, "_read_at", _spill._seeking(_spill.os.read))
-        monkeypatch.setattr(_spill, "_write_at", _spill._seeking(_spill.os.write))
+        monkeypatch.setattr(spill, "_read_at", spill._seeking(spill.os.read))
+        monkeypatch.setattr(spill, "_write_at", spill._seeking(spill.os.write))
     case, file, files = Case("spilling", "add", tmp_path), tmp_path / "buffer", set()
 
     def load():

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 from replay_tools import GAMES, Play, Reference, assert_same_bits, noise, stacked
 
-from caulk.rl import BudgetError, ReplayBuffer, _c_codec, _numpy_codec, _store
-from caulk.rl._blocks import Block
+from caulk.rl import BudgetError, ReplayBuffer, _c_codec
+from caulk.rl._buffer import store
+from caulk.rl._buffer.blocks import Block
+from caulk.rl._buffer.codec import numpy_codec
 
 HOME = tempfile.TemporaryDirectory()
 set_hypothesis_home_dir(HOME.name)
@@ -25,7 +27,7 @@ MOVES = st.one_of(
     st.tuples(st.just("play"), st.integers(1, 4), ENDINGS),
     st.tuples(st.just("sample"), st.integers(1, 5), st.sampled_from([0.0, 0.9, 1.0])),
     st.tuples(st.just("sequences"), st.integers(1, 8), st.booleans()),
-    st.tuples(st.sampled_from(["reload", "pickle"]), st.sampled_from([_c_codec, _numpy_codec])),
+    st.tuples(st.sampled_from(["reload", "pickle"]), st.sampled_from([_c_codec, numpy_codec])),
     st.tuples(st.sampled_from(["end", "refused"])),
 )
 RUNS = {
@@ -34,7 +36,7 @@ RUNS = {
     "extras": st.booleans(),
     "alpha": st.sampled_from([None, 0.6]),
     "spills": st.booleans(),
-    "codec": st.sampled_from([_c_codec, _numpy_codec]),
+    "codec": st.sampled_from([_c_codec, numpy_codec]),
     "moves": st.lists(MOVES, min_size=3, max_size=12),
 }
 
@@ -70,7 +72,7 @@ def check_sequences(buffer, reference, length, cross_episodes):
 
 
 def run(game, capacity, n_envs, extras, alpha, spills, codec, moves):
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(_store, "codec", codec):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(store, "codec", codec):
         spill_dir, file = folder if spills else None, Path(folder, "buffer")
 
         def make(budget):
@@ -94,7 +96,7 @@ def run(game, capacity, n_envs, extras, alpha, spills, codec, moves):
                 check_sequences(buffer, reference, *arguments)
             elif move == "reload":
                 buffer.save(file)
-                _store.codec = arguments[0]
+                store.codec = arguments[0]
                 buffer = ReplayBuffer.load(file, spill_dir=spill_dir)
             elif move == "pickle":
                 buffer = pickle.loads(pickle.dumps(buffer))
@@ -142,7 +144,7 @@ EDITS = st.lists(st.tuples(st.floats(0, 1), st.sampled_from([1, 2, 3, 5, 6, 30, 
 def test_both_codecs_write_the_same_bytes_and_read_them_back(lead, trail, lines, width, item_size, colours, steps):
     tail = trail * width * item_size
     size = lead * lines * tail
-    encoders = [codec.Encoder(1, 2, size, item_size, tail, lead, trail) for codec in (_c_codec, _numpy_codec)]
+    encoders = [codec.Encoder(1, 2, size, item_size, tail, lead, trail) for codec in (_c_codec, numpy_codec)]
     now = (noise(0, (1, size)) % np.uint16(colours)).astype(np.uint8)
     data, addresses, rows = b"", [], []
     for edits in steps:
@@ -155,7 +157,7 @@ def test_both_codecs_write_the_same_bytes_and_read_them_back(lead, trail, lines,
         data += records[0]
         addresses.append(written[0, 0])
         rows.append([before[0], now[0]])
-    for codec in _c_codec, _numpy_codec:
+    for codec in _c_codec, numpy_codec:
         outputs = np.zeros((2, len(rows), size), np.uint8)
         codec.decode([Block(7, 0, len(data), data)], 7, np.array(addresses), tuple(outputs), size, item_size, tail)
         assert_same_bits(outputs.swapaxes(0, 1), np.array(rows))
@@ -172,7 +174,7 @@ def test_the_c_decoder_survives_any_damaged_byte(game):
             block.data[offset] ^= change
             try:
                 buffer._store.read(4, np.arange(8))
-            except (ValueError, _numpy_codec.lz4.block.LZ4BlockError):
+            except (ValueError, numpy_codec.lz4.block.LZ4BlockError):
                 refusals += 1
             block.data[offset] ^= change
     assert refusals > 20

@@ -25,7 +25,7 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from caulk.rl import BudgetError, SB3ReplayBuffer
-from caulk.rl._sb3_stand_ins import stand_in_for
+from caulk.rl._adapters.sb3_stand_ins import stand_in_for
 
 ACTIONS = spaces.Discrete(6)
 

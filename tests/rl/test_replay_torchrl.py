@@ -30,7 +30,8 @@ from torchrl.data import (
     TensorDictReplayBuffer,
 )
 
-from caulk.rl import BudgetError, CheckpointError, TorchRLStorage, _store
+from caulk.rl import BudgetError, CheckpointError, TorchRLStorage
+from caulk.rl._buffer import store
 
 
 def rollout(play, steps):
@@ -92,7 +93,7 @@ def test_it_takes_a_collectors_batches_and_finds_the_repeats():
 def test_slices_are_sampled_without_decoding_the_whole_storage():
     buffer = ReplayBuffer(storage=TorchRLStorage(300), sampler=SliceSampler(slice_len=4))
     buffer.extend(rollout(Play("stack first"), 300))
-    with mock.patch.object(_store, "codec", wraps=_store.codec) as codec:
+    with mock.patch.object(store, "codec", wraps=store.codec) as codec:
         assert buffer.sample(8)["observation"].shape == (8, 4, 24, 24)
     assert 8 <= sum(len(call.args[2]) for call in codec.decode.call_args_list) <= 16
 

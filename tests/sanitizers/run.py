@@ -44,7 +44,7 @@ def extensions(folder: Path) -> dict[str, str]:
     copy, suffix = folder / "caulk", sysconfig.get_config_var("EXT_SUFFIX")
     if not copy.exists():
         core = [path for path in NATIVE.glob("*.c") if path not in PRELOAD and path.name != "operators.c"]
-        parts = {"native/_core": core, "native/_preload": PRELOAD, "rl/_c_codec": list(PACKAGE.glob("rl/*.c"))}
+        parts = {"native/_core": core, "native/_preload": PRELOAD, "rl/_c_codec": list(PACKAGE.glob("rl/**/*.c"))}
         shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", f"-I{sysconfig.get_path('include')}"]
         shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
         for name, sources in parts.items():

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# As in rl/_substitute.py. To import that now would load modules, such as typing, ahead of the user's own of that name.
+# As in rl/_adapters/substitute.py. To import that now would load modules, such as typing, ahead of the user's own.
 REPLAY_MODULES = ("stable_baselines3.common.off_policy_algorithm", "sbx.common.off_policy_algorithm")
 
 
@@ -26,7 +26,7 @@ def apply(plan: list[str]) -> None:
 
 def _substitute_buffers(module: object) -> None:
     with unshadowed():
-        from caulk.rl._substitute import attach
+        from caulk.rl._adapters.substitute import attach
 
     attach(module, _tell_of_buffer)
 

@@ -50,7 +50,7 @@ def flush() -> None:
     """Has the supervisor write what it knows."""
 
 def thawing_callback(state: dict[str, Any]) -> Callable[[str, dict[str, int]], None]:
-    """For gc.callbacks; remedy/freezer.py has the state."""
+    """For gc.callbacks; remedy/governor/freezer.py has the state."""
 
 def write_census() -> int:
     """Returns the descriptor of a memory file with a whole census."""

@@ -1,4 +1,4 @@
-/* The entry in gc.callbacks for remedy/freezer.py. One written in Python would run the program's signal handlers when a
+/* The entry in gc.callbacks for remedy/governor/. One written in Python would run the program's signal handlers when a
  * signal came during a collection, and the collector would then swallow their exceptions, Ctrl-C included. */
 #include "core.h"
 

@@ -5,15 +5,17 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from caulk.rl import _old_names
+
 if TYPE_CHECKING:
-    from caulk.rl._collector import Collector, Rollout
+    from caulk.rl._adapters.sb3 import SB3ReplayBuffer
+    from caulk.rl._adapters.torchrl import TorchRLStorage
+    from caulk.rl._buffer.replay import Batch, ReplayBuffer
     from caulk.rl._errors import BudgetError, CheckpointError
-    from caulk.rl._logger import Logger
-    from caulk.rl._normalizer import ObservationNormalizer
-    from caulk.rl._recorder import Evaluation, Recorder
-    from caulk.rl._replay import Batch, ReplayBuffer
-    from caulk.rl._sb3 import SB3ReplayBuffer
-    from caulk.rl._torchrl import TorchRLStorage
+    from caulk.rl._training.collector import Collector, Rollout
+    from caulk.rl._training.logger import Logger
+    from caulk.rl._training.normalizer import ObservationNormalizer
+    from caulk.rl._training.recorder import Evaluation, Recorder
 
     __all__ = [
         "Batch",
@@ -31,27 +33,29 @@ if TYPE_CHECKING:
     ]
 
 _MODULES = {
-    "Batch": "_replay",
+    "Batch": "_buffer.replay",
     "BudgetError": "_errors",
     "CheckpointError": "_errors",
-    "Collector": "_collector",
-    "Evaluation": "_recorder",
-    "Logger": "_logger",
-    "ObservationNormalizer": "_normalizer",
-    "Recorder": "_recorder",
-    "ReplayBuffer": "_replay",
-    "Rollout": "_collector",
-    "SB3ReplayBuffer": "_sb3",
-    "TorchRLStorage": "_torchrl",
+    "Collector": "_training.collector",
+    "Evaluation": "_training.recorder",
+    "Logger": "_training.logger",
+    "ObservationNormalizer": "_training.normalizer",
+    "Recorder": "_training.recorder",
+    "ReplayBuffer": "_buffer.replay",
+    "Rollout": "_training.collector",
+    "SB3ReplayBuffer": "_adapters.sb3",
+    "TorchRLStorage": "_adapters.torchrl",
 }
 # The optional libraries that a module imports. pip installs the others with the first.
 _LIBRARIES = {
-    "_collector": ["gymnasium"],
-    "_normalizer": ["gymnasium"],
-    "_recorder": ["gymnasium"],
-    "_sb3": ["stable_baselines3", "gymnasium", "torch"],
-    "_torchrl": ["torchrl", "tensordict", "torch"],
+    "_training.collector": ["gymnasium"],
+    "_training.normalizer": ["gymnasium"],
+    "_training.recorder": ["gymnasium"],
+    "_adapters.sb3": ["stable_baselines3", "gymnasium", "torch"],
+    "_adapters.torchrl": ["torchrl", "tensordict", "torch"],
 }
+
+_old_names.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ Path = tuple[str, ...]
 _LEAST_PACKED = {2: 32, 1: 512}
 LARGEST_PACKED = 1 << 28
 MOST_PLANES = 64
+ALIGNMENT = 64  # torch's and XLA's. Matrix products can round differently on memory that is aligned otherwise.
 
 
 class Field(NamedTuple):

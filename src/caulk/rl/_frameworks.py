@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk.rl._fields import Array
-from caulk.rl._store import ALIGNMENT
+from caulk.rl._fields import ALIGNMENT, Array
 
 OUTPUTS = ("numpy", "torch", "jax")
 _FOREIGN = "ml_dtypes."  # bfloat16 and its like are stored as a record, whose one member has the type's name

@@ -4,4 +4,4 @@ from __future__ import annotations
 
 from caulk.probe import library
 
-HOOKS = {"caulk.rl._blocks": lambda module: library.bounded("resident_blocks", "most_resident_blocks")}
+HOOKS = {"caulk.rl._buffer.blocks": lambda module: library.bounded("resident_blocks", "most_resident_blocks")}

@@ -156,7 +156,7 @@ class monitor:
         assert self._began is not None
         now, deadline = time.time(), time.monotonic() + _PATIENCE
         if probe := probe_link.probe():
-            if tally := sys.modules.get("caulk.remedy.tally"):
+            if tally := sys.modules.get("caulk.remedy.governor.tally"):
                 tally.flush()
             probe.flush()
         while (record := store.read(self._file)).header.heartbeat < now and probe_link.probe():
