@@ -32,7 +32,7 @@ class Write:
 
 
 def writes(names: Names, module: Module, node: ast.AST) -> Iterator[Write]:
-    """Those that `node` itself makes."""
+    """The assignments to environment variables that `node` itself makes."""
     pairs: list[_Pair] = []
     called = ""
     match node:

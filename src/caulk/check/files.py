@@ -12,7 +12,7 @@ _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
 def find(paths: Sequence[Path], on_error: Callable[[OSError], None]) -> list[Path]:
-    """Each file once. What is named is always taken, even if a walk would skip it."""
+    """The files to check, each once. What is named is always taken, even if a walk would skip it."""
     found: dict[str, Path] = {}
     for path in paths:
         if not os.path.exists(path):
@@ -39,7 +39,7 @@ def _is_skipped(folder: Path) -> bool:
 
 
 def shown(path: Path) -> str:
-    """Relative to the current folder, if it lies there."""
+    """A path as it is printed: relative to the current folder, if it lies there."""
     full = Path(os.path.abspath(path))
     folder = working_folder()
     return str(full.relative_to(folder) if folder and full.is_relative_to(folder) else full)

@@ -23,7 +23,10 @@ class Trap:
 
     @property
     def is_silenced(self) -> bool:
-        """By a comment on any line of the statement, or on a line of its own above: a magic can take none."""
+        """Whether a `caulk: ignore` comment accepts the finding.
+
+        It may be on any line of the statement, or on a line of its own above: a magic can take none.
+        """
         statement = self.module.statement(self.node)
         span = self.node if hasattr(statement, "body") else statement
         lines = self.module.source.lines

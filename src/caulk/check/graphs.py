@@ -11,6 +11,7 @@ from caulk.check.module import Module, Scope
 from caulk.check.names import Instance, Names
 
 BACKWARD, UNKNOWN = "backward", "unknown"
+_MOST_CALLERS = 4  # that are followed upwards, to see whether gradients are on
 
 # Methods and torch functions whose result has a graph if an operand has one.
 _KEEPS = re.compile(
@@ -68,7 +69,7 @@ class Graphs:
         return any(
             not self.is_off(module, call) and self.surely_records(module.scope(call), (*seen, scope))
             for call in calls
-            if len(seen) < 4
+            if len(seen) < _MOST_CALLERS
         )
 
     def _find(self, module: Module, node: ast.AST) -> Graph | None:
@@ -97,8 +98,8 @@ class Graphs:
             method = syntax.last_name(call.func)
             root = _differentiated(call) if method in ("backward", "detach_") else None
             if root and not _exclude_each_other(module, call, use):
-                terms = self._terms(module, root) if method == "backward" else ()
-                if any(name.id == use.id and _reaching(module, name) is binding for name in (root, *terms)):
+                losses = self._summed_losses(module, root) if method == "backward" else ()
+                if any(name.id == use.id and _reaching(module, name) is binding for name in (root, *losses)):
                     is_tensor = method == "backward" and not isinstance(self._names.value(module, use), Instance)
                     return Graph(module, call, is_spent=True) if is_tensor else None
         if not isinstance(binding, ast.Name) or self.is_off(module, binding):
@@ -114,21 +115,21 @@ class Graphs:
             return _best(self.of(callee.module, row[index]) for row in rows if len(row) == len(parent.elts))
         return self.of(module, module.assigned(binding))
 
-    def _terms(self, module: Module, total: ast.Name) -> Iterator[ast.Name]:
-        """The losses that a loss is the sum of, but not its weights or a term that was detached."""
+    def _summed_losses(self, module: Module, total: ast.Name) -> Iterator[ast.Name]:
+        """The losses that a loss is the sum of, but not its weights or a loss that was detached."""
         binding = _reaching(module, total)
-        for term in syntax.terms(module.assigned(binding)) if isinstance(binding, ast.Name) else ():
-            if isinstance(term, ast.Name) and term.id.lower().rpartition("_")[2] == "loss":
-                source = _reaching(module, term)
+        for operand in syntax.operands(module.assigned(binding)) if isinstance(binding, ast.Name) else ():
+            if isinstance(operand, ast.Name) and operand.id.lower().rpartition("_")[2] == "loss":
+                source = _reaching(module, operand)
                 value = module.assigned(source) if isinstance(source, ast.Name) else None
-                calls = [part for part in syntax.terms(value) if isinstance(part, ast.Call)]
+                calls = [part for part in syntax.operands(value) if isinstance(part, ast.Call)]
                 if any(
                     _KEEPS.fullmatch(syntax.last_name(call.func))
                     and isinstance(call.func, ast.Attribute)
                     and not self.is_off(module, call)
                     for call in calls
                 ):
-                    yield term
+                    yield operand
 
     def _result(self, module: Module, call: ast.Call) -> Graph | None:
         name, dotted = syntax.last_name(call.func), self._names.dotted(module, call.func)

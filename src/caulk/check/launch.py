@@ -71,5 +71,5 @@ def _may_return(step: Step) -> bool:
 
 
 def _is_guarded(write: Write) -> bool:
-    """By an expression, which the steps do not show."""
+    """Whether a conditional expression, `and` or `or` may skip the write. The steps do not show those."""
     return any(isinstance(parent, ast.IfExp | ast.BoolOp) for _, parent in write.module.around(write.node))

@@ -56,11 +56,14 @@ class Region:
 
 class Loops:
     def __init__(self, names: Names, any_period: bool = False) -> None:
-        """With `any_period`, what runs every nth pass counts as usual, however large n is."""
+        """Finds loops through `names`.
+
+        With `any_period`, what runs every nth pass counts as usual, however large n is.
+        """
         self._names, self._any_period = names, any_period
 
     def of(self, module: Module) -> Iterator[Region]:
-        """Inner loops come before outer ones, and the methods that a library calls last."""
+        """The module's regions. Inner loops come before outer ones, and the methods that a library calls last."""
         for loop in sorted(module.nodes(ast.For, ast.AsyncFor, ast.While), key=syntax.start, reverse=True):
             yield Region(module.scope(loop), loop)
         for node, method in module.bodies.items():
@@ -208,12 +211,15 @@ class Loops:
         return bool(is_ending or outcome and found & _DEVICES and not found & {"memory", "mem", "clear", "empty"})
 
     def _is_warm_up(self, test: ast.expr, limit: ast.expr) -> bool:
-        """`step > learning_starts` or `len(replay) >= batch_size`, but not `len(frames) > most`."""
+        """Whether a condition only waits for training to start.
+
+        It is `step > learning_starts` or `len(replay) >= batch_size`, but not `len(frames) > most`.
+        """
         return "len" not in syntax.words(test) or bool(syntax.words(limit) & {"batch", "warmup", "starts", "min"})
 
 
 def _is_end_flag(module: Module, name: ast.expr) -> bool:
-    """`c` or `d` of `a, b, c, d, e = env.step(...)`."""
+    """Whether a name says that an episode has ended: `c` or `d` of `a, b, c, d, e = env.step(...)`."""
     row = module.parent(name)
     if not isinstance(row, ast.Tuple) or name not in row.elts[2:-1]:
         return False

@@ -90,7 +90,7 @@ class Module:
         return None
 
     def same_variable(self, node: ast.AST) -> list[ast.Name | ast.Attribute]:
-        """All its mentions. Attributes go by their name alone."""
+        """All the mentions of a variable. Attributes go by their name alone."""
         uses = [use for use in self.uses.get(syntax.last_name(node), ()) if type(use) is type(node)]
         if not isinstance(node, ast.Name):
             return uses
@@ -125,7 +125,7 @@ class Module:
                         pending.append((child, inner if name == "body" else scope))
 
     def _note(self, node: ast.AST, scope: Scope) -> Scope:
-        """Returns the scope of the node's body."""
+        """Indexes one node, and returns the scope of its body."""
         match node:
             case ast.Attribute():
                 self.uses[node.attr].append(node)

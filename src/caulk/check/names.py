@@ -32,7 +32,7 @@ class Names:
         self._known: dict[ast.AST, Value] = {}
 
     def value(self, module: Module, node: ast.AST | None) -> Value:
-        """Of an expression, or of one binding of a name."""
+        """What an expression, or one binding of a name, refers to."""
         if node is None:
             return None
         if node not in self._known:
@@ -70,7 +70,7 @@ class Names:
         return value if isinstance(value, Scope) and not value.is_class and not value.is_generator else None
 
     def callers(self, function: Scope) -> list[ast.Call]:
-        """In its own file."""
+        """The calls of a function in its own file."""
         named = function.parent if function.name.endswith(".__init__") and function.parent else function
         calls = function.module.calls.get(getattr(named.node, "name", "<lambda>"), [])
         return [call for call in calls if self.callee(function.module, call) is function]

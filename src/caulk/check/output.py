@@ -42,7 +42,7 @@ def findings(result: Result) -> list[str]:
 
 
 def remarks(result: Result) -> list[str]:
-    """For stderr, so that stdout holds nothing but findings."""
+    """The unreadable files and the totals. They go to stderr, so that stdout holds nothing but findings."""
     notes = len(result.findings) - result.alarms
     partial = len({file for file, _ in result.unreadable})
     total = f"{_count(result.alarms, 'problem')} and {_count(notes, 'note')} in {_count(result.files, 'file')}."

@@ -16,7 +16,10 @@ _MARKS_OF_A_ROOT = ("pyproject.toml", "setup.py", ".git")
 
 
 class Project:
-    """A module's location is its path with no suffix: that of `x.py`, or of the folder `x`."""
+    """The project's modules, each read once.
+
+    A module's location is its path with no suffix: that of `x.py`, or of the folder `x`.
+    """
 
     def __init__(self) -> None:
         self._modules: dict[str, Module] = {}
@@ -24,7 +27,7 @@ class Project:
         self._found: dict[tuple[Path, str], Path | None] = {}
 
     def read(self, path: Path, name: str | None = None) -> Module:
-        """`name` is how the user wrote it."""
+        """The module in a file. `name` is how the user wrote it."""
         real = os.path.realpath(path)
         if real not in self._modules:
             source = read_notebook(path) if path.suffix.lower() == ".ipynb" else read_script(path)
@@ -32,7 +35,7 @@ class Project:
         return self._modules[real]
 
     def at(self, location: Path) -> Module | None:
-        """None too for a package with no `__init__.py`."""
+        """The module at a location, or None, as for a package with no `__init__.py`."""
         if location not in self._located:
             file = next(filter(os.path.isfile, (location / "__init__.py", Path(f"{location}.py"))), None)
             self._located[location] = self.read(file) if file else None
@@ -64,7 +67,10 @@ class Project:
         return [top.joinpath(*parts[1:count]) for count in range(1, len(parts) + 1)] if top else []
 
     def _top_level(self, folder: Path, name: str) -> Path | None:
-        """Any folder from the script's own to the project's root may be on the path, by how it is started."""
+        """The location of a top-level import, if it is the project's.
+
+        Any folder from the script's own to the project's root may be on the path, by how it is started.
+        """
         package = folder
         while os.path.isfile(package.parent / "__init__.py") and package != package.parent:
             package = package.parent

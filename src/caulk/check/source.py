@@ -9,7 +9,10 @@ from pathlib import Path
 
 @dataclass
 class Source:
-    """A notebook's code cells are joined into one source. One that cannot be read is empty, with a problem."""
+    """A file's code.
+
+    A notebook's code cells are joined into one source. One that cannot be read is empty, with a problem.
+    """
 
     tree: ast.Module = field(default_factory=lambda: ast.Module([], []))
     lines: list[str] = field(default_factory=list)

@@ -61,7 +61,10 @@ class Steps:
         return self._known[scope]
 
     def leads_to_a_write(self, start: Scope) -> bool:
-        """Few files do, and to follow each through all its imports would take quadratic time in a large package."""
+        """Whether running the scope can reach an assignment of a setting.
+
+        Few files do, and to follow each through all its imports would take quadratic time in a large package.
+        """
         pending: list[Step] = [start]
         seen: set[Scope] = set()
         while pending:

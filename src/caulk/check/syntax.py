@@ -9,6 +9,8 @@ Loop = ast.For | ast.AsyncFor | ast.While
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Located = ast.stmt | ast.expr | ast.alias
 
+_LONGEST_BRIEF = 60  # characters
+
 
 def last_name(node: ast.AST | None) -> str:
     """`c` of `a.b.c`."""
@@ -34,7 +36,7 @@ def end(node: ast.AST) -> tuple[int, int]:
 
 
 def contains(outer: ast.AST, inner: ast.AST) -> bool:
-    """For two nodes of one file."""
+    """Whether one node lies within another of the same file."""
     return start(outer) <= start(inner) and end(inner) <= end(outer)
 
 
@@ -44,13 +46,13 @@ def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
             yield block
 
 
-def terms(node: ast.expr | None) -> Iterator[ast.expr]:
+def operands(node: ast.expr | None) -> Iterator[ast.expr]:
     """The operands of an arithmetic expression."""
     if isinstance(node, ast.BinOp):
-        yield from terms(node.left)
-        yield from terms(node.right)
+        yield from operands(node.left)
+        yield from operands(node.right)
     elif isinstance(node, ast.UnaryOp):
-        yield from terms(node.operand)
+        yield from operands(node.operand)
     elif node:
         yield node
 
@@ -58,4 +60,4 @@ def terms(node: ast.expr | None) -> Iterator[ast.expr]:
 def brief(node: ast.AST) -> str:
     """An expression for a message. A call loses its arguments."""
     text = f"{ast.unparse(node.func)}()" if isinstance(node, ast.Call) else ast.unparse(node)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return text if len(text) <= _LONGEST_BRIEF else text[: _LONGEST_BRIEF - len("...")] + "..."

@@ -40,7 +40,7 @@ class Trace:
             self._run(start, {})
 
     def _run(self, scope: Scope, past: Past) -> Past | None:
-        """None if it never returns."""
+        """Follows a scope's steps, and returns what has happened by its end, or None if it never returns."""
         outer, self._returns = self._returns, []
         self._running.add(scope)
         after = _common([self._follow(self._steps.of(scope), past, scope), *self._returns])

@@ -30,7 +30,10 @@ def is_array(thing: object) -> bool:
 
 
 def is_followed(thing: object) -> bool:
-    """It can be owned, dropped and reported as a survivor, but nothing is done to it."""
+    """Whether it is a torch module or a JAX key.
+
+    It can be owned, dropped and reported as a survivor, but nothing is done to it.
+    """
     return _is_a(thing, "torch.nn", "Module") or type(thing).__name__ == "PRNGKeyArray"
 
 
@@ -68,7 +71,7 @@ def _tensor_field(tensor: Any, name: str) -> Any:
 
 
 def is_part(array: Any) -> bool:
-    """A slice of larger memory, which is not its to answer for. zeros(6).view(2, 3) is no part."""
+    """Whether the array is a slice of larger memory, which is not its to answer for. zeros(6).view(2, 3) is not."""
     memory = memory_of(array)
     if memory is array or (is_tensor(array) and _tensor_field(array, "_base") is None):
         return False
@@ -81,7 +84,7 @@ def gradient_of(array: Any) -> Any:
 
 
 def describe(thing: Any) -> str:
-    """As a verdict does. It runs none of the object's own code."""
+    """An object's type, with an array's dtype and shape, as in a verdict. It runs none of the object's own code."""
     name = type(thing).__name__.replace("ArrayImpl", "jax.Array")
     try:
         if is_tensor(thing):

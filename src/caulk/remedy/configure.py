@@ -9,6 +9,7 @@ import sys
 from caulk.settings import FRACTIONS, PREALLOCATE, SETTINGS, TORCH_CONFIGS
 
 _M_ARENA_MAX = -8
+_LARGEST_C_INT = 2**31 - 1
 _ARENAS = "MALLOC_ARENA_MAX"
 
 
@@ -17,22 +18,21 @@ def configure(preallocate: bool | None, fraction: float | None, expandable: bool
     changes: dict[str, str | None] = {}
     too_late = []
     if preallocate is not None and preallocate == (os.environ.get(PREALLOCATE) in SETTINGS[PREALLOCATE].off):
-        too_late += ["jax_preallocate: JAX's backend has started"] * _jax_has_started()
+        if _jax_has_started():
+            too_late.append("jax_preallocate: JAX's backend has started")
     if preallocate is not None:
         changes[PREALLOCATE] = str(preallocate).lower()
     if fraction is not None:
         name = next((name for name in FRACTIONS if name in os.environ), FRACTIONS[0])
         changes |= {**dict.fromkeys(FRACTIONS), name: repr(float(fraction))}
-        too_late += ["jax_memory_fraction: JAX's backend has started"] * (
-            _differs(name, changes) and _jax_has_started()
-        )
+        if _differs(name, changes) and _jax_has_started():
+            too_late.append("jax_memory_fraction: JAX's backend has started")
     if expandable is not None:
         name = next((name for name in TORCH_CONFIGS if name in os.environ), TORCH_CONFIGS[0])
         others = re.sub(r"\s*expandable_segments\s*:\s*\w+\s*,?", "", os.environ.get(name, "")).strip(", ")
         changes[name] = f"{others},expandable_segments:{expandable}".lstrip(",")
-        too_late += ["torch_expandable_segments: torch has started CUDA"] * (
-            _differs(name, changes) and _cuda_has_started()
-        )
+        if _differs(name, changes) and _cuda_has_started():
+            too_late.append("torch_expandable_segments: torch has started CUDA")
     glibc = _glibc() if arenas is not None else None
     if arenas is not None:
         changes[_ARENAS] = str(int(arenas))  # for child processes
@@ -64,7 +64,7 @@ def _check_types(preallocate: object, fraction: object, expandable: object, aren
     if arenas is not None:
         if isinstance(arenas, bool) or not isinstance(arenas, numbers.Integral):
             raise TypeError(f"malloc_arenas takes a whole number such as 2, not {arenas!r}")
-        if not 1 <= int(arenas) < 2**31:
+        if not 1 <= int(arenas) <= _LARGEST_C_INT:
             raise ValueError(f"malloc_arenas takes a number of 1 or more, such as 2, not {arenas!r}")
 
 

@@ -1,14 +1,15 @@
-"""What the governor reads of its own process, and the calls that give memory back."""
+"""What the governor and caulk.metrics read of their own process, and the calls that give memory back."""
 
 import ctypes
 import mmap
 import os
 import sys
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 _BYTES_A_BLOCK = 64  # of Python's own allocator, on average
 _FORKED = 0x40  # PF_FORKNOEXEC
+_NEAR_SHARE, _MOST_NEAR = 0.1, 4e9  # a GPU is nearly full with less free than both this share and these bytes
 _TORCH_ERRORS = (AttributeError, LookupError, RuntimeError)
 
 
@@ -28,8 +29,19 @@ if malloc_trim:
     malloc_trim.argtypes = [ctypes.c_size_t]
 
 
+class Pool(NamedTuple):
+    """One framework's allocator on one GPU, in bytes."""
+
+    device: int
+    in_use: int
+    size: int
+    peak: int  # the most that was ever in use
+
+
 @dataclass
 class Levels:
+    """The governor's latest readings, in bytes."""
+
     resident: int = 0
     in_malloc: int = 0
     heap: int = 0
@@ -45,7 +57,10 @@ class Levels:
 
     def read_allocators(self) -> None:
         self.in_malloc, self.heap = _heap()
-        self.on_gpus, self.gpu_pool, self.gpu_peak = _gpus()
+        pools = torch_pools()
+        self.on_gpus = sum(pool.in_use for pool in pools)
+        self.gpu_pool = sum(pool.size for pool in pools)
+        self.gpu_peak = sum(pool.peak for pool in pools)
 
     def read_all(self) -> "Levels":
         self.read_allocators()
@@ -54,7 +69,7 @@ class Levels:
 
 
 def _read(name: str) -> bytes:
-    """Opened each time, since the program may close or count descriptors."""
+    """Reads a file in /proc/self. It is opened each time, since the program may close or count descriptors."""
     fd = os.open(f"/proc/self/{name}", os.O_RDONLY)
     try:
         return os.read(fd, 1024)
@@ -63,7 +78,7 @@ def _read(name: str) -> bytes:
 
 
 def resident() -> int:
-    """Without the pages of files, which the kernel can drop."""
+    """This process's RSS in bytes, without the pages of files, which the kernel can drop."""
     if sys.platform != "linux":
         import psutil
 
@@ -92,30 +107,42 @@ def _cuda() -> Any:
     return cuda if getattr(cuda, "_initialized", False) and not cuda._is_in_bad_fork() else None
 
 
-def torch_pools() -> dict[int, dict[str, Any]]:
+def torch_pools() -> list[Pool]:
+    """torch's pools that hold memory now. It does not start CUDA."""
+    pools = []
     try:
-        core = sys.modules["torch"]._C if _cuda() else None
-        found = {index: core._cuda_memoryStats(index) for index in range(core._cuda_getDeviceCount())} if core else {}
-        return {index: stats for index, stats in found.items() if stats["reserved_bytes"]["all"]["current"]}
+        core: Any = sys.modules["torch"]._C if _cuda() else None
+        for device in range(core._cuda_getDeviceCount() if core else 0):
+            stats = core._cuda_memoryStats(device)
+            if size := stats["reserved_bytes"]["all"]["current"]:
+                used = stats["allocated_bytes"]["all"]
+                pools.append(Pool(device, used["current"], size, used["peak"]))
     except _TORCH_ERRORS:
-        return {}
+        return []
+    return pools
 
 
-def _gpus() -> tuple[int, int, int]:
-    """Over torch's devices: the bytes in use, the pools' size, and the most that was ever in use."""
-    pools = torch_pools().values()
-    fields = (("allocated_bytes", "current"), ("reserved_bytes", "current"), ("allocated_bytes", "peak"))
-    in_use, pool, peak = (sum(stats[name]["all"][when] for stats in pools) for name, when in fields)
-    return in_use, pool, peak
+def jax_pools() -> list[Pool]:
+    """JAX's pools, through the backend that exists already, since jax.devices() would start one."""
+    backend = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}).get("cuda")
+    pools = []
+    for device in backend.local_devices() if backend else ():
+        if stats := device.memory_stats():
+            size, peak = stats.get("pool_bytes") or 0, stats.get("peak_bytes_in_use") or 0
+            pools.append(Pool(device.local_hardware_id, stats["bytes_in_use"], size, peak))
+    return pools
 
 
 def gpu_is_nearly_full() -> bool:
-    """Only devices with a pool are asked, since asking another would start a context on it."""
+    """Whether any of torch's GPUs is near its limit.
+
+    Only devices with a pool are asked, since asking another would start a context on it.
+    """
     try:
-        sizes = [] if _is_capturing() else [_cuda().mem_get_info(index) for index in torch_pools()]
+        sizes = [] if _is_capturing() else [_cuda().mem_get_info(pool.device) for pool in torch_pools()]
     except _TORCH_ERRORS:
         return False
-    return any(free < min(total / 10, 4e9) for free, total in sizes)
+    return any(free < min(_NEAR_SHARE * total, _MOST_NEAR) for free, total in sizes)
 
 
 def _is_capturing() -> bool:

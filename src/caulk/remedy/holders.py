@@ -48,7 +48,7 @@ class HolderPath:
 
     @property
     def holder(self) -> str | None:
-        """The most telling path, as in the JSON; None if nothing holds the object."""
+        """The most informative path, as in the JSON; None if nothing holds the object."""
         return self._chains[0].text if self._chains else None
 
     @property
@@ -103,7 +103,10 @@ def seek(
 
 
 def find(traces: Sequence[Trace], containers: Collection[int] = ()) -> list[HolderPath]:
-    """A variable that names an object, or one of the `containers` that it came in, is the holder of last resort."""
+    """The holder path of each traced object.
+
+    A variable that names an object, or one of the `containers` that it came in, is the holder of last resort.
+    """
     sought = {trace.address for trace in traces if trace.object_is_alive()}
     hits, tree = seek(sought, {*sought, *containers})
     found: dict[int, list[Chain]] = {}
@@ -124,7 +127,10 @@ def find(traces: Sequence[Trace], containers: Collection[int] = ()) -> list[Hold
 
 
 def _add_sharers(unexplained: list[tuple[Trace, list[Chain]]]) -> None:
-    """Views, aliases and gradients refer to an array's memory where no traversal leads."""
+    """Adds the paths of the arrays that share a traced array's memory.
+
+    Views, aliases and gradients refer to an array's memory where no traversal leads.
+    """
     by_memory = {
         id(trace.memory()): (trace, known)
         for trace, known in unexplained

@@ -1,12 +1,12 @@
-"""caulk.metrics."""
+"""caulk.metrics: memory figures for the program's own logger."""
 
 import json
-import sys
 import zlib
 
 from caulk.remedy import gauges, probe_link
 
 _MEGABYTE = 1e6
+_CHECKSUM_DIGITS = 8  # in hex, before the ledger's JSON
 
 _posted: dict[str, float] = {}
 
@@ -18,16 +18,8 @@ def metrics() -> dict[str, float]:
     It takes microseconds, and starts no framework.
     """
     sizes = {"host": gauges.resident()}
-    pools = [
-        (index, stats["allocated_bytes"]["all"]["current"], stats["reserved_bytes"]["all"]["current"])
-        for index, stats in gauges.torch_pools().items()
-    ]
-    backend = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}).get("cuda")
-    for device in backend.local_devices() if backend else ():
-        if stats := device.memory_stats():
-            pools.append((device.local_hardware_id, stats["bytes_in_use"], stats.get("pool_bytes") or 0))
-    for index, in_use, pool in pools:
-        for name, size in ((f"cuda:{index}", in_use), (f"cuda:{index}_pool", pool)):
+    for pool in gauges.torch_pools() + gauges.jax_pools():
+        for name, size in ((f"cuda:{pool.device}", pool.in_use), (f"cuda:{pool.device}_pool", pool.size)):
             sizes[name] = sizes.get(name, 0) + size
     return {f"memory/{name}_mb": size / _MEGABYTE for name, size in sizes.items()} | _ledger()
 
@@ -37,6 +29,7 @@ def _ledger() -> dict[str, float]:
     if not (probe := probe_link.probe()):
         return {}
     text = probe.ledger()
-    if text[8:] and text[:8] == b"%08x" % zlib.crc32(text[8:]):
-        _posted = json.loads(text[8:])
+    checksum, body = text[:_CHECKSUM_DIGITS], text[_CHECKSUM_DIGITS:]
+    if body and checksum == b"%08x" % zlib.crc32(body):
+        _posted = json.loads(body)
     return _posted if text else {}

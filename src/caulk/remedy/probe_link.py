@@ -19,5 +19,5 @@ def tell(kind: str, stack: int | None = None, /, **facts: Any) -> None:
 
 
 def collect() -> None:
-    """A collection that the probe does not count among the program's own."""
+    """Runs a collection that the probe does not count among the program's own."""
     getattr(sys.modules.get("caulk.native._core"), "plain_collect", gc.collect)()

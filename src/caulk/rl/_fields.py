@@ -13,9 +13,11 @@ Array = npt.NDArray[Any]
 Path = tuple[str, ...]
 
 # Bytes. Packing costs 22 a transition, which a value and its successor soon repay, and a lone value only if it shrinks.
-_LEAST_PACKED = {2: 32, 1: 512}
+_LEAST_PACKED = {2: 32, 1: 512}  # by `parts`
 LARGEST_PACKED = 1 << 28
 MOST_PLANES = 64
+PAIR = 2  # the `parts` of a field that has an observation and the next one
+USER_DEFINED = 2  # the `isbuiltin` of a dtype that another package adds to NumPy, such as bfloat16
 ALIGNMENT = 64  # torch's and XLA's. Matrix products can round differently on memory that is aligned otherwise.
 
 
@@ -23,7 +25,7 @@ class Field(NamedTuple):
     path: Path
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    parts: int  # 2 for an observation and the next one
+    parts: int  # 1, or PAIR
     tail: int  # bytes in the last axes, where frames may be stacked; 0 if it is kept as a plain array
 
     @property
@@ -56,7 +58,7 @@ def field_of(path: Path, shape: tuple[int, ...], dtype: npt.DTypeLike, parts: in
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """1e6 is a common way to write a million."""
+    """Checks an argument, and returns it as an int. A whole float will do: 1e6 is a common way to write a million."""
     try:
         number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
     except TypeError:

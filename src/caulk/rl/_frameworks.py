@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk.rl._fields import ALIGNMENT, Array
+from caulk.rl._fields import ALIGNMENT, USER_DEFINED, Array
 
 OUTPUTS = ("numpy", "torch", "jax")
 _FOREIGN = "ml_dtypes."  # bfloat16 and its like are stored as a record, whose one member has the type's name
@@ -24,7 +24,10 @@ def foreign_name(dtype: np.dtype[Any]) -> str | None:
 
 
 def to_array(value: Any) -> Array:
-    """It may share the value's memory, so it must be copied before the call ends."""
+    """A value of any framework as a NumPy array.
+
+    It may share the value's memory, so it must be copied before the call ends.
+    """
     if type(value) is not np.ndarray:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
@@ -36,7 +39,7 @@ def to_array(value: Any) -> Array:
             value = value.detach().cpu().resolve_conj().resolve_neg().numpy()
         value = np.asarray(value)
     array: Array = value
-    if array.dtype.isbuiltin == 2 and array.dtype.type.__module__.startswith("ml_dtypes"):
+    if array.dtype.isbuiltin == USER_DEFINED and array.dtype.type.__module__.startswith("ml_dtypes"):
         return array.view(_stand_in(array.dtype.name, array.itemsize))
     return array
 
@@ -53,7 +56,7 @@ def to_numpy(array: Array) -> Array:
 
 
 def to_tensor(array: Array, device: Any = None, aligned: bool = True) -> Any:
-    """Takes over an array that nothing else uses."""
+    """The array as a tensor on `device`. It may take over the array's memory, which nothing else may use."""
     torch = sys.modules.get("torch") or import_module("torch")
     if name := foreign_name(array.dtype):
         tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))

@@ -65,7 +65,10 @@ def callers() -> list[FrameType]:
 
 
 def is_from_system(error: OSError) -> bool:
-    """False for the TimeoutError that an alarm's handler raises, which must reach the program as it is."""
+    """Whether a system call raised the error.
+
+    False for the TimeoutError that an alarm's handler raises, which must reach the program as it is.
+    """
     return error.errno is not None
 
 

@@ -53,16 +53,16 @@ class Autograd:
         for node in module.nodes(ast.Assign):
             target = node.targets[0]
             if isinstance(node.value, ast.BinOp):  # total = total + loss, or a running mean
-                terms = list(syntax.terms(node.value))
-                others = [term for term in terms if ast.unparse(term) != ast.unparse(target)]
-                yield from ((node, target, term) for term in others if len(others) < len(terms))
+                operands = list(syntax.operands(node.value))
+                others = [operand for operand in operands if ast.unparse(operand) != ast.unparse(target)]
+                yield from ((node, target, operand) for operand in others if len(others) < len(operands))
             if isinstance(target, ast.Subscript) and _is_counter(target.slice, _loop_around(module, node)):
                 yield node, target.value, node.value  # losses[step] = loss
 
     def _accumulates(self, module: Module, node: ast.AST, holder: ast.expr) -> bool:
         """Whether the holder outlives the pass, or the call, that adds to it."""
         scope, loop = module.scope(node), _loop_around(module, node)
-        if loop and _is_few(loop):  # gradient accumulation: only the loop around that one can pile much up
+        if loop and _is_few(loop):  # gradient accumulation: only the loop around that one can keep much
             loop = _loop_around(module, loop)
         if not loop and not scope.parent:
             return False
@@ -71,7 +71,7 @@ class Autograd:
             is_reset = isinstance(use.ctx, ast.Store) or isinstance(parent, ast.Attribute) and parent.attr == "clear"
             statement = module.statement(use)
             if is_reset and statement is not node and not isinstance(statement, ast.AugAssign):
-                # A reset behind a condition, as at each line of a log, lets graphs pile up in between.
+                # A reset behind a condition, as at each line of a log, lets graphs accumulate in between.
                 in_the_pass = not loop or syntax.contains(loop, statement)
                 if in_the_pass and any(child in module.block(statement) for child, _ in module.around(node)):
                     return False

@@ -29,7 +29,10 @@ class LateSetting:
                 yield from _late(Trace(self._steps, function).moments, is_script=False)
 
     def _is_script(self, module: Module) -> bool:
-        """Otherwise it is there to be imported, perhaps by a script that goes on to start processes."""
+        """Whether the module is run directly.
+
+        Otherwise it is there to be imported, perhaps by a script that goes on to start processes.
+        """
         has_main = any(isinstance(step, IfMain) for step in self._steps.of(module.top))
         return has_main or bool(module.source.cells) or not self._names.project.may_be_imported(module)
 

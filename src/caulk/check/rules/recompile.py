@@ -43,7 +43,10 @@ class Recompile:
                         yield Trap("recompile", LEAK, home, site, what, message, _FIX)
 
     def _is_repetitive(self, loop: Region, region: Region, depth: int) -> bool:
-        """For a loop with no sign of training, whose passes may each be a trial that needs a function of its own."""
+        """Whether a loop with no sign of training repeats the same work.
+
+        Its passes may instead each be a trial that needs a function of its own.
+        """
         is_long = (
             self._loops.counts(loop)
             or isinstance(loop.node, ast.For)

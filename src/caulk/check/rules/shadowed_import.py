@@ -67,7 +67,10 @@ class ShadowedImport:
         return _Import(alias, written, self._names.member(self._names.origin(module, statement), name))
 
     def _is_used_between(self, module: Module, name: str, first: ast.alias, second: ast.alias) -> bool:
-        """Then the first has done its work, as in a notebook that tries one library after another."""
+        """Whether the name is used between its two imports.
+
+        Then the first has done its work, as in a notebook that tries one library after another.
+        """
         return any(
             isinstance(use, ast.Name)
             and module.scope(use) is module.scope(first)

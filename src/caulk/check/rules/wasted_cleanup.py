@@ -10,6 +10,7 @@ from caulk.check.module import Module
 from caulk.check.names import Names
 from caulk.diagnosis.verdict import WASTE
 
+_OLDEST_GENERATION = 2
 _COSTS = {
     "collect": "It walks every object in the process, and frees only reference cycles.",
     "empty_cache": "It frees no tensor, and the next step asks the driver for the same memory again.",
@@ -37,6 +38,9 @@ class WastedCleanup:
                         yield Trap("wasted-cleanup", WASTE, home, call, name, message, _FIX)
 
     def _is_cheap(self, module: Module, call: ast.Call) -> bool:
-        """`gc.collect(0)` and `gc.collect(1)` look at young objects only."""
+        """Whether the call may be a partial collection.
+
+        `gc.collect(0)` and `gc.collect(1)` look at young objects only.
+        """
         arguments = (*call.args, *(keyword.value for keyword in call.keywords))
-        return any(self._names.constant(module, argument) != 2 for argument in arguments)
+        return any(self._names.constant(module, argument) != _OLDEST_GENERATION for argument in arguments)

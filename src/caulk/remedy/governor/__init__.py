@@ -18,7 +18,7 @@ from caulk.remedy.governor.tally import Tally
 
 _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.5  # seconds between looks
 _LOOKS_SHARE, _RARE_LOOKS_SHARE = 0.06, 0.03  # of the budget: for the resident size, and for each slower reading
-_SAVING_SHARE = 0.3  # of the budget, which is put aside while a full collection is wanted
+_SAVING_SHARE = 0.3  # of the budget, which is saved up while a full collection is wanted
 _LONGEST_SAVING = 600.0  # seconds whose budget may be spent at once
 _CALM = 60.0  # seconds away from the limit, after which reaching it is news again
 
@@ -92,7 +92,7 @@ class Governor:
         return _restore, (self._budget, self._limit)  # so that an agent that has one can still be saved
 
     def _begin(self) -> None:
-        """At the first step, when the start-up objects exist, and again in a forked child."""
+        """Sets up the actions: at the first step, when the start-up objects exist, and again in a forked child."""
         if self._pid is None:
             freezer.join()
             self._leave = weakref.finalize(self, freezer.leave)
@@ -137,7 +137,10 @@ class Governor:
             self._due = time.monotonic() + gap
 
     def _read_levels(self, now: float) -> float:
-        """Each kind of reading is repeated as often as its own cost allows. Returns the gap for the cheapest."""
+        """Takes the readings that are due, and returns the gap until the cheapest is due again.
+
+        Each kind of reading is repeated as often as its own cost allows.
+        """
         levels = self._levels
 
         def gap_after(read: Callable[[], None], share: float) -> float:
@@ -163,9 +166,8 @@ class Governor:
             self._last_limit = self._limits.read(resident), resident
 
     def _is_near_limit(self) -> bool:
-        if (
-            probe := probe_link.probe()
-        ) and probe.near_limit():  # the supervisor knows of --limit and of other processes
+        probe = probe_link.probe()
+        if probe and probe.near_limit():  # the supervisor knows of --limit and of other processes
             return True
         if self._last_limit is None:
             return False

@@ -16,6 +16,9 @@ _WORTHWHILE_SHARE = 1 / 8  # of the growth that called for it; the rest may be a
 _NEAR_SHARE = 1 / 4  # of the usual growth, near the limit
 _SECONDS_A_BLOCK = 1.5e-7  # in a full collection, until one has been timed
 _THAW_GAP = 300.0  # seconds
+_UNDONE_SHARE = 1 / 2  # of a trim's gain: a larger jump in resident size between two looks has undone it
+_NEW_HEAP_SHARE = 1 / 8  # of such a jump: if the heap has grown by less, the same pages have come back
+_STILL_FREE_SHARE = 1 / 4  # of a GPU release's gain: if no more is free at the next look, the pool has taken it back
 
 
 class Action:
@@ -66,13 +69,16 @@ class Action:
 
 
 def _rises(low: Levels, high: Levels) -> tuple[int, int]:
-    """On the host and on the GPUs. Under another allocator than glibc's, only the resident size moves."""
+    """How much memory in use has risen, on the host and on the GPUs.
+
+    Under another allocator than glibc's, only the resident size moves.
+    """
     in_use = high.in_malloc + high.in_objects - low.in_malloc - low.in_objects
     return max(high.resident - low.resident, in_use, 0), max(high.on_gpus - low.on_gpus, 0)
 
 
 class Collection(Action):
-    """Of what was made since the start-up objects were frozen."""
+    """Collects the garbage among what was made since the start-up objects were frozen."""
 
     name, least_growth, share_of_size = "collect", 6e6, 0.02
 
@@ -98,7 +104,7 @@ class Trim(Action):
         self._collection, self._previous = collection, levels.resident
 
     def growth(self, levels: Levels) -> int:
-        """Without the room that a collection has just made, which the next garbage will use."""
+        """The rise in resident size, less the room that a collection has just made, which the next garbage will use."""
         return levels.resident - self.floor.resident - self._collection.last_gain
 
     def act(self) -> None:
@@ -112,18 +118,21 @@ class Trim(Action):
         return before.resident - after.resident
 
     def is_wanted(self, levels: Levels) -> bool:
-        """What comes back at once, with no growth of the heap, is the room that an update works in. A trim would
-        only make it fault again."""
+        """Whether the resident size has grown enough, after backing off if the last trim was undone at once.
+
+        What comes back at once, with no growth of the heap, is the room that an update works in. A trim would only
+        make it fault again.
+        """
         jump, self._previous = levels.resident - self._previous, levels.resident
-        if jump > self.last_gain / 2 > 0:
+        if jump > _UNDONE_SHARE * self.last_gain > 0:
             levels.read_allocators()
-            if levels.heap - self.before.heap < jump / 8:
+            if levels.heap - self.before.heap < _NEW_HEAP_SHARE * jump:
                 self.back_off(levels)
         return super().is_wanted(levels)
 
 
 class FullCollection(Collection):
-    """Of the frozen objects too, such as the first model of a sweep."""
+    """Collects among the frozen objects too, such as the first model of a sweep."""
 
     name, least_growth, share_of_size = "full-collect", 32e6, 0.15
 
@@ -134,7 +143,7 @@ class FullCollection(Collection):
         self._collection = collection
 
     def growth(self, levels: Levels) -> int:
-        """What the quick collections have left."""
+        """The growth that the quick collections have left."""
         return min(super().growth(self._collection.floor), super().growth(levels))
 
     def act(self) -> None:
@@ -149,13 +158,13 @@ class FullCollection(Collection):
 
 
 class GpuRelease(Action):
-    """torch's cache. JAX has no such call."""
+    """Empties torch's GPU cache. JAX has no such call."""
 
     name, least_growth, share_of_size = "gpu-release", 256e6, 0
     most_patience = 1024  # each release stalls the device
 
     def growth(self, levels: Levels) -> int:
-        """Of the pool beyond what its tensors have ever needed at once: the rest would be taken straight back."""
+        """The pool's growth beyond what its tensors have ever needed at once: the rest would be taken straight back."""
         return levels.gpu_pool - levels.gpu_peak - max(self.floor.gpu_pool - self.floor.gpu_peak, 0)
 
     def act(self) -> None:
@@ -170,7 +179,7 @@ class GpuRelease(Action):
     def is_wanted(self, levels: Levels) -> bool:
         if self.last_gain:
             levels.read_allocators()
-            if levels.gpu_pool >= self.before.gpu_pool - self.last_gain / 4:  # taken back by the next look
+            if levels.gpu_pool >= self.before.gpu_pool - _STILL_FREE_SHARE * self.last_gain:
                 self.back_off(levels)
             self.last_gain = 0
         return super().is_wanted(levels)

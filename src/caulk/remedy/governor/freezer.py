@@ -32,7 +32,10 @@ def join() -> None:
 
 
 def leave() -> None:
-    """Also at exit, since the finalizer of a frozen object in a cycle would never run."""
+    """Takes one user away, and thaws after the last.
+
+    It also runs at exit, since the finalizer of a frozen object in a cycle would never run.
+    """
     global _users
     _users -= 1
     if not _users:
@@ -46,7 +49,10 @@ def is_frozen() -> bool:
 
 
 def freeze() -> None:
-    """Only at the start, and after a full collection. What is frozen in use may soon be garbage that nothing sees."""
+    """Freezes all objects, if the program has frozen none of its own.
+
+    Call it only at the start, and after a full collection. What is frozen in use may soon be garbage that nothing sees.
+    """
     if _may_freeze:
         gc.freeze()
         _state["is_frozen"] = True

@@ -44,7 +44,7 @@ class Tally:
 
 
 class _ProcessTally(Tally):
-    """Of all its governors, since the record wants counts that only rise."""
+    """The totals of all the process's governors, since the record wants counts that only rise."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +63,10 @@ class _ProcessTally(Tally):
             self.tell_of(action, 0)
 
     def show_garbage(self) -> None:
-        """The verdict must name the cycle, which can be seen only just before it is collected."""
+        """Asks for a census before a few of the collections.
+
+        The verdict must name the cycle, which can be seen only just before it is collected.
+        """
         probe = probe_link.probe()
         paid = sum(figures["paid"] for action, figures in self.by_action.items() if action.endswith("collect"))
         if probe and self._censuses < _MOST_CENSUSES and paid >= _CENSUS_SPACING**self._censuses:

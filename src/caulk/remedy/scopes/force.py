@@ -20,7 +20,10 @@ _counts_hooks = False
 
 
 def count_hooks() -> int:
-    """Under saved-tensor hooks (save_on_cpu, checkpoint) a graph may keep a tensor in a way that no count shows."""
+    """How often the program has entered saved-tensor hooks, from the first call on.
+
+    Under such hooks (save_on_cpu, checkpoint) a graph may keep a tensor in a way that no count shows.
+    """
     global _counts_hooks
     if not _counts_hooks and (graph := sys.modules.get("torch.autograd.graph")):
         _counts_hooks, enter = True, graph.saved_tensors_hooks.__enter__
@@ -41,7 +44,7 @@ def _hooks_are_on() -> bool:
 
 
 def take_back(traces: list[Trace], tensors_too: bool) -> list[Trace]:
-    """Returns those that it left alone."""
+    """Frees the memory of the traced arrays where that is safe, and returns the traces that it left alone."""
     living = [thing for trace in traces if trace.reference and (thing := trace.reference()) is not None]
     taken = _delete_jax_arrays(list(filter(arrays.is_jax_array, living)))
     groups: dict[int, tuple[Any, list[Any]]] = {}
@@ -55,7 +58,10 @@ def take_back(traces: list[Trace], tensors_too: bool) -> list[Trace]:
 
 
 def _delete_jax_arrays(owned: list[Any]) -> set[int]:
-    """Two arrays may share a buffer, and deleting one would delete both."""
+    """Deletes the arrays whose buffers no other array uses, and returns their addresses.
+
+    Two arrays may share a buffer, and deleting one would delete both.
+    """
     owned = [array for array in owned if not array.is_deleted()]
     clients = {device.client for array in owned for device in array.devices()}
     everyones = Counter(key for client in clients for array in client.live_arrays() for key in _buffers(array))
@@ -67,7 +73,10 @@ def _delete_jax_arrays(owned: list[Any]) -> set[int]:
 
 
 def _buffers(array: Any) -> list[int]:
-    """Empty for a sharded array, whose parts are arrays of their own."""
+    """The address of a JAX array's buffer, in a list.
+
+    Empty for a sharded array, whose parts are arrays of their own.
+    """
     try:
         return [array.unsafe_buffer_pointer()]
     except (RuntimeError, ValueError):
@@ -75,7 +84,10 @@ def _buffers(array: Any) -> list[int]:
 
 
 def _are_its_only_users(storage: Any, tensors: list[Any]) -> bool:
-    """By torch's own counts, which include views, aliases, NumPy arrays, gradients and what a graph has saved."""
+    """Whether nothing but these tensors uses the storage.
+
+    It goes by torch's own counts, which include views, aliases, NumPy arrays, gradients and what a graph has saved.
+    """
     torch = sys.modules["torch"]
     if any(type(tensor) is not torch.Tensor or (tensor.requires_grad and tensor.is_leaf) for tensor in tensors):
         return False
@@ -114,7 +126,10 @@ def _released_class() -> Any:
 
 
 def _release(tensor: Any) -> int:
-    """The object stays, and becomes one that refuses everything, in Python and in the dispatcher."""
+    """Frees a tensor's memory, and returns its address.
+
+    The object stays, and becomes one that refuses everything, in Python and in the dispatcher.
+    """
     torch, released = sys.modules["torch"], _released_class()
     torch._C._swap_tensor_impl(tensor, torch.Tensor._make_wrapper_subclass(released, (0,), device="meta"))
     tensor.__class__ = released

@@ -9,6 +9,7 @@ from caulk.remedy import probe_link
 
 FEWEST_TOLD = 8  # scopes that are open, or things that one owns
 _SPACING = 1.15
+_STREAK_END = 1 / 2  # of the open scopes that the probe last heard of: when fewer are left, a new streak starts
 _TELL_GAP = 0.1  # seconds
 _MOST_LINES = 4096  # a program may compile new code for ever
 
@@ -24,34 +25,37 @@ class Opening:
         self.check_due = 0.0  # for survivors
         self._stack: int | None = None
         self._told_at = dict.fromkeys(("open", "owns", "dropped"), -_TELL_GAP)
-        self._spell = self._told_unclosed = 0
+        self._streak = self._told_unclosed = 0
         self.locate()
         if len(by_place) >= _MOST_LINES:
             by_place.clear()
         by_place[id(self._code), frame.f_lasti] = self
 
     def locate(self) -> None:
-        """Called at this line."""
+        """Asks the probe for this line's stack. It must be called while the line is running."""
         if self._stack is None and (probe := probe_link.probe()):
             self._stack = probe.stack_number()
 
-    def tell_count(self, name: str, spell: int, count: int) -> int:
-        """A spell is one scope's life, or a time in which few were closed. Returns the next count worth telling."""
+    def tell_count(self, name: str, streak: int, count: int) -> int:
+        """Tells the probe a count, and returns the next count that is worth an event.
+
+        A streak is one scope's life, or a time in which few were closed.
+        """
         now = time.monotonic()
         if now - self._told_at[name] >= _TELL_GAP or count == FEWEST_TOLD:
             self._told_at[name] = now
             if self._stack is not None:
-                probe_link.tell("scope", self._stack, name=name, spell=spell, count=count)
+                probe_link.tell("scope", self._stack, name=name, spell=streak, count=count)  # the record's keys
         return int(_SPACING * count) + 1
 
     def tell_unclosed(self) -> None:
         self._told_unclosed = self.unclosed
-        self.unclosed_to_tell = self.tell_count("open", self._spell, self.unclosed)
+        self.unclosed_to_tell = self.tell_count("open", self._streak, self.unclosed)
 
     def note_closed(self) -> None:
         self.unclosed -= 1
-        if 2 * self.unclosed < self._told_unclosed:
-            self._spell, self._told_unclosed, self.unclosed_to_tell = self._spell + 1, 0, FEWEST_TOLD
+        if self.unclosed < _STREAK_END * self._told_unclosed:
+            self._streak, self._told_unclosed, self.unclosed_to_tell = self._streak + 1, 0, FEWEST_TOLD
 
     def tell_left_open(self) -> None:
         self.tell_count("dropped", 0, self.unclosed)

@@ -19,7 +19,7 @@ _NEWEST = 64  # items of an outer scope's container, which may be a whole replay
 
 
 def _closer(thing: object) -> Callable[[], object] | None:
-    """A socket has both, and its shutdown() is no way to end it."""
+    """The object's close(), or else its shutdown(). A socket has both, and its shutdown() is no way to end it."""
     if issubclass(type(thing), (type, types.ModuleType)) or type(thing) in _PLAIN or arrays.is_array(thing):
         return None
     # A TensorDict's attributes may be its keys, and a wrapper's those of what it wraps.

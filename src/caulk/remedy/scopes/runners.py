@@ -15,7 +15,7 @@ _open_in: dict[int, int] = {}  # the scopes that are open in each generator, by 
 
 
 def enter(frame: FrameType) -> Runner:
-    """For a scope that is being opened in `frame`."""
+    """The thread, task and generator that are opening a scope in `frame`."""
     asyncio: Any = sys.modules.get("asyncio")
     loop = asyncio and asyncio._get_running_loop()
     task = id(current) if loop and (current := asyncio.current_task(loop)) else 0

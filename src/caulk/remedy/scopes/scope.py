@@ -18,7 +18,7 @@ _Thing = TypeVar("_Thing")
 _latest: "contextvars.ContextVar[scope | None]" = contextvars.ContextVar("caulk.scope", default=None)
 
 
-class scope:  # diagnosis/causes/scopes.py knows it by this name
+class scope:  # diagnosis/causes/scopes.py knows it by this name, and by `_owned`
     """Owns arrays and things to close, until its `with` block ends or `close()` is called.
 
     `strict` raises at the end if arrays that were made inside, and not kept, are still alive. `force` takes memory back
@@ -70,7 +70,10 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         self._close(self._force, reports=kind is None)  # an error's traceback holds everything, and matters more
 
     def own(self, thing: _Thing) -> _Thing:
-        """Takes an array, a TensorDict, a torch module, anything with close() or shutdown(), or containers of them."""
+        """Takes ownership of `thing`, and returns it.
+
+        It may be an array, a TensorDict, a torch module, anything with close() or shutdown(), or a container of them.
+        """
         self._check_is_open("own")
         ownership.check(thing)
         self._kept.pop(id(thing), None)
@@ -92,7 +95,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         return thing
 
     def close(self, *, force: bool | None = None) -> None:
-        """Children first, then the rest, the newest first. A second call does nothing."""
+        """Closes its child scopes, then releases what it owns, the newest first. A second call does nothing."""
         self._close(self._force if force is None else force, reports=True)
 
     @property
@@ -110,7 +113,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         return f"<caulk.scope from {self._opening.file}:{self._opening.line}, {state}>"
 
     def __del__(self) -> None:
-        """It closes nothing: what it owned may well be in use."""
+        """Warns if it was never closed. It closes nothing: what it owned may well be in use."""
         if not self._is_closed and not sys.is_finalizing():
             self._opening.tell_left_open()
             self._opening.warn("this scope was never closed: open it in a `with` statement", ResourceWarning)
@@ -123,7 +126,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
         if self._is_closed:
             return
         if self._children or self._owned or self._baseline:
-            return self._close_with_belongings(force, reports)
+            return self._close_and_release(force, reports)
         self._end()
 
     def _end(self) -> None:
@@ -151,7 +154,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
             parent = parent._parent
         return found
 
-    def _close_with_belongings(self, force: bool, reports: bool) -> None:
+    def _close_and_release(self, force: bool, reports: bool) -> None:
         errors: list[BaseException] = []
         self._close_descendants(force, reports, errors)
         kept, above, baseline = list(self._kept.values()), self._ancestors(), self._baseline
@@ -175,7 +178,10 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
             survivors.warn_of_strays(*self._left, self._opening)
 
     def _close_descendants(self, force: bool, reports: bool, errors: list[BaseException]) -> None:
-        """Without recursion, since scopes that were entered and never left make a long chain."""
+        """Closes the scopes inside this one, the innermost first.
+
+        It does not recurse, since scopes that were entered and never left make a long chain.
+        """
         descendants, waiting = [], list(self._children.values())[::-1]
         while waiting:
             descendants.append(waiting.pop())
@@ -188,7 +194,7 @@ class scope:  # diagnosis/causes/scopes.py knows it by this name
 
 
 def _raise_all(errors: list[BaseException]) -> None:
-    """The last, with each earlier one as the context of the next, as nested `with` statements would."""
+    """Raises the last error, with each earlier one as the context of the next, as nested `with` statements would."""
     for earlier, later in zip(errors, errors[1:], strict=False):
         if later is not earlier:
             later.__context__ = earlier

@@ -41,7 +41,7 @@ class Baseline:
 
 
 def _is_borrowed(memory: Any, known: list[Any]) -> bool:
-    """It has no bytes of its own: it is empty, deleted or released, or it wraps older memory."""
+    """Whether the memory has no bytes of its own: it is empty, deleted or released, or it wraps older memory."""
     if arrays.is_ndarray(memory):
         return not memory.size or not (memory.flags.owndata or type(memory.base) is bytes)
     if arrays.is_jax_array(memory):

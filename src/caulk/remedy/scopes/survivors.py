@@ -19,8 +19,11 @@ def still_alive(traces: list[Trace], containers: list[int]) -> list[HolderPath]:
 
 
 def warn_of_strays(traces: list[Trace], containers: list[int], opening: Opening) -> None:
-    """Once for each line. The variables of the function that opened the scope are no strays: `x = s.own(...)` leaves
-    one at every turn of a loop."""
+    """Warns of what the scope owned and something else still holds, once for each line.
+
+    The variables of the function that opened the scope are no strays: `x = s.own(...)` leaves one at every turn of a
+    loop.
+    """
     if time.monotonic() < opening.check_due or not holders.can_walk():
         return
     began = time.thread_time()

@@ -9,7 +9,10 @@ _DESCRIPTIONS = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 
 def only_describes(frame: FrameType, name: str) -> bool:
-    """`frame` is loading the attribute `name` now. In any doubt the answer is no."""
+    """Whether `frame`, which is loading the attribute `name` now, only goes on to read its shape or the like.
+
+    False if the bytecode does not show that.
+    """
     instructions = [one for one in dis.get_instructions(frame.f_code) if one.opname != "EXTENDED_ARG"]
     for now, following in zip(instructions, instructions[1:], strict=False):
         if now.offset <= frame.f_lasti < following.offset:  # it may point into the instruction's cache

@@ -40,7 +40,10 @@ def fields_for(observation_space: Any, action_space: Any) -> list[Field]:
 
 
 def _model_being_set_up() -> Any:
-    """Neither library tells a custom buffer class the model's n_steps and gamma, so look for the model that calls."""
+    """Finds the model that is making this buffer, among the callers.
+
+    Neither library tells a custom buffer class the model's n_steps and gamma.
+    """
     frame: Any = sys._getframe(1)
     while frame and frame.f_code.co_name in ("__init__", "<lambda>"):
         frame = frame.f_back
@@ -53,7 +56,9 @@ def _column(index: int) -> property:
 
 
 class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
-    """Pass it as `replay_buffer_class`. It takes Dict observations too, and follows the model's `n_steps` and `gamma`.
+    """A compact replay buffer for Stable-Baselines3 and SBX.
+
+    Pass it as `replay_buffer_class`. It takes Dict observations too, and follows the model's `n_steps` and `gamma`.
 
     `replay_buffer_kwargs` may give `max_bytes` and `spill_dir`, as for caulk.rl.ReplayBuffer.
     """

@@ -75,11 +75,11 @@ class CompactReplayBuffer(SB3ReplayBuffer):
 
     @property
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
-        """For vars(), dir() and their like."""
+        """The stock buffer's attributes, for vars(), dir() and their like."""
         return self._stock_attributes("the program listed its attributes")
 
     def __getstate__(self) -> dict[str, Any]:
-        """For the program alone: pickle asks `__reduce_ex__`."""
+        """A copy of the stock buffer's attributes, for the program alone: pickle asks `__reduce_ex__`."""
         return self.__dict__.copy()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -97,7 +97,10 @@ class CompactReplayBuffer(SB3ReplayBuffer):
         self._restore(f"the program wrote to its {name}")
 
     def _stock_attributes(self, reason: str) -> dict[str, Any]:
-        """A signal handler that has interrupted the buffer, as a rule to save the arrays, gets read-only copies."""
+        """Turns into the stock buffer, and returns its attributes.
+
+        A signal handler that has interrupted the buffer, as a rule to save the arrays, gets read-only copies.
+        """
         if not self._is_interrupted():
             self._restore(reason)
             return self.__dict__

@@ -11,7 +11,7 @@ from stable_baselines3.common import buffers
 
 from caulk.rl._adapters.sb3_stand_ins import stand_in_for
 
-_ROWS, _STEPS, _BATCH = 4, 7, 8
+_ROWS, _STEPS, _EPISODE, _BATCH = 4, 7, 3, 8
 _METHODS = ("__init__", "add", "sample", "_get_samples", "reset", "to_torch")
 
 
@@ -45,7 +45,7 @@ def agrees(like: Any, options: dict[str, Any]) -> bool:
     state = np.random.get_state(legacy=False)
     try:
         for step in range(_STEPS):
-            done = np.arange(step, step + n_envs) % 3 == 2
+            done = np.arange(step, step + n_envs) % _EPISODE == _EPISODE - 1
             infos = [{"TimeLimit.truncated": bool(ended and step % 2)} for ended in done]
             arrays = [made_up(array) for array in (stock.observations, stock.observations, stock.actions)]
             transition: Any = (*arrays, random.normal(size=n_envs), done, infos)

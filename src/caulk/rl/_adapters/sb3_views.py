@@ -120,7 +120,7 @@ def _source(value: Any) -> Any:
 
 
 class ObservationDict(dict[str, Any]):
-    """Made anew for each access, so a change to it would be lost."""
+    """The observations of a Dict space, by key. It refuses changes, since it is made anew for each access."""
 
     def __init__(self, name: str, arrays: dict[str, Any]) -> None:
         super().__init__(arrays)

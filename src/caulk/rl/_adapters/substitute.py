@@ -1,7 +1,7 @@
 """For `caulk run --fix`: puts the compact buffer in place of the stock one of Stable-Baselines3 and SBX.
 
-The model keeps its `replay_buffer_class`, so a saved model does not refer to caulk. In any doubt the stock buffer
-stays. Importing this loads only the standard library.
+The model keeps its `replay_buffer_class`, so a saved model does not refer to caulk. The stock buffer stays unless
+the swap is known to be safe. Importing this loads only the standard library.
 """
 
 from __future__ import annotations
@@ -22,7 +22,9 @@ _KNOWN_OPTIONS = {"handle_timeout_termination", "n_steps", "gamma"}
 
 
 def attach(module: Any, tell: Tell) -> None:
-    """Call it for each of MODULES, once that is imported. `tell` then gets these facts about each buffer:
+    """Makes the module's algorithms set up a compact buffer where that is safe and pays.
+
+    Call it for each of MODULES, once that is imported. `tell` then gets these facts about each buffer:
 
     outcome       "replaced", "left", or later "restored": the program has a stock buffer again
     reason        why it was left or restored, as a clause; None if replaced
@@ -117,7 +119,7 @@ def _objection(model: Any, facts: Facts) -> str | None:
     if not set(model.replay_buffer_kwargs) <= _KNOWN_OPTIONS:
         return "it has options that caulk does not know"
     # With one copy, only stacks and compression are left to gain from, and a vector has little of either.
-    large = [f.size for f in fields if f.tail and f.size >= _LEAST_OBSERVATION and (copies == 2 or len(f.shape) > 1)]
+    large = [f.size for f in fields if f.tail and f.size >= _LEAST_OBSERVATION and (copies > 1 or len(f.shape) > 1)]
     return "it would save little" if capacity * sum(large) < _LEAST_SAVING else None
 
 

@@ -30,7 +30,9 @@ def _paths(field: Field) -> tuple[Path, ...]:
 
 
 class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks the collate function by the base class
-    """Pass it as a replay buffer's `storage`. It takes TensorDicts or tensors, and gives batches on `device`.
+    """A compact storage for TorchRL.
+
+    Pass it as a replay buffer's `storage`. It takes TensorDicts or tensors, and gives batches on `device`.
 
     An entry and its twin under "next" are stored together. `max_bytes` and `spill_dir` are as for ReplayBuffer.
     """
@@ -59,7 +61,7 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
         return self._store.steps % self._store.rows
 
     def _max_size_along_dim0(self, **data: Any) -> int:
-        """A writer asks this just before it moves its cursor."""
+        """The capacity. A writer asks for it just before it moves its cursor, so the cursor is put right here."""
         follow(self)
         return int(super()._max_size_along_dim0(**data))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from caulk.rl._buffer.store import Step, Store
 from caulk.rl._buffer.transitions import REWARD, TERMINATED, TRUNCATED
-from caulk.rl._fields import Array
+from caulk.rl._fields import PAIR, Array
 
 NEXT_STEP = "NextStep"
 MODES = (NEXT_STEP, "SameStep", "Disabled")  # the values of gymnasium.vector.AutoresetMode
@@ -22,6 +22,7 @@ _LEAST_SIGNS = 3  # steps that look like resets, before a warning
 _LEAST_SHARE = 0.75  # of the steps after an ending, that must have such a sign
 _MOST_ENDINGS = 64  # after which it gives up
 _RECENT_ROWS = 256  # of rewards, that tell whether 0 is a rare one
+_NONZERO_SHARE = 0.5  # of those rewards, above which 0 counts as rare
 _STACK_LEVEL = 4  # the caller of ReplayBuffer.add
 
 
@@ -45,7 +46,7 @@ class ModeCheck:
         self._endings = self._moves = self._signs = 0
 
     def look(self, store: Store, values: Step, follows_ending: Array) -> None:
-        """Takes the step that is about to be added."""
+        """Looks for signs of a reset in the step that is about to be added."""
         if store.steps == self.restarted_at:
             return
         for env in np.flatnonzero(follows_ending).tolist():
@@ -91,7 +92,7 @@ def _ends(values: Step, env: int) -> bool:
 
 
 def _observations(store: Store) -> list[int]:
-    return [index for index, field in enumerate(store.fields) if field.parts == 2]
+    return [index for index, field in enumerate(store.fields) if field.parts == PAIR]
 
 
 def _given(store: Store, values: Step, env: int, part: int) -> list[Array]:
@@ -113,7 +114,7 @@ def _goes_on_from_final(store: Store, values: Step, env: int) -> bool:
 
 def _is_zero_rare(store: Store) -> bool:
     rows = np.arange(store.steps - min(store.filled, _RECENT_ROWS), store.steps) % store.rows
-    return bool((store.columns[REWARD][0][rows] != 0).mean() > 0.5)
+    return bool((store.columns[REWARD][0][rows] != 0).mean() > _NONZERO_SHARE)
 
 
 def _jumps_to_start(store: Store, env: int, obs: list[Array], next_obs: list[Array]) -> bool:

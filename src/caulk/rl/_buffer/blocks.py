@@ -24,6 +24,8 @@ _LEAST_STEPS = 128  # in a block, where envs are many: each block stores every e
 _DEAD_SHARE = 16  # the oldest block is partly overwritten, so a block has at most a 16th of the ring
 _BYTES = 32 << 20
 _MOST_BYTES = 2 << 30  # offsets have 32 bits
+_LARGEST_STEP = _MOST_BYTES // 2
+_OFFSET_BITS = 32  # an address is a block's number, then an offset in that block
 _FIRST_FORECAST = 256  # transitions
 _HEADROOM = 1.1  # on an estimate that is given as advice
 
@@ -62,13 +64,18 @@ def paged(size: int) -> int:
 
 class Blocks:
     def __init__(self, rows: int, n_envs: int, step_size: int, fixed: int, max_bytes: int | None, folder: str | None):
-        """`step_size` is the most that a step can take, and `fixed` the part of the budget that is not for blocks."""
+        """Starts with no blocks, and raises BudgetError if the budget leaves no room for one.
+
+        `step_size` is the most that a step can take, and `fixed` the part of the budget that is not for blocks.
+        """
         self._rows, self._n_envs, self._fixed, self._max_bytes = rows, n_envs, fixed, max_bytes
         self.room = math.inf if max_bytes is None else max_bytes - fixed
         if self.room < (mmap.PAGESIZE if step_size else 0):
             need = f"{fixed:,} bytes for actions, rewards and other parts that stay in memory"
-            raise self._over_budget(need + ", and more for observations" * bool(step_size), fixed + paged(step_size))
-        if step_size > _MOST_BYTES // 2:
+            if step_size:
+                need += ", and more for observations"
+            raise self._over_budget(need, fixed + paged(step_size))
+        if step_size > _LARGEST_STEP:
             raise ValueError(
                 f"One step of {n_envs} envs takes {step_size:,} bytes, over the 1 GB limit: use fewer envs"
             )
@@ -93,18 +100,18 @@ class Blocks:
     def committed(self) -> list[tuple[Block, int]]:
         """Each block with committed records, and their size."""
         blocks = self.spilled + self.resident_blocks
-        sizes = ((block, min(block.size, self._committed - (block.number << 32))) for block in blocks)
+        sizes = ((block, min(block.size, self._committed - (block.number << _OFFSET_BITS))) for block in blocks)
         return [(block, size) for block, size in sizes if size > 0]
 
     def commitment(self) -> Write:
         """The write that commits every record so far."""
         block = (self.resident_blocks or self.spilled)[-1]
-        return setattr, self, "_committed", block.number << 32 | block.size
+        return setattr, self, "_committed", block.number << _OFFSET_BITS | block.size
 
     def roll_back(self) -> None:
         """Drops the records that were not committed. If it is interrupted, it can be called again."""
         for blocks in self.resident_blocks, self.spilled:
-            while blocks and blocks[-1].number << 32 >= self._committed:
+            while blocks and blocks[-1].number << _OFFSET_BITS >= self._committed:
                 self._is_open = False
                 del blocks[-1]
         for block, size in self.committed()[-1:]:
@@ -121,11 +128,11 @@ class Blocks:
         if not self._is_open:
             return None
         block = self.resident_blocks[-1]
-        return block.number << 32 | block.size if step - block.start < self._block_steps else None
+        return block.number << _OFFSET_BITS | block.size if step - block.start < self._block_steps else None
 
     def next_start(self) -> int:
         blocks = self.resident_blocks or self.spilled
-        return blocks[-1].number + 1 << 32 if blocks else 0
+        return blocks[-1].number + 1 << _OFFSET_BITS if blocks else 0
 
     def extend(self, step: int, data: bytes) -> bool:
         """Writes at `end`. False if the block has no space left."""
@@ -143,7 +150,7 @@ class Blocks:
 
     def begin(self, step: int, data: bytes) -> None:
         """Writes at `next_start`."""
-        number = self.next_start() >> 32
+        number = self.next_start() >> _OFFSET_BITS
         self._seal()
         self._forecast(step)
         self._make_room(step, paged(len(data)), len(data))
@@ -163,7 +170,10 @@ class Blocks:
             self._count()
 
     def discount_before(self, step: int) -> None:
-        """For a long run of steps, whose commit will drop the blocks with only earlier ones than this."""
+        """Stops counting the blocks with only earlier steps than this against the budget.
+
+        It is for a long run of steps, whose commit will drop those blocks.
+        """
         blocks = self.resident_blocks
         if not self.file:  # with one, they spill like any other
             following = max(self._discounted - blocks[0].number, 0) + 1
@@ -211,8 +221,8 @@ class Blocks:
     def _forecast(self, step: int) -> None:
         seen = step * self._n_envs
         if seen >= _FIRST_FORECAST and (each := self._bytes_a_step(step)):
-            doubt = 1 + 16 / math.sqrt(seen)  # the first episodes may not be typical
-            if not self.file and step < self._rows and each * self._rows > doubt * self.room:
+            margin = 1 + 16 / math.sqrt(seen)  # the first episodes may not be typical
+            if not self.file and step < self._rows and each * self._rows > margin * self.room:
                 raise self._too_large(each, 0)
             steps = max(min(self._block_steps, self._block_size / each), 1)
             most = min(self._rows / steps + 2, self.room / paged(math.ceil(steps * each)) + 1)
@@ -252,5 +262,5 @@ class Blocks:
                 self.resident_blocks.append(Block(number, start, size, allocate(size)))
                 yield memoryview(self.resident_blocks[-1].data)
             left -= paged(size)
-            self._committed = number << 32 | size
+            self._committed = number << _OFFSET_BITS | size
         self._count()

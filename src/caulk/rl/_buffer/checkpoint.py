@@ -15,7 +15,7 @@ from caulk.rl._buffer.blocks import CHUNK
 from caulk.rl._buffer.snapshot import Snapshot, filled_columns
 from caulk.rl._buffer.store import Folder, Store
 from caulk.rl._errors import CheckpointError
-from caulk.rl._fields import LARGEST_PACKED, Field, whole_number
+from caulk.rl._fields import LARGEST_PACKED, PAIR, Field, whole_number
 from caulk.rl._files import replacing
 from caulk.rl._signals import is_from_system
 
@@ -151,7 +151,7 @@ def _field(saved: dict[str, Any]) -> Field:
         whole_number("tail", saved["tail"], 0),
     )
     # The bytes of an object array would be taken for pointers.
-    if dtype.hasobject or field.parts not in (1, 2) or field.tail > field.size or not field.path:
+    if dtype.hasobject or field.parts not in (1, PAIR) or field.tail > field.size or not field.path:
         raise ValueError(field)
     if field.tail and (field.size > LARGEST_PACKED or field.size % field.tail or field.tail % dtype.itemsize):
         raise ValueError(field)

@@ -40,7 +40,7 @@ def transitions(store: Store, resets: Array | None) -> Array:
 
 
 def uniform(store: Store, resets: Array | None, random: np.random.Generator, count: int) -> Array:
-    """The store must hold a transition."""
+    """Draws `count` indices with equal chances, leaving out reset steps. The store must hold a transition."""
     low, high = held(store).start, held(store).stop
     index = random.integers(low, high, count)
     while resets is not None and (again := resets[slots_of(store, index)]).any():

@@ -18,9 +18,11 @@ from caulk.rl._buffer.pickling import Pickled
 from caulk.rl._buffer.priorities import PriorityTree, tree_bytes
 from caulk.rl._buffer.store import Folder, Step, Store
 from caulk.rl._buffer.transitions import FIRST, PRIORITY, REWARD, TERMINATED, TRUNCATED
-from caulk.rl._fields import Array, Field, Path, whole_number
+from caulk.rl._fields import PAIR, Array, Field, Path, whole_number
 from caulk.rl._frameworks import check_output, deliver, to_array, to_numpy
 from caulk.rl._signals import holding_if_free, setting, write_at_once
+
+_PRIORITY_CEILING = 1e200  # for priority ** alpha, so that the sum of all stays finite
 
 
 class Batch(NamedTuple):
@@ -135,7 +137,10 @@ class ReplayBuffer:
 
     @property
     def capacity(self) -> int:
-        """As asked, rounded up to a multiple of `n_envs`. In next-step mode a reset step takes a place too."""
+        """The most transitions that it holds: as asked, rounded up to a multiple of `n_envs`.
+
+        In next-step mode a reset step takes a place too.
+        """
         return self._store.rows * self._store.n_envs
 
     @property
@@ -210,7 +215,7 @@ class ReplayBuffer:
         return {"_resetting": ended, "_reset_count": self._reset_count + count - overwritten}
 
     def _expect_resets(self, resetting: Array) -> None:
-        """For a Collector, which knows whether each env's next step is a reset."""
+        """Sets which envs' next step is a reset. It is for a Collector, which knows that."""
         with self._lock:
             self._resetting = resetting.astype(bool).reshape(self._store.n_envs)
 
@@ -233,7 +238,7 @@ class ReplayBuffer:
         for field in fields:
             path = field.path
             parts: tuple[Array, ...] = (transitions.conform(field, path, leaves[path], self._envs),)
-            if field.parts == 2:
+            if field.parts == PAIR:
                 parts += (transitions.conform(field, ("next_obs", *path[1:]), following[path], self._envs),)
             values.append(parts)
         return values
@@ -296,7 +301,10 @@ class ReplayBuffer:
             return self._batch(wanted, n_step, gamma)
 
     def update_priorities(self, index: Any, priorities: Any) -> None:
-        """Takes a batch's `index`, and as a rule its absolute TD errors. Transitions dropped since are skipped."""
+        """Sets the priorities of the transitions at a batch's `index`, as a rule to their absolute TD errors.
+
+        Transitions that were dropped since are skipped.
+        """
         if self._alpha is None:
             raise ValueError("This buffer samples uniformly: make it with alpha=0.6 to use priorities")
         index, values = _indices(index).ravel(), to_numpy(to_array(priorities)).astype(np.float64).ravel()
@@ -304,7 +312,7 @@ class ReplayBuffer:
             raise ValueError(f"There are {len(index)} indices and {len(values)} priorities: pass one for each")
         with np.errstate(all="ignore"):
             powers = values**self._alpha
-        if not ((values >= 0) & (powers < 1e200) & np.isfinite(values)).all():
+        if not ((values >= 0) & (powers < _PRIORITY_CEILING) & np.isfinite(values)).all():
             raise ValueError("Priorities must be finite and not negative, so none was changed: pass abs(td_error)")
         with self._lock:
             held = draws.held(self._store)

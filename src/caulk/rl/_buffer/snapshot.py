@@ -21,7 +21,10 @@ def filled_columns(store: Store) -> list[Array]:
 
 
 class Snapshot:
-    """Shares the store's memory. Records never change, and the columns are copied only if the store is about to."""
+    """A store's contents at one moment, in the store's own memory.
+
+    Records never change, and the columns are copied only if the store is about to.
+    """
 
     def __init__(self, store: Store, owner: dict[str, Any]) -> None:
         self.fields, self.spill_dir, self.owner = store.fields, store.spill_dir, owner

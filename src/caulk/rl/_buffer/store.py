@@ -22,7 +22,7 @@ from caulk.rl._buffer.blocks import Blocks
 from caulk.rl._buffer.codec import numpy_codec
 from caulk.rl._buffer.codec.stacks import StackFinder
 from caulk.rl._buffer.snapshot import Snapshot
-from caulk.rl._fields import ALIGNMENT, MOST_PLANES, Array, Field, whole_number
+from caulk.rl._fields import ALIGNMENT, MOST_PLANES, PAIR, Array, Field, whole_number
 from caulk.rl._signals import Write, callers, holding_if_free, setting, write_at_once
 
 codec: Any
@@ -33,6 +33,7 @@ except ImportError:
 
 Folder = str | os.PathLike[str] | None
 Step = list[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
+_LEAST_ALIGNED = 1 << 16  # bytes in an array of a batch
 _DAMAGE = (lz4.block.LZ4BlockError, struct.error, ArithmeticError, LookupError, TypeError, ValueError)
 
 
@@ -63,7 +64,7 @@ class Store:
         spill_dir: Folder = None,
         reserved: int = 0,
     ) -> None:
-        """`reserved` is what the owner keeps beside it, in bytes."""
+        """Makes an empty ring of `rows` steps. `reserved` is what the owner keeps beside it, in bytes."""
         if spill_dir is not None and max_bytes is None:
             raise ValueError("spill_dir takes what does not fit in max_bytes, so give max_bytes too")
         self.fields, self.rows, self.n_envs, self.reserved = list(fields), rows, n_envs, reserved
@@ -102,7 +103,7 @@ class Store:
         return self.filled * self._row_bytes + self._working + self.blocks.nbytes
 
     def snapshot(self, owner_state: Callable[[], dict[str, Any]] = dict) -> Snapshot:
-        """Any thread or signal handler may take one at any time. It has the owner's state of the same moment."""
+        """The store and its owner's state, as of one moment. Any thread or signal handler may take one at any time."""
         while True:
             with holding_if_free(self.lock) as is_held:
                 commits = self._commits
@@ -115,7 +116,7 @@ class Store:
                     return snapshot
 
     def commit(self, writes: list[Write]) -> None:
-        """Every change to the columns goes through here. The caller holds the lock."""
+        """Makes the writes as one change. Every change to the columns goes through here. The caller holds the lock."""
         if self._snapshots:
             for reference in self._snapshots:
                 if snapshot := reference():
@@ -132,7 +133,10 @@ class Store:
             del old  # only now, since closing its file runs Python code
 
     def add(self, values: Step, also: Sequence[Write] = ()) -> None:
-        """Takes arrays of the fields' shapes and dtypes, and uses up the list. `also` is part of the same commit."""
+        """Adds one step, from arrays of the fields' shapes and dtypes.
+
+        It uses up the list. `also` is part of the same commit.
+        """
         with self.lock:
             if self._is_unfinished:
                 self._begin()
@@ -234,7 +238,7 @@ class Store:
                 parts.insert(0, np.ascontiguousarray(before[index][0][env : env + 1]))
             elif len(parts) == 1 and step:
                 parts[:0] = self.read(index, np.array([(step - 1) % self.rows * self.n_envs + env]))
-            learned |= len(parts) == 2 and packer.learn(*parts)
+            learned |= len(parts) == PAIR and packer.learn(*parts)
         self._next_trial = self._added + 1 + self._added // (4 if learned else 16)
 
     def read(self, index: int, slots: Array, part: int | None = None) -> list[Array]:
@@ -258,13 +262,13 @@ class Store:
 
 
 def _encoder_bytes(field: Field, n_envs: int) -> int:
-    """Each env's last row and keys, and some scratch."""
+    """The memory that a field's encoder needs: each env's last row and keys, and some scratch."""
     planes = min(MOST_PLANES, field.size // 32)
     return n_envs * ((field.parts + 1) * field.size + 40 * planes + 8) + (field.parts + 3) * field.size
 
 
 def _new_arrays(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> list[Array]:
-    if size < 1 << 16:  # a copy, where one is needed, is quicker than finding the address
+    if size < _LEAST_ALIGNED:  # a copy, where one is needed, is quicker than finding the address
         return [np.empty(shape, dtype) for _ in range(count)]
     # One allocation: glibc would give two of this size back to the system after each batch, and fault them in again.
     stride = size + -size % ALIGNMENT

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk.rl._fields import Array, Field, Path, field_of, name_of
+from caulk.rl._fields import PAIR, USER_DEFINED, Array, Field, Path, field_of, name_of
 from caulk.rl._frameworks import foreign_name, to_array, to_numpy
 
 # A store's first fields. In next-step mode "reset" follows them, and then come the user's own.
@@ -44,7 +44,10 @@ def _array(path: Path, value: Any) -> Array:
 
 
 def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
-    """The first transition sets every shape and dtype. `envs` is the leading axis, if there is one."""
+    """The fields for a first transition, which sets every shape and dtype.
+
+    `envs` is the leading axis, if there is one.
+    """
     fields = []
     for path, value in leaves.items():
         if envs and type(value) is tuple and value and np.ndim(value[0]):
@@ -70,7 +73,7 @@ def check_fields(fields: list[Field], prioritized: bool, has_resets: bool) -> No
         raise ValueError(fields)
     branches = {field.path[:length] for field in fields for length in range(1, len(field.path))}
     for field in fields[len(own) :]:
-        if field.parts != {"obs": 2, "action": 1, "extras": 1}.get(field.path[0]) or field.path in branches:
+        if field.parts != {"obs": PAIR, "action": 1, "extras": 1}.get(field.path[0]) or field.path in branches:
             raise ValueError(field)
 
 
@@ -93,7 +96,10 @@ def conform(field: Field, path: Path, value: Any, envs: tuple[int, ...]) -> Arra
 
 
 def _exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:
-    """Python's numbers and lists have no dtype of their own, so any that holds their values will do."""
+    """Converts a Python number or list to the field's dtype, if that loses nothing.
+
+    Python's numbers and lists have no dtype of their own, so any that holds their values will do.
+    """
     kinds = {array.dtype.kind, dtype.kind}
     if not (kinds <= set("biuf") or kinds in ({"U"}, {"S"})):
         return None
@@ -104,7 +110,10 @@ def _exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:
 
 
 def check_keys(leaves: dict[Path, Any], paths: Iterable[Path], root: str | None = None) -> None:
-    """`root` renames the first part of each path, for the message."""
+    """Raises unless a transition has the same keys as the first.
+
+    `root` renames the first part of each path, for the message.
+    """
     wanted = dict.fromkeys(paths)
     for these, those, problem in (wanted, leaves, "is missing"), (leaves, wanted, "is new"):
         for path in these:
@@ -118,7 +127,7 @@ def _one_for_each_env(name: str, value: Any, envs: tuple[int, ...]) -> Array:
     if array.shape != envs:
         wanted = f"one for each env, with shape {envs}" if envs else "a single value, or give the buffer n_envs"
         raise ValueError(f"{name} has shape {array.shape}: pass {wanted}. Nothing was added.")
-    if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != 2:
+    if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != USER_DEFINED:
         raise TypeError(f"{name} must be a real number, not {array.dtype}. Nothing was added.")
     return array if envs else array[None]
 

@@ -69,7 +69,7 @@ class Actor:
         return array.detach().clone() if self._output == "torch" else array.copy()
 
     def restart(self, ended: Array | None = None) -> None:
-        """The state of the envs whose episodes have ended, or of all."""
+        """Resets the recurrent state of the envs whose episodes have ended, or of all."""
         if ended is None:
             self.state = each(self._copy, self._initial)
         elif self._initial is not None:

@@ -134,7 +134,10 @@ class Collector:
         return batch
 
     def _fill(self, envs: Any, actor: Actor, obs: Any) -> Any:
-        """Each value is stored before the policy or the env can overwrite it."""
+        """Steps the envs through one batch, and returns the observations to act on next.
+
+        Each value is stored before the policy or the env can overwrite it.
+        """
         envs.begin_batch()
         has_state, is_on_host, write = actor.state is not None, self._device is None, self._write
         act, advance, ndarray = actor.act, envs.step, np.ndarray
@@ -206,7 +209,10 @@ class Collector:
         return returns
 
     def _take_back(self) -> None:
-        """So that a batch that was kept by mistake raises, and a loop's variable does not hold the storage."""
+        """Empties the batch that was lent the storage.
+
+        A batch that was kept by mistake then raises, and a loop's variable does not hold the storage.
+        """
         if batch := self._lent and self._lent():
             for name in ("obs", "action", "next_obs", "state", "extras", *_FROM_ENVS):
                 delattr(batch, name)

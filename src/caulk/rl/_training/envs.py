@@ -16,8 +16,11 @@ _NUMBERS = (float, int, np.number)
 
 
 class Envs:
-    """`step` fills in row `step` of `reward`, `terminated`, `truncated` and `valid`. It returns the next observations,
-    and whether any episode has ended; `after_ends` must then follow, and gives the observations to act on."""
+    """Steps one plain env as a batch of one, and is the base for vector envs.
+
+    `step` fills in row `step` of `reward`, `terminated`, `truncated` and `valid`. It returns the next observations, and
+    whether any episode has ended; `after_ends` must then follow, and gives the observations to act on.
+    """
 
     def __init__(self, env: Any, steps: int, count: int) -> None:
         self.env, self.count = env, count
@@ -53,7 +56,7 @@ class Envs:
 
 
 class VectorEnvs(Envs):
-    """One that leaves resets to us, or lets us make them at once."""
+    """A vector env that leaves resets to us, or lets us make them at once."""
 
     def __init__(self, env: Any, steps: int) -> None:
         super().__init__(env, steps, env.num_envs)
@@ -108,7 +111,7 @@ def _put(rows: Any, number: int, final: Any) -> None:
 
 
 class NextStepEnvs(VectorEnvs):
-    """One that spends the step after an episode's end on the reset, and cannot be made to do otherwise."""
+    """A vector env that spends the step after an episode's end on the reset, and cannot be made to do otherwise."""
 
     def reset(self, seed: int | None) -> Any:
         self._resetting = np.zeros(self.count, bool)

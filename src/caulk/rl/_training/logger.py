@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk.rl._fields import whole_number
+from caulk.rl._fields import USER_DEFINED, whole_number
 from caulk.rl._signals import call_at_once
 from caulk.rl._training.acting import on_host
 from caulk.rl._training.events import Events
@@ -61,8 +61,10 @@ class Logger:
         self.close()
 
     def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        """Takes numbers, tensors and arrays. Each becomes one float at once: the mean, if it has many. An empty one is
-        left out."""
+        """Adds numbers, tensors or arrays to their names' windows.
+
+        Each becomes one float at once: the mean, if it has many. An empty one is left out.
+        """
         numbers = _numbers({**(values or {}), **more})
         if len(self._values) + sum(name not in self._values for name in numbers) > _MOST_NAMES:
             raise ValueError(f"There are more than {_MOST_NAMES} names: leave the step or the episode out of each")
@@ -75,7 +77,7 @@ class Logger:
             )
 
     def mean(self, name: str) -> float:
-        """Over its window."""
+        """The mean of the values in a name's window."""
         if name not in self._values:
             raise KeyError(f"Nothing has been logged as {name!r}")
         return sum(self._values[name]) / len(self._values[name])
@@ -132,7 +134,7 @@ def _number(name: str, value: Any) -> float | None:
     if isinstance(value, list | tuple):
         value = [number for part in value if (number := _number(name, part)) is not None]
     array = on_host(value)
-    if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != 2:
+    if array.dtype.kind not in "biuf" and array.dtype.isbuiltin != USER_DEFINED:
         raise TypeError(f"{name!r} is {type(value).__name__}: log numbers, tensors or arrays. Nothing was logged.")
     return float(array.mean(dtype=np.float64)) if array.size else None
 

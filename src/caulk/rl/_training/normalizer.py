@@ -20,6 +20,7 @@ from caulk.rl._files import replacing
 from caulk.rl._training.acting import on_host, without_gradients
 
 _FORMAT = 1
+_FLOAT64_BYTES = 8
 _CHUNK_BYTES = 4_000_000  # as float64
 _UPDATING = threading.RLock()  # so that no thread's update is lost; it is here so that a normalizer can be pickled
 
@@ -86,7 +87,7 @@ class ObservationNormalizer:
         return self._is_frozen
 
     def freeze(self, frozen: bool = True) -> None:
-        """While it is frozen, `update` does nothing."""
+        """Freezes the statistics, or with False thaws them. While they are frozen, `update` does nothing."""
         self._is_frozen = frozen
 
     def _check(self, given: tuple[int, ...]) -> tuple[int, ...]:
@@ -96,12 +97,12 @@ class ObservationNormalizer:
         return shape
 
     def update(self, obs: Any) -> None:
-        """Takes one observation, or an array of them with any leading axes."""
+        """Adds one observation to the statistics, or an array of them with any leading axes."""
         if self._is_frozen:
             return
         array = on_host(obs)
         shape = self._check(array.shape)
-        rows, count = array.reshape(-1, *shape), max(_CHUNK_BYTES // (8 * math.prod(shape)), 1)
+        rows, count = array.reshape(-1, *shape), max(_CHUNK_BYTES // (_FLOAT64_BYTES * math.prod(shape)), 1)
         chunks = [rows[start : start + count] for start in range(0, len(rows), count)]
         if array.dtype.kind not in "biu" and not all(np.isfinite(chunk).all() for chunk in chunks):
             raise ValueError(
@@ -119,7 +120,7 @@ class ObservationNormalizer:
         obs = obs if hasattr(obs, "clip") else np.asarray(obs)
         self._check(tuple(obs.shape))
         # Far from zero, rounding a float64 first would cost more than the deviation that is left.
-        key = obs.device if is_tensor else None, obs.dtype.itemsize == 8
+        key = obs.device if is_tensor else None, obs.dtype.itemsize == _FLOAT64_BYTES
         cached, statistics = self._cached, self._statistics  # in this order, so a new cache never gets old figures
         if key not in cached:
             figures = statistics.mean, 1 / np.sqrt(statistics.var + self._epsilon)

@@ -90,7 +90,7 @@ class Recorder:
         self.close()
 
     def step(self, step: int) -> Evaluation | None:
-        """Takes the training's step count. It evaluates at the first call, and on passing a multiple of `every`."""
+        """Evaluates at the first call, and whenever the training's step count passes a multiple of `every`."""
         last, self._last = self._last, step
         return self.evaluate(step) if last is None or step // self._every > last // self._every else None
 
@@ -147,7 +147,10 @@ def _is_module(thing: Any) -> bool:
 
 @contextlib.contextmanager
 def _in_eval_mode(model: Any) -> Iterator[None]:
-    """Each part gets its own mode back: a frozen encoder may have been in eval mode all along."""
+    """Puts the model into eval mode for the block.
+
+    Each part gets its own mode back: a frozen encoder may have been in eval mode all along.
+    """
     modes = [] if model is None else [(part, part.training) for part in model.modules()]
     try:
         if modes:

@@ -20,7 +20,7 @@ _WRITING = threading.RLock()  # so that only a signal handler can interrupt an a
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+    """Escapes a name for a cell. A spreadsheet would run a cell that begins like a formula."""
     return f"'{name}" if name.startswith(_FORMULA) else name
 
 
@@ -45,7 +45,10 @@ class _Attempt:
 
 
 class Table:
-    """The file is open only while a row is written, and its header is read each time: someone may have edited it."""
+    """Appends rows to a CSV file.
+
+    The file is open only while a row is written, and its header is read each time: someone may have edited it.
+    """
 
     _attempt: _Attempt | None = None
 
@@ -75,7 +78,7 @@ class Table:
             return file.read(1) in b"\r\n"
 
     def add(self, step: int, values: dict[str, float], also: Iterable[Any] = ()) -> None:
-        """`also` is for `call_at_once`, and is run together with the write of the row."""
+        """Appends a row. `also` is for `call_at_once`, and is run together with the write of the row."""
         cells = {"step": step, **{_as_text(name.strip(" ")): value for name, value in values.items()}}
         with _WRITING:
             while True:

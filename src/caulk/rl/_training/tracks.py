@@ -16,20 +16,26 @@ _KINDS = "buifc"  # each holds the values of those before it
 
 
 def _check_fit(shape: tuple[int, ...], kind: str, item_size: int, rows: Any, rows_kind: str) -> None:
-    """Assigning would broadcast the value or cut it short. Floats may be rounded to the first one's width."""
+    """Raises ValueError unless the value fits a row.
+
+    Assigning would broadcast the value or cut it short. Floats may be rounded to the first one's width.
+    """
     is_narrowed = rows_kind in "ui" and item_size > rows.dtype.itemsize
     if tuple(shape) != tuple(rows.shape[1:]) or _KINDS.find(kind) > _KINDS.find(rows_kind) or is_narrowed:
         raise ValueError(f"the first was {rows.dtype} {tuple(rows.shape[1:])}, and this one does not fit that")
 
 
 def _kind_of(array: Any) -> str:
-    """Of a tensor or a JAX array, by its dtype's name."""
+    """NumPy's letter for the dtype of a tensor or a JAX array, by the dtype's name."""
     name = str(array.dtype).removeprefix("torch.")
     return "f" if "float" in name else name[0]
 
 
 class Track:
-    """In NumPy. A tensor on the CPU is made from the same memory, since NumPy writes rows much sooner."""
+    """One value's rows, in NumPy.
+
+    A tensor on the CPU is made from the same memory, since NumPy writes rows much sooner.
+    """
 
     def __init__(self, steps: int, example: Any, output: str) -> None:
         row = to_array(example)
@@ -86,7 +92,7 @@ class JaxTrack(Track):
 
 @functools.cache
 def _set_row() -> Any:
-    """The rows are donated, so they are written in place."""
+    """A jitted function that sets one row. The rows are donated, so they are written in place."""
     return import_module("jax").jit(lambda rows, step, row: rows.at[step].set(row), donate_argnums=0)
 
 

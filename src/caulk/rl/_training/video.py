@@ -15,6 +15,7 @@ from caulk.rl._training.acting import on_host
 # In fragments and with no index at the end, since an index grows with each frame. A killed run's video plays too.
 _CONTAINER = {"movflags": "frag_keyframe+empty_moov+skip_trailer"}
 _CODEC = {"preset": "veryfast", "tune": "zerolatency", "threads": "1"}  # which holds no frames back
+_CHANNELS = 3  # red, green and blue
 
 
 def encoder() -> Any:
@@ -32,7 +33,7 @@ class Video(contextlib.AbstractContextManager["Video"]):
 
     def add(self, frame: Any) -> None:
         pixels = on_host(frame)
-        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (_CHANNELS,):
             raise ValueError(f"render() gave {pixels.dtype} {pixels.shape}, and a video needs uint8 (height, width, 3)")
         if self._stream is None:
             stream = self._stream = self._container.add_stream("libx264", rate=self._fps, options=_CODEC)

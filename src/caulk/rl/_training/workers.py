@@ -9,10 +9,14 @@ from typing import Any
 
 _POLL = 0.2  # seconds
 _TIME_TO_END = 5.0
+_KILLED = -9  # the exit code after SIGKILL
 
 
 class _Pipe:
-    """A dead worker's pipe stays open if a process that the worker started has inherited it."""
+    """A pipe to a worker, which raises if the worker has died.
+
+    A dead worker's pipe stays open if a process that the worker started has inherited it.
+    """
 
     def __init__(self, pipe: Any, process: Any, number: int) -> None:
         self._pipe, self._process, self._number = pipe, process, number
@@ -42,12 +46,12 @@ class _Pipe:
         self._process.join(_POLL)
         status = self._process.exitcode
         how = f"was ended by signal {-status}" if status and status < 0 else f"exited with status {status}"
-        hint = " The kernel sends that when memory runs out." if status == -9 else ""
+        hint = " The kernel sends that when memory runs out." if status == _KILLED else ""
         return RuntimeError(f"Env worker {self._number} {how}.{hint} Close this collector, and make a new one.")
 
 
 class _Errors:
-    """A worker's error never arrives if it cannot be pickled."""
+    """The workers' error queue, with a timeout. A worker's error never arrives if it cannot be pickled."""
 
     def __init__(self, errors: Any) -> None:
         self._errors = errors
@@ -67,7 +71,7 @@ def watch(base: Any) -> None:
 
 
 def are_broken(base: Any) -> bool:
-    """Gone, or in the middle of a step whose answers were partly read."""
+    """Whether the workers are gone, or in the middle of a step whose answers were partly read."""
     if not hasattr(base, "processes"):
         return False
     is_idle = getattr(getattr(base, "_state", None), "value", "default") == "default"
@@ -75,7 +79,7 @@ def are_broken(base: Any) -> bool:
 
 
 def close(env: Any) -> None:
-    """Asking broken workers to close could hang, so those are ended."""
+    """Closes the env, and leaves no worker running. Asking broken workers to close could hang, so those are ended."""
     base = env.unwrapped
     try:
         if not are_broken(base):

@@ -26,6 +26,9 @@ _LEAST_COMPRESSED_PATCH = 512  # every frame of a batch has a patch to decode, a
 _SMALL_PLANE = 4096  # bytes; a smaller one must halve to be worth decoding, a larger one lose an eighth
 _LEAST_COLOURED = 64  # elements
 _COLOURS = 256
+_NARROWED_SIZES = (2, 4, 8)  # bytes in an element that a palette can stand for
+_MOST_OVER_MEAN = 1.25  # a patch's size, over the mean cost of its key's frames so far
+_BEST_LZ4_RATIO = 255
 _REST = 31  # small planes stored without a try, after two in a row that nothing would shrink: a vector, most likely
 _U32 = struct.Struct("<I")
 
@@ -41,8 +44,11 @@ class _Key:
     uses: int = 1
 
     def serves(self, patch_size: int) -> bool:
-        """Patches grow as the scene moves on. A new key pays once they are well above the mean cost so far."""
-        return patch_size < self.cost and 4 * patch_size * self.uses <= 5 * self.spent
+        """Whether a patch of this size is still cheaper than a new key.
+
+        Patches grow as the picture changes. A new key pays once they are well above the mean cost so far.
+        """
+        return patch_size < self.cost and patch_size * self.uses <= _MOST_OVER_MEAN * self.spent
 
 
 class Encoder:
@@ -53,7 +59,7 @@ class Encoder:
         self.forget()
 
     def forget(self) -> None:
-        """What is encoded from now on refers to nothing earlier."""
+        """Drops the keys and earlier rows, so that what is encoded from now on refers to nothing earlier."""
         self._recent: list[dict[bytes, int]] = [{} for _ in range(self._n_envs)]
         self._keys: dict[tuple[int, int], _Key] = {}
         self._palette: dict[int, int] = {}
@@ -109,7 +115,7 @@ class Encoder:
 
     def _narrow(self, plane: bytes) -> bytes | None:
         """One byte for each element, while the block has seen at most 256 bit patterns. That covers any scaling."""
-        if self._item_size not in (2, 4, 8) or len(plane) // self._item_size < _LEAST_COLOURED:
+        if self._item_size not in _NARROWED_SIZES or len(plane) // self._item_size < _LEAST_COLOURED:
             return None
         dtype = f"<u{self._item_size}"
         values, firsts, places = np.unique(np.frombuffer(plane, dtype), return_index=True, return_inverse=True)
@@ -149,7 +155,7 @@ def _read_plane(data: Any, offset: int, item_size: int, keys: dict[int, Array], 
     start = offset + 4 + (4 if word & _PATCH else 0) + (4 if word & _PALETTE else 0)
     payload = data[start : start + (word >> _FLAG_BITS)]
     if word & _COMPRESSED:
-        if _number(payload, 0) > 255 * len(payload):  # LZ4 can do no better, and would first set that much aside
+        if _number(payload, 0) > _BEST_LZ4_RATIO * len(payload):  # LZ4 would first allocate that much
             raise ValueError("a stored record is damaged")
         payload = lz4.block.decompress(payload)
     plane: Array = np.frombuffer(payload, np.uint8)

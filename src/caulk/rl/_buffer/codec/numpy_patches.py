@@ -19,7 +19,7 @@ def _spread(starts: Array, lengths: Array) -> Array:
 
 
 def _runs(plane: Array, changed: Array) -> tuple[Array, Array, Array]:
-    """The start and the length of each, and whether it is all one byte."""
+    """The runs of changed bytes: the start and the length of each, and whether it is all one byte."""
     breaks = np.flatnonzero(np.diff(changed) > _LONGEST_GAP + 1)
     starts = changed[np.append(0, breaks + 1)]
     positions = _spread(starts, changed[np.append(breaks, -1)] + 1 - starts)

@@ -34,7 +34,10 @@ class StackFinder:
         return counts
 
     def learn(self, before: Array, after: Array) -> bool:
-        """Takes one env's values at two steps in a row. False if they are equal, and so tell nothing."""
+        """Scores the ways to cut a stack, on one env's values at two steps in a row.
+
+        Returns False if they are equal, and so show nothing.
+        """
         old, new = (array.reshape(-1).view(np.uint8) for array in (before, after))
         if old.tobytes() == new.tobytes():
             return False
