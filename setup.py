@@ -78,12 +78,12 @@ def extensions() -> list[Extension]:
 
 
 def replay_codec() -> list[Extension]:
-    """Optional: where it is not built, caulk.rl does the same work in NumPy."""
+    """The replay buffer's C codec. It is optional: where it is not built, caulk.rl does the same work in NumPy."""
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return []
-    sources = sorted(str(path) for path in RL.glob("*.c"))
+    sources = sorted(str(path) for path in CODEC.glob("*.c"))
     flags = ["/std:c11"] if sys.platform == "win32" else [*FLAGS, "-O3"]
-    headers = [str(RL / "codec.h")]
+    headers = [str(CODEC / "codec.h")]
     return [Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True)]
 
 
