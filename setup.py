@@ -11,7 +11,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = Path("src/caulk/native")
-RL = Path("src/caulk/rl")
+CODEC = Path("src/caulk/rl/_buffer/codec")
 PRELOAD = [NATIVE / "sampler" / name for name in ("preload.c", "samples.c", "openings.c")]
 OPERATORS = NATIVE / "sampler" / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]

@@ -50,7 +50,7 @@ def flush() -> None:
     """Has the supervisor write what it knows."""
 
 def thawing_callback(state: dict[str, Any]) -> Callable[[str, dict[str, int]], None]:
-    """An entry for gc.callbacks that unfreezes before a full collection. remedy/freezer.py has the state."""
+    """An entry for gc.callbacks that unfreezes before a full collection. remedy/governor/freezer.py has the state."""
 
 def write_census() -> int:
     """Returns the descriptor of a memory file with a whole census."""
