@@ -29,6 +29,9 @@ OCCASIONS = {"reset": 1, "render": 2, "evaluation": 4}
 BEFORE_COLLECT, AT_END = "collect", "end"
 ONE_OFF_TRIGGERS = (BEFORE_COLLECT, AT_END)
 
+# When an eviction happens: once something has reached a limit, or at each episode's or rollout's end.
+AT_A_SIZE, EACH_ROUND = "size", "round"
+
 DESCRIPTOR, THREAD, SEGMENT = "d", "t", "s"
 
 
@@ -125,6 +128,16 @@ class Spent(NamedTuple):
     function: str
 
 
+class Eviction(NamedTuple):
+    """Code that the program reaches, and that takes items out of a container whose capacity could not be read."""
+
+    node: int
+    when: str  # AT_A_SIZE or EACH_ROUND
+    limit: int  # the number that the code compares with, in a unit that is not known; 0 if that is not known either
+    file: str
+    line: int
+
+
 @dataclass(frozen=True)
 class Pool:
     """What one framework has on one GPU. A figure that it does not give is None."""
@@ -182,6 +195,11 @@ class Census:
     pools: list[Pool] = field(default_factory=list)
     # Not in every record of format 3.
     keys: list[str] = field(default_factory=list)  # names of attributes that the program made as it ran
+    evictions: list[Eviction] = field(default_factory=list)
+    evaluation_steps: int = 0  # of this process, as is own_steps
+    own_steps: int = 0
+    # The value of own_steps when the oldest env that stepped since the census before took its first step.
+    envs_since: int = 0
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -204,4 +222,8 @@ class Census:
             in_use=data.get("in_use", []),
             pools=[Pool.from_json(pool) for pool in data.get("pools", ())],
             keys=data.get("keys", []),
+            evictions=[Eviction(*row) for row in data.get("evictions", ())],
+            evaluation_steps=data.get("evaluation_steps", 0),
+            own_steps=data.get("own_steps", 0),
+            envs_since=data.get("envs_since", 0),
         )
