@@ -73,6 +73,14 @@ class Blocks(NamedTuple):
     large_blocks: int
 
 
+class Young(NamedTuple):
+    """The part of a stack's and holder's sampled bytes that was allocated since the process's census before."""
+
+    node: int  # 0 if unheld
+    stack: int
+    bytes: int
+
+
 class Place(NamedTuple):
     file: str
     line: int
@@ -196,6 +204,8 @@ class Census:
     # Not in every record of format 3.
     keys: list[str] = field(default_factory=list)  # names of attributes that the program made as it ran
     evictions: list[Eviction] = field(default_factory=list)
+    young: list[Young] | None = None  # None if not known
+    set_up_compiles: int = 0  # so far: each function's first two from each line
     evaluation_steps: int = 0  # of this process, as is own_steps
     own_steps: int = 0
     # The value of own_steps when the oldest env that stepped since the census before took its first step.
@@ -223,6 +233,8 @@ class Census:
             pools=[Pool.from_json(pool) for pool in data.get("pools", ())],
             keys=data.get("keys", []),
             evictions=[Eviction(*row) for row in data.get("evictions", ())],
+            young=[Young(*row) for row in data["young"]] if "young" in data else None,
+            set_up_compiles=data.get("set_up_compiles", 0),
             evaluation_steps=data.get("evaluation_steps", 0),
             own_steps=data.get("own_steps", 0),
             envs_since=data.get("envs_since", 0),

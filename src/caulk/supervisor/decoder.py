@@ -8,7 +8,7 @@ from caulk.record.census import AT_END, STORAGE, Census, Node, Place
 from caulk.record.run import Event
 from caulk.record.schema import require
 from caulk.supervisor import ray_census
-from caulk.supervisor.events import Events
+from caulk.supervisor.events import Events, set_up_compiles
 from caulk.supervisor.names import Names
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
@@ -86,6 +86,7 @@ class Decoder:
         since = member.counters.own_steps - census["steps"] if self._tree.is_counted(member) else 0
         census.update(time=census.pop("microseconds") / 1e6 - self._began, steps=totals.steps - since)
         census["episodes"] = totals.episodes
+        census["set_up_compiles"] = set_up_compiles(member)
 
     def _read_lines(self, stacks: Iterable[Iterable[Sequence[Any]]]) -> None:
         """Looks up the user's lines in these stacks. One whose file is yet to come is looked up again next time."""

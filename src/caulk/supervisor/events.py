@@ -13,6 +13,11 @@ _PROBE_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__f
 _FEWEST_COMPILES = 3  # of one function from one line; set-up makes hundreds of single ones
 
 
+def set_up_compiles(member: Member) -> int:
+    """How many of a process's compiles were among the first of their function and line, and so are no events."""
+    return sum(min(count, _FEWEST_COMPILES - 1) for count, _ in member.compiles.values())
+
+
 class Events:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree

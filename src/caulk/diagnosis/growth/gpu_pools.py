@@ -68,6 +68,7 @@ def recast(census: Census, pool: Pool) -> Census:
         malloc_free=pool.taken - pool.in_use,
         arena_free=0,
         minor_bytes=0,
+        young=None,
         repeats=[],
         openings=[],
     )

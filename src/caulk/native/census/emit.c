@@ -10,7 +10,7 @@
 
 struct tally {
     uint32_t node, stack, role;
-    int64_t bytes;
+    int64_t bytes, young;
     double large_blocks;
 };
 static struct vector output, tallies, named_stacks;
@@ -118,6 +118,9 @@ static struct tally *tally_for(uint32_t node, uint32_t stack, uint32_t role) {
     return AT(tallies, struct tally, *number - 1);
 }
 
+/* When the census before this one was written. A block born since then is young. */
+static double last_written;
+
 static void put_samples(int whole) {
     for (size_t index = 0; index < blocks.count; index++) {
         struct block block = *AT(blocks, struct block, index);
@@ -127,11 +130,13 @@ static void put_samples(int whole) {
         if (!held && !whole) continue;
         if (held && (stack == STACK_IMPORT || !NODE(block.node)->emitted_as)) continue;
         int64_t bytes = block_estimate(&block);
-        if (block.role) tally_for(NODE(block.node)->emitted_as, stack, block.role)->bytes += bytes;
-        if (held) continue;
-        struct tally *tally = tally_for(0, stack, block.sample.stream == STREAM_PYTHON ? 'p' : 'n');
+        if (block.role == GRAPH) tally_for(NODE(block.node)->emitted_as, stack, GRAPH)->bytes += bytes;
+        struct tally *tally = held ? tally_for(NODE(block.node)->emitted_as, stack, block.role)
+                                   : tally_for(0, stack, block.sample.stream == STREAM_PYTHON ? 'p' : 'n');
         tally->bytes += bytes;
-        if (block.sample.size >= LAZY_SIZE) tally->large_blocks += block.sample.weight / (double)block.sample.size;
+        if (block.sample.born > last_written) tally->young += bytes;
+        if (!held && block.sample.size >= LAZY_SIZE)
+            tally->large_blocks += block.sample.weight / (double)block.sample.size;
     }
     put("\"samples\":[");
     for (size_t index = 0; index < tallies.count; index++) {
@@ -139,7 +144,13 @@ static void put_samples(int whole) {
         put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, named(tally->stack), tally->role, tally->bytes,
             (int64_t)(tally->large_blocks + 0.5));
     }
+    close_list("],\"young\":[");
+    for (size_t index = 0; index < tallies.count; index++) {
+        struct tally *tally = AT(tallies, struct tally, index);
+        if (tally->young) put("[%u,%u,%" PRId64 "],", tally->node, named(tally->stack), tally->young);
+    }
     close_list("],");
+    last_written = seconds_now();
 }
 
 static void put_stacks(void) {
