@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
+.PHONY: demo test test-unit test-integration corpus test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -94,6 +94,9 @@ bench-collector: .venv/installed
 bench-reports: .venv/installed
 	$(BIN)/python benchmarks/week.py
 	$(BIN)/python benchmarks/merge.py
+
+bench-verdicts: .venv/installed
+	$(BIN)/python benchmarks/verdicts.py
 
 soak: .venv/installed
 	$(BIN)/python benchmarks/soak.py
