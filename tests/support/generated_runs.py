@@ -22,6 +22,7 @@ _FIRST_BYTES = 2_500_000  # of an interpreter that has just started
 _EXIT_SECONDS = 0.15
 _PACE_SECONDS = 3.0  # the period of the speed's drift, over two pi
 _OBJECT_COST = 1.5e-7  # seconds of a census
+_COST_SPREAD = 0.5  # the standard deviation of its logarithm
 _RECENT_READINGS = 100
 
 
@@ -129,6 +130,7 @@ class _Schedule:
 
     def take(self, now, cost):
         nth, jitter, age = len(self.times), self._draws.uniform(0.8, 1.2), now - self._began
+        cost *= self._draws.lognormvariate(0, _COST_SPREAD)
         patience = min(1 + 0.5 * nth if nth < 6 else 0.25 * nth * nth, 200)
         by_cost, by_age = max(0.05, cost * patience), min(0.15 * age, 60)
         self.times.append(now)

@@ -26,7 +26,7 @@ FILE = "/project/train.py"
 _ONES = Place("/venv/lib/python3.11/site-packages/numpy/_core/numeric.py", 232, "ones", 0)
 _SLOT_BYTES = {"list": 8, "collections.deque": 9, "dict": 72}
 _MAIN, _TRAIN = 1, 2  # the numbers of the two roots
-_FIRST_STACK = 2
+_TEMPORARY_STACK, _FIRST_STACK = 2, 3
 _ADDRESS = 0x7F00_0000_0000
 _BLANK = Node(0, "", "", "", "", "", *[0] * 13)._replace(objects=1)
 _ROOTS = [
@@ -55,7 +55,7 @@ def censuses_of(scenario, script, times, steps):
             if items[index]:
                 heap.add(part, items[index], sizes[index], _FIRST_STACK + number, estimates[number][index])
         if batch := int(batches[index]):
-            heap.nodes.append(_BLANK._replace(parent=_TRAIN, edge=LOCAL, name="batch", type="mmap.mmap", bytes=batch))
+            heap.add_temporary(batch)
         episodes = episodes_at(scenario, step)
         censuses.append(
             Census(
@@ -99,6 +99,8 @@ def temporaries_at(scenario, looks, stream):
 def _stacks(parts, script):
     caller = Place(FILE, script.line_of["trial"], "<module>", 1)
     stacks = {}
+    if line := script.line_of.get("temporaries"):
+        stacks[_TEMPORARY_STACK] = [Place(FILE, line, "train", 1), caller]
     for number, part in enumerate(parts, _FIRST_STACK):
         inner = [_ONES] if part.variable and (part.container or not part.capacity) else []
         stacks[number] = [*inner, Place(FILE, script.line_of[part.name], "train", 1), caller]
@@ -142,8 +144,12 @@ class _Heap:
             )
         if estimate:
             node = self._containers.get(part.variable, len(self.nodes)) if part.variable else 0
-            large = 0 if part.is_in_heap else 1
+            large = 0 if node or part.is_in_heap else 1
             self.blocks.append(Blocks(node, stack, OWN if node else UNHELD_NATIVE, estimate, large))
+
+    def add_temporary(self, size):
+        self.nodes.append(_BLANK._replace(parent=_TRAIN, edge=LOCAL, name="batch", type="mmap.mmap", bytes=size))
+        self.blocks.append(Blocks(len(self.nodes), _TEMPORARY_STACK, OWN, size, 0))
 
     def _add_variable(self, part, stack, **figures):
         parent, edge, trial = (_MAIN, ATTRIBUTE, 0) if part.is_global else (_TRAIN, LOCAL, self._trial)

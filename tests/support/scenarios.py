@@ -102,7 +102,7 @@ class Scenario:
     pace_spread: float = 0.0  # the speed drifts by up to this share
     base_bytes: int = 26 * MB  # after the imports
     import_seconds: float = 0.4
-    census_cost: float = 0.004  # seconds, with an empty heap
+    census_cost: float = 0.008  # seconds, with an empty heap
     sample_bytes: int = 32_000  # between the sampler's samples
 
     def __repr__(self):
