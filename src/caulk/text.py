@@ -20,21 +20,17 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def draw_path(path: Sequence[_Link], label: str, encoding: str | None = "utf-8") -> Iterator[str]:
+def draw_path(path: Sequence[_Link], label: str) -> Iterator[str]:
     """The lines of a holder path, each link under the last."""
     for depth, link in enumerate(path):
         start = label.ljust(LABEL_WIDTH) if depth == 0 else " " * (LABEL_WIDTH + 2 * depth - 2) + "└ "
         marker = "   <- this one" if link.culprit and len(path) > 1 else ""
-        yield _degraded(f"{start}{link.text.strip()}   {link.remark}{marker}".rstrip(), encoding)
+        yield f"{start}{link.text.strip()}   {link.remark}{marker}".rstrip()
 
 
 def for_stream(text: str, stream: object) -> str:
     """The text as it is to be shown on a stream: unless that takes Unicode, a backslash draws the paths' corners."""
-    return _degraded(text, getattr(stream, "encoding", None))
-
-
-def _degraded(text: str, encoding: str | None) -> str:
-    if (encoding or "").lower().startswith("utf"):
+    if (getattr(stream, "encoding", None) or "").lower().startswith("utf"):
         return text
     # Only a corner that draw_path made: one in the program's own names or lines is not ours to change.
     indent = " " * LABEL_WIDTH

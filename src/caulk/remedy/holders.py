@@ -60,13 +60,12 @@ class HolderPath:
 
     def __repr__(self) -> str:
         lines = [self.what if self else f"{self.what}: nothing holds it."]
-        encoding = getattr(sys.stdout, "encoding", None)
         for index, chain in enumerate(self._chains[:_MOST_SHOWN]):
-            lines += text.draw_path(chain.links(self.what), "   And by" if index else "   Held by", encoding)
+            lines += text.draw_path(chain.links(self.what), "   And by" if index else "   Held by")
         if hidden := self._chains[_MOST_SHOWN:]:
             lines.append(f"   And by {len(hidden)} more, in .holders")
         lines += [f"   {advice}" for advice in dict.fromkeys(chain.advice for chain in self._chains) if advice]
-        return "\n".join(map(text.printable, lines))
+        return text.for_stream("\n".join(map(text.printable, lines)), sys.stdout)
 
 
 def can_walk() -> bool:
