@@ -77,7 +77,8 @@ def in_order(findings: list[Finding]) -> list[Finding]:
             finding.path and finding.path[0].text,
         )
 
-    on_devices = {cause(f): f.bytes for f in findings if f.memory != HOST and f.path and f.severity == LEAK}
+    leaks = [f for f in findings if f.severity == LEAK or f.accepted]
+    on_devices = {cause(f): f.bytes for f in leaks if f.memory != HOST and f.path}
     kept = [f for f in findings if f.memory != HOST or f.bytes > on_devices.get(cause(f), -1)]
     return by_cost(kept)
 
