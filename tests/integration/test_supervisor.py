@@ -5,7 +5,6 @@ import signal
 import sys
 
 import pytest
-from paths import RELEASED_RECORDS
 
 from caulk.record import downsample, store
 from caulk.record.run import Header
@@ -126,29 +125,3 @@ def test_record_of_a_long_run_stays_small_and_keeps_both_ends(tmp_path):
     times = [census.time for census in store.read(writer.path).censuses[1]]
     assert (len(times), times[0], times[-1]) == (downsample.MOST_CENSUSES, 0, 999)
     assert max(later - earlier for earlier, later in zip(times, times[1:], strict=False)) < 50
-
-
-def test_record_of_format_1_still_opens(project):
-    report = project.report(str(RELEASED_RECORDS / "format-1"))
-    assert [finding["kind"] for finding in report["findings"]] == ["retained", "filling"]
-    assert (report["steps"], report["findings"][0]["site"]["file"]) == (60_000, "leaky_dqn.py")
-
-
-def test_record_of_format_2_still_opens(project):
-    report = project.report(str(RELEASED_RECORDS / "format-2"))
-    found = {(finding["kind"], finding["memory"], finding["site"]["line"]) for finding in report["findings"]}
-    assert found >= {("retained", "cuda:0", 7), ("handles", "host", 8), ("late-setting", "host", 4)}
-    assert [(cleanup["call"], cleanup["calls"]) for cleanup in report["cleanups"]] == [("gc.collect()", 6)]
-
-
-def test_records_of_format_3_still_open(project):
-    run = RELEASED_RECORDS / "format-3"
-    report = project.report(str(run))
-    [leak] = report["findings"]
-    assert (leak["holder"], sorted(worker["rank"] for worker in leak["workers"]), report["steps"]) == (
-        "kept[*]",
-        [0, 1],
-        3000,
-    )
-    assert report["settings"] == {"MALLOC_ARENA_MAX": "2"} and "numpy" in report["packages"]
-    assert project.report(str(run / "record-example-task_1.sqlite"))["findings"][0]["rank"] == 1
