@@ -60,8 +60,8 @@ def settings_in(environment: dict[str, str]) -> dict[str, str]:
 
 
 class Fault:
-    def __init__(self, name: str, problem: str, fix: str) -> None:
-        self.name, self.problem, self.fix = name, problem, fix
+    def __init__(self, name: str, problem: str, fix: str, is_conflict: bool = False) -> None:
+        self.name, self.problem, self.fix, self.is_conflict = name, problem, fix, is_conflict
 
     def __iter__(self) -> "Iterator[str]":
         return iter((self.name, self.problem, self.fix))
@@ -73,13 +73,13 @@ def faults(reader: str, values: dict[str, str]) -> list[Fault]:
     found = [fault for name, value in values.items() if (fault := _fault_in_value(SETTINGS[name], value))]
     if all(name in values for name in FRACTIONS):
         problem = f"{' and '.join(FRACTIONS)} are both set, and JAX refuses to start a GPU with both."
-        found.append(Fault(FRACTIONS[0], problem, "Keep one of them."))
+        found.append(Fault(FRACTIONS[0], problem, "Keep one of them.", True))
     if values.get(ALLOCATOR, "").lower() == "platform":
         problem = f"has no effect with {ALLOCATOR}=platform, which keeps no pool."
-        found += [Fault(name, f"{name} {problem}", "Keep one of them.") for name in FRACTIONS if name in values]
+        found += [Fault(name, f"{name} {problem}", "Keep one of them.", True) for name in FRACTIONS if name in values]
     if len({values[name] for name in TORCH_CONFIGS if name in values}) > 1:
         problem = f"{' and '.join(TORCH_CONFIGS)} differ, and torch reads only one of them."
-        found.append(Fault(TORCH_CONFIGS[1], problem, "Put all the options in one of them, with commas between."))
+        found.append(Fault(TORCH_CONFIGS[1], problem, "Put all the options in one of them, with commas between.", True))
     return [fault for fault in found if SETTINGS[fault.name].reader == reader]
 
 

@@ -38,7 +38,9 @@ def record_of(scenario):
     costs = (scenario.census_cost + _OBJECT_COST * memory.objects).tolist()
     taken, census_seconds = _census_times(scenario, times.tolist(), sizes, costs, last_step_at)
     kept = _thinned_censuses(taken)
-    censuses = censuses_of(scenario, script, kept, _steps_at(scenario, np.array(kept)))
+    earlier = dict(zip(taken, [0.0, *taken], strict=False))
+    steps_then, steps_before = (_steps_at(scenario, np.array(some)) for some in (kept, [earlier[one] for one in kept]))
+    censuses = censuses_of(scenario, script, kept, steps_then, steps_before)
 
     seconds = last_step_at + _EXIT_SECONDS
     stored = _thinned_readings(times, _stored_readings(times.tolist(), sizes))

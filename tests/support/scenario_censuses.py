@@ -1,7 +1,7 @@
 """What the probe would report of a scenario's program: nodes, sampled blocks and stacks."""
 
 import numpy as np
-from scenario_memory import Memory, trial_and_step
+from scenario_memory import Memory, trial_and_step, young_shares
 
 from caulk.record.census import (
     ATTRIBUTE,
@@ -19,6 +19,7 @@ from caulk.record.census import (
     Eviction,
     Node,
     Place,
+    Young,
 )
 
 FILE = "/project/train.py"
@@ -39,11 +40,13 @@ _LIBRARIES = [
 ]
 
 
-def censuses_of(scenario, script, times, steps):
-    """A census at each of those times, which are at those steps."""
+def censuses_of(scenario, script, times, steps, before):
+    """A census at each of those times, which are at those steps. `before` has the steps of the census before each."""
     memory, draws = Memory(scenario, steps), np.random.default_rng([scenario.seed, 3])
     stacks = _stacks(memory.parts, script)
     estimates = [_sampled(part, scenario.sample_bytes, draws) for part in memory.parts]
+    shares = young_shares(scenario, steps, before)
+    young = [_young(*column, scenario.sample_bytes, draws) for column in zip(estimates, shares, strict=True)]
     temporaries = scenario.temporaries
     batches = temporaries_at(scenario, len(steps), 4) * bool(temporaries and temporaries.span_steps)
     trials = trial_and_step(scenario, steps)[0].tolist()
@@ -53,7 +56,14 @@ def censuses_of(scenario, script, times, steps):
         heap = _Heap(scenario, script, trials[index])
         for number, (part, items, sizes) in enumerate(columns):
             if items[index]:
-                heap.add(part, items[index], sizes[index], _FIRST_STACK + number, estimates[number][index])
+                heap.add(
+                    part,
+                    items[index],
+                    sizes[index],
+                    _FIRST_STACK + number,
+                    estimates[number][index],
+                    young[number][index],
+                )
         if batch := int(batches[index]):
             heap.add_temporary(batch)
         episodes = episodes_at(scenario, step)
@@ -76,6 +86,7 @@ def censuses_of(scenario, script, times, steps):
                 stacks={blocks.stack: stacks[blocks.stack] for blocks in heap.blocks if blocks.stack in stacks},
                 occasions=[episodes + trials[index] + 1, 0, 0],
                 evictions=heap.evictions,
+                young=heap.young,
                 own_steps=step,
                 envs_since=trials[max(index - 1, 0)] * scenario.trial_steps,
             )
@@ -122,18 +133,24 @@ def _sampled(part, interval, draws):
     return estimates
 
 
+def _young(estimates, shares, interval, draws):
+    """The part of each estimate whose samples are young."""
+    samples = np.maximum(np.array(estimates) // interval, 1)
+    return (np.array(estimates) * draws.binomial(samples, shares) / samples).astype(int).tolist()
+
+
 class _Heap:
     """The nodes and blocks of one census."""
 
     def __init__(self, scenario, script, trial):
         self._scenario, self._script, self._trial = scenario, script, trial
-        self.nodes, self.evictions, self._containers = list(_ROOTS), [], {}
+        self.nodes, self.evictions, self.young, self._containers = list(_ROOTS), [], [], {}
         self.blocks = [
             Blocks(0, IMPORTING, UNHELD_NATIVE, scenario.base_bytes // 14, 3),
             Blocks(0, IMPORTING, UNHELD_PYTHON, scenario.base_bytes // 6, 0),
         ]
 
-    def add(self, part, items, size, stack, estimate):
+    def add(self, part, items, size, stack, estimate, young):
         if part.container:
             self._add_items(part, items, size, stack)
         elif part.variable:
@@ -146,10 +163,12 @@ class _Heap:
             node = self._containers.get(part.variable, len(self.nodes)) if part.variable else 0
             large = 0 if node or part.is_in_heap else 1
             self.blocks.append(Blocks(node, stack, OWN if node else UNHELD_NATIVE, estimate, large))
+            self.young.append(Young(node, stack, young))
 
     def add_temporary(self, size):
         self.nodes.append(_BLANK._replace(parent=_TRAIN, edge=LOCAL, name="batch", type="mmap.mmap", bytes=size))
         self.blocks.append(Blocks(len(self.nodes), _TEMPORARY_STACK, OWN, size, 0))
+        self.young.append(Young(len(self.nodes), _TEMPORARY_STACK, size))
 
     def _add_variable(self, part, stack, **figures):
         parent, edge, trial = (_MAIN, ATTRIBUTE, 0) if part.is_global else (_TRAIN, LOCAL, self._trial)

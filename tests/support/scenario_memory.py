@@ -62,6 +62,21 @@ def parts_at(scenario, steps):
     return parts
 
 
+def young_shares(scenario, steps, before):
+    """For each part, the share of it at `steps` that was allocated since the steps `before`."""
+    is_new_trial = trial_and_step(scenario, steps)[0] != trial_and_step(scenario, before)[0]
+    shares = []
+    for now, then in zip(parts_at(scenario, steps), parts_at(scenario, before), strict=True):
+        if now.name == "sawtooth" or (now.name == "filling" and now.container):  # the oldest items go first
+            every = (scenario.sawtooth if now.name == "sawtooth" else scenario.filling).every
+            new = steps // every - before // every
+        else:
+            new = 0 if now.capacity else now.items - then.items
+        is_all_new = is_new_trial & bool(now.variable and not now.is_global)
+        shares.append(np.where(is_all_new, 1, np.clip(new / np.maximum(now.items, 1), 0, 1)))
+    return shares
+
+
 class Memory:
     """The parts at some steps, and what the allocators have beside them. Temporaries are left out."""
 

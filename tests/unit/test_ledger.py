@@ -55,7 +55,7 @@ def test_the_ledger_gives_each_cause_what_was_planted(seeds):
         rates = {name: chance.choice([0, rate, rate]) for name, rate in (large | small).items()}
         workers = chance.choice([1, 1, 3])
         run = examine(record_of(chance, rates, workers))
-        ledger, judged = conclude(run).ledger, run.host_data[0].window.judged
+        ledger, judged = conclude(run).ledger, run.run.host_data[0].window.judged
         planted = {name: rate * (judged[-1].steps - judged[0].steps) for name, rate in rates.items()}
         parts = dict(ledger.parts)
         others, planted_others = parts.pop("other processes", 0), planted.pop("other processes")

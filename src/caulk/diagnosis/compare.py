@@ -120,10 +120,12 @@ def _direction(before: Finding | None, after: Finding | None) -> str:
     if before is None or after is None:
         return WORSE if after else BETTER
     louder = _LOUDNESS[after.severity] - _LOUDNESS[before.severity]
-    if louder and (before.governed, bool(before.summary)) != (after.governed, bool(after.summary)):
+    if louder and (before.governed, before.graded_by_rate) != (after.governed, after.graded_by_rate):
         return WORSE if louder > 0 else BETTER  # in one of them, something clears it up
-    if after.kind == "cycle" and not louder and bool(before.summary) != bool(after.summary):
-        return WORSE if before.summary else BETTER  # one pays for its collections, and in the other it accumulates
+    if after.kind == "cycle" and not louder and before.graded_by_rate != after.graded_by_rate:
+        return (
+            BETTER if before.graded_by_rate else WORSE
+        )  # one pays for its collections, and in the other it accumulates
     old, new = _costs(before, after)
     if max(old, new) <= thresholds.CHANGED_RATE_RATIO * min(old, new) or louder * (new - old) < 0:
         return SAME  # whatever their severities, which turn on a threshold and on the limit

@@ -1,26 +1,43 @@
 """Puts a verdict together."""
 
+import dataclasses
 import statistics
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from caulk.diagnosis import causes, waste
+from caulk.diagnosis import waste
 from caulk.diagnosis.growth.fix_log import buffers_of, governing_of
 from caulk.diagnosis.growth.gpu_cards import memories_of, room_on
-from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.policy import DEFAULT, Policy
+from caulk.diagnosis.resolve.resolution import Resolution, resolve
 from caulk.diagnosis.summary import severity, step_phase, workers
+from caulk.diagnosis.summary.blind_spots import blind_spots
 from caulk.diagnosis.summary.forecast import against_address_space, forecast_of, most_pressing
 from caulk.diagnosis.summary.gpus import device_of
-from caulk.diagnosis.summary.inconclusive import blind_spots, why_inconclusive
+from caulk.diagnosis.summary.inconclusive import why_inconclusive
 from caulk.diagnosis.summary.leak_test import under_leak_test
 from caulk.diagnosis.summary.ledger import ledger_from_outside, ledger_of
+from caulk.diagnosis.summary.phases import phases_of
 from caulk.diagnosis.summary.post_mortem import post_mortem_of
 from caulk.diagnosis.summary.setup import setup_of
-from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Verdict
+from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Inconclusive, Verdict
 from caulk.diagnosis.waste.spike import peak_totals
 from caulk.diagnosis.waste.wasted_cleanup import cleanups_of
 from caulk.record.run import Reading, Record
+
+
+@dataclass(frozen=True)
+class Examination:
+    """A run's labels and its findings, before those are graded."""
+
+    resolution: Resolution
+    findings: tuple[Finding, ...]
+    of_steps: "Examination | None" = None  # that of the env steps, if this one is of the work that followed them
+
+    @property
+    def run(self) -> RunData:
+        return self.resolution.run
 
 
 def diagnose(record: Record, policy: Policy = DEFAULT) -> Verdict:
@@ -28,47 +45,40 @@ def diagnose(record: Record, policy: Policy = DEFAULT) -> Verdict:
     return conclude(examine(record, policy))
 
 
-def conclude(run: RunData) -> Verdict:
-    """The verdict on a run that the causes have examined, under its policy."""
-    verdict = _summarize(run, run.policy.ignored)
-    return under_leak_test(run, verdict, run.policy.leak_test) if run.policy.leak_test else verdict
+def examine(record: Record, policy: Policy = DEFAULT) -> Examination:
+    """Runs the causes, on the env steps if those leaked while training, and otherwise on the run's main phase."""
+    main = _examined(RunData(record, policy))
+    if policy.leak_test or not step_phase.leaves_steps_out(main.run):
+        return main
+    of_steps = _examined(RunData(record, policy, stall_share=1))
+    if step_phase.was_training(of_steps.run) and _leaks(of_steps) and not _leaks(main):
+        return of_steps
+    return dataclasses.replace(main, of_steps=of_steps)
 
 
-def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
+def _examined(run: RunData) -> Examination:
+    resolution = resolve(run)
+    checks = waste.CHECKS if run.record.readings and not run.policy.leak_test else ()  # waste fails no test
+    wasted = (finding for check in checks for finding in check.examine(resolution))
+    return Examination(resolution, (*resolution.findings(), *wasted))
+
+
+def _leaks(examination: Examination) -> bool:
+    return any(finding.severity == LEAK for finding in _graded(examination, ())[0])
+
+
+def conclude(examination: Examination) -> Verdict:
+    """The verdict on a run that has been examined, under its policy."""
+    resolution, run = examination.resolution, examination.run
     record, header = run.record, run.record.header
-    host_data, last = run.host_data, record.readings[-1] if record.readings else None
-    findings: list[Finding] = []
-    devices: list[Device] = []
-    forecast = Forecast()
-    if last:
-        end = _end_of_evidence(run)
-        then = record.reading_at(end)
-        found = [*run.findings, *(finding for data in run.all_data for finding in _findings(data))]
-        found, pace = (
-            severity.merge_workers(workers.with_workers(run, found), lambda f: f.memory.card),
-            _steps_a_second(run),
-        )
-        findings = severity.grade([finding for finding in found if finding.memory == HOST], then, ignored)
-        forecast = forecast_of(findings, then, header.seconds - end, pace)
-        forecast = against_address_space(forecast, findings, then, header.seconds - end, pace)
-        for memory in memories_of(run):
-            own = [finding for finding in found if finding.memory.card == memory.card]
-            own = severity.grade(own, room_on(run, memory, end) or then, ignored)
-            devices.append(device_of(run, memory, own, end, pace))
-            findings += own
-        findings = severity.merge_workers(findings, _place)
-        judged = workers.judged_workers(run)
-        findings = [workers.among_peers(finding, judged) for finding in severity.in_order(findings)]
-        forecast = most_pressing(forecast, [device.forecast for device in devices])
+    last = record.readings[-1] if record.readings else None
+    findings, forecast, devices = _graded(examination, run.policy.ignored)
     leaks = any(finding.severity == LEAK for finding in findings)
-    inconclusive = None if leaks else why_inconclusive(run)
-    if run.of_steps and not leaks and not inconclusive:
-        inconclusive = step_phase.why_inconclusive(run.of_steps, conclude(run.of_steps))
+    inconclusive = None if leaks else _why_inconclusive(examination)
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
-    shares = [
-        process.census_seconds / header.seconds for process in record.processes if process.python and header.seconds
-    ]
-    return Verdict(
+    probed = [process for process in record.processes if process.python and header.seconds]
+    unjudged_steps = () if inconclusive or examination.of_steps else step_phase.blind_spots(run)
+    verdict = Verdict(
         verdict="growing" if leaks else "inconclusive" if inconclusive else "bounded" if fills else "steady",
         ended=header.ended,
         status=header.status,
@@ -79,13 +89,13 @@ def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
         resets=last.resets if last and last.steps else None,
         updates=(last and last.updates) or None,
         peak_bytes=max([*(reading.bytes for reading in record.readings), *peak_totals(run)], default=None),
-        census_share=max(shares, default=None),
+        census_share=max((process.census_seconds / header.seconds for process in probed), default=None),
         findings=tuple(findings),
         forecast=forecast,
-        ledger=ledger_of(record, host_data, run.explains_others) if host_data else ledger_from_outside(run),
+        ledger=ledger_of(resolution) if run.host_data else ledger_from_outside(run),
         reason=inconclusive and inconclusive.reason,
         seconds_needed=inconclusive and inconclusive.seconds_needed,
-        blind_spots=(*blind_spots(record, host_data), *(() if inconclusive else step_phase.blind_spots(run))),
+        blind_spots=(*blind_spots(record, run.host_data), *unjudged_steps),
         watched=header.watched,
         ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(run),
@@ -97,45 +107,38 @@ def _summarize(run: RunData, ignored: Collection[str]) -> Verdict:
         steps_per_second=_speed(run),
         usual_bytes=_usual(run),
         setup=setup_of(run),
+        phases=phases_of(run, findings),
     )
+    return under_leak_test(resolution, verdict, run.policy.leak_test) if run.policy.leak_test else verdict
 
 
-def examine(record: Record, policy: Policy = DEFAULT) -> RunData:
-    """Runs the causes, on the env steps if those leaked while training, and otherwise on the run's main phase."""
-    run = _examined(RunData(record, policy))
-    if not policy.leak_test and step_phase.leaves_steps_out(run):
-        run.of_steps = _examined(RunData(record, policy, stall_share=1))
-        if step_phase.was_training(run.of_steps) and _leaks(run.of_steps) and not _leaks(run):
-            return run.of_steps
-    return run
+def _why_inconclusive(examination: Examination) -> Inconclusive | None:
+    inconclusive, of_steps = why_inconclusive(examination.resolution), examination.of_steps
+    if inconclusive or not of_steps:
+        return inconclusive
+    return step_phase.why_inconclusive(of_steps.run, conclude(of_steps))
 
 
-def _leaks(run: RunData) -> bool:
-    return any(finding.severity == LEAK for finding in _summarize(run, ()).findings)
-
-
-def _examined(run: RunData) -> RunData:
+def _graded(examination: Examination, ignored: Collection[str]) -> tuple[list[Finding], Forecast, list[Device]]:
+    """The findings with their severities and in order, the most pressing forecast, and the account of each GPU."""
+    run = examination.run
     if not run.record.readings:
-        return run
-    for cause in causes.FROM_EVENTS:
-        cause.examine(run)
-    for data in run.all_data:
-        for cause in causes.IN_EACH_PROCESS:
-            cause.examine(data)
-    if run.policy.leak_test:  # it decides for itself what is large enough, and waste fails no test
-        return run
-    for data in run.all_data:
-        data.labels[:] = [label for label in data.labels if severity.is_worth_stating(data, label)]
-    for cause in (*causes.ACROSS_PROCESSES, *waste.CHECKS):
-        cause.examine(run)
-    return run
-
-
-def _findings(data: ProcessData) -> list[Finding]:
-    return [
-        data.finding(label).as_note("It is levelling off.") if label.slowing else data.finding(label)
-        for label in data.labels
-    ]
+        return [], Forecast(), []
+    end, pace = _end_of_evidence(run), _steps_a_second(run)
+    then, since = run.record.reading_at(end), run.record.header.seconds - end
+    found = severity.merge_workers(workers.with_workers(run, examination.findings), lambda f: f.memory.card)
+    findings = severity.grade([finding for finding in found if finding.memory == HOST], then, ignored)
+    forecast = against_address_space(forecast_of(findings, then, since, pace), findings, then, since, pace)
+    devices = []
+    for memory in memories_of(run):
+        own = [finding for finding in found if finding.memory.card == memory.card]
+        own = severity.grade(own, room_on(run, memory, end) or then, ignored)
+        devices.append(device_of(examination.resolution, memory, own, end, pace))
+        findings += own
+    judged = workers.judged_workers(run)
+    findings = severity.in_order(severity.merge_workers(findings, _place))
+    findings = [workers.among_peers(finding, judged) for finding in findings]
+    return findings, most_pressing(forecast, [device.forecast for device in devices]), devices
 
 
 def _place(finding: Finding) -> str:

@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.diagnose import conclude, room_of
-from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.diagnose import Examination, conclude, room_of
 from caulk.diagnosis.summary import severity, workers
 from caulk.diagnosis.summary.forecast import forecast_of, most_pressing
 from caulk.diagnosis.verdict import (
@@ -47,10 +46,11 @@ class Part:
     age: float = 0.0  # the seconds that its record has gone on since it was judged
 
 
-def part_of(run: RunData) -> Part:
+def part_of(examination: Examination) -> Part:
+    run = examination.run
     header, judged = run.record.header, tuple(workers.judged_workers(run))
     probed = len({process.pid for process in run.record.processes if process.python})
-    node, verdict = workers.node_of(header), conclude(run)
+    node, verdict = workers.node_of(header), conclude(examination)
     late = [reading.bytes for reading in run.record.readings if reading.time >= header.seconds / 2]
     has_grown = bool(late) and max(late) - late[0] >= thresholds.MIN_UNJUDGED_GROWTH_BYTES
     return Part(header.host, node, node != header.host, verdict, room_of(run), judged, probed, has_grown)

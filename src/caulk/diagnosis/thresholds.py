@@ -52,7 +52,9 @@ JUMP_SLOPE_RATIO = 3
 MAX_JUMP_SHARE = 0.25
 # Of the kept growth, which must remain once jumps are cut down to that.
 MIN_STEADY_SHARE = 0.7
-# Of the kept growth, in the last third of the points. With less it has stopped.
+# Of the axis: the last part, in which growth must go on. It is long enough for a rise that comes in a few chunks.
+LATE_SHARE = 0.4
+# Of the kept growth, in that last part. With less it has stopped.
 MIN_LATE_GROWTH_SHARE = 0.03
 # Of the growth. A point this far above the later ones is memory that was given back.
 MIN_FALL_SHARE = 0.25
@@ -62,6 +64,66 @@ POINTS_PER_FALL = 4
 SLOWING_RATIO = 0.5
 # Of the window. A count that has not risen in this last part has stopped.
 STOPPED_COUNT_SHARE = 0.25
+# A rise that began at any late point is judged from there once it has added this much...
+MIN_LATE_RISE_BYTES = 4e6
+# ...for this long...
+MIN_LATE_RISE_SECONDS = 1.0
+# ...and over this much of the window. Less may be one large thing that is being built.
+MIN_LATE_RISE_SHARE = 0.03
+# The first makes the gradients and the optimizer's state, and the second what the first left for later.
+SET_UP_UPDATES = 2
+
+# --- Floors ---
+
+# Less coming and going is noise, and no sawtooth or jump.
+MIN_SWING_BYTES = 4e6
+# By which one holder's floor may rise unevenly. A leak of 32 MB shows more than this between its first and last trough.
+MIN_UNDECIDED_BYTES = 12e6
+# By which the readings' floor may rise with no cause. A leak of 32 MB shows 25 MB after warm-up.
+MAX_FLAT_BYTES = 20e6
+# Of a holder's bytes, which must have gone since the census before for a trough...
+MIN_TROUGH_SHARE = 0.05
+# ...and this much, which a few stray samples do not make.
+MIN_TROUGH_BYTES = 1e6
+# Of a holder's bytes, that its samples must stand for to tell its old part from its new.
+MIN_SAMPLED_SHARE = 0.3
+# Of what a census found. If less outlives it each time, the contents are replaced, and not kept.
+MAX_SURVIVING_SHARE = 0.2
+# Of the growth that its pace would give. With less, and new items all the same, a container has begun to evict.
+MAX_GROWTH_WHEN_EVICTING_SHARE = 0.1
+# Of a sawtooth's height. The lowest of seven random points is seldom this far up.
+MAX_ENVELOPE_SHIFT_SHARE = 0.6
+# One rise that was given back may have been a leak from this height...
+MIN_LONE_TOOTH_BYTES = 32e6
+# ...if it took this much of the window.
+MIN_LONE_TOOTH_SHARE = 0.15
+# Sudden steps in the readings' floor that may each be a one-off. More are a leak in chunks.
+MAX_ONE_OFF_JUMPS = 3
+# Variables of one owner that may each be set once. More are made as the program runs.
+MAX_ONE_OFF_VARIABLES = 4
+# To the longest earlier tooth: how long a rise at the end may yet be a tooth.
+LAST_TOOTH_RATIO = 1.2
+# To the highest tooth that a census saw. Censuses seldom land on the top of the highest.
+HIGHEST_TOOTH_RATIO = 2
+# Of the growth that has a cause: the error in taking it out of the readings.
+EXPLAINED_ERROR_SHARE = 0.03
+
+# --- Phases ---
+
+# With fewer, an env is made for each episode or two, and that is no sweep.
+MIN_TRIAL_EPISODES = 3
+# Of the window. Learning that has gone on for less needs censuses enough for a trend of its own.
+MIN_LEARNING_SHARE = 0.2
+# Of the run. Shorter work after the loop is saving and shutting down.
+MIN_OTHER_WORK_SHARE = 0.1
+# A loop that has stood still for less may only be saving...
+MIN_HANG_SECONDS = 3.0
+# ...as may one that has for less than this much of the run...
+MIN_HANG_SHARE = 0.2
+# ...unless that is this long...
+SURE_HANG_SECONDS = 600.0
+# ...or for less than this many times its longest pause before.
+HANG_TO_PAUSE_RATIO = 3
 
 # --- Holders and their lines ---
 
@@ -106,6 +168,25 @@ MAX_SLOT_LENGTH_CHANGE_RATIO = 1.1
 MIN_HEADROOM_BYTES = 16e6
 # Of the headroom. Smaller unwritten arrays are not looked at.
 MIN_OVERFLOW_ARRAY_SHARE = 0.1
+# Two fields of one buffer are this close in how full they are. Pages and first items blur it.
+SAME_FULLNESS_RATIO = 1.25
+# Of a buffer's rows to a frame's longest side. A table's dimensions are alike.
+MIN_ROWS_TO_WIDTH_RATIO = 20
+# Of the memory that is left, for the capacity that is advised. Batches and peaks need the rest.
+USABLE_HEADROOM_SHARE = 0.8
+
+# --- Evicting code that has not been seen to work ---
+
+# Items to the steps of a round. A step may add a few, and with more the code is skipped.
+SKIPPED_EVICTION_RATIO = 4
+# That each env ended, after which a container that never shrank is not emptied by them. Atari's lives are up to six.
+MIN_EPISODES_WITHOUT_EMPTYING = 10
+# To the mean so far. Episodes get longer as an agent learns, but not so suddenly.
+UNUSUAL_EPISODE_RATIO = 20
+# Atari's limit, which is the longest in common use.
+LONGEST_USUAL_EPISODE_STEPS = 27_000
+# To the time at which a limit is reached: how long to run, so that the level after it is seen.
+PAST_THE_LIMIT_RATIO = 1.7
 
 # --- The owners of C memory ---
 
@@ -401,9 +482,9 @@ AMPLE_SECONDS = 60.0
 USUALLY_ENOUGH_SECONDS = 15.0
 # By which the readings of a flat run may rise.
 MAX_LEVEL_BYTES = 2e6
-# Growth with no cause that keeps a run from being called healthy.
-MIN_UNEXPLAINED_BYTES = 32e6
-# Of a steady rise seen from outside, that does the same.
+# A process with no probe is worth naming from this size.
+MIN_UNPROBED_BYTES = 32e6
+# Of a rise in the readings: a part that is worth naming, or that keeps a run from being called healthy.
 MIN_UNEXPLAINED_SHARE = 0.25
 # In steps or on a node that was not judged, to be worth mentioning.
 MIN_UNJUDGED_GROWTH_BYTES = 8e6

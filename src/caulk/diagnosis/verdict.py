@@ -1,8 +1,10 @@
 """What a diagnosis concludes."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 LEAK, WASTE, NOTE = "leak", "waste", "note"
+RISING, FLAT, UNDECIDED = "rising", "flat", "undecided"
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,12 @@ class Finding:
     workers: tuple[Worker, ...] = ()  # the fastest growing first
     odd: tuple[Worker, ...] = ()  # those of them whose rate is far from the usual one
     spared: tuple[Worker, ...] = ()  # those of the same sort that do not have it
+    graded_by_rate: bool = True  # false if it is a leak however few bytes it keeps, as open files are
+    since_step: int | None = None  # if the growth began late
+    trial: tuple[int, int] | None = None  # which of how many, if the growth was in one trial of a sweep
+    capacity: int | None = None  # of a buffer, in items or rows
+    capacity_that_fits: int | None = None  # if that one does not
+    aliases: tuple[str, ...] = ()  # the fingerprints that its parts have by themselves, which `ignore` accepts too
 
     @property
     def holder(self) -> str | None:
@@ -244,6 +252,24 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Phase:
+    """A stretch of a run in which the program does one kind of work."""
+
+    name: str  # "imports", "set-up", "collecting", "learning", "stepping", "evaluation", "trial 2" or "other work"
+    start_seconds: float
+    seconds: float
+    steps: int
+    trend: str | None  # of the whole run's memory: RISING, FLAT or UNDECIDED; None if it was too short to judge
+
+
+class Inconclusive(NamedTuple):
+    """Why a run in which no leak was found cannot be called healthy."""
+
+    reason: str
+    seconds_needed: float | None = None  # how much longer to run, if that would help
+
+
+@dataclass(frozen=True)
 class Verdict:
     verdict: str
     ended: str
@@ -274,3 +300,4 @@ class Verdict:
     usual_bytes: int | None = None  # the median of the later readings, which no short peak moves
     setup: Setup = Setup()
     nodes: tuple[Machine, ...] = ()  # if there are several records
+    phases: tuple[Phase, ...] = ()

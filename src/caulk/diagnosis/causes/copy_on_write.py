@@ -6,18 +6,17 @@ from collections.abc import Iterator
 from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
+from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.largest import largest_holders, locate
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import LEAK
+from caulk.diagnosis.verdict import LEAK, Finding
 from caulk.record.run import Process, Reading
 
 
-def examine(run: RunData) -> None:
+def examine(run: RunData) -> Iterator[Label]:
     record = run.record
-    if run.explains_others:
-        return
     families: dict[int, dict[int, list[tuple[Reading, int]]]] = {}
     inherited: dict[int, list[tuple[Reading, int]]] = {}
     for reading in record.readings:
@@ -27,8 +26,8 @@ def examine(run: RunData) -> None:
         if (copied := list(_copied(inherited.get(worker.number, [])))) and copied[-1][1] >= thresholds.MIN_COPIED_BYTES:
             families.setdefault(worker.parent_pid, {})[worker.number] = copied
     for parent in record.processes:
-        if parent.pid in families and parent.python:
-            _examine_family(run, parent, families[parent.pid])
+        if parent.pid in families and parent.python and (finding := _finding(run, parent, families[parent.pid])):
+            yield Label(finding, components=(run.other_processes,), has_own_evidence=True)
 
 
 def _copied(series: list[tuple[Reading, int]]) -> Iterator[tuple[Reading, int]]:
@@ -44,7 +43,7 @@ def _copied(series: list[tuple[Reading, int]]) -> Iterator[tuple[Reading, int]]:
         yield reading, min(most - inherited, 2 * (reading.bytes - lowest))
 
 
-def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[Reading, int]]]) -> None:
+def _finding(run: RunData, parent: Process, copied: dict[int, list[tuple[Reading, int]]]) -> Finding | None:
     # Workers may be forked anew for each epoch: take the latest set that lived its whole life together.
     end = max((series[-1][0].time, series[-1][1]) for series in copied.values())[0]
     together = {
@@ -56,14 +55,14 @@ def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[
     since_fork = [census for census in known if census.time >= workers[0].began]
     census = next(iter(since_fork[-1:] or run.censuses(workers[0])[:1] or known[-1:]), None)
     if census is None:
-        return
+        return None
     data, size = run.snapshot(parent, census), _object_bytes
     holder = next(
         (found for found in largest_holders(data, thresholds.MIN_INHERITED_BYTES, size) if found.parent), None
     )
     each = max(series[-1][1] for series in together.values())
     if holder is None or holder.latest.library or size(holder) < thresholds.MIN_INHERITED_SHARE * each:
-        return
+        return None
     total, name = sum(series[-1][1] for series in together.values()), paths.variable(holder)
     site, path = locate(data, holder)
     forked = f"{len(workers)} forked worker{'s' if len(workers) > 1 else ''}"
@@ -80,7 +79,7 @@ def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[
     )
     finding = run.builder.finding("copy-on-write", LEAK, workers[0], evidence, fix, site, path, total)
     rates = [sum(filter(None, parts)) or None for parts in zip(*map(_late_rates, together.values()), strict=True)]
-    finding = dataclasses.replace(
+    return dataclasses.replace(
         finding,
         pids=tuple(worker.pid for worker in workers),
         bytes_per_step=rates[0],
@@ -88,9 +87,8 @@ def _examine_family(run: RunData, parent: Process, copied: dict[int, list[tuple[
         bytes_per_second=rates[2] or 0.0,
         bytes_to_come=max(round(size(holder) * len(workers) - total), 0),
         summary=f"{units.size(total)} copied",
+        graded_by_rate=False,
     )
-    run.findings.append(finding)
-    run.explains_others = "copy-on-write"
 
 
 def _late_rates(series: list[tuple[Reading, int]]) -> list[float | None]:

@@ -1,138 +1,74 @@
 """Garbage in reference cycles accumulates, waiting for a full collection."""
 
+import dataclasses
 import itertools
 import statistics
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.largest import locate
-from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.growth import fix_log
+from caulk.diagnosis.growth.component import HolderComponent
+from caulk.diagnosis.growth.cycles import describe_cycle, heaviest_garbage, is_kept_down_by_calls
+from caulk.diagnosis.growth.label import Label, label_at
+from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
-from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import Link, Site
-from caulk.record.census import ATTRIBUTE, BEFORE_COLLECT, CLOSURE, INDEX, Closer
-from caulk.record.run import Process
 
 
-def examine(data: ProcessData) -> None:
-    window = data.window
-    if data.garbage is None:
-        return
-    series = data.garbage.series(data.sites)
-    judged = series[window.start :]
+def examine(run: RunData) -> Iterator[Label]:
+    for data in run.all_data:
+        if not (garbage := data.garbage):
+            continue
+        if trend := data.window.rise(garbage.series, thresholds.MIN_GARBAGE_GROWTH_BYTES):
+            yield _label(run, data, garbage, trend.slope, accumulates=True)
+        elif (pace := _pace_between_collections(data, garbage)) and not is_kept_down_by_calls(run, data):
+            yield _label(run, data, garbage, pace, accumulates=False)
+
+
+def _pace_between_collections(data: ProcessData, garbage: HolderComponent) -> float | None:
+    """How fast garbage piles up, if it gets large again and again before it is collected."""
+    judged = garbage.series[data.window.start :]
+    steps = zip(itertools.pairwise(judged), itertools.pairwise(data.window.xs), strict=True)
     gains = [
         (high - low, right - left)
-        for (low, high), (left, right) in zip(itertools.pairwise(judged), itertools.pairwise(window.xs), strict=True)
+        for (low, high), (left, right) in steps
         if high - low > thresholds.NEGLIGIBLE_GARBAGE_SHARE * max(judged) and right > left
     ]
-    trend = window.rise(series, thresholds.MIN_GARBAGE_GROWTH_BYTES)
-    waiting = (
+    is_waiting = (
         sum(size >= thresholds.MIN_WAITING_GARBAGE_BYTES for size in judged) >= thresholds.MIN_GARBAGE_GAINS
         and sum(gain for gain, _ in gains) >= thresholds.MIN_WAITING_GARBAGE_BYTES
+        and len(gains) >= thresholds.MIN_GARBAGE_GAINS
     )
-    if not trend and not (waiting and len(gains) >= thresholds.MIN_GARBAGE_GAINS):
-        return
-    start = heaviest_garbage(data.garbage.holder)
-    if (
-        not trend
-        and len(gains) <= thresholds.MAX_ONE_OFF_GAINS
-        and any(max(member.own("closed")) for member in start.subtree())
-    ):
-        return  # one or two closed collectors are `unreleased`
+    is_closed = any(heaviest_garbage(garbage.holder).total("closed"))
+    if not is_waiting or (is_closed and len(gains) <= thresholds.MAX_ONE_OFF_GAINS):
+        return None  # one or two closed collectors were dropped, and that is no pace
+    return statistics.median(gain / width for gain, width in gains)
+
+
+def _label(run: RunData, data: ProcessData, garbage: HolderComponent, pace: float, accumulates: bool) -> Label:
+    start = heaviest_garbage(garbage.holder)
     members = list(start.subtree())
     loop, fix = describe_cycle(data, start)
-    if max(start.total("bytes")) >= thresholds.LARGE_CYCLE_BYTES * max(start.own("objects")) and max(
-        start.total("closed")
-    ):
+    is_large = max(start.total("bytes")) >= thresholds.LARGE_CYCLE_BYTES * max(start.own("objects"))
+    if is_large and any(start.total("closed")):
         fix = f"Call gc.collect() once after each {paths.short_type(start.latest)} is dropped, as at a trial's end."
-    evidence = [f"Up to {units.size(max(series))} was unreachable, and waiting for the garbage collector.", *loop]
-    data.labels.append(
-        Label(
-            "cycle",
-            series,
-            trend.slope if trend else statistics.median(gain / width for gain, width in gains),
-            fix,
-            evidence,
-            line=data.sites.blame(members, data.garbage.native_lines),
-            path=paths.path_of(start, paths.heaviest_below(window, start, members)),
-            accumulates=trend is not None,
-        )
-    )
+    evidence = [
+        f"Up to {units.size(max(garbage.series))} was unreachable, and waiting for the garbage collector.",
+        *loop,
+        *(f"{account} That was not enough." for account in _collections(run, data)),
+    ]
+    line = data.sites.blame(members, garbage.native_lines)
+    path = paths.path_of(start, paths.heaviest_below(data.window, start, members))
+    label = label_at(data, [garbage], "cycle", fix, evidence, line, path)
+    finding = dataclasses.replace(label.finding, accumulates=accumulates)
+    return dataclasses.replace(label, finding=finding, pace=pace, is_slowing=False)
 
 
-class Collected(NamedTuple):
-    evidence: list[str]
-    fix: str
-    site: Site | None = None
-    path: tuple[Link, ...] = ()
-    ends_trials: bool = False  # closed envs or collectors are in it
-
-
-def before_collections(run: RunData, process: Process) -> Collected:
-    """The garbage that the program's or the governor's collections free, from the censuses just before some."""
-    censuses = run.record.censuses.get(process.number, [])
-    moments = [run.snapshot(process, census) for census in censuses if census.trigger == BEFORE_COLLECT]
-    waiting = {data: data.garbage.holder for data in moments if data.garbage and data.garbage.holder.children}
-    if not waiting:
-        return Collected([], "Break the reference cycles among these objects.")
-    # The latest that has its share: an early one may be set-up's, and one may have come just after a collection.
-    most = max(garbage.total("bytes")[0] for garbage in waiting.values())
-    data = [
-        data
-        for data, garbage in waiting.items()
-        if garbage.total("bytes")[0] >= thresholds.NEGLIGIBLE_GARBAGE_SHARE * most
-    ][-1]
-    start = heaviest_garbage(waiting[data])
-    return Collected(*describe_cycle(data, start), *locate(data, start), bool(waiting[data].total("closed")[0]))
-
-
-def heaviest_garbage(root: Holder) -> Holder:
-    return max(root.children.values(), key=lambda child: max(child.total("bytes")), default=root)
-
-
-def describe_cycle(data: ProcessData, start: Holder) -> tuple[list[str], str]:
-    """The evidence and the fix for the cycle that begins at `start`."""
-    name, (loop, reference) = paths.short_type(start.latest), _closing_reference(data, start) or (None, None)
-    evidence = [f"The cycle: {loop} is the {name} itself."] if loop else []
-    if loop and not reference:
-        evidence = [f"The cycle: {loop} keeps a library's function, whose closure has the {name} itself."]
-    header = data.record.header
-    package = header.imported.get(start.latest.detail.partition(".")[0])
-    if package and (not reference or reference.startswith(f"{name}._")):
-        return [*evidence, f"{name} is from {package} {header.packages.get(package, '')}."], (
-            f"The cycle is {package}'s own. Try a newer release of it or of the library that calls it (`caulk bisect` "
-            "finds one), or have the garbage collected in time with `caulk run --fix`."
-        )
-    if not reference:
-        return evidence, (
-            "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref."
-        )
-    return evidence, (
-        f"{reference} closes the cycle. Keep only what is needed in its place, make it a weakref, or set it to None "
-        "when the object is done with."
-    )
-
-
-def _closing_reference(data: ProcessData, start: Holder) -> tuple[str, str | None] | None:
-    """The way round the cycle, and the reference to change. There is none if a library's closure ends the way."""
-    counts: Counter[tuple[Holder, Closer]] = Counter()
-    for census, holders in zip(data.window.moments, data.tree.by_number, strict=True):
-        for closer in census.closers:
-            if start in holders[closer.node - 1].lineage:
-                counts[holders[closer.node - 1], closer._replace(node=0, times=0)] += closer.times
-    if not counts:
-        return None
-    source, closer = counts.most_common(1)[0][0]
-    steps = [(link.latest.edge, link.latest.name, link.parent) for link in source.lineage[2:]]
-    is_hidden = closer.edge in (CLOSURE, INDEX) and not closer.name  # records before format 3 have the second
-    if not is_hidden:
-        steps.append((closer.edge, closer.name, source))
-    loop = paths.short_type(start.latest) + "".join(paths.step_text(edge, name) for edge, name, _ in steps)
-    # The last attribute that is the user's own to change: not a bound method's __self__.
-    for edge, name, owner in reversed(steps):
-        if edge == ATTRIBUTE and not name.startswith("__") and owner:
-            return loop, f"{paths.short_type(owner.latest)}.{name}"
-    return loop, None if is_hidden else loop
+def _collections(run: RunData, data: ProcessData) -> Iterator[str]:
+    """An account of the program's and the governor's collections in this process, where they freed much."""
+    for calls in run.cleanup_calls:
+        if calls.is_useful and data.process in calls.processes:
+            yield calls.account(run.builder)
+    if done := fix_log.useful_collections(run.builder, data.process):
+        yield fix_log.account_of(done, "collections")

@@ -1,39 +1,67 @@
 """Bounded growth: a buffer on its way to a known size."""
 
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
 from caulk import units
-from caulk.diagnosis.growth.capacity import Bound, bound_of
-from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.buffers import is_public, owner_of, users_name_for
+from caulk.diagnosis.growth.component import HolderComponent
+from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import NOTE
-from caulk.record.census import INDEX, ITEMS, KEY
+from caulk.diagnosis.verdict import NOTE, UNDECIDED
 
 
-def examine(data: ProcessData) -> None:
-    buffers: dict[Holder, list[tuple[Grower, Bound]]] = {}
-    for grower in data.growers:
-        if bound := bound_of(data.window, grower, grower.series(data.sites)):
-            buffers.setdefault(buffer_of(grower.holder), []).append((grower, bound))
-    for buffer, parts in buffers.items():
-        growers = [grower for grower, _ in parts]
-        whole = Grower(
-            buffer if len(parts) > 1 else growers[0].holder,
-            [member for grower in growers for member in grower.members],
-            [line for grower in growers for line in grower.graph_lines],
-            [line for grower in growers for line in grower.native_lines],
+def examine(data: ProcessData) -> Iterator[Label]:
+    for holder in data.holders:
+        if holder.bound and (holder.grows or holder.trend.state == UNDECIDED):
+            yield label_buffer(data, [holder])
+
+
+def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:
+    """One label for the parts of one buffer, under the name that the user gave it."""
+    parts = sorted(parts, key=lambda part: -part.series[-1])
+    bounds = [part.bound for part in parts if part.bound]
+    buffer = users_name_for([part.holder for part in parts])
+    to_come = sum(bound.bytes_to_come for bound in bounds)
+    end = units.size(sum(part.series[-1] for part in parts) + to_come)
+    if beside := [paths.variable(part.holder) for part in parts if buffer not in part.holder.lineage]:
+        name = f"{paths.variable(buffer)}, with {', '.join(beside[:3])}{' and more' if beside[3:] else ''},"
+    else:
+        name = paths.variable(buffer)
+    evidence = f"{name} is {bounds[0].full:.0%} full, and ends at {end}."
+    label = label_holder(data, _as_one(buffer, parts), "filling", None, [evidence], NOTE)
+    first, *aliases = _fingerprints(data, parts)
+    path = paths.path_of(buffer, list(itertools.takewhile(is_public, data.below(_as_one(buffer, parts)))))
+    finding = dataclasses.replace(
+        label.finding, path=path, capacity=bounds[0].capacity, fingerprint=first, aliases=tuple(aliases)
+    )
+    return dataclasses.replace(label, finding=finding, components=tuple(parts), is_slowing=False).ending_in(to_come)
+
+
+def _as_one(buffer: Holder, parts: Sequence[HolderComponent]) -> HolderComponent:
+    return dataclasses.replace(
+        parts[0],
+        series=add(*(part.series for part in parts)),
+        holder=buffer,
+        members=tuple(member for part in parts for member in part.members),
+        graph_lines=tuple(line for part in parts for line in part.graph_lines),
+        native_lines=tuple(line for part in parts for line in part.native_lines),
+    )
+
+
+def _fingerprints(data: ProcessData, parts: Sequence[HolderComponent]) -> tuple[str, ...]:
+    """One for each object that owns some of the parts, as users have them under `ignore`. The largest part's is first."""
+    owners = [owner_of(part.holder) for part in parts]
+    pairs = zip(parts, owners, strict=True)
+    holders = dict.fromkeys(owner if owners.count(owner) > 1 else part.holder for part, owner in pairs)
+    findings = (
+        data.builder.finding(
+            "filling", NOTE, data.process, (), None, path=paths.path_of(holder, []), memory=data.memory
         )
-        data.growers[:] = [whole, *(grower for grower in data.growers if grower not in growers)]
-        to_come = sum(bound.bytes_to_come for _, bound in parts)
-        full = max(parts, key=lambda part: part[0].figure("bytes")[-1])[1].full
-        end = units.size(whole.series(data.sites)[-1] + to_come)
-        evidence = f"{paths.variable(whole.holder)} is {full:.0%} full, and ends at {end}."
-        label = data.label_grower(whole, "filling", None, [evidence])
-        label.severity, label.bytes_to_come, label.slowing = NOTE, to_come, False
-
-
-def buffer_of(holder: Holder) -> Holder:
-    """The object whose fields fill together. Variables of one module or function are not one object."""
-    while holder.latest.edge in (KEY, INDEX, ITEMS) and holder.parent:
-        holder = holder.parent
-    return holder.parent if holder.parent and holder.parent.parent else holder
+        for holder in holders
+    )
+    return tuple(finding.fingerprint for finding in findings)

@@ -1,12 +1,11 @@
 """Envs, processes, threads, descriptors or /dev/shm segments that are opened and never closed."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.capacity import bound_of
-from caulk.diagnosis.growth.env_phase import with_occasion
-from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.component import Component, HolderComponent
 from caulk.diagnosis.growth.handle_counts import (
     DESCRIPTORS,
     ENVS,
@@ -16,11 +15,12 @@ from caulk.diagnosis.growth.handle_counts import (
     HandleGrowth,
     find_handle_growth,
 )
+from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import LEAK, Finding, Handles
+from caulk.diagnosis.verdict import LEAK, Handles
 from caulk.record.census import FRAME, OWN, RECYCLED, STORAGE
 
 _NOUNS = {
@@ -39,7 +39,7 @@ _FIXES = {
 }
 
 
-def examine(run: RunData) -> None:
+def examine(run: RunData) -> Iterator[Label]:
     groups: dict[object, list[HandleGrowth]] = {}
     for growth in [*find_handle_growth(run), *(growth for data in run.host_data for growth in _unclosed_envs(data))]:
         function = growth.line and (growth.line.file, growth.line.function)
@@ -49,7 +49,7 @@ def examine(run: RunData) -> None:
         data = run.data_of(group[0].process)
         keepers = _keepers(data, group) if data else []
         if not any(_ends_in_time(data, keeper, group) for keeper in keepers if data):
-            run.findings.append(_finding(run, group, keepers))
+            yield _label(run, group, keepers)
 
 
 def _unclosed_envs(data: ProcessData) -> list[HandleGrowth]:
@@ -57,7 +57,7 @@ def _unclosed_envs(data: ProcessData) -> list[HandleGrowth]:
     for grower in data.growers:
         envs, window = grower.figure("envs"), data.window
         trend = window.rise(envs, thresholds.MIN_NEW_HANDLES[ENVS])
-        if trend and not window.is_slowing(envs) and not bound_of(window, grower, grower.series(data.sites)):
+        if trend and not window.is_slowing(envs) and not grower.bound:
             line = data.sites.blame(grower.members, grower.native_lines)
             handles = Handles(
                 ENVS, round(envs[-1]), window.per("steps", trend.slope), window.per("time", trend.slope) or 0
@@ -66,7 +66,7 @@ def _unclosed_envs(data: ProcessData) -> list[HandleGrowth]:
     return growths
 
 
-def _ends_in_time(data: ProcessData, keeper: Grower, group: list[HandleGrowth]) -> bool:
+def _ends_in_time(data: ProcessData, keeper: HolderComponent, group: list[HandleGrowth]) -> bool:
     """Whether the handles are in a bounded container, and the limit has room for all that it will hold."""
     node = keeper.holder.latest
     if (
@@ -80,14 +80,14 @@ def _ends_in_time(data: ProcessData, keeper: Grower, group: list[HandleGrowth]) 
     return all(limit is None or count * node.capacity / node.items < limit for count, limit in limits)
 
 
-def _keeps_pace(data: ProcessData, grower: Grower, growth: HandleGrowth, tolerance: float) -> bool:
+def _keeps_pace(data: ProcessData, grower: HolderComponent, growth: HandleGrowth, tolerance: float) -> bool:
     """Whether each of the grower's items comes with the same whole number of handles."""
     items = data.window.per("time", data.window.slope(grower.holder.own("items"))) or 0
     each = growth.handles.per_second / items if items > 0 else 0
     return round(each) >= 1 and abs(each - round(each)) < tolerance * round(each)
 
 
-def _finding(run: RunData, group: list[HandleGrowth], keepers: list[Grower]) -> Finding:
+def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponent]) -> Label:
     main, builder = group[0], run.builder
     data = run.data_of(main.process)
     named = [keeper for keeper in keepers if data and _is_the_users(keeper) and not _is_a_threads_own(data, keeper)]
@@ -111,35 +111,34 @@ def _finding(run: RunData, group: list[HandleGrowth], keepers: list[Grower]) -> 
         builder.site(main.line, "Opened"),
         path,
         summary=f"{units.count(main.handles.count)} {what} open",
+        graded_by_rate=False,
     )
     finding = dataclasses.replace(finding, handles=tuple(growth.handles for growth in group))
+    parts: list[Component] = [*keepers, run.other_processes] if what == PROCESSES else [*keepers]
     if data:
         functions = {(growth.line.file, growth.line.function) for growth in group if growth.line}
-        lines = [line for line in data.loose_lines if (line.file, line.function) in functions]
-        has_stacks = any(growth.handles.what == THREADS for growth in group)  # which no sample stands for
-        finding = data.with_rates(finding, data.absorb("handles", keepers, lines, has_stacks))
+        parts += [site for site in data.unheld if (site.line.file, site.line.function) in functions]
+        if any(growth.handles.what == THREADS for growth in group):  # no sample stands for their stacks
+            parts += data.outside_live_blocks(with_remainder=True)
     for growth in group:
         if growth.memory and run.window:
             size, slope = growth.memory
             finding = run.window.add_rates(dataclasses.replace(finding, bytes=finding.bytes + round(size)), slope)
-    if what == PROCESSES:
-        run.explains_others = "handles"
-    return with_occasion(finding, data.window, data.sites, main.line, keeper) if data else finding
+    return Label(finding, data, tuple(parts), keeper, main.line, has_own_evidence=True)
 
 
-def _keepers(data: ProcessData, group: list[HandleGrowth]) -> list[Grower]:
+def _keepers(data: ProcessData, group: list[HandleGrowth]) -> list[HolderComponent]:
     """The growers that hold these handles, or that the threads' own frames make."""
     kinds, lines = {growth.handles.what for growth in group}, {growth.line for growth in group}
 
-    def keeps(grower: Grower) -> bool:
+    def keeps(grower: HolderComponent) -> bool:
         if THREADS in kinds and _is_a_threads_own(data, grower):
             return True
         if ENVS in kinds and data.window.rise(grower.figure("envs"), thresholds.MIN_NEW_HANDLES[ENVS]):
             return True
         if SEGMENTS in kinds and any(member.latest.type.endswith("Tensor") for member in grower.members):
-            return _keeps_pace(
-                data, grower, group[0], thresholds.SEGMENTS_PER_ITEM_TOLERANCE
-            )  # each shared tensor has a segment
+            # Each shared tensor has a segment.
+            return _keeps_pace(data, grower, group[0], thresholds.SEGMENTS_PER_ITEM_TOLERANCE)
         return kinds != {ENVS} and data.window.rise(grower.figure("handles"), thresholds.MIN_KEPT_HANDLES) is not None
 
     found = [grower for grower in data.growers if keeps(grower)]
@@ -164,7 +163,7 @@ def _way_to_handles(holder: Holder) -> list[Holder]:
     return way
 
 
-def _is_a_threads_own(data: ProcessData, grower: Grower) -> bool:
+def _is_a_threads_own(data: ProcessData, grower: HolderComponent) -> bool:
     """Whether the grower grows only because there are more and more threads, each with its variables."""
     root, *rest = grower.holder.lineage
     if root.latest.edge != FRAME:
@@ -172,7 +171,7 @@ def _is_a_threads_own(data: ProcessData, grower: Grower) -> bool:
     return not rest or data.window.change(rest[0].own("objects")) >= thresholds.MIN_KEPT_HANDLES
 
 
-def _is_the_users(grower: Grower) -> bool:
+def _is_the_users(grower: HolderComponent) -> bool:
     return bool(grower.holder.parent and not grower.holder.latest.library)
 
 

@@ -1,53 +1,65 @@
 """C allocations grow and no Python object holds them."""
 
+from collections.abc import Iterator
+
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.growth.component import SiteComponent
+from caulk.diagnosis.growth.label import Label, label_at
+from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap.sites import NO_FRAMES, add
 from caulk.diagnosis.verdict import HOST
 from caulk.record.census import Place
 
 
-def examine(data: ProcessData) -> None:
-    window, lines = data.window, data.sites
-    functions: dict[tuple[str, str], list[Place]] = {}
-    for line in data.loose_lines:
-        functions.setdefault((line.file, line.function), []).append(line)
-    for group in functions.values():
+def examine(data: ProcessData) -> Iterator[Label]:
+    """Labels the lines of each function together, and then each alone, in case another cause explains the largest."""
+    functions: dict[tuple[str, str], list[SiteComponent]] = {}
+    for site in data.unheld:
+        functions.setdefault((site.line.file, site.line.function), []).append(site)
+    for sites in functions.values():
         # One line's temporaries must not drown another's leak.
-        group = [line for line in group if window.rise(lines.unheld[line], 0)] or group
-        series = add(*(lines.unheld[line] for line in group))
-        trend = window.rise(series, thresholds.MIN_NATIVE_BYTES)
-        if not trend:
+        rising = sorted((site for site in sites if site.trend.is_rising), key=lambda site: -site.trend.growth)
+        if rising:
+            groups = [rising[first:] for first in range(len(rising))]
+            least = thresholds.MIN_NATIVE_BYTES
+            yield from (_label(data, group) for group in groups if sum(site.trend.growth for site in group) >= least)
             continue
-        group.sort(key=lambda line: -window.growth(lines.unheld[line]))
-        line = group[0]
-        evidence = [f"{units.size(series[-1])} allocated here is still live, and no Python object holds it."]
-        evidence += [
-            f"{units.size(lines.unheld[other][-1])} of that is from {data.builder.where(other)}."
-            for other in group[1:3]
-            if window.growth(lines.unheld[other]) > thresholds.MIN_NAMED_LINE_SHARE * trend.growth
-        ]
-        callee = lines.callees[line].most_common(1)[0][0]
-        if callee != line:
-            evidence.append(f"The call that allocates is in {data.builder.where(callee)}, {callee.function}().")
-        if data.memory != HOST:
-            evidence[0] = f"{units.size(series[-1])} is in use on the GPU, and no Python object holds it."
-            fix = "Look for what C++ keeps: a graph, a hook, a CUDA graph, or tensors sent to another process."
-        elif line == NO_FRAMES:
-            evidence = [f"{units.size(series[-1])} is live from threads that run no Python, so it has no line."]
-            fix = "A library's own threads allocate this. Try another version of the libraries that start threads."
-        elif window.growth(lines.unheld_objects[line]) > thresholds.MIN_PYTHON_OBJECTS_SHARE * window.growth(
-            lines.unheld[line]
-        ):
-            fix = (
-                "These are Python objects that only C code refers to. Close or release what they are passed to; if "
-                "there is nothing to close, the extension leaks references, so try another version of it."
-            )
-        else:
-            fix = (
-                "Free what this line allocates, with the library's matching free, delete or close call, or allocate it "
-                "once and reuse it. If there is no such call, the library leaks: try another version of it."
-            )
-        site = None if line == NO_FRAMES else (line, False)
-        data.labels.append(Label("native", series, trend.slope, fix, evidence, site, slowing=window.is_slowing(series)))
+        small = [site for site in sites if not site.trend.swing and site.trend.growth < thresholds.MIN_SWING_BYTES]
+        if small and data.window.rise(add(*(site.series for site in small)), thresholds.MIN_NATIVE_BYTES):
+            yield _label(data, sorted(small, key=lambda site: -data.window.growth(site.series)))
+
+
+def _label(data: ProcessData, sites: list[SiteComponent]) -> Label:
+    line, size = sites[0].line, units.size(sum(site.series[-1] for site in sites))
+    growth = sum(data.window.change(site.series) for site in sites)
+    evidence = [f"{size} allocated here is still live, and no Python object holds it."]
+    evidence += [
+        f"{units.size(other.series[-1])} of that is from {data.builder.where(other.line)}."
+        for other in sites[1:3]
+        if data.window.change(other.series) > thresholds.MIN_NAMED_LINE_SHARE * growth
+    ]
+    if (callee := data.sites.callee_of(line)) != line:
+        evidence.append(f"The call that allocates is in {data.builder.where(callee)}, {callee.function}().")
+    if data.memory != HOST:
+        evidence[0] = f"{size} is in use on the GPU, and no Python object holds it."
+    elif line == NO_FRAMES:
+        evidence = [f"{size} is live from threads that run no Python, so it has no line."]
+    return label_at(data, sites, "native", _fix(data, line), evidence, None if line == NO_FRAMES else (line, False))
+
+
+def _fix(data: ProcessData, line: Place) -> str:
+    if data.memory != HOST:
+        return "Look for what C++ keeps: a graph, a hook, a CUDA graph, or tensors sent to another process."
+    if line == NO_FRAMES:
+        return "A library's own threads allocate this. Try another version of the libraries that start threads."
+    objects, whole = (data.window.change(sizes[line]) for sizes in (data.sites.unheld_objects, data.sites.unheld))
+    if objects > thresholds.MIN_PYTHON_OBJECTS_SHARE * whole:
+        return (
+            "These are Python objects that only C code refers to. Close or release what they are passed to; if "
+            "there is nothing to close, the extension leaks references, so try another version of it."
+        )
+    return (
+        "Free what this line allocates, with the library's matching free, delete or close call, or allocate it "
+        "once and reuse it. If there is no such call, the library leaks: try another version of it."
+    )

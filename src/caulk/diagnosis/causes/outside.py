@@ -1,13 +1,15 @@
 """Growth in a process that has no probe, told by the part of its address space that grows."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.trends.fit import Curve
 from caulk.diagnosis.trends.window import ReadingWindow
-from caulk.diagnosis.verdict import LEAK, NOTE, Finding
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Inconclusive
 from caulk.record.run import JAVA_HEAP, Process, Reading
 
 _RESIDENT, _WRITABLE = 0, 1
@@ -19,40 +21,48 @@ _JAVA_FIX = (
 )
 
 
-def examine(run: RunData) -> None:
+def examine(run: RunData) -> Iterator[Label]:
     window = run.window
     if window is None or window.seconds < thresholds.MIN_OUTSIDE_SECONDS:
         return
     for process in run.lasting(run.record.processes):
-        if not process.python and (finding := _finding(run, window, process)):
-            run.findings.append(finding)
-            run.explains_others = run.explains_others or finding.kind
+        if process.python:
+            continue
+        if finding := _finding(run, window, process):
+            yield Label(finding, components=(run.other_processes,), has_own_evidence=True)
+        if (growth := _changes(window, process).get(JAVA_HEAP, 0)) >= thresholds.MIN_JVM_BYTES:
+            reason = (
+                f"The Java heap grew by {units.size(growth)}. It stops at -Xmx; whether it holds garbage or a leak "
+                "cannot be told from outside, and `jcmd PID GC.class_histogram` tells."
+            )
+            finding = run.builder.finding("unattributed", NOTE, process, [reason], None)
+            yield Label(finding, is_silent=True, inconclusive=Inconclusive(reason))
+
+
+def _curve(window: ReadingWindow, process: Process, parts: set[str], column: int = _RESIDENT) -> Curve:
+    def figure(reading: Reading) -> float | None:
+        known = reading.mappings.get(str(process.number))
+        return sum(known[part][column] for part in parts if part in known) if known else None
+
+    return window.lowest(figure)
+
+
+def _changes(window: ReadingWindow, process: Process) -> dict[str, float]:
+    """The change after warm-up in each part of a process's address space."""
+    names = {part for reading in window.judged for part in reading.mappings.get(str(process.number), ())}
+    return {part: (ys := _curve(window, process, {part}).ys)[-1] - ys[0] for part in sorted(names)}
 
 
 def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding | None:
-    number = str(process.number)
-
-    def curve(parts: set[str], column: int = _RESIDENT) -> Curve:
-        def figure(reading: Reading) -> float | None:
-            known = reading.mappings.get(number)
-            return sum(known[part][column] for part in parts if part in known) if known else None
-
-        return window.floor(figure)
-
-    names = {part for reading in window.judged for part in reading.mappings.get(number, ())}
-    changes = {part: (ys := curve({part}).ys)[-1] - ys[0] for part in sorted(names)}
-    is_java, native = JAVA_HEAP in names, curve(names - {JAVA_HEAP})
-    if changes.get(JAVA_HEAP, 0) >= thresholds.MIN_JVM_BYTES:
-        run.reasons_inconclusive.append(
-            f"The Java heap grew by {units.size(changes[JAVA_HEAP])}. It stops at -Xmx; whether it holds garbage or a "
-            "leak cannot be told from outside, and `jcmd PID GC.class_histogram` tells."
-        )
+    changes = _changes(window, process)
+    names = set(changes)
+    is_java, native = JAVA_HEAP in names, _curve(window, process, names - {JAVA_HEAP})
     trend = native.rise(thresholds.MIN_JVM_BYTES if is_java else thresholds.MIN_OUTSIDE_BYTES) if names else None
     if trend is None:
         return None
     parts = ", ".join(f"{part} {'-' if size < 0 else '+'}{units.size(abs(size))}" for part, size in changes.items())
     evidence = [f"Seen from outside, after warm-up, in {process.name} (pid {process.pid}): {parts}."]
-    writable = curve(names - {JAVA_HEAP}, _WRITABLE)
+    writable = _curve(window, process, names - {JAVA_HEAP}, _WRITABLE)
     if writable.ys[-1] - writable.ys[0] < thresholds.MAX_NEW_MAPPINGS_SHARE * trend.growth:
         to_come = round(max(writable.ys[-1] - native.ys[-1], 0))
         text = f"{process.name} is filling memory that it had already reserved, up to {units.size(writable.ys[-1])}."

@@ -1,25 +1,26 @@
 """A preallocated buffer that cannot fit the limit, known from its size alone, before its filling shows a trend."""
 
 import dataclasses
-import re
+from collections import Counter
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.causes.filling import buffer_of
+from caulk.diagnosis.growth.buffers import owner_of, users_name_for
+from caulk.diagnosis.growth.capacity import rows_of, shape_of
+from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.largest import largest_holders, locate
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import NOTE
 
-# A sparse table may never be written in full. A buffer will be.
-_BUFFER_WORDS = re.compile("buffer|replay|storage|memory", re.IGNORECASE)
 
-
-def examine(run: RunData) -> None:
+def examine(run: RunData) -> Iterator[Label]:
     for process in run.lasting(run.record.processes):
         data, censuses = run.data_of(process), run.censuses(process)
         census = data.window.judged[-1] if data else next(reversed(censuses), None)
-        if census is None or (data and any(label.kind == "filling" for label in data.labels)):
+        if census is None or (data and any(holder.bound and holder.bound.preallocated for holder in data.growers)):
             continue
         headroom = max(run.record.reading_at(census.time).headroom, thresholds.MIN_HEADROOM_BYTES)
         if sum(node.reserved for node in census.nodes) <= headroom:
@@ -28,14 +29,35 @@ def examine(run: RunData) -> None:
         arrays = largest_holders(
             moment, thresholds.MIN_OVERFLOW_ARRAY_SHARE * headroom, lambda holder: holder.total("reserved")[0]
         )
-        for buffer in dict.fromkeys(buffer_of(array) for array in arrays):
-            words = " ".join(f"{link.latest.name} {link.latest.type}" for link in buffer.lineage[1:])
-            size, to_come = buffer.total("bytes")[0], buffer.total("reserved")[0]
-            if to_come > headroom and _BUFFER_WORDS.search(words.replace("memoryview", "")):
-                end = units.size(size + to_come)
-                evidence = f"{paths.variable(buffer)} is {size / (size + to_come):.0%} full, and ends at {end}."
-                site, path = locate(moment, buffer)
-                finding = run.builder.finding(
-                    "filling", NOTE, process, [evidence], None, site, path, size, f"{end} once full"
+        for owner in dict.fromkeys(owner_of(array) for array in arrays):
+            size, to_come = owner.total("bytes")[0], owner.total("reserved")[0]
+            if to_come <= headroom or not _is_shaped_like_a_buffer(owner):
+                continue
+            buffer, end = users_name_for([owner]), units.size(size + to_come)
+            evidence = f"{paths.variable(buffer)} is {size / (size + to_come):.0%} full, and ends at {end}."
+            finding, alone = (
+                run.builder.finding(
+                    "filling", NOTE, process, [evidence], None, *locate(moment, named), size, f"{end} once full"
                 )
-                run.findings.append(dataclasses.replace(finding, bytes_to_come=round(to_come)))
+                for named in (buffer, owner)
+            )
+            finding = dataclasses.replace(finding, fingerprint=alone.fingerprint, capacity=rows_of(owner.subtree()))
+            yield Label(finding).ending_in(to_come)
+
+
+def _is_shaped_like_a_buffer(owner: Holder) -> bool:
+    """Whether it has many rows of frames, or several arrays with one number of rows.
+
+    A buffer will be written in full. A sparse table, whose dimensions are alike, may never be.
+    """
+    rows = rows_of(owner.subtree()) or 0
+    around = owner.parent.subtree() if owner.parent and not owner.children else owner.subtree()
+    shapes = [(shape, holder.latest.objects) for holder in around if (shape := shape_of(holder))]
+    columns: Counter[int] = Counter()
+    for shape, objects in shapes:
+        columns[shape[0]] += objects
+    is_long = any(
+        shape[0] == rows and len(shape) > 2 and rows >= thresholds.MIN_ROWS_TO_WIDTH_RATIO * max(shape[1:])
+        for shape, _ in shapes
+    )
+    return is_long or (rows >= thresholds.MIN_SLOTS and columns[rows] > 1)

@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.component import Component, HolderComponent
 from caulk.diagnosis.growth.finding_builder import line_of
-from caulk.diagnosis.growth.growers import Grower
-from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.growth.label import Label
+from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import NO_FRAMES
 from caulk.diagnosis.trends.window import ReadingWindow
-from caulk.diagnosis.verdict import LEAK, NOTE, Finding
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Inconclusive
 from caulk.record.census import ITEMS, Place
 from caulk.record.run import Event
 
@@ -74,7 +76,7 @@ class _Series:
         return Counter((event.facts["change"], event.facts["argument"]) for event in self.events).most_common(1)[0][0]
 
 
-def examine(run: RunData) -> None:
+def examine(run: RunData) -> Iterator[Label]:
     window = run.window
     if window is None:
         return
@@ -95,14 +97,17 @@ def examine(run: RunData) -> None:
                 change in ("shape", "bucket") or line,
             )
             causes.setdefault(key, []).append(series)
+    leaking: set[int] = set()  # processes whose compiler's memory a costlier group has as a leak
     for group in sorted(causes.values(), key=lambda group: -sum(series.seconds for series in group)):
         group.sort(key=lambda series: -series.seconds)
-        run.findings.append(_finding(run, window, group))
+        label = _label(run, window, group, group[0].events[0].process in leaking)
+        leaking |= {group[0].events[0].process} if label.is_leak else set()
+        yield label
     if window.axis == "time" and not causes:
-        _excuse_set_up(run, [_Series(events, line) for (_, _, line), events in by_key.items()])
+        yield from _still_in_set_up(run, [_Series(events, line) for (_, _, line), events in by_key.items()])
 
 
-def _excuse_set_up(run: RunData, compiled: list[_Series]) -> None:
+def _still_in_set_up(run: RunData, compiled: list[_Series]) -> Iterator[Label]:
     """Makes a run with no steps inconclusive while it still compiles new functions.
 
     Building a model compiles one small thing after another, and the compiler's memory grows all the while.
@@ -112,11 +117,13 @@ def _excuse_set_up(run: RunData, compiled: list[_Series]) -> None:
         start, third = data.window.judged[0].time, data.window.seconds / 3
         thirds = {(event.time - start) // third for series in own for event in series.events} if third else set()
         if 2 in thirds and thirds & {0, 1}:
-            label = _absorb(data, str(own[0].facts["framework"]), own)
+            finding = run.builder.finding("recompile", NOTE, data.process, (), None)
+            parts = _compilers_memory(data, str(own[0].facts["framework"]), own)
+            label = Label(finding, data, parts, has_own_evidence=True, is_silent=True)
             if data.window.change(label.series) >= thresholds.MIN_COMPILE_BYTES:
-                run.reasons_inconclusive.append(
-                    "New functions were still being compiled, as in set-up: run it twice as long."
-                )
+                reason = "New functions were still being compiled, as in set-up: run it twice as long."
+                label = dataclasses.replace(label, inconclusive=Inconclusive(reason))
+            yield label
 
 
 def _recurs(series: _Series, window: ReadingWindow) -> bool:
@@ -157,7 +164,7 @@ def _goes_on(series: _Series, window: ReadingWindow) -> bool:
     )
 
 
-def _finding(run: RunData, window: ReadingWindow, group: list[_Series]) -> Finding:
+def _label(run: RunData, window: ReadingWindow, group: list[_Series], shares_a_leak: bool) -> Label:
     main, builder = group[0], run.builder
     process, framework = builder.processes[main.events[0].process], str(main.facts["framework"])
     change, argument = main.change
@@ -172,41 +179,39 @@ def _finding(run: RunData, window: ReadingWindow, group: list[_Series]) -> Findi
     evidence.append(f"Compiling took {units.duration(seconds)}.")
     fix = _FIXES[framework][change].format(argument)
     site, summary = builder.site(main.line, "Called"), f"{units.count(count)} compiles"
-    finding = builder.finding("recompile", LEAK, process, evidence, fix, site, summary=summary)
+    finding = builder.finding("recompile", LEAK, process, evidence, fix, site, summary=summary, graded_by_rate=False)
+
+    def note(more: str) -> Finding:
+        return dataclasses.replace(finding, severity=NOTE, evidence=(f"{evidence[0]} {more}", *evidence[1:]))
+
     if not _goes_on(main, window):
-        return dataclasses.replace(
-            finding, severity=NOTE, evidence=(f"{evidence[0]} It has since stopped.", *evidence[1:])
-        )
-    if data := run.data_of(process):
-        finding = data.with_rates(finding, _absorb(data, framework, group))
-    else:
-        curve = window.floor(lambda reading: reading.by_process.get(str(process.number)))
-        if trend := curve.rise(0):
-            finding = window.add_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
+        return Label(note("It has since stopped."))
+    data = run.data_of(process)
+    if not data and (trend := window.lowest(lambda reading: reading.by_process.get(str(process.number))).rise(0)):
+        finding = window.add_rates(dataclasses.replace(finding, bytes=round(trend.growth)), trend.slope)
+    label = Label(finding, data, _compilers_memory(data, framework, group) if data else (), has_own_evidence=True)
     if change == "bucket" and main.count < thresholds.MAX_BUCKETS:
-        evidence[0] += " Its lengths are round numbers, so this ends once each bucket has been met."
-        return dataclasses.replace(finding, severity=NOTE, evidence=tuple(evidence), accumulates=False)
+        bounded = note("Its lengths are round numbers, so this ends once each bucket has been met.")
+        return dataclasses.replace(label, finding=dataclasses.replace(bounded, accumulates=False))
     if not _recurs(main, window):
-        run.reasons_inconclusive.append(f"{evidence[0]} That may be warm-up, or go on for good: run it twice as long.")
-        return dataclasses.replace(finding, severity=NOTE)
-    if finding.bytes >= thresholds.MIN_COMPILE_BYTES:
-        return finding
-    finding = dataclasses.replace(finding, accumulates=False)
-    shares_memory = any(other.kind == "recompile" and other.severity == LEAK for other in run.findings)
-    if seconds < thresholds.MIN_COMPILE_TIME_SHARE * window.seconds and not shares_memory:
-        return finding.as_note(f"{evidence[0]} This costs little memory or time so far.")
-    return finding
+        why = Inconclusive(f"{evidence[0]} That may be warm-up, or go on for good: run it twice as long.")
+        return dataclasses.replace(label, finding=dataclasses.replace(finding, severity=NOTE), inconclusive=why)
+    if finding.bytes + label.bytes >= thresholds.MIN_COMPILE_BYTES and not shares_a_leak:
+        return label
+    if seconds < thresholds.MIN_COMPILE_TIME_SHARE * window.seconds and not shares_a_leak:
+        finding = note("This costs little memory or time so far.")
+    return dataclasses.replace(label, finding=dataclasses.replace(finding, accumulates=False))
 
 
-def _absorb(data: ProcessData, framework: str, group: list[_Series]) -> Label:
-    """Takes the compiler's caches, its executables and the heap that they break up."""
+def _compilers_memory(data: ProcessData, framework: str, group: list[_Series]) -> tuple[Component, ...]:
+    """The compiler's caches, its executables and the heap that they break up."""
     calls = {series.line for series in group}
 
     def is_the_compilers(line: Place) -> bool:
-        callee = max(data.sites.callees[line], key=data.sites.callees[line].__getitem__, default=line)
+        callee = data.sites.callee_of(line)
         return line == NO_FRAMES or line in calls or any(part in callee.file for part in _COMPILER_FOLDERS[framework])
 
-    def is_a_cache(grower: Grower) -> bool:
+    def is_a_cache(grower: HolderComponent) -> bool:
         holder = grower.holder
         if holder.lineage[0].latest.name.partition(".")[0] in _PACKAGES[framework]:
             return True
@@ -217,8 +222,8 @@ def _absorb(data: ProcessData, framework: str, group: list[_Series]) -> Label:
         line = data.sites.blame(grower.members, grower.native_lines)
         return is_the_compilers(line[0]) if line else bool(holder.latest.library)
 
-    growers = [grower for grower in data.growers if is_a_cache(grower)]
+    parts: list[Component] = [grower for grower in data.growers if is_a_cache(grower)]
     if data.garbage and (line := data.sites.blame(data.garbage.members, [])) and is_the_compilers(line[0]):
-        growers.append(data.garbage)
-        data.garbage = None
-    return data.absorb("recompile", growers, [line for line in data.loose_lines if is_the_compilers(line)], True)
+        parts.append(data.garbage)
+    parts += [site for site in data.unheld if is_the_compilers(site.line) and not site.trend.swing]
+    return (*parts, *data.outside_live_blocks())

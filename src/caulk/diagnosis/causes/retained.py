@@ -1,52 +1,45 @@
 """A reachable container grows without bound."""
 
+from collections.abc import Iterator
+
 from caulk import units
-from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.component import HolderComponent
+from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.trends.fit import Series
 from caulk.record.census import DEFAULT, INSIDE, MODULE, Node
 
 
-def examine(data: ProcessData) -> None:
-    for grower in _with_side_effects(data):
-        series = grower.series(data.sites)
-        if not data.window.rise(series, 0):
-            continue
-        items = grower.holder.own("items")
-        name = paths.variable(grower.holder)
-        if data.window.change(items) > 0:
-            first, last = units.count(items[data.window.start]), units.count(items[-1])
-            evidence = [f"{name} went from {first} to {last} items, and no bound on it was found."]
-        else:
-            evidence = [
-                f"What {name} reaches went from {units.size(series[data.window.start])} to {units.size(series[-1])}."
-            ]
-        if (
-            grower.native_lines
-            and (opaque := max(grower.members, key=lambda member: member.latest.opaque).latest).opaque
-        ):
-            evidence.append(f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory.")
-        if data.window.change(grower.figure("closed")) > 0:
-            evidence.append("Its envs or collectors have been closed, but closing does not free their memory.")
-        data.label_grower(grower, "retained", _fix(grower, [holder.latest for holder in data.below(grower)]), evidence)
+def examine(data: ProcessData) -> Iterator[Label]:
+    for grower in data.growers:
+        if grower.trend.is_rising:
+            fix = _fix(grower, [holder.latest for holder in data.below(grower)])
+            yield label_holder(data, grower, "retained", fix, list(_evidence(data, grower)))
 
 
-def _with_side_effects(data: ProcessData) -> list[Grower]:
-    """Folds a small grower into a much larger one from the same line, such as an index or a cache of its objects."""
-    mains: dict[object, Grower] = {}
-    growths = {grower: data.window.growth(grower.series(data.sites)) for grower in data.growers}
-    for grower in sorted(growths, key=growths.__getitem__, reverse=True):
-        line = data.sites.blame(grower.members, grower.native_lines)
-        main = mains.setdefault(line[0] if line else grower, grower)
-        if main is not grower and growths[grower] < thresholds.MINOR_GROWER_SHARE * growths[main]:
-            main.members += grower.members
-            main.native_lines += grower.graph_lines + grower.native_lines
-            data.growers.remove(grower)
-    return list(data.growers)
+def _evidence(data: ProcessData, grower: HolderComponent) -> Iterator[str]:
+    window, name, items = data.window, paths.variable(grower.holder), grower.holder.own("items")
+
+    def ends(series: Series) -> tuple[float, float]:
+        return series[window.start], series[-1]
+
+    first, last = map(units.size, ends(grower.series))
+    if grower.trend.swing:
+        yield f"{name} shrinks again and again, but what stays in it each time went from {first} to {last}."
+    elif window.change(items) > 0:
+        first, last = map(units.count, ends(items))
+        yield f"{name} went from {first} to {last} items, and no bound on it was found."
+    else:
+        yield f"What {name} reaches went from {first} to {last}."
+    opaque = max(grower.members, key=lambda member: member.latest.opaque).latest
+    if grower.native_lines and opaque.opaque:
+        yield f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory."
+    if window.change(grower.figure("closed")) > 0:
+        yield "Its envs or collectors have been closed, but closing does not free their memory."
 
 
-def _fix(grower: Grower, below: list[Node]) -> str:
+def _fix(grower: HolderComponent, below: list[Node]) -> str:
     holder = grower.holder
     node, name = holder.latest, paths.variable(holder)
     kind = paths.short_type(node)
@@ -62,6 +55,8 @@ def _fix(grower: Grower, below: list[Node]) -> str:
             f"A library keeps this, in {holder.lineage[0].latest.name}. Look for its way to close, clear or bound what "
             "the line above makes, or try another version of it."
         )
+    if grower.trend.swing:
+        return f"Empty {name} altogether at the end of each round, or bound how much of it may stay."
     parent = holder.parent.latest if holder.parent else None
     return " ".join(filter(None, (_about_the_items(below), _about_the_container(node, kind, name, parent))))
 

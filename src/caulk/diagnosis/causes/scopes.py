@@ -3,11 +3,13 @@
 import dataclasses
 import math
 import signal
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.finding_builder import line_of
-from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
@@ -23,23 +25,24 @@ _NEST_IT = (
 )
 
 
-def examine(run: RunData) -> None:
+def examine(run: RunData) -> Iterator[Label]:
     lines: dict[tuple[int, Place | None], dict[str, list[Event]]] = {}
     for event in run.events("scope"):
         lines.setdefault((event.process, line_of(event.stack)), {}).setdefault(event.facts["name"], []).append(event)
     for (number, line), series in lines.items():
         process = run.processes[number]
         if streak := _lasting_streak(run, process, series.get("open", [])):
-            _state(run, process, line, "handles", "Scopes from this line that were never closed", streak, _CLOSE_IT)
+            what = "Scopes from this line that were never closed"
+            yield _label(run, process, line, "handles", what, streak, _CLOSE_IT)
         elif streak := _lasting_streak(run, process, series.get("owns", [])):
-            _state(run, process, line, "retained", "The things that this scope owns", streak, _NEST_IT)
+            yield _label(run, process, line, "retained", "The things that this scope owns", streak, _NEST_IT)
         elif left := series.get("left") or series.get("dropped"):
             count, header = left[-1].facts["count"], run.record.header
             if count == 1 and (header.interrupted or header.status == -signal.SIGINT) and "dropped" not in series:
                 continue  # Ctrl-C can come even between `with` and its block
             which = f"{units.count(count)} scopes from this line were" if count > 1 else "This scope was"
             evidence, site = [f"{which} never closed. {_CLOSE_IT}"], run.builder.site(line, "Opened")
-            run.findings.append(
+            yield Label(
                 run.builder.finding("handles", NOTE, process, evidence, _CLOSE_IT, site, summary="an unclosed scope")
             )
 
@@ -61,9 +64,9 @@ def _lasting_streak(run: RunData, process: Process, events: list[Event]) -> list
     return None
 
 
-def _state(
+def _label(
     run: RunData, process: Process, line: Place | None, kind: str, what: str, streak: list[Event], fix: str
-) -> None:
+) -> Label:
     data, first, last = run.data_of(process), streak[0].facts["count"], streak[-1].facts["count"]
     assert data
     growers = _with_more_scopes(data) if kind == "handles" else _with_about(data, last)
@@ -75,17 +78,16 @@ def _state(
     site = run.builder.site(line, "Opened")
     summary = "" if growers else "scopes that are never closed" if kind == "handles" else "a scope that keeps growing"
     finding = run.builder.finding(kind, LEAK if growers else NOTE, process, evidence, fix, site, summary=summary)
-    label = data.absorb(kind, growers, [], with_slack=False)
-    run.findings.append(dataclasses.replace(data.with_rates(finding, label), path=path))
+    return Label(dataclasses.replace(finding, path=path), data, tuple(growers), has_own_evidence=True)
 
 
-def _with_more_scopes(data: ProcessData) -> list[Grower]:
+def _with_more_scopes(data: ProcessData) -> list[HolderComponent]:
     """The growers that gain scopes, the nearest to a root first.
 
     A chain of scopes is reached from both its ends, and so is several growers.
     """
 
-    def scopes(grower: Grower) -> float:
+    def scopes(grower: HolderComponent) -> float:
         return sum(
             data.window.change(member.own("objects")) for member in grower.members if member.latest.type == _TYPE
         )
@@ -93,7 +95,7 @@ def _with_more_scopes(data: ProcessData) -> list[Grower]:
     return sorted(filter(scopes, data.growers), key=lambda grower: len(grower.holder.lineage))
 
 
-def _with_about(data: ProcessData, count: int) -> list[Grower]:
+def _with_about(data: ProcessData, count: int) -> list[HolderComponent]:
     """The grower with the scope that owns about `count` things.
 
     The census knows a scope by its type, and not by its line, so the number that it owns tells two apart.

@@ -1,19 +1,20 @@
 """Small slices pin large buffers."""
 
+from collections.abc import Iterator
+
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.capacity import bound_of
+from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 
 
-def examine(data: ProcessData) -> None:
-    for grower in list(data.growers):
-        series, pinned = grower.series(data.sites), grower.figure("pinned")
-        if not data.window.growth(pinned) >= thresholds.MIN_PINNED_SHARE * data.window.growth(series) > 0:
+def examine(data: ProcessData) -> Iterator[Label]:
+    for grower in data.growers:
+        pinned, whole = data.window.growth(grower.figure("pinned")), data.window.growth(grower.series)
+        if not pinned >= thresholds.MIN_PINNED_SHARE * whole > 0:
             continue
-        bound = bound_of(data.window, grower, series)
-        if bound and bound.preallocated:
+        if grower.bound and grower.bound.preallocated:
             continue  # one buffer that fills, seen through a view
         views = max(grower.members, key=lambda member: member.latest.pinned).latest
         name = paths.variable(grower.holder)
@@ -28,5 +29,4 @@ def examine(data: ProcessData) -> None:
             f"Each {paths.describe(views)} is a view that pins about "
             f"{units.size(views.pinned / max(views.objects, 1))} more of the buffer that it was cut from."
         )
-        label = data.label_grower(grower, "view", fix, [evidence])
-        label.bytes_to_come = bound and bound.bytes_to_come
+        yield label_holder(data, grower, "view", fix, [evidence])

@@ -14,6 +14,7 @@ from caulk.diagnosis.growth.finding_builder import process_name
 from caulk.diagnosis.growth.gpu_cards import memories_of, pools_on, room_on
 from caulk.diagnosis.growth.gpu_pools import recast
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary.forecast import forecast_of
 from caulk.diagnosis.verdict import HOST, Finding, Verdict
 from caulk.record.run import Reading
@@ -21,13 +22,14 @@ from caulk.record.run import Reading
 _COUNTED = ("descriptors", "threads")  # as in Reading.handles
 
 
-def history_of(run: RunData, verdict: Verdict) -> History:
+def history_of(resolution: Resolution, verdict: Verdict) -> History:
     """The curves, holders and marks of one record. `verdict` is that of this record alone."""
+    run = resolution.run
     header, readings = run.record.header, run.record.readings
     total = Series.of([(reading.time, reading.bytes) for reading in readings if reading.bytes])
-    stack = stack_of_run(run, total)
+    stack = stack_of_run(resolution, total)
     end = stack.seconds[-1] if stack else total.seconds[-1] if total.seconds else 0
-    processes, devices = tuple(_processes(run, verdict)), tuple(_devices(run, verdict, end))
+    processes, devices = tuple(_processes(resolution, verdict)), tuple(_devices(resolution, verdict, end))
     holders = tuple(tree for view in processes for tree in view.holders)
     steps = tuple(itertools.accumulate((reading.steps for reading in readings), max))
     return History(
@@ -59,7 +61,8 @@ def _kinds(verdict: Verdict, pid: int) -> set[str]:
     return {finding.kind for finding in verdict.findings if pid in finding.pids}
 
 
-def _processes(run: RunData, verdict: Verdict) -> Iterator[View]:
+def _processes(resolution: Resolution, verdict: Verdict) -> Iterator[View]:
+    run = resolution.run
     points: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for reading in run.record.readings:
         for number, size in reading.by_process.items():
@@ -69,7 +72,10 @@ def _processes(run: RunData, verdict: Verdict) -> Iterator[View]:
     for process in run.record.processes:
         stack: Stack | None = None
         if data := host_data.get(process.number):
-            stack, holders = stack_of_processes([data]), [holders_of_process(data, _kinds(verdict, process.pid))]
+            stack, holders = (
+                stack_of_processes(resolution, [data]),
+                [holders_of_process(resolution, data, _kinds(verdict, process.pid))],
+            )
         else:
             holders = [holders_of_census(process, run.record, census, HOST) for census in run.censuses(process)[-1:]]
         if (total := Series.of(points[str(process.number)])).values:
@@ -77,14 +83,15 @@ def _processes(run: RunData, verdict: Verdict) -> Iterator[View]:
             yield View(name, total, stack, None, tuple(holders), process.pid, process.number)
 
 
-def _devices(run: RunData, verdict: Verdict, end: float) -> Iterator[View]:
+def _devices(resolution: Resolution, verdict: Verdict, end: float) -> Iterator[View]:
+    run = resolution.run
     for memory, device in zip(memories_of(run), verdict.devices, strict=True):
         pools = pools_on(run, memory)
         cards = ((reading.time, reading.gpus.get(memory.card, {})) for reading in run.record.readings)
         driver = [(time, sum(card["by_process"].values())) for time, card in cards if card.get("by_process")]
         taken = [Series.of([(census.time, pool.taken) for census, pool in each.seen]) for each in pools]
         holders = tuple(
-            holders_of_process(pool.data, _kinds(verdict, pool.process.pid))
+            holders_of_process(resolution, pool.data, _kinds(verdict, pool.process.pid))
             if pool.data
             else holders_of_census(pool.process, run.record, recast(*pool.seen[-1]), pool.memory)
             for pool in pools
@@ -99,7 +106,7 @@ def _devices(run: RunData, verdict: Verdict, end: float) -> Iterator[View]:
         yield View(
             f"{device.memory} ({device.name})" if device.name else device.memory,
             added(taken) if pools else Series.of(driver),
-            stack_of_processes([pool.data for pool in pools if pool.data]),
+            stack_of_processes(resolution, [pool.data for pool in pools if pool.data]),
             outlook,
             holders,
             memory=memory,

@@ -7,14 +7,16 @@ from caulk.diagnosis.growth.finding_builder import process_name
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder, build_tree
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import Memory
 from caulk.record.census import Census
 from caulk.record.run import Process, Record
 
 
-def holders_of_process(data: ProcessData, kinds: set[str]) -> Holders:
+def holders_of_process(resolution: Resolution, data: ProcessData, kinds: set[str]) -> Holders:
     """A judged process's holders, with the culprits marked of findings of those `kinds`."""
-    culprits = {label.grower.holder: label.kind for label in data.labels if label.grower and label.kind in kinds}
+    stated = [label for label in resolution.of(data) if not label.is_silent]
+    culprits = {label.holder.holder: label.kind for label in stated if label.holder and label.kind in kinds}
     roots = _branches(data.tree.roots, data.window.start, culprits)
     name = process_name(data.process, data.record)
     return Holders(name, data.memory, data.window.judged[-1].time, roots)

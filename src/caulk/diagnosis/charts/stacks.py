@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from caulk.diagnosis.charts.model import Series, Stack
+from caulk.diagnosis.growth.other_processes import concurrent
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary import ledger
 
 UNEXPLAINED = "unexplained"
@@ -14,29 +16,28 @@ _MOST_MOMENTS = 200
 _Parts = list[tuple[str, Series]]
 
 
-def stack_of_run(run: RunData, total: Series) -> Stack | None:
+def stack_of_run(resolution: Resolution, total: Series) -> Stack | None:
+    run = resolution.run
     if not run.host_data:
         return _from_outside(run, total)
-    host_data = ledger.concurrent(run.host_data)
-    parts_in_time = [part for data in host_data for part in _parts_in_time(data)]
-    others = ledger.elsewhere(run.record, run.host_data)
-    if len(others) > 1:
-        sizes = [size for _, size in others]
-        points = [(others[index][0], ledger.change_elsewhere(sizes, index)) for index in _spread(len(others))]
-        parts_in_time.append((run.explains_others or ledger.OTHER_PROCESSES, Series.of(points)))
+    host_data, others = concurrent(run.host_data), run.other_processes
+    parts_in_time = [part for data in host_data for part in _parts_in_time(resolution, data)]
+    if len(others.times) > 1:
+        points = [(others.times[at], ledger.change_elsewhere(others.series, at)) for at in _spread(len(others.times))]
+        parts_in_time.append((resolution.cause_of_others or ledger.OTHER_PROCESSES, Series.of(points)))
     return _stacked(parts_in_time, total.at(min(data.window.judged[0].time for data in host_data)))
 
 
-def stack_of_processes(host_data: Sequence[ProcessData]) -> Stack | None:
+def stack_of_processes(resolution: Resolution, host_data: Sequence[ProcessData]) -> Stack | None:
     """The ledger through time of one process, or of the pools on one GPU."""
-    parts_in_time = [part for data in host_data for part in _parts_in_time(data)]
+    parts_in_time = [part for data in host_data for part in _parts_in_time(resolution, data)]
     return _stacked(parts_in_time, sum(data.window.judged[0].resident for data in host_data)) if host_data else None
 
 
-def _parts_in_time(data: ProcessData) -> _Parts:
+def _parts_in_time(resolution: Resolution, data: ProcessData) -> _Parts:
     judged = data.window.judged
     seconds = tuple(census.time for census in judged)
-    parts = {name: tuple(map(round, series)) for name, series in ledger.parts_through(data).items()}
+    parts = {name: tuple(map(round, series)) for name, series in ledger.parts_through(resolution, data).items()}
     parts[UNEXPLAINED] = tuple(
         census.resident - judged[0].resident - sum(sizes)
         for census, *sizes in zip(judged, *parts.values(), strict=True)

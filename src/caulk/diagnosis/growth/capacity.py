@@ -1,5 +1,7 @@
 """Whether a grower has an end, and how far off it is."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from caulk.diagnosis import thresholds
@@ -14,14 +16,14 @@ class Bound(NamedTuple):
     full: float  # from 0 to 1
     bytes_to_come: float
     preallocated: bool
+    capacity: int | None  # in items, or rows
 
 
 def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound | None:
     """How full the grower is and how much is to come, if its growth has a known end."""
     items, capacities = grower.holder.own("items"), grower.holder.own("capacity")
-    capacity = (
-        capacities[-1] if capacities[-1] <= thresholds.MAX_CAPACITY_CHANGE_RATIO * capacities[-2] else 0
-    )  # a bound that rises is none
+    is_rising = capacities[-1] > thresholds.MAX_CAPACITY_CHANGE_RATIO * capacities[-2]
+    capacity = 0 if is_rising else capacities[-1]
     slots = grower.holder.children.get((ITEMS, ""))
     if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity
         items, capacity = slots.own("objects"), items[-1]
@@ -33,16 +35,29 @@ def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound
         if items[-2] < capacity or series[-1] - series[-2] < thresholds.MAX_GROWTH_WHEN_FULL_SHARE * window.change(
             series
         ):
-            return Bound(min(items[-1] / capacity, 1), each * max(capacity - items[-1], 0), preallocated=False)
+            return Bound(min(items[-1] / capacity, 1), each * max(capacity - items[-1], 0), False, round(capacity))
     reserved = grower.figure("reserved")
     allocated = add(series, reserved)
     if (
-        window.change(reserved) < 0
+        allocated[-1]
+        and window.change(reserved) < 0
         and window.change(allocated)
         < thresholds.MAX_GROWTH_WHEN_FULL_SHARE * window.change(series) + thresholds.PAGE_ROUNDING_BYTES
     ):
-        return Bound(series[-1] / allocated[-1], reserved[-1], preallocated=True)
+        return Bound(series[-1] / allocated[-1], reserved[-1], True, rows_of(grower.members))
     return None
+
+
+def shape_of(holder: Holder) -> tuple[int, ...]:
+    """The shape of a holder's largest array, or () if it has none."""
+    found = re.search(r"\(([\d, ]+)\)", holder.latest.detail)
+    return tuple(int(length) for length in re.findall(r"\d+", found[1])) if found else ()
+
+
+def rows_of(holders: Iterable[Holder]) -> int | None:
+    """The first dimension of the largest of these holders' arrays."""
+    largest = max(holders, key=lambda holder: holder.latest.bytes + holder.latest.reserved)
+    return next(iter(shape_of(largest)), None)
 
 
 def _slots_are_taken_one_by_one(window: CensusWindow, holder: Holder) -> bool:

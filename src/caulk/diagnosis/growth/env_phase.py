@@ -1,30 +1,29 @@
-"""Says when growth comes at a reset, at a render or once an evaluation, and gives its rate in that unit."""
+"""Gives growth its rate in the unit that it comes in: a reset, a render, an evaluation, or a step of training."""
 
 import dataclasses
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.growers import Grower
+from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.heap.sites import AllocationSites
 from caulk.diagnosis.trends.window import CensusWindow
 from caulk.diagnosis.verdict import Finding
 from caulk.record.census import OCCASIONS, Place
 
+# The most telling first.
 _WORDS = {"render": "It grows at render", "evaluation": "It grows once an evaluation", "reset": "It grows at reset"}
 
 
 def with_occasion(
-    finding: Finding, window: CensusWindow, lines: AllocationSites, line: Place | None, grower: Grower | None
+    finding: Finding, window: CensusWindow, lines: AllocationSites, line: Place | None, holder: HolderComponent | None
 ) -> Finding:
     """The finding with its rate for each reset, render or evaluation, if that is when it grows."""
     if finding.kind == "filling" or not finding.bytes_per_second:
         return finding
     counts = {name: [census.occasions[index] for census in window.judged] for index, name in enumerate(OCCASIONS)}
-    frequent = [
-        name for name in _WORDS if counts[name][-1] - counts[name][0] >= thresholds.MIN_ENV_PHASE_TIMES
-    ]  # the most telling first
+    frequent = [name for name in _WORDS if counts[name][-1] - counts[name][0] >= thresholds.MIN_ENV_PHASE_TIMES]
     during = (name for name in frequent if line and lines.share_at(line, name) >= thresholds.MIN_ENV_PHASE_SHARE)
-    alongside = [name for name in frequent if grower and _gains_one_each_time(window, grower, counts[name])]
+    alongside = [name for name in frequent if holder and _gains_one_each_time(window, holder, counts[name])]
     occasion = "evaluation" if "evaluation" in alongside else next(during, next(iter(alongside), None))
     if occasion is None:
         return finding
@@ -34,12 +33,22 @@ def with_occasion(
     return dataclasses.replace(finding, grows_at=occasion, bytes_each=each, evidence=(*finding.evidence, sentence))
 
 
-def _gains_one_each_time(window: CensusWindow, grower: Grower, counts: list[int]) -> bool:
-    """Whether the grower gains one item at each such occasion.
+def by_training_steps(finding: Finding, window: CensusWindow, sites: AllocationSites, line: Place | None) -> Finding:
+    """The finding with its rate for each step outside evaluations, if those add nothing to it."""
+    first, last = window.judged[0], window.judged[-1]
+    steps = last.own_steps - first.own_steps
+    share = (last.evaluation_steps - first.evaluation_steps) / steps if steps > 0 else 0
+    if not finding.bytes_per_step or not line or not 0 < share < 1 or sites.share_at(line, "evaluation") > share / 2:
+        return finding
+    return dataclasses.replace(finding, bytes_per_step=finding.bytes_per_step / (1 - share))
+
+
+def _gains_one_each_time(window: CensusWindow, holder: HolderComponent, counts: list[int]) -> bool:
+    """Whether the holder gains one item at each such occasion.
 
     False if the occasion comes at most steps, since anything that grows by the step then keeps pace with it.
     """
     if window.axis == "steps" and 2 * (counts[-1] - counts[0]) > window.xs[-1] - window.xs[0]:
         return False
-    leads = [items - count for items, count in zip(grower.holder.own("items")[window.start :], counts, strict=True)]
+    leads = [items - count for items, count in zip(holder.holder.own("items")[window.start :], counts, strict=True)]
     return max(leads) - min(leads) <= 1

@@ -72,6 +72,7 @@ class FindingBuilder:
         size: float = 0,
         summary: str = "",
         memory: Memory = HOST,
+        graded_by_rate: bool = True,
     ) -> Finding:
         """Builds a finding with its fingerprint, and as yet no rate."""
         # No line number, and a line only where there is no holder, so that edits elsewhere leave it the same.
@@ -95,4 +96,5 @@ class FindingBuilder:
             in_workers=process.parent_pid in self._probed_pids,
             summary=summary,
             memory=memory,
+            graded_by_rate=graded_by_rate,
         )

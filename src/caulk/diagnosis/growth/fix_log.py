@@ -1,6 +1,7 @@
 """What the remedies did, from their events."""
 
 from caulk import units
+from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.verdict import Action, Buffer, Governing
 from caulk.record.run import Process
@@ -19,6 +20,13 @@ def done_in(builder: FindingBuilder, process: Process, names: tuple[str, ...]) -
     """The totals of the governor's actions with those names, in one process."""
     actions = builder.governed.get(process.number, {})
     return _sum(names[0], [action for name, action in actions.items() if name in names])
+
+
+def useful_collections(builder: FindingBuilder, process: Process) -> Action | None:
+    """The governor's collections in one process, if they freed enough for a reference cycle to be behind them."""
+    done = done_in(builder, process, COLLECTIONS)
+    is_useful = done.paid >= thresholds.MIN_GOVERNOR_COLLECTIONS and done.bytes >= thresholds.MIN_GOVERNOR_BYTES
+    return done if is_useful else None
 
 
 def account_of(action: Action, what: str) -> str:

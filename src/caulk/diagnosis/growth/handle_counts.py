@@ -50,7 +50,7 @@ def _handles(window: ReadingWindow, what: str, curve: Curve, limit: int | None, 
 
 def _processes(run: RunData, window: ReadingWindow) -> Iterator[HandleGrowth]:
     record, first, last = run.record, window.judged[0], window.judged[-1]
-    curve = window.floor(lambda reading: len(reading.by_process) + reading.zombies)
+    curve = window.lowest(lambda reading: len(reading.by_process) + reading.zombies)
     handles = _handles(window, PROCESSES, curve, record.header.task_limit, "ulimit -u")
     if handles is None:
         return
@@ -63,7 +63,7 @@ def _processes(run: RunData, window: ReadingWindow) -> Iterator[HandleGrowth]:
     parent = by_pid.get(parent_pid, record.processes[0])
     if line and parent.number not in record.censuses:  # a fork server
         parent = by_pid.get(parent.parent_pid, parent)
-    others = window.floor(lambda reading: reading.bytes - reading.by_process.get(str(parent.number), 0))
+    others = window.lowest(lambda reading: reading.bytes - reading.by_process.get(str(parent.number), 0))
     memory = (max(others.ys[-1] - min(others.ys), 0), max(fit.slope(others.xs, others.ys), 0))
     yield HandleGrowth(parent, handles, round(curve.ys[0]), line, memory)
 
@@ -73,7 +73,7 @@ def _in_process(run: RunData, window: ReadingWindow, process: Process) -> Iterat
         (0, DESCRIPTORS, DESCRIPTOR, process.descriptor_limit, "ulimit -n"),
         (1, THREADS, THREAD, run.record.header.task_limit, "ulimit -u"),
     ):
-        curve = window.floor(partial(_count, str(process.number), column))
+        curve = window.lowest(partial(_count, str(process.number), column))
         if handles := _handles(window, what, curve, limit, source):
             line = _opening_line(run.censuses(process, window.judged[-1].time), letter)
             yield HandleGrowth(process, handles, round(curve.ys[0]), line)

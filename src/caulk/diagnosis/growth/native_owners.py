@@ -154,7 +154,7 @@ def _is_named_by(lines: AllocationSites, grower: Grower, line: Place, source: st
     if (holder := grower.holder.latest.name) and re.search(rf"\b{re.escape(holder)}\.(append|add)\(", source):
         return True
     types = {member.latest.opaque_type for member in grower.members} - {""}
-    callee = max(lines.callees[line], key=lines.callees[line].__getitem__, default=line)
+    callee = lines.callee_of(line)
     folders = set() if callee.user else set(callee.file.split("/"))
     return any(name.rpartition(".")[2] in source or name.partition(".")[0] in folders for name in types)
 
@@ -174,7 +174,7 @@ def _moves_in_step(window: CensusWindow, lines: AllocationSites, count: list[flo
     return thresholds.BETTER_FIT_RATIO * by_count < by_axis
 
 
-def remainder(window: CensusWindow, tree: HolderTree, lines: AllocationSites) -> list[float]:
+def not_in_live_blocks(window: CensusWindow, tree: HolderTree, lines: AllocationSites) -> list[float]:
     """Resident memory that is in no live block."""
     live = [*(root.total("bytes") for root in tree.roots), *lines.unheld.values(), lines.imported]
     return subtract([census.resident - census.minor_bytes for census in window.moments], *live)

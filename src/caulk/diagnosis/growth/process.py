@@ -1,133 +1,152 @@
-"""One process's growth in one memory, as the causes see it, and the labels that they put on it."""
+"""Measures one process's growth in one memory into components."""
 
-import dataclasses
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from caulk.diagnosis.growth.env_phase import with_occasion
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.capacity import bound_of
+from caulk.diagnosis.growth.component import Component, HolderComponent, SiteComponent
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
-from caulk.diagnosis.growth.growers import Grower, find_growers
-from caulk.diagnosis.growth.native_owners import attach_to_any_graph, attach_unheld, garbage_of, remainder
+from caulk.diagnosis.growth.growers import Grower, split_holders
+from caulk.diagnosis.growth.native_owners import attach_to_any_graph, attach_unheld, garbage_of, not_in_live_blocks
 from caulk.diagnosis.growth.shared_items import move_shared
+from caulk.diagnosis.growth.unsampled import Unsampled, find_unsampled
 from caulk.diagnosis.heap import paths
-from caulk.diagnosis.heap.sites import AllocationSites, add
+from caulk.diagnosis.heap.sites import AllocationSites, add, subtract
 from caulk.diagnosis.heap.tree import Holder, build_tree
+from caulk.diagnosis.trends.fit import Trend
 from caulk.diagnosis.trends.window import CensusWindow
-from caulk.diagnosis.verdict import HOST, LEAK, Finding, Link, Memory
-from caulk.record.census import Place
+from caulk.diagnosis.verdict import HOST, Link, Memory
+from caulk.record.census import Eviction, Place
 from caulk.record.run import Process
 
 
-@dataclass(eq=False)
-class Label:
-    """Growth that a cause has explained."""
-
-    kind: str
-    series: list[float]  # what the ledger charges to it
-    slope: float
-    fix: str | None
-    evidence: list[str] = field(default_factory=list)
-    line: tuple[Place, bool] | None = None
-    path: tuple[Link, ...] = ()
-    grower: Grower | None = None
-    bytes_to_come: float | None = None
-    severity: str = LEAK
-    accumulates: bool = True
-    slowing: bool = False
-    governed: str = ""  # if the governor holds it down, a summary
-
-    def add_growth(self, series: list[float], slope: float) -> None:
-        """Adds memory that comes with this growth, and so ends when it does."""
-        if self.bytes_to_come:
-            self.bytes_to_come *= 1 + slope / self.slope
-        self.series, self.slope = add(self.series, series), self.slope + slope
-
-
 class ProcessData:
-    def __init__(self, process: Process, window: CensusWindow, builder: FindingBuilder, memory: Memory = HOST) -> None:
+    """A process's censuses in one window, and the components of its memory there.
+
+    They are `holders`, `garbage`, `unheld`, `unsampled`, `free_heap` and `remainder`. Live memory that hardly changes
+    is in none.
+    """
+
+    def __init__(
+        self,
+        process: Process,
+        window: CensusWindow,
+        builder: FindingBuilder,
+        memory: Memory = HOST,
+        trial: tuple[int, int] | None = None,
+    ) -> None:
         self.window, self.builder, self.memory, self.record = window, builder, memory, builder.record
-        self.process = process
-        self.tree = build_tree(window.moments)
-        self.sites = AllocationSites(window, self.tree)
-        self.growers = find_growers(window, self.tree)  # each cause removes those that it explains
-        self.garbage = garbage_of(self.tree, self.sites)
-        taken = self.garbage.native_lines if self.garbage else []
-        sources = builder.record.source_lines
-        self.loose_lines = attach_unheld(window, self.tree, self.sites, self.growers, taken, sources)
+        self.process, self.trial = process, trial
+        self.tree = tree = build_tree(window.moments)
+        self.sites = sites = AllocationSites(window, tree)
+
+        split, garbage = split_holders(window, tree, sites), garbage_of(tree, sites)
+        growers, taken = split.growing, garbage.native_lines if garbage else []
+        loose_lines = attach_unheld(window, tree, sites, growers, taken, self.record.source_lines)
         if memory != HOST:
-            attach_to_any_graph(window, self.tree, self.sites, self.growers, self.loose_lines)
-        move_shared(window, self.tree, self.sites, self.growers)
-        self.remainder = remainder(window, self.tree, self.sites)
-        self.labels: list[Label] = []
-        self.absorbed: list[Label] = []  # in the ledger like the labels, but with findings of their own
-        self.slack_is_explained = False
+            attach_to_any_graph(window, tree, sites, growers, loose_lines)
+        move_shared(window, tree, sites, growers)
+        self.not_live = not_in_live_blocks(window, tree, sites)
+        unsampled = None
+        if memory == HOST and not window.judged[-1].sees_malloc:
+            unsampled = find_unsampled(window, tree, growers, self.not_live, self.record.exact)
+            if unsampled and unsampled.owner and unsampled.owner not in growers:
+                growers.append(unsampled.owner)
+
+        self.holders = (
+            *(self._holder(grower, True, unsampled) for grower in growers),
+            *(self._holder(grower, False) for grower, _ in split.changing),
+        )
+        self.garbage = self._holder(garbage, False) if garbage else None
+        attached = {line for grower in growers for line in grower.graph_lines + grower.native_lines}
+        self.unheld = tuple(self._unheld(loose_lines, attached | set(taken)))
+        self.unsampled = self._plain(unsampled.series) if unsampled and not unsampled.owner else None
+        left = [0.0] * len(window.moments) if unsampled else window.changes(self.not_live)
+        self.free_heap = self._plain(self.free_part_of(left))
+        self.remainder = self._plain(subtract(left, self.free_part_of(left)))
+
+    def _holder(self, grower: Grower, grows: bool, unsampled: Unsampled | None = None) -> HolderComponent:
+        series, unsampled_bytes = grower.series(self.sites), 0.0
+        if unsampled and unsampled.owner is grower:
+            series, unsampled_bytes = add(series, unsampled.series), unsampled.growth
+        lines = grower.graph_lines + grower.native_lines
+        least = 0 if grows else thresholds.MIN_GROWER_BYTES
+        kept, trend = self._measure(series, least, self.sites.lasting(series, grower.members, lines))
+        bound = bound_of(self.window, grower, series) if len(series) > 1 else None
+        return HolderComponent(
+            kept,
+            trend,
+            grower.holder,
+            tuple(grower.members),
+            grows,
+            tuple(grower.graph_lines),
+            tuple(grower.native_lines),
+            unsampled_bytes,
+            grower.shares_with,
+            bound,
+            None if bound else self._eviction_of(grower.holder),
+        )
+
+    def _unheld(self, growing: list[Place], attached: set[Place]) -> Iterator[SiteComponent]:
+        for line, series in list(self.sites.unheld.items()):
+            judged = series[self.window.start :]
+            if line in growing or (line not in attached and max(judged) - min(judged) >= thresholds.MIN_SWING_BYTES):
+                is_large = max(judged) >= thresholds.MIN_SWING_BYTES
+                lasting = self.sites.lasting(series, (), [line]) if is_large else None
+                yield SiteComponent(*self._measure(series, 0, lasting), line)
+
+    def _plain(self, series: list[float]) -> Component:
+        return Component(*self._measure(series, 0, None))
+
+    def _measure(self, series: list[float], least: float, lasting: list[float] | None) -> tuple[list[float], Trend]:
+        trend = self.window.trend(series, least, lasting)
+        if trend.is_rising and trend.swing and lasting:
+            return self.window.under_teeth(series, lasting), trend
+        return self.window.without_set_up(series), trend
+
+    def _eviction_of(self, holder: Holder) -> Eviction | None:
+        """What the last census that had this holder knew of code that empties it, or else a container that it is in."""
+        for link in reversed(holder.lineage):
+            index = max((index for index, node in enumerate(link.nodes) if node), default=0)
+            for eviction in self.window.moments[index].evictions:
+                if self.tree.by_number[index][eviction.node - 1] is link:
+                    return eviction
+        return None
+
+    @property
+    def components(self) -> list[Component]:
+        every = (*self.holders, self.garbage, *self.unheld, self.unsampled, self.free_heap, self.remainder)
+        return [component for component in every if component]
+
+    @property
+    def growers(self) -> list[HolderComponent]:
+        return [holder for holder in self.holders if holder.grows]
+
+    def outside_live_blocks(self, with_remainder: bool = False) -> list[Component]:
+        """The components in no sampled block that rise together. The remainder counts where C memory has no samples."""
+        parts = [self.free_heap]
+        if with_remainder or not self.window.judged[-1].sees_malloc:
+            parts += filter(None, (self.remainder, self.unsampled))
+        return parts if self.window.rise(add(*(part.series for part in parts)), 0) else []
 
     @property
     def free_bytes(self) -> list[float]:
         """What malloc and Python's own allocator hold and have not handed out, resident or not."""
         return [max(census.malloc_free, 0) + census.arena_free for census in self.window.moments]
 
-    def below(self, grower: Grower) -> list[Holder]:
-        """The way down from the grower to where most of its growth is."""
-        return paths.heaviest_below(self.window, grower.holder, grower.members)
+    def free_part_of(self, changes: list[float]) -> list[float]:
+        """As much of a change in memory outside live blocks as the allocators can have had free."""
+        least = min(census.arena_free for census in self.window.moments)  # that figure is right but for a constant
+        free = [size - least for size in self.free_bytes]
+        return [min(max(change, -free[self.window.start]), most) for change, most in zip(changes, free, strict=True)]
 
-    def label_grower(self, grower: Grower, kind: str, fix: str | None, evidence: list[str]) -> Label:
-        """Takes the grower off the list, and labels its growth with this kind."""
-        self.growers.remove(grower)
-        if grower.shares_with:
-            evidence = [*evidence, f"It keeps the items of {grower.shares_with}, so eviction there will free nothing."]
-        series = grower.series(self.sites)
-        trend = self.window.rise(series, 0)
-        label = Label(
-            kind,
-            series,
-            trend.slope if trend else self.window.slope(series),
-            fix,
-            evidence,
-            line=self.sites.blame(grower.members, grower.graph_lines + grower.native_lines),
-            path=paths.path_of(grower.holder, self.below(grower)),
-            grower=grower,
-            slowing=self.window.is_slowing(series),
-        )
-        self.labels.append(label)
-        return label
+    def below(self, component: HolderComponent) -> list[Holder]:
+        """The way down from a component's holder to where most of its growth is."""
+        return paths.heaviest_below(self.window, component.holder, component.members)
 
-    def absorb(self, kind: str, growers: list[Grower], lines: list[Place], with_slack: bool) -> Label:
-        """Takes the memory that goes with a finding made from other evidence, so that no other cause labels it."""
-        parts = [grower.series(self.sites) for grower in growers] + [self.sites.unheld[line] for line in lines]
-        if with_slack and not self.slack_is_explained and self.window.rise(self.remainder, 0):
-            parts.append([value - self.remainder[self.window.start] for value in self.remainder])
-            self.slack_is_explained = True
-        self.growers[:] = [grower for grower in self.growers if grower not in growers]
-        self.loose_lines[:] = [line for line in self.loose_lines if line not in lines]
-        series = add([0] * len(self.window.moments), *parts)
-        label = Label(kind, series, max(self.window.slope(series), 0), None)
-        self.absorbed.append(label)
-        return label
+    def path_to(self, component: HolderComponent) -> tuple[Link, ...]:
+        return paths.path_of(component.holder, self.below(component))
 
-    def with_rates(self, finding: Finding, label: Label) -> Finding:
-        return dataclasses.replace(
-            finding,
-            bytes=round(label.series[-1] - min(label.series) if label.accumulates else max(label.series)),
-            bytes_per_step=self.window.per("steps", label.slope),
-            bytes_per_update=self.window.per("updates", label.slope),
-            bytes_per_second=self.window.per("time", label.slope) or 0.0,
-            curves=(tuple(zip((census.time for census in self.window.moments), label.series, strict=True)),),
-        )
-
-    def finding(self, label: Label) -> Finding:
-        line, stored_here = label.line or (None, False)
-        callers = self.sites.callers[line].most_common(1) if line else []
-        finding = self.builder.finding(
-            label.kind,
-            label.severity,
-            self.process,
-            [*label.evidence, *(f"Called from {self.builder.where(caller)}." for caller, _ in callers)],
-            label.fix,
-            self.builder.site(line, "Stored" if stored_here else "Allocated"),
-            label.path,
-            memory=self.memory,
-        )
-        to_come = None if label.bytes_to_come is None else round(label.bytes_to_come)
-        finding = dataclasses.replace(finding, bytes_to_come=to_come, accumulates=label.accumulates)
-        finding = dataclasses.replace(finding, governed=bool(label.governed), summary=label.governed)
-        return with_occasion(self.with_rates(finding, label), self.window, self.sites, line, label.grower)
+    def line_of(self, component: HolderComponent) -> tuple[Place, bool] | None:
+        """The line behind a component's growth, and whether it only stores what another line made."""
+        return self.sites.blame(component.members, component.graph_lines + component.native_lines)

@@ -1,13 +1,17 @@
-"""All that is known of a run, for the causes that look beyond one process's censuses."""
+"""All that has been measured of a run."""
+
+from functools import cached_property
 
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.cleanup_calls import CleanupCalls, find_cleanup_calls
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.growth.gpu_pools import find_pools
+from caulk.diagnosis.growth.other_processes import measure_others
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.policy import Policy
 from caulk.diagnosis.trends.selection import census_window, reading_window, settled_at
+from caulk.diagnosis.trends.trials import find_trials, has_many_episodes
 from caulk.diagnosis.trends.window import Window
-from caulk.diagnosis.verdict import Finding
 from caulk.record.census import ONE_OFF_TRIGGERS, Census
 from caulk.record.run import Event, Process, Record
 
@@ -24,16 +28,18 @@ class RunData:
         probed += [process for process in self.killed[-1:] if process.python and process not in probed]
         start = settled_at(record)
         self.host_data: list[ProcessData] = []
+        self.trial_data: list[ProcessData] = []
         for process in probed:
             settled = [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
             if window := census_window(settled, stall_share):
                 self.host_data.append(ProcessData(process, window, self.builder))
+            trials = [] if policy.leak_test else find_trials(settled)
+            for number, trial in enumerate(trials, 1):
+                if has_many_episodes(trial) and (window := census_window(trial.censuses, stall_share)):
+                    self.trial_data.append(ProcessData(process, window, self.builder, trial=(number, len(trials))))
         self.pools = list(find_pools(self.builder, stall_share)) if record.readings else []
         self.all_data = self.host_data + [pool.data for pool in self.pools if pool.data and pool.process in probed]
-        self.findings: list[Finding] = []  # besides the processes' labels
-        self.reasons_inconclusive: list[str] = []
-        self.explains_others: str | None = None  # the kind behind the growth outside the judged processes
-        self.of_steps: RunData | None = None  # that of the env steps, if this one is of the work that followed them
+        self.other_processes = measure_others(record, self.host_data)
 
     @staticmethod
     def lasting(processes: list[Process]) -> list[Process]:
@@ -44,6 +50,17 @@ class RunData:
             for process in processes
             if process.last_seen - process.began >= thresholds.LASTING_PROCESS_SHARE * longest
         ]
+
+    @cached_property
+    def cleanup_calls(self) -> list[CleanupCalls]:
+        return find_cleanup_calls(self.builder)
+
+    @property
+    def has_yet_to_learn(self) -> bool:
+        """Whether the program has made an optimizer, and that has never stepped."""
+        made = self.events("optimizer")
+        is_counted = made and not any(event.facts.get("uncounted") for event in made)
+        return bool(is_counted) and not any(process.updates for process in self.record.processes)
 
     def data_of(self, process: Process) -> ProcessData | None:
         return next((data for data in self.host_data if data.process is process), None)

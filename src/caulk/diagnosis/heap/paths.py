@@ -1,6 +1,7 @@
 """Words for holders."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from caulk import units
 from caulk.diagnosis import thresholds
@@ -71,7 +72,7 @@ def variable(holder: Holder) -> str:
     return lineage[start].latest.name + "".join(text_of(link) for link in lineage[start + 1 :]) or "it"
 
 
-def heaviest_below(window: CensusWindow, holder: Holder, members: list[Holder]) -> list[Holder]:
+def heaviest_below(window: CensusWindow, holder: Holder, members: Sequence[Holder]) -> list[Holder]:
     """The path from a holder down to where most of its members' growth is."""
     weights: Counter[Holder] = Counter()
     for member in members:

@@ -1,12 +1,23 @@
 """The sampler's evidence through time, by line: what each holder has from it, and what nothing holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.heap.tree import Holder, HolderTree
 from caulk.diagnosis.trends.window import CensusWindow
-from caulk.record.census import FRAMELESS, GRAPH, IMPORTING, OCCASIONS, OWN, RECYCLED, STORAGE, UNHELD_PYTHON, Place
+from caulk.record.census import (
+    FRAMELESS,
+    GRAPH,
+    IMPORTING,
+    OCCASIONS,
+    OWN,
+    RECYCLED,
+    STORAGE,
+    UNHELD_PYTHON,
+    Census,
+    Place,
+)
 
 NO_FRAMES = Place("", 0, "", 0)
 
@@ -25,14 +36,19 @@ class AllocationSites:
         self.callers: dict[Place, Counter[Place]] = defaultdict(Counter)
         self._by_occasion: dict[tuple[Place, int], list[float]] = defaultdict(lambda: [0] * count)  # 0: all of it
         self._joined: dict[Holder, dict[tuple[str, Place], list[float]]] = defaultdict(dict)
+        self._young: dict[Holder | Place, list[float]] = defaultdict(lambda: [0] * count)
         for index, census in enumerate(window.moments):
+            for young in census.young or ():
+                if young.node:
+                    self._young[tree.by_number[index][young.node - 1]][index] += young.bytes
+                elif young.stack != IMPORTING:
+                    self._young[_line_of(_stack_of(census, young.stack))][index] += young.bytes
             for blocks in census.blocks:
                 if blocks.stack == IMPORTING:
                     self.imported[index] += 0 if blocks.node else blocks.bytes
                     continue
-                stack = [NO_FRAMES] if blocks.stack == FRAMELESS else census.stacks[blocks.stack]
-                users = [place for place in stack if place.user]
-                line = (users or stack)[0]
+                stack = _stack_of(census, blocks.stack)
+                users, line = [place for place in stack if place.user], _line_of(stack)
                 if index >= window.start:
                     self.callees[line][stack[0]] += blocks.bytes
                     if len(users) > 1:
@@ -57,12 +73,35 @@ class AllocationSites:
                     result[line] = add(result[line], series) if line in result else series
         return result
 
+    def lasting(self, series: list[float], holders: Sequence[Holder], lines: Sequence[Place]) -> list[float] | None:
+        """The part of `series`, the bytes of these holders and unheld lines, that outlived the census before each.
+
+        None if the record does not tell, or the samples are too few to.
+        """
+        if any(census.young is None or not census.sees_malloc for census in self._window.judged):
+            return None
+        held = (
+            sizes for holder in holders for (role, _), sizes in self._joined.get(holder, {}).items() if role != GRAPH
+        )
+        nothing = [0.0] * len(series)
+        sampled = add(nothing, *held, *(self.unheld[line] for line in lines))
+        young = add(nothing, *(self._young[part] for part in (*holders, *lines) if part in self._young))
+        if sum(sampled) < thresholds.MIN_SAMPLED_SHARE * sum(series):
+            return None
+        return [
+            size * (1 - new / whole) if whole else size for size, new, whole in zip(series, young, sampled, strict=True)
+        ]
+
+    def callee_of(self, line: Place) -> Place:
+        """The innermost frame below a user's line that allocated most, or else the line itself."""
+        return max(self.callees[line], key=self.callees[line].__getitem__, default=line)
+
     def share_at(self, line: Place, occasion: str) -> float:
         """The part of a line's growth that was allocated during resets, renders or evaluations."""
         part, whole = (self._window.change(self._by_occasion[line, bit]) for bit in (OCCASIONS[occasion], 0))
         return part / whole if whole > 0 else 0
 
-    def blame(self, holders: list[Holder], attached: list[Place]) -> tuple[Place, bool] | None:
+    def blame(self, holders: Sequence[Holder], attached: Sequence[Place]) -> tuple[Place, bool] | None:
         """The line behind the holders' growth, and whether it only stores what another line made.
 
         An object from a free list sits in a block that some earlier object had, perhaps from another line. So those
@@ -88,9 +127,17 @@ class AllocationSites:
         return max(self._window.change(series), 0) + thresholds.SIZE_TIE_BREAK_SHARE * max(series[self._window.start :])
 
 
-def add(*series: list[float]) -> list[float]:
+def _stack_of(census: Census, number: int) -> list[Place]:
+    return [NO_FRAMES] if number == FRAMELESS else census.stacks[number]
+
+
+def _line_of(stack: list[Place]) -> Place:
+    return next((place for place in stack if place.user), stack[0])
+
+
+def add(*series: Sequence[float]) -> list[float]:
     return list(map(sum, zip(*series, strict=True)))
 
 
-def subtract(whole: list[float], *parts: list[float]) -> list[float]:
+def subtract(whole: Sequence[float], *parts: Sequence[float]) -> list[float]:
     return [first - sum(rest) for first, *rest in zip(whole, *parts, strict=True)]

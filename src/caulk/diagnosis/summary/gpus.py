@@ -8,6 +8,7 @@ from caulk.diagnosis.growth.gpu_cards import card_at, pools_on, room_on
 from caulk.diagnosis.growth.gpu_pools import PoolData
 from caulk.diagnosis.growth.largest import holdings_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary.forecast import forecast_of
 from caulk.diagnosis.summary.ledger import parts_of
 from caulk.diagnosis.verdict import Device, DeviceUse, Finding, Forecast, Ledger, Memory
@@ -15,7 +16,10 @@ from caulk.diagnosis.verdict import Device, DeviceUse, Finding, Forecast, Ledger
 _MOST_HOLDERS = 3
 
 
-def device_of(run: RunData, memory: Memory, findings: Sequence[Finding], end: float, pace: float | None) -> Device:
+def device_of(
+    resolution: Resolution, memory: Memory, findings: Sequence[Finding], end: float, pace: float | None
+) -> Device:
+    run = resolution.run
     pools, card, room = pools_on(run, memory), card_at(run, memory, end), room_on(run, memory, end)
     known = pools[0].last if pools else None
     return Device(
@@ -25,7 +29,7 @@ def device_of(run: RunData, memory: Memory, findings: Sequence[Finding], end: fl
         name=card.get("name") or (known.name if known else None),
         total_bytes=card.get("total") or (known.total if known else None),
         processes=tuple(_uses(run, pools, card.get("by_process", {}))),
-        ledger=_ledger(pools),
+        ledger=_ledger(resolution, pools),
         forecast=forecast_of(findings, room, run.record.header.seconds - end, pace) if room else Forecast(),
     )
 
@@ -43,7 +47,7 @@ def _uses(run: RunData, pools: list[PoolData], by_process: dict[str, int]) -> It
             yield DeviceUse(run.processes[int(number)].pid, size)
 
 
-def _ledger(pools: list[PoolData]) -> Ledger:
+def _ledger(resolution: Resolution, pools: list[PoolData]) -> Ledger:
     host_data = [pool.data for pool in pools if pool.data]
     if not host_data:
         return Ledger()
@@ -52,5 +56,5 @@ def _ledger(pools: list[PoolData]) -> Ledger:
     for data in host_data:
         first, last = data.window.judged[0], data.window.judged[-1]
         growth += last.resident - first.resident
-        parts.update({name: round(size) for name, size in parts_of(data).items()})
+        parts.update({name: round(size) for name, size in parts_of(resolution, data).items()})
     return Ledger(growth, growth - sum(parts.values()), tuple(part for part in parts.most_common() if part[1]))

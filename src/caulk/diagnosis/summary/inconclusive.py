@@ -1,160 +1,105 @@
-"""Reasons not to call a run healthy, and what the instruments could not see."""
+"""Reasons not to call a run healthy although no leak was found: health needs evidence."""
 
-import statistics
-from typing import NamedTuple
+from collections.abc import Callable
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.summary import ledger
-from caulk.diagnosis.trends import fit
-from caulk.record.run import DAEMON, MONITOR, Record
-
-_MOST_POINTS = 40  # a fit takes time by their square
-_MOST_NAMES = 4
+from caulk.diagnosis.resolve.resolution import Resolution, finding_of
+from caulk.diagnosis.summary import ending, floor_check, severity
+from caulk.diagnosis.trends import readings
+from caulk.diagnosis.verdict import FLAT, Inconclusive
 
 
-class Inconclusive(NamedTuple):
-    reason: str
-    seconds_needed: float | None = None
-
-
-def why_inconclusive(run: RunData) -> Inconclusive | None:
+def why_inconclusive(resolution: Resolution) -> Inconclusive | None:
     """Why a run in which no leak was found cannot be called healthy, or None if it can."""
-    record, host_data, seconds = run.record, run.host_data, run.record.header.seconds
-    if run.reasons_inconclusive:
-        return Inconclusive(run.reasons_inconclusive[0])
-    if not any(process.python for process in record.processes) and seconds > 0:
-        return _from_outside(run)
-    if (
-        not host_data
-        and seconds >= thresholds.USUALLY_ENOUGH_SECONDS
-        and record.header.ended != "out-of-memory"
-        and _is_flat(record)
-    ):
-        return None  # as when the work is done by short-lived workers
-    if not host_data and seconds >= thresholds.AMPLE_SECONDS:
-        return Inconclusive(
-            "Memory is not flat, and no process both lived long and ran Python often enough to be judged."
+    return next(filter(None, (check(resolution) for check in _CHECKS)), None)
+
+
+def _of_labels(resolution: Resolution) -> Inconclusive | None:
+    """A cause's own doubt, or growth that may or may not level off."""
+    record = resolution.run.record
+    for label in resolution.labels:
+        is_trickle = (
+            label.data and not label.has_own_evidence and severity.is_trickle(finding_of(label), record.readings[-1])
         )
-    spans = [data.window.moments[-1].time - data.window.moments[0].time for data in host_data]
-    if max(spans, default=0) < thresholds.MIN_HEALTHY_SECONDS:
-        if record.header.ended == "exited" and record.header.status and not record.header.interrupted:
-            return Inconclusive("The program failed before enough of it was seen: mend that first.")
-        return Inconclusive(
-            "Too little of the training loop was seen after warm-up.", max(thresholds.USUALLY_ENOUGH_SECONDS, seconds)
-        )
-    for data in host_data:
-        if data.window.has_just_begun_to_learn:
-            return Inconclusive("Learning had only just begun.", max(thresholds.USUALLY_ENOUGH_SECONDS, seconds))
-        for label in data.labels:
-            if label.slowing and data.window.change(label.series) >= thresholds.MIN_UNEXPLAINED_BYTES:
-                return Inconclusive("Memory grows, but more and more slowly: it may or may not level off.", 2 * seconds)
-    # Growth that no cause explains is still growth.
-    for data in host_data:
-        explained = [
-            sum(label.series[index] for label in data.labels + data.absorbed)
-            for index in range(len(data.window.moments))
-        ]
-        rest = [census.resident - size for census, size in zip(data.window.moments, explained, strict=True)]
-        if (rising := data.window.rise(rest, thresholds.MIN_UNEXPLAINED_BYTES)) and not data.window.is_slowing(rest):
-            return Inconclusive(
-                f"Memory grew by {units.size(rising.growth)} that no one cause accounts for.", 2 * seconds
-            )
-    others = ledger.elsewhere(record, host_data)
-    others = others[:: len(others) // _MOST_POINTS + 1]
-    rising = fit.rise([time for time, _ in others], [size for _, size in others], thresholds.MIN_UNEXPLAINED_BYTES)
-    if rising and not run.explains_others:
-        return Inconclusive(
-            f"Memory grew by {units.size(rising.growth)} outside the judged processes, in other or new ones."
-        )
-    if record.header.ended == "out-of-memory" and not any(data.labels for data in host_data):
-        return Inconclusive("Nothing grew steadily before the end: a single large allocation is the likely cause.")
+        if label.inconclusive and not is_trickle:
+            return label.inconclusive
+    for label in resolution.labels:
+        if label.is_slowing and label.data and label.data.window.change(label.series) >= thresholds.MAX_FLAT_BYTES:
+            reason = "Memory grows, but more and more slowly: it may or may not level off."
+            return Inconclusive(reason, 2 * record.header.seconds)
     return None
 
 
-def _from_outside(run: RunData) -> Inconclusive | None:
+def _without_a_probe(resolution: Resolution) -> Inconclusive | None:
+    run = resolution.run
     seconds, window = run.record.header.seconds, run.window
-    if window is None or seconds < thresholds.MIN_HEALTHY_OUTSIDE_SECONDS or run.record.header.ended == "out-of-memory":
+    if _has_a_probe(run):
+        return None
+    if window is None or seconds < thresholds.MIN_HEALTHY_OUTSIDE_SECONDS:
         sizes = [reading.bytes for reading in run.record.readings if reading.bytes]
         seen = f" Memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
         return Inconclusive(
             f"No process had a probe in it, and too little was seen from outside.{seen}",
             thresholds.USUALLY_ENOUGH_SECONDS,
         )
-    total = window.floor(lambda reading: reading.bytes)
+    total = window.lowest(lambda reading: reading.bytes)
     growth = total.ys[-1] - total.ys[0]
-    rest = growth - sum(finding.bytes for finding in run.findings if finding.kind == "filling")
-    if rest >= thresholds.MIN_UNEXPLAINED_BYTES or (
-        rest > thresholds.MIN_UNEXPLAINED_SHARE * growth > 0 and total.rise(thresholds.MAX_LEVEL_BYTES)
-    ):
+    rest = growth - sum(label.finding.bytes for label in resolution.labels if label.kind == "filling")
+    is_mostly_unexplained = rest > thresholds.MIN_UNEXPLAINED_SHARE * growth > 0
+    if rest >= thresholds.MAX_FLAT_BYTES or (is_mostly_unexplained and total.rise(thresholds.MAX_LEVEL_BYTES)):
         return Inconclusive(
             f"From outside, memory grew by {units.size(growth)}: too little or too unevenly to judge.", 2 * seconds
         )
     return None
 
 
-def _is_flat(record: Record) -> bool:
-    """Whether, by the readings after warm-up, the second half rises no higher than the first."""
-    seconds = record.header.seconds
-    early, late = (
-        [
-            reading.bytes
-            for reading in record.readings
-            if reading.bytes and start < reading.time / seconds <= start + 0.4
-        ]
-        for start in (0.2, 0.6)
-    )
-    return bool(early and late) and all(
-        pick(late) - pick(early) < thresholds.MAX_LEVEL_BYTES for pick in (max, statistics.median)
-    )
+def _has_a_probe(run: RunData) -> bool:
+    return any(process.python for process in run.record.processes) or not run.record.header.seconds
 
 
-def blind_spots(record: Record, host_data: list[ProcessData]) -> tuple[str, ...]:
-    """What the instruments could not see, in sentences."""
-    spots = list(record.header.problems)
-    last = [data.window.judged[-1] for data in host_data]
-    is_monitor = record.header.program == MONITOR and any(process.python for process in record.processes)
-    if is_monitor:
-        spots.append(
-            "Without `caulk run`, C allocations are seen only as a total, so a native leak, a chained autograd graph "
-            "and fragmentation have no line or cause. Short peaks, who opened a file, settings from before the block, "
-            "and workers that are not forked inside it are not seen either."
+def _too_little_seen(resolution: Resolution) -> Inconclusive | None:
+    run = resolution.run
+    seconds = run.record.header.seconds
+    if not _has_a_probe(run) or (not run.host_data and seconds >= thresholds.USUALLY_ENOUGH_SECONDS and _is_level(run)):
+        return None  # the second as when the work is done by short-lived workers
+    if not run.host_data and seconds >= thresholds.AMPLE_SECONDS:
+        return Inconclusive(
+            "Memory is not flat, and no process both lived long and ran Python often enough to be judged."
         )
-    elif any(not census.sees_malloc for census in last):
-        spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
-    elif any(census.malloc_free < 0 for census in last):
-        spots.append("This allocator gives no statistics, so fragmentation cannot be seen.")
-    peaks: dict[str, int] = {}
-    for reading in record.readings:
-        for number, size in reading.by_process.items():
-            peaks[number] = max(peaks.get(number, 0), size)
-    unprobed = [
-        process
-        for process in record.processes
-        if not process.python and process.role != DAEMON and process.last_seen - process.began >= 1
-    ]
-    notable = [
-        process
-        for process in unprobed
-        if process.name.startswith("python") or peaks.get(str(process.number), 0) >= thresholds.MIN_UNEXPLAINED_BYTES
-    ]
-    unprobed = notable if notable or any(process.python for process in record.processes) else unprobed
-    if unprobed:
-        names = ", ".join(sorted({process.name for process in unprobed})[:_MOST_NAMES])
-        spots.append(
-            f"Seen from outside only: {names} ({len(unprobed)} in all). A probe would have added the line, the holder, "
-            f"the kind of cause and the rate a step, and told a buffer that fills from a leak. {_way_in(record, names)}"
-        )
-    return tuple(spots)
+    longer = max(thresholds.USUALLY_ENOUGH_SECONDS, seconds)
+    spans = [data.window.moments[-1].time - data.window.moments[0].time for data in run.host_data]
+    if max(spans, default=0) < thresholds.MIN_HEALTHY_SECONDS:
+        return Inconclusive("Too little of the training loop was seen after warm-up.", longer)
+    if any(data.window.has_just_begun_to_learn for data in run.host_data):
+        return Inconclusive("Learning had only just begun.", longer)
+    return None
 
 
-def _way_in(record: Record, names: str) -> str:
-    if record.header.watched:
-        return "A Python program gets one if it is started with `caulk run`."
-    if "python" not in names:
-        return "There is one for Python only."
-    return (
-        "It needs the Python version that caulk was installed with, run without -I, -E or -S and with PYTHONPATH kept."
+def _is_level(run: RunData) -> bool:
+    """Whether the floor of the whole run's readings has all but stood still since the warm-up."""
+    start = thresholds.WARM_UP_SHARE * run.record.header.seconds
+    late = [reading for reading in run.record.readings if reading.bytes and reading.time > start]
+    trend = readings.trend_of([reading.time for reading in late], [reading.bytes for reading in late])
+    return trend.state == FLAT and trend.growth < thresholds.MAX_LEVEL_BYTES
+
+
+def _learning_not_seen(resolution: Resolution) -> Inconclusive | None:
+    run = resolution.run
+    if not run.has_yet_to_learn:
+        return None
+    return Inconclusive(
+        "Learning had not begun: the program made an optimizer, and that took no step, so a leak in the update would "
+        "not have shown. Run it past its first updates, or let them start sooner for this check."
     )
+
+
+_CHECKS: tuple[Callable[[Resolution], Inconclusive | None], ...] = (
+    ending.bad_ending,
+    _of_labels,
+    _without_a_probe,
+    _too_little_seen,
+    floor_check.growth_without_a_cause,
+    _learning_not_seen,
+)

@@ -4,43 +4,44 @@ from dataclasses import replace
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.process import Label, ProcessData
-from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.growth.label import Label
+from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.policy import LeakTest
+from caulk.diagnosis.resolve.resolution import Resolution, finding_of, is_worth_stating
 from caulk.diagnosis.summary import severity
 from caulk.diagnosis.verdict import LEAK, Finding, Verdict
 from caulk.record.census import Census
 from caulk.record.run import ExactCounts, Reading
 
 
-def under_leak_test(run: RunData, verdict: Verdict, rules: LeakTest) -> Verdict:
+def under_leak_test(resolution: Resolution, verdict: Verdict, rules: LeakTest) -> Verdict:
     """The verdict with only the leaks that count. It has `seconds_needed` if a longer round would tell more."""
+    run = resolution.run
     if not run.host_data or run.host_data[0].window.axis == "time":
         too_few = "its steps came in too few bursts"
         return replace(verdict, verdict="inconclusive", findings=(), reason=too_few, seconds_needed=None)
     host, exact = run.host_data[0], run.record.exact
     assert exact
     limit = thresholds.MIN_LEAK_BYTES_PER_STEP if rules.per_step is None else rules.per_step
-    labelled = [(data, label, data.finding(label)) for data in run.all_data for label in data.labels]
-    labelled = [entry for entry in labelled if entry[2].fingerprint not in run.policy.ignored]
-    unbounded = {label: finding for _, label, finding in labelled if label.severity == LEAK and not label.slowing}
-    firm = {
-        finding.fingerprint for data, label, finding in labelled if label in unbounded and _is_firm(data, label, rules)
-    }
+    labelled = {label: finding_of(label) for label in resolution.labels if label.data and not label.has_own_evidence}
+    labelled = {label: finding for label, finding in labelled.items() if finding.fingerprint not in run.policy.ignored}
+    unbounded = {label: finding for label, finding in labelled.items() if label.is_leak and not label.is_slowing}
+    firm = {finding.fingerprint for label, finding in unbounded.items() if _is_firm(label, rules)}
     found = [finding for finding in verdict.findings if finding.severity == LEAK]
     if rules.per_step is None:
-        leaks = [finding for finding in found if finding.summary or finding.fingerprint in firm]
+        leaks = [finding for finding in found if not finding.graded_by_rate or finding.fingerprint in firm]
         too_fast = [label for label in unbounded if label.slope >= limit]
     else:
-        counted = [finding for finding in found if finding.summary]
+        counted = [finding for finding in found if not finding.graded_by_rate]
         leaks = _over(limit, counted + [finding for finding in unbounded.values() if finding.fingerprint in firm])
         too_fast = list(unbounded) if sum(label.slope for label in unbounded) > limit else []
 
-    slowing = [label for _, label, _ in labelled if label.slowing]
-    explained = sum(host.window.change(label.series) for label in host.labels + host.absorbed if label not in slowing)
+    slowing = [label for label in labelled if label.is_slowing]
+    explained = sum(host.window.change(label.series) for label in resolution.of(host) if label not in slowing)
     explained = thresholds.ALLOCATOR_OVERHEAD_RATIO * max(explained, 0)
     allowed = limit * host.window.span()
-    reason = _why_not_flat(host, exact, too_fast, explained + allowed) or next(iter(run.reasons_inconclusive), None)
+    reasons = (label.inconclusive.reason for label in resolution.labels if label.inconclusive)
+    reason = _why_not_flat(host, exact, too_fast, explained + allowed) or next(reasons, None)
     is_moving = bool(leaks or reason) or _is_moving(host, exact, explained + allowed / 2)
     return replace(
         verdict,
@@ -51,10 +52,10 @@ def under_leak_test(run: RunData, verdict: Verdict, rules: LeakTest) -> Verdict:
     )
 
 
-def _is_firm(data: ProcessData, label: Label, rules: LeakTest) -> bool:
+def _is_firm(label: Label, rules: LeakTest) -> bool:
     """Whether enough growth was seen to tell a leak from a cache."""
-    is_the_users = label.grower is not None and not label.grower.holder.latest.library
-    return severity.is_worth_stating(data, label) or (rules.counts_small_growth and is_the_users)
+    is_the_users = label.holder is not None and not label.holder.holder.latest.library
+    return is_worth_stating(label) or (rules.counts_small_growth and is_the_users)
 
 
 def _over(limit: float, findings: list[Finding]) -> list[Finding]:

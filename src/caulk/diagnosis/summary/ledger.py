@@ -2,28 +2,30 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 
-from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.other_processes import concurrent
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import add, subtract
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import Ledger
-from caulk.record.run import Reading, Record
+from caulk.record.run import Reading
 
-OTHER_PROCESSES, OTHER_LIVE = "other processes", "other live memory"
+OTHER_PROCESSES, OTHER_LIVE, SLACK, SET_UP = "other processes", "other live memory", "allocator slack", "set-up"
 
 
-def ledger_of(record: Record, host_data: list[ProcessData], others_kind: str | None) -> Ledger:
-    """The ledger of the judged processes. `others_kind` is the cause, if one was found, of the growth outside them."""
+def ledger_of(resolution: Resolution) -> Ledger:
+    """The ledger of the judged processes, and of the rest together."""
     parts: Counter[str] = Counter()
     growth = 0
-    for data in concurrent(host_data):
+    for data in concurrent(resolution.run.host_data):
         growth += data.window.judged[-1].resident - data.window.judged[0].resident
-        parts.update({name: round(size) for name, size in parts_of(data).items()})
-    others = elsewhere(record, host_data)
+        parts.update({name: round(size) for name, size in parts_of(resolution, data).items()})
+    others = resolution.run.other_processes.series
     if len(others) > 1:
-        change = change_elsewhere([size for _, size in others], len(others) - 1)
-        parts[others_kind or OTHER_PROCESSES] += change
+        change = change_elsewhere(others, len(others) - 1)
+        parts[resolution.cause_of_others or OTHER_PROCESSES] += change
         growth += change
     ordered = tuple((name, size) for name, size in parts.most_common() if size)
     return Ledger(growth, growth - sum(parts.values()), ordered)
@@ -46,66 +48,26 @@ def ledger_between(first: Reading, last: Reading) -> Ledger:
     return Ledger(sum(parts.values()) + rest, rest, tuple(part for part in parts.most_common() if part[1]))
 
 
-def parts_of(data: ProcessData) -> dict[str, float]:
-    return {name: series[-1] for name, series in parts_through(data).items()}
+def parts_of(resolution: Resolution, data: ProcessData) -> dict[str, float]:
+    return {name: series[-1] for name, series in parts_through(resolution, data).items()}
 
 
-def parts_through(data: ProcessData) -> dict[str, list[float]]:
-    """Each part's change since the warm-up, at each judged census."""
-    window = data.window
-
-    def changes(series: list[float]) -> list[float]:
-        return [value - series[window.start] for value in series[window.start :]]
-
-    parts: dict[str, list[float]] = {}
-    for label in data.labels + data.absorbed:
-        parts[label.kind] = add(parts.get(label.kind, [0] * len(window.judged)), changes(label.series))
-    slack = changes(data.remainder)
-    live = changes(subtract([census.resident for census in window.moments], data.remainder))
-    if data.slack_is_explained:
-        return {**parts, OTHER_LIVE: subtract(add(live, slack), *parts.values())}
-    # Slack cannot have changed by more than the allocators had free.
-    free = add(data.free_bytes, [-min(census.arena_free for census in window.moments)] * len(window.moments))
-    free = free[window.start :]
-    return {
-        **parts,
-        OTHER_LIVE: subtract(live, *parts.values()),
-        "allocator slack": [min(max(change, -free[0]), most) for change, most in zip(slack, free, strict=True)],
-    }
+def parts_through(resolution: Resolution, data: ProcessData) -> dict[str, list[float]]:
+    """Each part's change since the warm-up, at each judged census. The remainder is in none unless a cause has it."""
+    window, labels = data.window, resolution.of(data)
+    labelled = {component for label in labels for component in label.components}
+    resident = [float(census.resident) for census in window.moments]
+    parts: dict[str, list[float]] = {SET_UP: subtract(resident, window.without_set_up(resident))}
+    for label in labels:
+        parts[label.kind] = add(parts.get(label.kind, [0] * len(resident)), label.series)
+    if data.free_heap not in labelled:
+        parts[SLACK] = list(data.free_heap.series)
+    unexplained = [one.series for one in (data.remainder, data.unsampled) if one and one not in labelled]
+    parts[OTHER_LIVE] = subtract(resident, *parts.values(), *unexplained)
+    return {name: window.changes(series)[window.start :] for name, series in parts.items()}
 
 
-def concurrent(host_data: list[ProcessData]) -> list[ProcessData]:
-    """The processes that were judged for most of the longest window. An idle worker counts among the others."""
-    longest = max((data.window for data in host_data), key=lambda window: window.seconds)
-    # A driver that takes no steps is judged from before its workers have started.
-    stepping = [
-        data.window
-        for data in host_data
-        if data.window.axis != "time" and data.window.seconds >= thresholds.MIN_STEPPING_SHARE * longest.seconds
-    ]
-    longest = max(stepping, key=lambda window: window.seconds, default=longest)
-
-    def overlap(data: ProcessData) -> float:
-        judged = data.window.judged
-        return min(judged[-1].time, longest.judged[-1].time) - max(judged[0].time, longest.judged[0].time)
-
-    return [data for data in host_data if overlap(data) >= thresholds.MIN_OVERLAP_SHARE * longest.seconds]
-
-
-def elsewhere(record: Record, host_data: list[ProcessData]) -> list[tuple[float, int]]:
-    """(time, bytes) of all but the judged processes, while every one of those was being judged."""
-    host_data = concurrent(host_data)
-    start = max(data.window.judged[0].time for data in host_data)
-    end = min(data.window.judged[-1].time for data in host_data)
-    numbers = [str(data.process.number) for data in host_data]
-    return [
-        (reading.time, reading.bytes - sum(reading.by_process.get(number, 0) for number in numbers))
-        for reading in record.readings
-        if start <= reading.time <= end
-    ]
-
-
-def change_elsewhere(sizes: list[int], index: int) -> int:
+def change_elsewhere(sizes: Sequence[float], index: int) -> int:
     """The change from the start to `index`, by the median of the tenth around each, since processes come and go."""
     width = max(len(sizes) // 10, 1)
     first = min(max(index - width // 2, 0), len(sizes) - width)

@@ -3,24 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable
 
-from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.process import Label, ProcessData
+from caulk.diagnosis.summary.capacity import will_not_fit
 from caulk.diagnosis.summary.workers import joined
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Finding
 from caulk.record.run import Reading
 
 _ORDER = (LEAK, WASTE, NOTE)
 _SUMS = ("bytes", "bytes_per_step", "bytes_per_update", "bytes_per_second", "bytes_to_come")
-
-
-def is_worth_stating(data: ProcessData, label: Label) -> bool:
-    """Whether enough growth was seen for a finding."""
-    in_library = label.grower and label.grower.holder.latest.library and not (label.line and label.line[0].user)
-    least = thresholds.MIN_LIBRARY_FINDING_BYTES if in_library else thresholds.MIN_FINDING_BYTES
-    if data.window.has_just_begun_to_learn and label.severity == LEAK:
-        least = thresholds.MIN_FINDING_AS_LEARNING_BEGINS_BYTES
-    return not label.accumulates or label.slope * data.window.span() >= least
 
 
 def merge_workers(findings: Iterable[Finding], place: Callable[[Finding], Hashable]) -> list[Finding]:
@@ -46,22 +36,16 @@ def _merged(group: list[Finding]) -> Finding:
 
 def grade(findings: list[Finding], then: Reading, ignored: Collection[str]) -> list[Finding]:
     """Sets the severity of the findings in one memory."""
-    to_fill = sum(finding.bytes_to_come or 0 for finding in findings if finding.kind == "filling")
+    buffers = [finding for finding in findings if finding.kind == "filling"]
+    filled, to_fill = sum(one.bytes for one in buffers), sum(one.bytes_to_come or 0 for one in buffers)
     graded = []
     for finding in findings:
-        if (
-            finding.kind == "filling"
-            and to_fill > then.headroom
-            and (finding.bytes_to_come or 0) >= thresholds.MIN_OVERFLOW_SHARE * to_fill
-        ):
-            fix = (
-                f"Filling needs {units.size(to_fill)} more, and {units.size(max(then.headroom, 0))} is left. Lower the "
-                "capacity, store smaller items (uint8 frames, each frame once), or ask for more memory."
-            )
-            finding = dataclasses.replace(finding, severity=WASTE, fix=fix)
-        elif finding.severity == LEAK and not finding.summary and _is_trickle(finding, then):
+        is_large = (finding.bytes_to_come or 0) >= thresholds.MIN_OVERFLOW_SHARE * to_fill > 0
+        if finding in buffers and to_fill > then.headroom and is_large:
+            finding = will_not_fit(finding, filled, to_fill, then.headroom)
+        elif finding.severity == LEAK and finding.graded_by_rate and is_trickle(finding, then):
             finding = finding.as_note("This is too slow to matter so far.")
-        if finding.fingerprint in ignored and finding.severity != NOTE:
+        if finding.severity != NOTE and any(name in ignored for name in (finding.fingerprint, *finding.aliases)):
             finding = dataclasses.replace(finding.as_note("Accepted by `ignore` under [tool.caulk]."), accepted=True)
         graded.append(finding)
     return graded
@@ -89,7 +73,7 @@ def by_cost(findings: list[Finding]) -> list[Finding]:
     )
 
 
-def _is_trickle(finding: Finding, then: Reading) -> bool:
+def is_trickle(finding: Finding, then: Reading) -> bool:
     """Whether a leak is so slow that it is only a note."""
     rate = finding.bytes_per_step or finding.bytes_per_update
     if rate is not None and rate >= thresholds.MIN_LEAK_BYTES_PER_STEP:

@@ -7,9 +7,8 @@ from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.summary.inconclusive import Inconclusive
 from caulk.diagnosis.trends import fit
-from caulk.diagnosis.verdict import LEAK, Verdict
+from caulk.diagnosis.verdict import LEAK, Inconclusive, Verdict
 from caulk.record.census import Census
 
 _ADVICE = "To judge the steps alone, use --steps."
@@ -61,7 +60,7 @@ def why_inconclusive(of_steps: RunData, verdict: Verdict) -> Inconclusive | None
 
 
 def blind_spots(run: RunData) -> list[str]:
-    for data in () if run.of_steps else run.host_data:
+    for data in run.host_data:
         stepping = _left_out(run, data) if data.window.axis == "time" else []
         if rising := fit.rise(
             [c.steps for c in stepping], [c.resident for c in stepping], thresholds.MIN_UNJUDGED_GROWTH_BYTES

@@ -1,5 +1,6 @@
-"""Fits a trend to a series. Sawtooth, spikes, one-off jumps and growth that has stopped get none."""
+"""Fits a rising line to a series. Sawtooth, spikes, one-off jumps and growth that has stopped get none."""
 
+import bisect
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
@@ -8,15 +9,24 @@ from functools import cached_property
 from typing import NamedTuple
 
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.verdict import RISING
 
 Series = Sequence[float]
 
 _ROUNDING = 1e-9
+_MOST_POINTS = 40  # in one fit
 
 
 class Trend(NamedTuple):
-    slope: float
-    growth: float  # over the part of the series that rises
+    state: str  # RISING, FLAT or UNDECIDED
+    slope: float = 0.0  # if it is rising
+    growth: float = 0.0  # over the part that rises; otherwise by which the floor went up, as in a one-off jump
+    onset: float | None = None  # where on the axis a rise began, if the series was level before
+    swing: float = 0.0  # the height of what came and went
+
+    @property
+    def is_rising(self) -> bool:
+        return self.state == RISING
 
 
 def slope(xs: Series, ys: Series) -> float:
@@ -27,26 +37,57 @@ def slope(xs: Series, ys: Series) -> float:
     return statistics.median(slopes) if slopes else 0.0
 
 
-def _floor_line(ys: Series) -> list[float]:
+def floor_line(ys: Series) -> list[float]:
     """At each point, the least that the series will ever be again: what was not given back."""
     return list(itertools.accumulate(reversed(ys), min))[::-1]
 
 
-def rise(xs: Series, ys: Series, least: float, earlier: Series = ()) -> Trend | None:
-    """The trend, if the series grows by `least` or more and goes on growing. `earlier` is its warm-up."""
+def rise(xs: Series, ys: Series, least: float, earlier: Series = (), onsets: Sequence[int] = ()) -> Trend | None:
+    """The trend, if the series grows by `least` or more and goes on growing.
+
+    `earlier` is its warm-up. `onsets` are indices at which a rise may have begun, besides a few that are always tried.
+    """
     if len(ys) < thresholds.MIN_TREND_POINTS or max(ys) - min(ys) < least:
         return None
-    trends = []
-    for share in (1.0, *thresholds.LATE_START_SHARES):
-        start = next(index for index, x in enumerate(xs) if x >= xs[-1] - share * (xs[-1] - xs[0]) - _ROUNDING)
-        if len(xs) - start < (thresholds.MIN_TREND_POINTS if share == 1 else thresholds.MIN_TREND_POINTS + 1):
+    span = xs[-1] - xs[0]
+    shares = (bisect.bisect_left(xs, xs[-1] - share * span - _ROUNDING) for share in thresholds.LATE_START_SHARES)
+    starts = {0, *onsets, *(start for start in shares if len(xs) - start > thresholds.MIN_TREND_POINTS)}
+    best: Trend | None = None
+    for start in sorted(starts):
+        line = Line(*_spaced(xs[start:], ys[start:]), [*earlier, *ys[:start]])
+        if len(line.xs) < thresholds.MIN_TREND_POINTS or line.growth < least or line.growth <= 0:
             continue
-        line = Line(xs[start:], ys[start:], [*earlier, *ys[:start]])
-        if line.growth >= least and line.growth > 0 and not any(rejects(line) for rejects in REJECTIONS):
-            trends.append(Trend(line.slope, line.growth))
-    # What matters is the rate from now on.
-    faster = (trend for trend in reversed(trends) if trend.slope > thresholds.FASTER_LATE_RATIO * trends[0].slope)
-    return next(faster, next(iter(trends), None))
+        # What matters is the rate from now on.
+        is_faster = not best or line.slope > thresholds.FASTER_LATE_RATIO * best.slope
+        if is_faster and not any(rejects(line) for rejects in REJECTIONS):
+            was_level = start and ys[start] - ys[0] < thresholds.MIN_LATE_GROWTH_SHARE * line.growth
+            best = Trend(RISING, line.slope, line.growth, xs[start] if was_level else None)
+    return best
+
+
+def _spaced(xs: Series, ys: Series) -> tuple[Series, Series]:
+    """The points without those that crowd the next one, so that a burst of censuses does not outvote the rest."""
+    least_gap = (xs[-1] - xs[0]) / _MOST_POINTS
+    kept = [len(xs) - 1]
+    for index in reversed(range(len(xs) - 1)):
+        if xs[kept[-1]] - xs[index] >= least_gap or index == 0:
+            kept.append(index)
+    if len(kept) < thresholds.MIN_TREND_POINTS:
+        return xs, ys
+    return [xs[index] for index in reversed(kept)], [ys[index] for index in reversed(kept)]
+
+
+def knee(xs: Series, ys: Series) -> int:
+    """The index at which a series turns upwards most: where its floor lies farthest below a straight line."""
+    floor = floor_line(ys)
+    chord = (floor[-1] - floor[0]) / (xs[-1] - xs[0]) if xs[-1] > xs[0] else 0.0
+    return max(range(len(xs)), key=lambda index: chord * (xs[index] - xs[0]) - (floor[index] - floor[0]))
+
+
+def late_growth(xs: Series, floor: Series) -> float:
+    """By how much a floor rises in the last part of its axis."""
+    start = max(bisect.bisect_right(xs, xs[-1] - thresholds.LATE_SHARE * (xs[-1] - xs[0])) - 1, 0)
+    return floor[-1] - floor[start]
 
 
 class Line:
@@ -56,7 +97,7 @@ class Line:
         self.xs, self.ys, self.earlier = xs, ys, earlier
         self.slope = slope(xs, ys)
         self.growth = self.slope * (xs[-1] - xs[0])
-        self.floor = _floor_line(ys)
+        self.floor = floor_line(ys)
 
     @cached_property
     def kept(self) -> float:
@@ -103,8 +144,7 @@ def _is_mostly_one_jump(line: Line) -> bool:
 
 
 def _has_stopped(line: Line) -> bool:
-    last_third = line.floor[-(len(line.floor) // 3) - 2 :]
-    return last_third[-1] - last_third[0] < thresholds.MIN_LATE_GROWTH_SHARE * line.kept
+    return late_growth(line.xs, line.floor) < thresholds.MIN_LATE_GROWTH_SHARE * line.kept
 
 
 def _falls_often(line: Line) -> bool:
@@ -130,7 +170,7 @@ REJECTIONS: tuple[Callable[[Line], bool], ...] = (
 
 def slowdown(xs: Series, ys: Series) -> float:
     """The second half's rate as a share of the first half's. 1 for a straight line."""
-    floor = _floor_line(ys)
+    floor = floor_line(ys)
     middle = min(range(1, len(xs) - 1), key=lambda index: abs(xs[index] - (xs[0] + xs[-1]) / 2))
     if not xs[0] < xs[middle] < xs[-1]:
         return 0.0

@@ -26,7 +26,7 @@ def census_window(censuses: list[Census], stall_share: float) -> CensusWindow | 
     If the steps end with more than `stall_share` of the time to go, the main phase is the work after them.
     """
     regular = [census for census in censuses if census.trigger not in ONE_OFF_TRIGGERS]
-    chosen = _drop_after_training(_main_phase(regular, stall_share))
+    chosen = _drop_after_training(_drop_last_evaluation(_main_phase(regular, stall_share)))
     if len(chosen) <= thresholds.MIN_TREND_POINTS:
         return None
     if chosen[-1].time - chosen[0].time < thresholds.MIN_PHASE_SECONDS and chosen[-1].trigger != COUNTED:
@@ -53,6 +53,15 @@ def _main_phase(censuses: list[Census], stall_share: float) -> list[Census]:
             elif len(censuses) > len(matching):  # steps so slow that most censuses fall between them
                 return [census for census in censuses if census.time >= matching[0].time]
     return censuses
+
+
+def _drop_last_evaluation(censuses: list[Census]) -> list[Census]:
+    """Drops the censuses of an evaluation at the end, in which a leak of the training would seem to have stopped."""
+    trained = [census.own_steps - census.evaluation_steps for census in censuses]
+    if not censuses or not censuses[-1].evaluation_steps:
+        return censuses
+    end = trained.index(trained[-1]) + 1
+    return censuses[:end] if end > 2 * thresholds.MIN_TREND_POINTS else censuses
 
 
 def _drop_after_training(censuses: list[Census]) -> list[Census]:

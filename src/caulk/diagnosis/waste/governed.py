@@ -1,27 +1,57 @@
-"""The cycle behind the governor's collections. Its garbage no longer accumulates, but the cause is still there."""
+"""The cycles and the holes behind the governor's work. They no longer accumulate, but the cause is still there."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.causes.cycle import before_collections
+from caulk.diagnosis.causes import fragmentation
 from caulk.diagnosis.growth import fix_log
-from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.verdict import NOTE
+from caulk.diagnosis.growth.cycles import before_collections
+from caulk.diagnosis.heap import paths
+from caulk.diagnosis.resolve.resolution import Resolution
+from caulk.diagnosis.verdict import NOTE, Finding
 
 
-def examine(run: RunData) -> None:
+def examine(resolution: Resolution) -> Iterator[Finding]:
+    yield from _collected(resolution)
+    yield from _trimmed(resolution)
+
+
+def _collected(resolution: Resolution) -> Iterator[Finding]:
+    run = resolution.run
     for process in run.record.processes:
-        done = fix_log.done_in(run.builder, process, fix_log.COLLECTIONS)
-        if done.paid < thresholds.MIN_GOVERNOR_COLLECTIONS or done.bytes < thresholds.MIN_GOVERNOR_BYTES:
-            continue
-        account, data = fix_log.account_of(done, "collections"), run.data_of(process)
-        if label := next((label for label in (data.labels if data else ()) if label.kind == "cycle"), None):
-            label.evidence.append(f"{account} That was not enough.")
+        done = fix_log.useful_collections(run.builder, process)
+        if not done or any(label.kind == "cycle" for label in resolution.of(run.data_of(process))):
             continue
         loop, fix, site, path, _ = before_collections(run, process)
+        evidence = [fix_log.account_of(done, "collections"), *loop]
         summary = f"{units.size(done.bytes)} of garbage, which the governor collected"
-        finding = run.builder.finding("cycle", NOTE, process, [account, *loop], fix, site, path, done.bytes, summary)
+        finding = run.builder.finding("cycle", NOTE, process, evidence, fix, site, path, done.bytes, summary)
         steps = run.record.readings[-1].steps
         rate = done.bytes / steps if steps else None
-        run.findings.append(dataclasses.replace(finding, bytes_per_step=rate, accumulates=False, governed=True))
+        yield dataclasses.replace(finding, bytes_per_step=rate, accumulates=False, governed=True, graded_by_rate=False)
+
+
+def _trimmed(resolution: Resolution) -> Iterator[Finding]:
+    """The holes that the governor has handed back to the kernel. The allocator still counts them."""
+    for data in resolution.run.host_data:
+        done, labels = fragmentation.given_back(data), resolution.of(data)
+        if not done or any(label.kind == "fragmentation" for label in labels):
+            continue
+        if not (trend := data.window.rise(data.free_bytes, thresholds.MIN_FRAGMENTATION_BYTES)):
+            continue
+        evidence = [
+            f"The allocator's free memory grew by {units.size(trend.growth)}.",
+            fragmentation.account_of(data, done),
+        ]
+        pin = fragmentation.likeliest_pin(data, [*labels, *(label for label in resolution.minor if label.data is data)])
+        site, path = (pin.finding.site, pin.finding.path) if pin and pin.holder else (None, ())
+        if pin and pin.holder:
+            evidence.append(f"The small blocks kept in {paths.variable(pin.holder.holder)} lie between the holes.")
+        summary = f"{units.size(done.bytes)} of holes, which the governor gave back"
+        fix = fragmentation.fix_for(data, pin)
+        finding = data.builder.finding("fragmentation", NOTE, data.process, evidence, fix, site, path, 0, summary)
+        yield dataclasses.replace(
+            data.window.add_rates(finding, trend.slope), accumulates=False, governed=True, graded_by_rate=False
+        )

@@ -1,6 +1,7 @@
 """Waste on a GPU: a pool far larger than its use, and a peak near the card's size."""
 
 import math
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
@@ -8,12 +9,14 @@ from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.gpu_cards import room_on
 from caulk.diagnosis.growth.gpu_pools import PoolData
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 
 
-def examine(run: RunData) -> None:
+def examine(resolution: Resolution) -> Iterator[Finding]:
+    run = resolution.run
     for pool in run.pools:
-        run.findings += filter(None, (_preallocation(run, pool), _spike(run, pool)))
+        yield from filter(None, (_preallocation(run, pool), _spike(run, pool)))
 
 
 def _preallocation(run: RunData, pool: PoolData) -> Finding | None:

@@ -6,12 +6,18 @@ from collections.abc import Iterator
 from caulk import settings
 from caulk.diagnosis.growth.finding_builder import fingerprint, line_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 from caulk.record.run import Event, Process
 from caulk.settings import CUDA, IMPORT, JAX, PROCESS_START, SETTINGS, TENSORFLOW, TORCH, Setting
 
+# The flaws, as released fingerprints hash them. `_WORDS` has what the user reads.
+_LATE, _CONFLICTS, _FAULTY = "set too late", "conflicts with another", "does not work as set"
+_WORDS = {_LATE: "set too late", _CONFLICTS: "conflicts with another", _FAULTY: "does not work as set"}
 
-def examine(run: RunData) -> None:
+
+def examine(resolution: Resolution) -> Iterator[Finding]:
+    run = resolution.run
     found: dict[str, Finding] = {}  # a spawned worker runs the script's top again
     own: dict[int, list[Event]] = {}
     for event in run.record.events:
@@ -24,7 +30,7 @@ def examine(run: RunData) -> None:
         histories[process.pid] = history
         for finding in (*_late(run, process, history), *_faulty(run, process, history)):
             found.setdefault(finding.fingerprint, finding)
-    run.findings += found.values()
+    yield from found.values()
 
 
 def _read_by(setting: Setting, earlier: list[Event], event: Event) -> Event | None:
@@ -78,7 +84,7 @@ def _late(run: RunData, process: Process, history: list[Event]) -> Iterator[Find
             evidence.append("It reached only the processes that started later.")
         severity = WASTE if event.facts["by_user"] and not later_programs else NOTE
         if event.facts["by_user"] or setting.reader != CUDA:  # launchers set that one for their workers
-            yield _finding(run, process, event, name, severity, evidence, fix, "set too late")
+            yield _finding(run, process, event, name, severity, evidence, fix, _LATE)
 
 
 def _later_programs(run: RunData, process: Process, event: Event) -> list[Process]:
@@ -106,10 +112,12 @@ def _faulty(run: RunData, process: Process, history: list[Event]) -> Iterator[Fi
                 values = dict(event.facts["values"])
                 if event.facts["stage"] == "start":
                     break
-        for name, problem, fix in settings.faults(reader, values or {}):
-            summary = "conflicts with another" if " one of them" in fix else "does not work as set"
-            evidence = [problem] if name in lines else [problem, "It comes from the environment that the run began in."]
-            yield _finding(run, process, lines.get(name), name, WASTE, evidence, fix, summary)
+        for fault in settings.faults(reader, values or {}):
+            evidence = [fault.problem]
+            if fault.name not in lines:
+                evidence.append("It comes from the environment that the run began in.")
+            flaw = _CONFLICTS if fault.is_conflict else _FAULTY
+            yield _finding(run, process, lines.get(fault.name), fault.name, WASTE, evidence, fault.fix, flaw)
 
 
 def _finding(
@@ -120,8 +128,10 @@ def _finding(
     severity: str,
     evidence: list[str],
     fix: str,
-    summary: str,
+    flaw: str,
 ) -> Finding:
     site = run.builder.site(line_of(event.stack) if event else None, "Set")
-    finding = run.builder.finding("late-setting", severity, process, evidence, fix, site, summary=f"{name} {summary}")
-    return dataclasses.replace(finding, fingerprint=fingerprint("late-setting", finding.summary))
+    finding = run.builder.finding(
+        "late-setting", severity, process, evidence, fix, site, summary=f"{name} {_WORDS[flaw]}"
+    )
+    return dataclasses.replace(finding, fingerprint=fingerprint("late-setting", f"{name} {flaw}"))

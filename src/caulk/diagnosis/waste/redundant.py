@@ -1,20 +1,24 @@
 """A buffer stores repeats, or floats that hold byte values."""
 
+from collections.abc import Iterator
+
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.causes.filling import buffer_of
+from caulk.diagnosis.growth.buffers import owner_of
+from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.largest import locate
 from caulk.diagnosis.growth.process import ProcessData
-from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import LEAK, NOTE, WASTE, Finding
+from caulk.diagnosis.resolve.resolution import Resolution
+from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 from caulk.record.census import ITEMS, Repeats
 
 
-def examine(run: RunData) -> None:
-    for data in run.host_data:
-        leaking = {m for label in data.labels if label.severity == LEAK and label.grower for m in label.grower.members}
+def examine(resolution: Resolution) -> Iterator[Finding]:
+    for data in resolution.run.host_data:
+        labels = resolution.of(data)
+        leaking = {member for label in labels if label.is_leak for member in label.members}
         buffers: dict[Holder, dict[Holder, tuple[Repeats, Holder | None]]] = {}
         for census, holders in zip(data.window.moments, data.tree.by_number, strict=True):
             for repeats in census.repeats:
@@ -34,8 +38,8 @@ def examine(run: RunData) -> None:
                 if holder not in leaking and _lasts(data, holder) and (not known or repeats.needed <= known[0].needed):
                     columns[holder] = repeats, original
         for buffer, columns in buffers.items():
-            if not _is_done_with(data, buffer) and (finding := _finding(data, buffer, columns)):
-                run.findings.append(finding)
+            if not _is_done_with(data, buffer) and (finding := _finding(data, labels, buffer, columns)):
+                yield finding
 
 
 def _owner(holder: Holder) -> Holder:
@@ -48,7 +52,7 @@ def _owner(holder: Holder) -> Holder:
         ),
         None,
     )
-    return container or buffer_of(holder)
+    return container or owner_of(holder)
 
 
 def _is_done_with(data: ProcessData, buffer: Holder) -> bool:
@@ -62,12 +66,12 @@ def _lasts(data: ProcessData, holder: Holder) -> bool:
     return bool(judged[-1]) and sum(map(bool, judged)) >= thresholds.MIN_BUFFER_LIFE_SHARE * len(judged)
 
 
-def _end_size(data: ProcessData, holder: Holder) -> float:
+def _end_size(labels: list[Label], holder: Holder) -> float:
     node = holder.latest
-    for label in data.labels:
-        if label.kind == "filling" and label.grower and holder in label.grower.members and not node.reserved:
+    for label in labels:
+        if label.kind == "filling" and holder in label.members and not node.reserved:
             return (
-                node.bytes * (1 + (label.bytes_to_come or 0) / max(label.series[-1], 1))
+                node.bytes * (1 + (label.finding.bytes_to_come or 0) / max(label.series[-1], 1))
                 if node.objects > 1
                 else node.bytes
             )
@@ -78,18 +82,20 @@ def _needed_share(repeats: Repeats) -> float:
     return repeats.needed / repeats.planes / (repeats.item_size if repeats.holds_bytes else 1)
 
 
-def _finding(data: ProcessData, buffer: Holder, columns: dict[Holder, tuple[Repeats, Holder | None]]) -> Finding | None:
+def _finding(
+    data: ProcessData, labels: list[Label], buffer: Holder, columns: dict[Holder, tuple[Repeats, Holder | None]]
+) -> Finding | None:
     columns = {
         holder: entry
         for holder, entry in columns.items()
         if _needed_share(entry[0]) < 1 or any(holder is other for _, other in columns.values())
     }
-    end = sum(_end_size(data, holder) for holder in columns)
-    needed = sum(_end_size(data, holder) * _needed_share(repeats) for holder, (repeats, _) in columns.items())
+    end = sum(_end_size(labels, holder) for holder in columns)
+    needed = sum(_end_size(labels, holder) * _needed_share(repeats) for holder, (repeats, _) in columns.items())
     if end - needed < thresholds.MIN_SAVING_BYTES:
         return None
     evidence, fixes = [], []
-    for holder, (repeats, original) in sorted(columns.items(), key=lambda column: -_end_size(data, column[0])):
+    for holder, (repeats, original) in sorted(columns.items(), key=lambda column: -_end_size(labels, column[0])):
         name = paths.variable(holder)
         if original and not repeats.needed:
             evidence.append(f"{name} repeats {paths.variable(original)}, so each observation is stored twice.")

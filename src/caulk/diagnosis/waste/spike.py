@@ -10,19 +10,23 @@ from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.verdict import LEAK, NOTE, WASTE
+from caulk.diagnosis.resolve.resolution import Resolution
+from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 from caulk.record.census import Place
 from caulk.record.run import Event, Reading
 
-_FIXES = {  # by the words of the line, and of its function's name
-    r"pickle|dump|save|checkpoint": (
+# By what the line calls, never by what its variables are called.
+_FIXES = {
+    r"\b(dumps?|save|savez|savez_compressed|save_replay_buffer)\(": (
         "Saving copies the data first. Write each array with np.save, in chunks, or with pickle's protocol=5."
     ),
-    r"shuffle|perm|order": "Shuffle the indices and gather one batch at a time, or shuffle in place.",
-    r"(stack|concatenate|cat)\(": (
+    r"\b(shuffle|permutation|randperm)\(|(?<![\w.])(?P<name>[\w.]+) = (?P=name)\[\w+\]": (
+        "Shuffle the indices and gather one batch at a time, or shuffle in place."
+    ),
+    r"\b([hvd]?stack|concatenate|concat|cat)\(": (
         "The parts and their join are alive together. Write into one preallocated array, or pass on chunks."
     ),
-    r"(astype|\.to|clone|copy|float)\(": (
+    r"\b(astype|to|clone|copy|deepcopy|float)\(": (
         "The original and its copy are alive together. Allocate it directly in its final dtype and place."
     ),
     "": "Work on it in chunks or in place, so that less is alive at once, or write it out as it is made.",
@@ -43,12 +47,14 @@ def peak_totals(run: RunData) -> Iterator[int]:
             yield reading.bytes + max(event.facts["bytes"] - reading.by_process[str(event.process)], 0)
 
 
-def examine(run: RunData) -> None:
+def examine(resolution: Resolution) -> Iterator[Finding]:
+    run = resolution.run
     by_line: dict[Place | None, list[_Spike]] = {}
     for event in run.events("peak"):
         if spike := _spike(run, event):
             by_line.setdefault(_line(spike), []).append(spike)
-    leaks = {label.line[0] for data in run.host_data for label in data.labels if label.line and label.severity == LEAK}
+    leaks = {label.line for label in resolution.labels if label.line and label.is_leak}
+    leaks |= set(_lines_of_garbage(run))
     for line, spikes in by_line.items():
         height, base, event = max(spikes, key=lambda spike: spike.height - spike.base.headroom)
         near = base.limit - base.headroom + height >= thresholds.SPIKE_NEAR_LIMIT_SHARE * base.limit
@@ -61,10 +67,17 @@ def examine(run: RunData) -> None:
             f"{_when(run, event)}, {margin} the {units.size(base.limit)} limit."
         )
         process, site = run.processes[event.process], run.builder.site(line)
-        words = f"{site.source} {site.function}" if site else ""
-        fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, words))
+        code = f"{site.source} {site.function}(" if site and line and not line.user else site.source if site else ""
+        fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, code))
         severity, summary = WASTE if near else NOTE, f"+{units.size(height)} at the peak"
-        run.findings.append(run.builder.finding("spike", severity, process, [evidence], fix, site, (), height, summary))
+        yield run.builder.finding("spike", severity, process, [evidence], fix, site, (), height, summary)
+
+
+def _lines_of_garbage(run: RunData) -> Iterator[Place]:
+    """Those of large heaps of garbage, whose peaks come from the wait for a collection."""
+    for data in run.host_data:
+        if data.garbage and max(data.garbage.series) >= thresholds.MIN_WAITING_GARBAGE_BYTES:
+            yield from (line for line, _ in filter(None, [data.line_of(data.garbage)]))
 
 
 def _when(run: RunData, event: Event) -> str:

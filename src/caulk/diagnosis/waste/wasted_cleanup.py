@@ -1,73 +1,15 @@
 """Calls of gc.collect() or empty_cache() that cost time and gain little, or the cycle that makes them necessary."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.causes.cycle import before_collections
-from caulk.diagnosis.growth.finding_builder import line_of
+from caulk.diagnosis.growth.cleanup_calls import EMPTY_CACHE, CleanupCalls
+from caulk.diagnosis.growth.cycles import before_collections, is_kept_down_by_calls
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Cleanup, Finding
-from caulk.record.census import Place
-from caulk.record.run import Event, Process
-
-_CALLS = {"collect": "gc.collect()", "empty_cache": "empty_cache()"}
-
-
-@dataclasses.dataclass
-class _Site:
-    call: str
-    line: Place | None
-    processes: list[Process] = dataclasses.field(default_factory=list)
-    calls: int = 0
-    seconds: float = 0
-    freed: int = 0
-    freed_later: int = 0  # the first call frees what the imports left
-    steps: int = 0  # from its first call to its last
-    returns: int = 0  # the times that a GPU's pool took the bytes back
-    waited: float = 0  # seconds, until it did
-
-    most_calls: int = 0  # in one process
-    caller: Place | None = None  # if the call is a library's
-    share: float = 0
-
-    @property
-    def library_call(self) -> Place | None:
-        """Where a library makes the call for the user's line."""
-        return self.caller if self.caller != self.line else None
-
-    @property
-    def freed_each(self) -> float:
-        return self.freed_later / max(self.calls - 1, 1)
-
-
-def _sites(run: RunData) -> list[_Site]:
-    by_stack: dict[tuple[object, ...], list[Event]] = {}
-    for event in (event for kind in _CALLS for event in run.events(kind)):
-        by_stack.setdefault((event.kind, event.process, *event.stack), []).append(event)
-    sites: dict[tuple[str, Place | None], _Site] = {}
-    for events in by_stack.values():
-        first, last, line = events[0], events[-1], line_of(events[0].stack)
-        site, process = (
-            sites.setdefault((last.kind, line), _Site(_CALLS[last.kind], line)),
-            run.processes[last.process],
-        )
-        if process not in site.processes:
-            site.processes.append(process)
-        site.calls += last.facts["calls"]
-        site.seconds += last.facts["microseconds"] / 1e6
-        site.freed += last.facts["bytes"]
-        site.freed_later += last.facts["bytes"] - first.facts["bytes"]
-        site.returns += last.facts.get("returns", 0)
-        site.waited += last.facts.get("waited", 0) / 1e6
-        site.most_calls = max(site.most_calls, last.facts["calls"])
-        callers = (place for place in last.stack[:1] if not place.user and "torch/cuda/" not in place.file)
-        site.caller = next(callers, None)
-        site.steps = max(site.steps, last.steps - first.steps)
-    for site in sites.values():
-        lives = sum(process.last_seen - process.began for process in site.processes)
-        site.share = min(site.seconds / max(lives, run.record.header.seconds, 1e-9), 1)
-    return sorted(sites.values(), key=lambda site: -site.seconds)
 
 
 def cleanups_of(run: RunData) -> tuple[Cleanup, ...]:
@@ -81,66 +23,58 @@ def cleanups_of(run: RunData) -> tuple[Cleanup, ...]:
             site.freed,
             site.waited / site.returns if site.returns else None,
         )
-        for site in _sites(run)
+        for site in run.cleanup_calls
     )
 
 
-def examine(run: RunData) -> None:
-    for site in _sites(run):
-        on_gpu = site.call == _CALLS["empty_cache"]
-        if site.most_calls < thresholds.MIN_CLEANUP_CALLS:
+def examine(resolution: Resolution) -> Iterator[Finding]:
+    run = resolution.run
+    labelled = {label.finding.fingerprint for label in resolution.labels}
+    for site in run.cleanup_calls:
+        if not site.is_frequent:
             continue
-        if not on_gpu and not _drop_cleared_garbage(run, site) and site.share < thresholds.NOTABLE_CLEANUP_SHARE:
+        if site.call == EMPTY_CACHE:
+            yield from filter(None, [_cache_release(run, site)])
+        elif site.share < thresholds.NOTABLE_CLEANUP_SHARE and not _clears_much(run, site):
             continue
-        where = f" at {run.builder.where(site.line)}" if site.line else ""
-        account = (
-            f"{site.call}{where} was called {units.count(site.calls)} times, took {units.duration(site.seconds)} "
-            f"({site.share:.1%} of the run) and freed {units.size(site.freed)}."
-        )
-        if on_gpu:
-            run.findings += filter(None, [_cache_release(run, site, account)])
-            continue
-        if site.freed_later >= max(
-            thresholds.USEFUL_COLLECTION_BYTES * site.calls, thresholds.USEFUL_COLLECTIONS_BYTES
-        ):
-            run.findings += filter(None, [_cycle(run, site, account)])
-            continue
-        finding = run.builder.finding(
-            "wasted-cleanup",
-            WASTE if site.share >= thresholds.COSTLY_CLEANUP_SHARE else NOTE,
-            site.processes[0],
-            [account, "Reference counts free nearly everything here, and the collector runs by itself for the rest."],
-            _removal(run, site),
-            run.builder.site(site.line, "Called"),
-            size=site.freed,
-            summary=f"{site.share:.1%} of the run",
-        )
-        run.findings.append(dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes)))
+        elif not site.is_useful:
+            yield _useless_collection(run, site)
+        elif (cycle := _cycle(run, site)).fingerprint not in labelled:
+            yield cycle
 
 
-def _drop_cleared_garbage(run: RunData, site: _Site) -> bool:
-    """Removes the labels of garbage that these frequent calls keep clearing, and says whether there were any."""
-    taken = [
-        (data, label)
+def _clears_much(run: RunData, site: CleanupCalls) -> bool:
+    """Whether censuses between these calls found enough garbage to be a finding without them."""
+    return any(
+        data.garbage
+        and max(data.garbage.series) >= thresholds.MIN_WAITING_GARBAGE_BYTES
+        and is_kept_down_by_calls(run, data)
         for data in filter(None, map(run.data_of, site.processes))
-        for label in data.labels
-        if label.kind == "cycle"
-        and not label.accumulates
-        and site.most_calls >= len(data.window.judged)
-        and max(label.series[data.window.start :]) <= thresholds.MAX_WAITING_GARBAGE_RATIO * site.freed_each
-    ]
-    for data, label in taken:
-        data.labels.remove(label)
-    return bool(taken)
+    )
 
 
-def _removal(run: RunData, site: _Site) -> str:
+def _useless_collection(run: RunData, site: CleanupCalls) -> Finding:
+    why = "Reference counts free nearly everything here, and the collector runs by itself for the rest."
+    finding = run.builder.finding(
+        "wasted-cleanup",
+        WASTE if site.share >= thresholds.COSTLY_CLEANUP_SHARE else NOTE,
+        site.processes[0],
+        [site.account(run.builder), why],
+        _removal(run, site),
+        run.builder.site(site.line, "Called"),
+        size=site.freed,
+        summary=f"{site.share:.1%} of the run",
+    )
+    return dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes))
+
+
+def _removal(run: RunData, site: CleanupCalls) -> str:
     if site.library_call:
         return f"The call is a library's, at {run.builder.where(site.library_call)}: use that less often."
     return f"Remove this {site.call} call."
 
 
-def _cache_release(run: RunData, site: _Site, account: str) -> Finding | None:
+def _cache_release(run: RunData, site: CleanupCalls) -> Finding | None:
     """A finding for calls of empty_cache().
 
     Its own time leaves out that of taking the memory again, so a smaller share counts as costly.
@@ -162,18 +96,27 @@ def _cache_release(run: RunData, site: _Site, account: str) -> Finding | None:
     )
     summary = f"{site.share:.1%} of the run"
     return run.builder.finding(
-        "wasted-cleanup", severity, process, [account, outcome], fix, place, (), site.freed, summary, memory
+        "wasted-cleanup",
+        severity,
+        process,
+        [site.account(run.builder), outcome],
+        fix,
+        place,
+        (),
+        site.freed,
+        summary,
+        memory,
     )
 
 
-def _cycle(run: RunData, site: _Site, account: str) -> Finding | None:
+def _cycle(run: RunData, site: CleanupCalls) -> Finding:
     """A finding for the cycle that makes these calls necessary.
 
     It is only a note if the call is cheap, a library's own, or follows each trial of a sweep.
     """
     process, builder = site.processes[0], run.builder
     loop, fix, place, path, ends_trials = before_collections(run, process)
-    evidence = [f"Reference cycles make these calls necessary: {account}", *loop]
+    evidence = [f"Reference cycles make these calls necessary: {site.account(builder)}", *loop]
     if site.library_call:
         fix = f"The call is a library's, at {builder.where(site.library_call)}, and keeps memory down."
     else:
@@ -188,11 +131,7 @@ def _cycle(run: RunData, site: _Site, account: str) -> Finding | None:
         path,
         site.freed_each,
         f"{units.size(site.freed_each)} of garbage at each gc.collect()",
+        graded_by_rate=False,
     )
-    if data := run.data_of(process):
-        for label in data.labels:
-            if label.kind == "cycle" and data.finding(label).fingerprint == finding.fingerprint:
-                label.evidence.append(f"{account} That was not enough.")
-                return None
     rate = site.freed_later / site.steps if site.steps else None
     return dataclasses.replace(finding, bytes_per_step=rate, accumulates=False)

@@ -40,7 +40,7 @@ class RunAnalysis:
             self.verdict = self._redactor(self.verdict)
 
     def _records(self) -> Iterator[Record]:
-        return (self._only.run_data.record if self._only else store.read(file) for file in self._parts)
+        return (self._only.examination.run.record if self._only else store.read(file) for file in self._parts)
 
     @cached_property
     def histories(self) -> list[History]:
@@ -49,9 +49,9 @@ class RunAnalysis:
 
         histories = []
         for file in sorted(self._parts, key=lambda file: _urgency(self._parts[file].verdict))[:MOST_HISTORIES]:
-            run_data, part = self._only or diagnose_file(file, self._ignored)
+            examination, part = self._only or diagnose_file(file, self._ignored)
             with blaming(file):
-                histories.append(history_of(run_data, part.verdict))
+                histories.append(history_of(examination.resolution, part.verdict))
         return self._redactor(histories) if self._redactor else histories
 
 

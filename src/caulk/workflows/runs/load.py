@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from caulk.diagnosis.diagnose import examine
-from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.diagnose import Examination, examine
 from caulk.diagnosis.merge import Part, part_of
 from caulk.diagnosis.policy import Policy
 from caulk.errors import UsageError, working_folder
@@ -28,7 +27,7 @@ STAMP, JOB_PREFIX = "%Y%m%d-%H%M%S", "job-"  # of the folders there
 
 
 class Diagnosed(NamedTuple):
-    run_data: RunData  # all the evidence, which only charts need. It is large.
+    examination: Examination  # all the evidence, which only charts need. It is large.
     part: Part  # the record's own verdict, and what a merge with other records needs
 
 
@@ -48,8 +47,8 @@ def diagnose_file(file: Path, ignored: frozenset[str], read: Callable[[Path], Re
         record = read(file)
         if flaw := flaw_of(record):
             raise UsageError(f"{str(file)!r} is damaged ({flaw}): copy it again, or name another run")
-        run_data = examine(record, Policy(ignored))
-        return Diagnosed(run_data, part_of(run_data))
+        examination = examine(record, Policy(ignored))
+        return Diagnosed(examination, part_of(examination))
 
 
 @contextlib.contextmanager

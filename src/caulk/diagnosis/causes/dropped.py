@@ -1,0 +1,35 @@
+"""One large object was dropped, and a reference cycle keeps it."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from caulk import units
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.cycles import describe_cycle, heaviest_garbage, is_kept_down_by_calls
+from caulk.diagnosis.growth.label import Label
+from caulk.diagnosis.growth.outliving import closing_line, end_of_long_stretch, still_held
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap import paths
+
+
+def examine(run: RunData) -> Iterator[Label]:
+    for data in run.all_data:
+        if data.garbage is None or is_kept_down_by_calls(run, data):
+            continue
+        sizes = data.garbage.series
+        index = end_of_long_stretch(data, [size >= thresholds.MIN_UNRELEASED_BYTES for size in sizes])
+        if index is None:
+            continue
+        start = heaviest_garbage(data.garbage.holder)
+        line = closing_line(data, start, index)
+        what = f"closed at {data.builder.where(line)} and dropped" if line else "dropped"
+        loop, breaking = describe_cycle(data, start)
+        evidence = [
+            f"This {paths.short_type(start.latest)} was {what}, but a reference cycle keeps it, so its "
+            f"{units.size(sizes[index])} waits for a full garbage collection, which may be hours away.",
+            *loop,
+        ]
+        fix = "Call gc.collect() once, after the last reference to it is deleted."
+        fix += "" if line else f" Or break the cycle: {breaking}"
+        finding = dataclasses.replace(still_held(data, start, sizes[index], evidence, fix), accumulates=False)
+        yield Label(finding, data, (data.garbage,), has_rate=False)

@@ -1,0 +1,109 @@
+"""The labels that stand, and the findings that they give."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from caulk import units
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.env_phase import by_training_steps, with_occasion
+from caulk.diagnosis.growth.label import Label
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.resolve.merges import MERGES
+from caulk.diagnosis.resolve.precedence import labels_of
+from caulk.diagnosis.verdict import Finding
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """A run with its labels, no two of which have a component in common."""
+
+    run: RunData
+    labels: tuple[Label, ...]
+    minor: tuple[Label, ...] = ()  # too small to state
+
+    def of(self, data: ProcessData | None) -> list[Label]:
+        return [label for label in self.labels if data and label.data is data]
+
+    @property
+    def cause_of_others(self) -> str | None:
+        """The kind that explains the growth outside the judged processes."""
+        return next((label.kind for label in self.labels if self.run.other_processes in label.components), None)
+
+    def findings(self) -> list[Finding]:
+        return [finding_of(label) for label in self.labels if not label.is_silent]
+
+
+def resolve(run: RunData) -> Resolution:
+    labels = labels_of(run) if run.record.readings else []
+    kept = [label for label in labels if not label.data]
+    minor: list[Label] = []
+    for data in (*run.all_data, *run.trial_data):
+        own = [label for label in labels if label.data is data]
+        for merge in MERGES:
+            own = merge(data, own)
+        if data.trial:
+            kept += _new_in_trial(run, own, kept)
+            continue
+        for label in own:
+            # A leak test decides for itself what is large enough.
+            (kept if run.policy.leak_test or is_worth_stating(label) else minor).append(label)
+    return Resolution(run, tuple(kept), tuple(minor))
+
+
+def is_worth_stating(label: Label) -> bool:
+    """Whether enough growth was seen for a finding."""
+    if label.has_own_evidence or not label.finding.accumulates or not label.data:
+        return True
+    in_library = label.holder and label.holder.holder.latest.library and not (label.line and label.line.user)
+    least = thresholds.MIN_LIBRARY_FINDING_BYTES if in_library else thresholds.MIN_FINDING_BYTES
+    if label.data.window.has_just_begun_to_learn and label.is_leak:
+        least = thresholds.MIN_FINDING_AS_LEARNING_BEGINS_BYTES
+    return label.growth >= least
+
+
+def _new_in_trial(run: RunData, own: list[Label], known: list[Label]) -> list[Label]:
+    """The large leaks of one trial that the whole run, or an earlier trial, does not show already.
+
+    What a trial frees as it ends does no harm unless there is much of it.
+    """
+    places = {(label.finding.pids, label.finding.holder or label.line) for label in known}
+    fingerprints = {(label.finding.pids, label.finding.fingerprint) for label in known}
+    return [
+        label
+        for label in own
+        if (label.is_leak or label.inconclusive)
+        and label.kind != "fragmentation"  # the heap that the trials before it left says nothing of this one
+        and label.growth >= thresholds.MAX_FLAT_BYTES
+        and not label.is_slowing
+        and (label.finding.pids, label.finding.holder or label.line) not in places
+        and (label.finding.pids, label.finding.fingerprint) not in fingerprints
+    ]
+
+
+def finding_of(label: Label) -> Finding:
+    """A label's finding, with the size and the rates of the components that it has won."""
+    finding, data = label.finding, label.data
+    if not data or not label.has_rate:
+        return finding
+    window = data.window
+    finding = dataclasses.replace(
+        window.add_rates(finding, label.slope),
+        bytes=finding.bytes + round(label.bytes),
+        curves=(tuple(zip((census.time for census in window.moments), label.series, strict=True)),),
+    )
+    finding = with_occasion(finding, window, data.sites, label.line, label.holder)
+    finding = by_training_steps(finding, window, data.sites, label.line)
+    onset = label.components[0].trend.onset if label.components and not label.has_own_evidence else None
+    if onset is not None and window.axis == "steps" and label.is_leak:
+        evidence = (*finding.evidence, f"It began near step {units.count(onset)}.")
+        finding = dataclasses.replace(finding, since_step=round(onset), evidence=evidence)
+    if data.trial:
+        finding = _in_trial(finding, data.trial)
+    return finding.as_note("It is levelling off.") if label.is_slowing else finding
+
+
+def _in_trial(finding: Finding, trial: tuple[int, int]) -> Finding:
+    """Says which trial it was in. One that is over takes the run no nearer to its limit."""
+    evidence = (*finding.evidence, f"That was in trial {trial[0]} of {trial[1]}.")
+    return dataclasses.replace(finding, trial=trial, evidence=evidence, accumulates=trial[0] == trial[1])

@@ -1,0 +1,56 @@
+"""What the instruments could not see."""
+
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.process import ProcessData
+from caulk.record.run import DAEMON, MONITOR, Record
+
+_MOST_NAMES = 4
+
+
+def blind_spots(record: Record, host_data: list[ProcessData]) -> tuple[str, ...]:
+    """What the instruments could not see, in sentences."""
+    spots = list(record.header.problems)
+    last = [data.window.judged[-1] for data in host_data]
+    is_monitor = record.header.program == MONITOR and any(process.python for process in record.processes)
+    if is_monitor:
+        spots.append(
+            "Without `caulk run`, C allocations are seen only as a total, so a native leak, a chained autograd graph "
+            "and fragmentation have no line or cause. Short peaks, who opened a file, settings from before the block, "
+            "and workers that are not forked inside it are not seen either."
+        )
+    elif any(not census.sees_malloc for census in last):
+        spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
+    elif any(census.malloc_free < 0 for census in last):
+        spots.append("This allocator gives no statistics, so fragmentation cannot be seen.")
+    peaks: dict[str, int] = {}
+    for reading in record.readings:
+        for number, size in reading.by_process.items():
+            peaks[number] = max(peaks.get(number, 0), size)
+    unprobed = [
+        process
+        for process in record.processes
+        if not process.python and process.role != DAEMON and process.last_seen - process.began >= 1
+    ]
+    notable = [
+        process
+        for process in unprobed
+        if process.name.startswith("python") or peaks.get(str(process.number), 0) >= thresholds.MIN_UNPROBED_BYTES
+    ]
+    unprobed = notable if notable or any(process.python for process in record.processes) else unprobed
+    if unprobed:
+        names = ", ".join(sorted({process.name for process in unprobed})[:_MOST_NAMES])
+        spots.append(
+            f"Seen from outside only: {names} ({len(unprobed)} in all). A probe would have added the line, the holder, "
+            f"the kind of cause and the rate a step, and told a buffer that fills from a leak. {_way_in(record, names)}"
+        )
+    return tuple(spots)
+
+
+def _way_in(record: Record, names: str) -> str:
+    if record.header.watched:
+        return "A Python program gets one if it is started with `caulk run`."
+    if "python" not in names:
+        return "There is one for Python only."
+    return (
+        "It needs the Python version that caulk was installed with, run without -I, -E or -S and with PYTHONPATH kept."
+    )

@@ -1,0 +1,27 @@
+"""The capacity with which a buffer would fit."""
+
+import dataclasses
+
+from caulk import units
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.verdict import WASTE, Finding
+
+_OTHER_WAYS = "store smaller items (uint8 frames, each frame once), or ask for more memory."
+
+
+def rounded_down(count: float) -> int:
+    """To two digits."""
+    unit: int = 10 ** max(len(str(int(count))) - 2, 0)
+    return int(count) // unit * unit
+
+
+def will_not_fit(finding: Finding, filled: int, to_fill: int, headroom: int) -> Finding:
+    """A filling buffer's finding as waste. All the buffers together have `filled` bytes, and need `to_fill` more."""
+    share = thresholds.USABLE_HEADROOM_SHARE * (filled + max(headroom, 0)) / (filled + to_fill)
+    fits = rounded_down(share * finding.capacity) if finding.capacity else 0
+    lower = f"from {finding.capacity:,} to {fits:,} or less" if fits else f"to {share:.0%} of what it is, or less"
+    fix = (
+        f"Filling needs {units.size(to_fill)} more, and {units.size(max(headroom, 0))} is left. Lower the capacity "
+        f"{lower}, {_OTHER_WAYS}"
+    )
+    return dataclasses.replace(finding, severity=WASTE, fix=fix, capacity_that_fits=fits or None)
