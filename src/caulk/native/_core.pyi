@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 tables: dict[str, dict[str, Any]]
@@ -72,6 +73,9 @@ def stop() -> None: ...
 def restart_in_child() -> None: ...
 def tell(message: str) -> None: ...
 def stack_number() -> int: ...
+def stack_number_of(codes: list[CodeType], offsets: list[int]) -> int:
+    """The number of the stack that is at these bytecode offsets, innermost first."""
+
 def event(kind: str, stack: int, facts: str) -> None:
     """Sends an event to the supervisor. `facts` is a JSON object."""
 

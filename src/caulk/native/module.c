@@ -84,6 +84,12 @@ static PyObject *stack_number(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(sampler ? (long)current_stack() : STACK_FRAMELESS);
 }
 
+static PyObject *stack_number_of(PyObject *module, PyObject *arguments) {
+    PyObject *codes, *offsets;
+    if (!PyArg_ParseTuple(arguments, "OO", &codes, &offsets)) return NULL;
+    return PyLong_FromLong(sampler ? (long)stack_of_codes(codes, offsets) : STACK_FRAMELESS);
+}
+
 static PyObject *out_of_descriptors(PyObject *module, PyObject *unused) {
     counters->out_of_descriptors = 1;
     Py_RETURN_NONE;
@@ -136,6 +142,7 @@ static PyMethodDef functions[] = {
     {"call_later", schedule_call_later, METH_VARARGS, NULL},
     {"is_user_file", is_users, METH_O, NULL},
     {"stack_number", stack_number, METH_NOARGS, NULL},
+    {"stack_number_of", stack_number_of, METH_VARARGS, NULL},
     {"out_of_descriptors", out_of_descriptors, METH_NOARGS, NULL},
     {"locals_of", locals_of, METH_O, NULL},
     {"watch_collections", gc_calls_watch, METH_O, NULL},

@@ -78,15 +78,19 @@ static const char *take(int fd, const char *trigger, struct device_report device
     devices_finish(devices.wants_addresses);
     count_openings();
     written++;
-    char header[512];
+    int is_manual = counters->manual_steps != 0;
+    int64_t steps = is_manual ? counters->manual_steps : counters->steps;
+    char header[768];
     snprintf(header, sizeof header,
              "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64
              ",\"resident\":%" PRId64 ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64
              ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64 ",%" PRId64 ",%" PRId64
-             "]",
-             trigger, (int64_t)(1e6 * time), counters->manual_steps ? counters->manual_steps : counters->steps,
-             counters->updates, resident, malloc_free, pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc,
-             whole, drift, env_phase_counts.resets, env_phase_counts.renders, env_phase_counts.evaluations);
+             "],\"own_steps\":%" PRId64 ",\"evaluation_steps\":%" PRId64 ",\"envs_since\":%" PRId64,
+             trigger, (int64_t)(1e6 * time), steps, counters->updates, resident, malloc_free,
+             pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc, whole, drift, env_phase_counts.resets,
+             env_phase_counts.renders, env_phase_counts.evaluations, steps,
+             is_manual ? evaluation_steps.manual : evaluation_steps.of_envs,
+             is_manual ? 0 : env_ages_oldest());
     return emit_census(fd, header, devices.json, whole) ? "A census could not be handed to the supervisor." : NULL;
 }
 

@@ -32,6 +32,7 @@ static int stepped_count;
 void clock_restart(void) {
     checked_driver = stepped_count = 0;
     nesting_restart();
+    env_ages_restart();
     memset(upcoming, 0, sizeof upcoming);
 }
 
@@ -129,7 +130,6 @@ static const struct family *family_if_outermost(PyObject *const *arguments, size
 }
 
 static int before_step(void) {
-    env_phase_on_progress();
     if (!counters->manual_steps) {
         if (UNLIKELY(!checked_driver)) check_driver();
         if (schedule_on_step()) return -1;
@@ -137,12 +137,21 @@ static int before_step(void) {
     return leak_test_on_progress(1);
 }
 
+/* Notes whose the steps are that have just been counted. */
+static void attribute_steps(PyObject *env, int64_t steps_before, int is_evaluation) {
+    if (is_evaluation) evaluation_steps.of_envs += counters->steps - steps_before;
+    else if (counters->steps > steps_before) env_ages_on_step(env, steps_before);
+}
+
 static PyObject *on_step(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     const struct family *family = family_if_outermost(arguments, flags);
     if (!family) return call_unintercepted(function, arguments, flags, keywords);
     const void *mark = nesting_enter(function, family->result == VECTOR);
+    int is_evaluation = env_phase_on_progress();
     PyObject *result = before_step() ? NULL : call_unintercepted(function, arguments, flags, keywords);
+    int64_t steps_before = counters->steps;
     if (result && count_step(family, arguments[0], result)) Py_CLEAR(result);
+    attribute_steps(arguments[0], steps_before, is_evaluation);
     nesting_leave(mark);
     return result;
 }
@@ -152,6 +161,8 @@ static PyObject *on_reset(PyObject *function, PyObject *const *arguments, size_t
     int began = env_phase_begin(AT_RESET);
     closed_remove(arguments[0]); /* many envs work as well after close() */
     const struct family *outermost = family_if_outermost(arguments, flags);
+    /* An inner env too: a wrapper that only relays steps leaves them to be counted there. */
+    if (schedule_is_running() && (outermost || !nesting_is_beside_vector_call())) env_ages_on_reset(arguments[0]);
     const void *mark = outermost ? nesting_enter(function, outermost->result == VECTOR) : NULL;
     if (outermost) env_phase_on_reset();
     PyObject *result = call_unintercepted(function, arguments, flags, keywords);
@@ -170,7 +181,7 @@ static PyObject *on_render(PyObject *function, PyObject *const *arguments, size_
 
 static PyObject *on_close(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     PyObject *result = call_unintercepted(function, arguments, flags, keywords);
-    if (result && family_of(arguments, flags)) closed_add(arguments[0]);
+    if (result && family_of(arguments, flags)) closed_add(arguments[0]), env_ages_on_close(arguments[0]);
     return result;
 }
 
@@ -203,6 +214,7 @@ static PyObject *on_manual_step(PyObject *function, PyObject *const *arguments, 
     long long steps = PyVectorcall_NARGS(flags) ? PyLong_AsLongLong(arguments[0]) : 0;
     if ((steps == -1 && PyErr_Occurred()) || schedule_on_step() || leak_test_on_progress(1)) return NULL;
     counters->manual_steps += steps;
+    if (env_phase_on_progress()) evaluation_steps.manual += steps;
     Py_RETURN_NONE;
 }
 

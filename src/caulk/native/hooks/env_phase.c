@@ -3,6 +3,7 @@
 #include "hooks.h"
 
 struct env_phase_counts env_phase_counts;
+struct evaluation_steps evaluation_steps;
 
 static PyThreadState *volatile owner; /* one thread at a time, which spares the sampler thread-local storage */
 static volatile enum env_phase current;
@@ -10,6 +11,7 @@ static PyCodeObject *evaluation; /* only compared, never followed */
 
 void env_phase_restart(void) {
     env_phase_counts = (struct env_phase_counts){0};
+    evaluation_steps = (struct evaluation_steps){0};
     owner = NULL, evaluation = NULL;
 }
 
@@ -45,9 +47,10 @@ void env_phase_on_reset(void) {
     if (found) evaluation = found;
 }
 
-void env_phase_on_progress(void) {
-    if (!evaluation) return;
+int env_phase_on_progress(void) {
+    if (!evaluation) return 0;
     for (frame *current = frame_innermost(PyThreadState_Get()); current; current = frame_caller(current))
-        if (frame_code(current) == evaluation) return;
+        if (frame_code(current) == evaluation) return 1;
     evaluation = NULL;
+    return 0;
 }

@@ -13,13 +13,24 @@ enum env_phase { AT_RESET = 1, AT_RENDER = 2, AT_EVALUATION = 4 };
 extern struct env_phase_counts {
     int64_t resets, renders, evaluations;
 } env_phase_counts;
+extern struct evaluation_steps {
+    int64_t of_envs, manual;
+} evaluation_steps;
 void env_phase_restart(void);
 enum env_phase env_phase_of(PyThreadState *);
 int env_phase_begin(enum env_phase); /* true if it is the outermost, and then env_phase_end must follow */
 void env_phase_end(void);
 int names_evaluation(const char *function, int user);
 void env_phase_on_reset(void);
-void env_phase_on_progress(void);
+int env_phase_on_progress(void); /* true if this step or update is part of an evaluation */
+
+/* env_ages.c: the step count at which each env began to step. */
+void env_ages_restart(void);
+void env_ages_on_reset(PyObject *env);
+void env_ages_on_step(PyObject *env, int64_t steps_before);
+void env_ages_on_close(PyObject *env);
+int64_t env_ages_oldest(void); /* of those that stepped since the last census; if none did, as it was then */
+void env_ages_on_census(void);
 
 /* stacks.c: stacks and names, interned by content so that no code object is kept alive. */
 enum { STACK_FRAMELESS, STACK_IMPORT, STACK_FIRST };

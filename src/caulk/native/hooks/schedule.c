@@ -118,14 +118,15 @@ static double seconds_roughly(void) {
 /* The gap after the nth census, in units of its cost. A verdict needs six, so those come quickly. */
 static double patience(int nth) { return fmin(nth < 6 ? 1 + 0.5 * nth : 0.25 * nth * nth, MOST_PATIENCE); }
 
-static void plan_next(enum trigger trigger, enum scope scope, double cost, int64_t steps) {
+static void plan_next(enum trigger trigger, enum scope scope, double cost, int64_t steps, int asked) {
     struct plan *plan = &state.plans[trigger];
     double now = state.last_census = seconds_now();
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)(1e9 * cost)) & 1023) / 1023;
     double by_age = fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP);
     sampler->slow_down(fmin(fmax((now - state.began) / FINEST_SAMPLES, 1), MOST_SLOWDOWN));
-    double wait = cost * patience(plan->counts[scope == WHOLE]++);
+    double wait = cost * patience(plan->counts[scope == WHOLE]);
+    plan->counts[scope == WHOLE] += !asked; /* the supervisor's bursts do not thin out the censuses after them */
     if (scope == WHOLE) {
         plan->whole_allowed = now + jitter * wait;
         /* A change in the libraries or the garbage brings one sooner, so in an older run this is only a precaution. */
@@ -165,7 +166,8 @@ static int tick(enum trigger trigger, double now) {
     int needs_whole = !state.whole_is_known || now >= state.whole_due || forced.growth;
     enum scope scope = needs_whole ? WHOLE : asked || now >= plan->whole_allowed ? EITHER : PARTIAL;
     scope = take(trigger_names[trigger], scope);
-    plan_next(trigger, scope, seconds_worked() - before, steps);
+    if (scope != NOTHING) env_ages_on_census();
+    plan_next(trigger, scope, seconds_worked() - before, steps, asked);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
     counters->censuses++;
     state.busy = 0;
