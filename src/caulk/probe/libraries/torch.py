@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 
 from caulk.native import _core
-from caulk.probe import compiles, environment, library, torch_layout
+from caulk.probe import compiles, environment, library, peek, torch_layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+_told: set[tuple[int, bool]] = set()  # of optimizers: the pid, and whether it was of one that is not counted
 
 
 def _tensors(torch: Any) -> None:
@@ -25,6 +28,25 @@ def _optimizers(torch: Any) -> None:
     A hook would not do: torch.compile would trace it, and guard on it.
     """
     _core.count_calls(vars(torch.optim.Optimizer)["_optimizer_step_code"], library.UPDATE)
+    library.after_each_call(torch.optim.Optimizer, "__init__", _on_optimizer)
+
+
+def _on_optimizer(optimizer: Any = None, *arguments: Any) -> None:
+    _tell_of_optimizer()
+    if not peek.attributes(peek.attribute(optimizer, "step")).get("hooked"):  # so it does not call that method
+        _tell_of_optimizer(uncounted=True)
+
+
+def _tell_of_optimizer(**facts: bool) -> None:
+    """Sends an "optimizer" event, unless this process has sent one with these facts."""
+    if (key := (os.getpid(), bool(facts))) not in _told:
+        _told.add(key)
+        library.event("optimizer", None, **facts)
+
+
+def _traced_optimizers(module: Any) -> None:
+    """Tells when torch.compile meets an optimizer, since a step that is taken into a graph is not counted."""
+    library.after_each_call(module.OptimizerVariable, "__init__", lambda *_: _tell_of_optimizer(uncounted=True))
 
 
 def _torch(torch: Any) -> None:
@@ -81,4 +103,9 @@ def _distributed(module: Any) -> None:
     library.after_each_call(module, "_update_default_pg", tell)
 
 
-HOOKS = {"torch.distributed.distributed_c10d": _distributed, "torch": _torch, "torch._dynamo.convert_frame": _dynamo}
+HOOKS = {
+    "torch.distributed.distributed_c10d": _distributed,
+    "torch": _torch,
+    "torch._dynamo.convert_frame": _dynamo,
+    "torch._dynamo.variables.optimizer": _traced_optimizers,
+}
