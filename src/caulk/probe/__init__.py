@@ -6,7 +6,7 @@ import sys
 
 from caulk import native, steps
 from caulk.native import _core
-from caulk.probe import devices, imports, libraries, library, packages
+from caulk.probe import devices, failure, imports, libraries, library, packages
 
 _TOO_MANY_OPEN_FILES = 24
 _SIGNS = {
@@ -68,13 +68,17 @@ def _at_exit() -> None:
     if not _core.is_running():
         return
     error = getattr(sys, "last_value", None)
-    if issubclass(type(error), OSError) and _first_argument(error, int) == _TOO_MANY_OPEN_FILES:
+    if issubclass(type(error), OSError) and failure.first_argument(error, int) == _TOO_MANY_OPEN_FILES:
         _core.out_of_descriptors()
-    elif type(error) is RuntimeError and _first_argument(error, str) == "can't start new thread":
+    elif type(error) is RuntimeError and failure.first_argument(error, str) == "can't start new thread":
         _core.tell("ran-out-of threads")
     elif memory := _memory_that_ran_out(error):
         _core.tell(f"out-of-memory {memory}")
         _core.one_off_census("end")
+    try:
+        failure.tell(error)
+    except library.own_errors():  # there may be no memory left for it
+        pass
     stop()
 
 
@@ -88,15 +92,6 @@ def _memory_that_ran_out(error: BaseException | None) -> str | None:
         "OutOfMemoryError",
     ):
         return "ray"  # a task that waited for the worker wraps its error in RayTaskError(...)
-    words = _first_argument(error, str) if issubclass(type(error), RuntimeError | ValueError) else None
+    words = failure.first_argument(error, str) if issubclass(type(error), RuntimeError | ValueError) else None
     found = (memory for sign, memory in _SIGNS.items() if type(words) is str and sign in words)
     return "host" if issubclass(type(error), MemoryError) else next(found, None)
-
-
-def _first_argument(error: object, kind: type) -> object:
-    """The error's first argument, if it is of exactly that type.
-
-    To compare anything else would run the program's code.
-    """
-    arguments = vars(BaseException)["args"].__get__(error)
-    return arguments[0] if arguments and type(arguments[0]) is kind else None

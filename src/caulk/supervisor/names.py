@@ -13,7 +13,7 @@ from caulk.supervisor.source.files import Sources
 from caulk.supervisor.source.vocabulary import Vocabulary
 
 _MOST_NUMBERED = 100_000  # later names share one stand-in
-_NAMING_FACTS = ("function", "stock")  # of events
+_NAMING_FACTS = ("function", "stock", "type")  # of events
 
 
 class Names:
