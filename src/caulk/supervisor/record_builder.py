@@ -11,6 +11,7 @@ from caulk.record.run import Header, Reading
 from caulk.record.writer import Writer
 from caulk.settings import settings_in
 from caulk.supervisor import caps, proc
+from caulk.supervisor.census_requests import Bursts
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.decoder import Decoder
 from caulk.supervisor.gpus import Gpus
@@ -50,6 +51,7 @@ class RecordBuilder:
         header.kill_counter = limits.kill_counter
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_at = self._committed_at = -1.0
+        self._bursts = Bursts()
         self._stored_bytes = 0
         self._headroom: int | None = None
         self._highest: Reading | None = None  # since the last that was stored
@@ -123,6 +125,7 @@ class RecordBuilder:
             member.counters.near_limit = limit.near
             if arrived and member.bytes >= _LARGE_SHARE * size:  # a post-mortem needs a recent census
                 member.counters.census_wanted = 1
+        self._bursts.ask(self.tree.living.values(), now)
         # A stated limit is not enforced, so a census cannot run into it.
         self._headroom = _UNLIMITED if limit.source == "--limit" else limit.headroom
         self._share_headroom()
