@@ -9,8 +9,10 @@ if TYPE_CHECKING:
 
 # When a setting is read. It is read once, so a later value reaches only child processes.
 PROCESS_START, IMPORT, BACKEND_START = "when the process starts", "when it is imported", "when its backend starts"
+FIRST_KERNEL = "when it makes its first kernel"
 
 GLIBC, PYTHON, NUMPY, JAX, TORCH, TENSORFLOW, CUDA = "glibc", "Python", "NumPy", "JAX", "torch", "TensorFlow", "CUDA"
+ONEDNN = "oneDNN"
 _LARGEST_FRACTION = 10
 
 
@@ -32,6 +34,9 @@ SETTINGS = {
         Setting("PYTORCH_ALLOC_CONF", TORCH, BACKEND_START),
         Setting("TF_FORCE_GPU_ALLOW_GROWTH", TENSORFLOW, BACKEND_START),
         Setting("CUDA_VISIBLE_DEVICES", CUDA, BACKEND_START),
+        # Under torch on a CPU: the entries of oneDNN's cache of kernels by shape, and of ideep's cache above it.
+        Setting("ONEDNN_PRIMITIVE_CACHE_CAPACITY", ONEDNN, FIRST_KERNEL),
+        Setting("LRU_CACHE_CAPACITY", ONEDNN, FIRST_KERNEL),
         Setting("NUMPY_MADVISE_HUGEPAGE", NUMPY, IMPORT),
         Setting("MALLOC_ARENA_MAX", GLIBC, PROCESS_START),
         Setting("MALLOC_MMAP_THRESHOLD_", GLIBC, PROCESS_START),

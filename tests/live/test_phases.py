@@ -1,5 +1,6 @@
-"""What the record says of a run's phases: trials, evaluations, learning, a late rise and a failure."""
+"""What the record says of a run's phases: trials, evaluations, learning, a late rise, a failure and new kernels."""
 
+import platform
 import textwrap
 
 import pytest
@@ -144,3 +145,22 @@ def test_an_uncaught_exception(project, line, facts):
 )
 def test_other_endings_are_no_failure(project, source, status):
     assert not events(record_of(project, source, status), "failed")
+
+
+@pytest.mark.frameworks
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="measured only there")
+def test_onednns_kernels_are_counted_up_to_the_capacity_of_its_cache(project):
+    project.environment["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "100"
+    source = """
+        import torch
+        from caulk.native import _core
+        lstm = torch.nn.LSTM(4, 64)
+        for lengths in (range(10, 30), range(30, 130)):
+            for length in lengths:
+                lstm(torch.ones(length, 8, 4))[0].sum().backward()
+            _core.one_off_census("end")
+    """
+    record = record_of(project, source)
+    filling, full = (sum(census.kernels.values()) for census in record.censuses[1] if census.trigger == "end")
+    assert 20 <= filling < full and 80 <= full <= 150
+    assert record.header.settings["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == "100"

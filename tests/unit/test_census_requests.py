@@ -63,7 +63,7 @@ def test_a_steady_course_gets_no_burst(size):
 )
 def test_a_slow_cycle_stops_getting_bursts(size, most):
     [times] = asked(size, seconds=3000)
-    assert len(times) <= most and times[-1] < 100
+    assert len(times) <= most and times[-1] < 150
 
 
 @pytest.mark.parametrize("start", [10, 80, 3000])

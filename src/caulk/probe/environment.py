@@ -14,7 +14,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Of every name in caulk.settings, which is loaded only once one of them is in use.
-_PREFIXES = ("XLA_", "PYTORCH_", "TF_FORCE", "CUDA_VISIBLE", "NUMPY_MADVISE", "MALLOC_", "PYTHONMALLOC")
+_PREFIXES = (
+    "XLA_",
+    "PYTORCH_",
+    "TF_FORCE",
+    "CUDA_VISIBLE",
+    "NUMPY_MADVISE",
+    "MALLOC_",
+    "PYTHONMALLOC",
+    "ONEDNN_P",
+    "LRU_CACHE",
+)
 _PLUMBING = (os.__name__, "collections.abc", "_collections_abc", __name__)
 
 

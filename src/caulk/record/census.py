@@ -200,6 +200,7 @@ class Census:
     own_steps: int = 0
     # The value of own_steps when the oldest env that stepped since the census before took its first step.
     envs_since: int = 0
+    kernels: dict[int, int] = field(default_factory=dict)  # by stack: how many of oneDNN's are alive
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -226,4 +227,5 @@ class Census:
             evaluation_steps=data.get("evaluation_steps", 0),
             own_steps=data.get("own_steps", 0),
             envs_since=data.get("envs_since", 0),
+            kernels={int(stack): count for stack, count in data.get("kernels", {}).items()},
         )

@@ -26,5 +26,6 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
         census[field] += [[moved(number), *rest] for number, *rest in last_whole[field] if not 0 < number <= first]
     for field in ("stacks", "stack_occasions"):
         census[field] = last_whole[field] | census[field]
+    census["kernels"] = last_whole.get("kernels", {})
     census["minor_bytes"] = last_whole["minor_bytes"] + drift
     return last_whole

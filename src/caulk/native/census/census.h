@@ -172,6 +172,7 @@ int listing_open(const char *path); /* of /proc; one at a time, which pages_end 
 void listing_close(void);
 size_t resident_bytes(const void *start, size_t size);
 int is_mapped_file(const void *);
+int is_generated_code(const void *); /* executable, and in no file */
 int64_t process_bytes(void);
 
 /* walk.c */

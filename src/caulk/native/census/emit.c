@@ -7,6 +7,7 @@
 #define NOTABLE_IN_LIBRARY 131072
 #define MOST_NODES 2500
 #define LONGEST_ENTRY 8192
+#define KERNEL_SIZE 262144 /* oneDNN maps this much for the code of each kernel that it generates */
 
 struct tally {
     uint32_t node, stack, role;
@@ -142,6 +143,23 @@ static void put_samples(int whole) {
     close_list("],");
 }
 
+/* The number of oneDNN's kernels that are alive, by the stack that made them. */
+static void put_kernels(void) {
+    static struct map counts;
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct sample *sample = &AT(blocks, struct block, index)->sample;
+        if (sample->stream == STREAM_MAPPING && sample->size == KERNEL_SIZE &&
+            is_generated_code((void *)sample->address))
+            ++*map_at(&counts, (uint64_t)sample->stack + 1);
+    }
+    put("\"kernels\":{");
+    for (size_t index = 0; index < counts.slots.count; index++) {
+        uint64_t *slot = AT(counts.slots, uint64_t, 2 * index);
+        if (slot[0]) put("\"%u\":%" PRIu64 ",", named((uint32_t)slot[0] - 1), slot[1]);
+    }
+    close_list("},");
+}
+
 static void put_stacks(void) {
     put("\"stack_occasions\":{");
     for (size_t index = 0; index < named_stacks.count; index++) {
@@ -233,6 +251,7 @@ int emit_census(int fd, const char *header, const char *devices, int whole) {
     put_nodes();
     put_aliases();
     put_samples(whole);
+    if (whole) put_kernels();
     put_openings();
     put_clues();
     put_devices(devices);

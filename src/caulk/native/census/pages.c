@@ -15,14 +15,14 @@ struct region {
 #define SCAN_PAGES _IOWR('f', 16, struct scan)
 enum { PRESENT = 8, SWAPPED = 16, SHARED_ZERO_PAGE = 32 };
 
-static int pagemap = -1, listing = -1, files_read;
+static int pagemap = -1, listing = -1, ranges_read;
 static uintptr_t page;
-static struct vector file_ranges, contents;
+static struct vector file_ranges, code_ranges, contents;
 
 void pages_begin(void) {
     page = (uintptr_t)getpagesize();
     pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    files_read = 0;
+    ranges_read = 0;
 }
 
 int listing_open(const char *path) { return listing = open(path, O_RDONLY | O_CLOEXEC); }
@@ -89,28 +89,36 @@ static char *read_whole(const char *path) {
     return contents.items + start;
 }
 
-/* Whether an address lies in a mapped file. Those pages are cache that the kernel can drop, so they are not the
- * program's memory. */
-int is_mapped_file(const void *address) {
-    if (!files_read++) {
-        char *rest, *line = strtok_r(read_whole("/proc/self/maps"), "\n", &rest);
-        for (; line; line = strtok_r(NULL, "\n", &rest)) {
-            char *path = strchr(line, '/'), *dash;
-            if (!path || !strncmp(path, "/dev/", 5) || !strncmp(path, "/memfd:", 7) || !strncmp(path, "/SYSV", 5))
-                continue;
-            struct region *range = ADD(file_ranges, struct region);
-            range->start = strtoull(line, &dash, 16);
-            range->end = strtoull(dash + 1, NULL, 16);
-        }
+/* Lists the mapped files and the generated code, once in a census. */
+static void read_ranges(void) {
+    if (ranges_read++) return;
+    char *rest, *line = strtok_r(read_whole("/proc/self/maps"), "\n", &rest);
+    for (; line; line = strtok_r(NULL, "\n", &rest)) {
+        char *path = strchr(line, '/'), *next;
+        struct region range = {.start = strtoull(line, &next, 16)};
+        range.end = strtoull(next + 1, &next, 16);
+        if (path && strncmp(path, "/dev/", 5) && strncmp(path, "/memfd:", 7) && strncmp(path, "/SYSV", 5))
+            *ADD(file_ranges, struct region) = range;
+        else if (!strncmp(next, " rwx", 4) || !strncmp(next, " r-x", 4)) *ADD(code_ranges, struct region) = range;
     }
-    for (size_t low = 0, high = file_ranges.count; low < high;) { /* the kernel lists them in order */
+}
+
+static int is_in(const struct vector *ranges, const void *address) {
+    read_ranges();
+    for (size_t low = 0, high = ranges->count; low < high;) { /* the kernel lists them in order */
         size_t middle = (low + high) / 2;
-        struct region *range = AT(file_ranges, struct region, middle);
+        struct region *range = AT(*ranges, struct region, middle);
         if ((uintptr_t)address < range->start) high = middle;
         else if ((uintptr_t)address >= range->end) low = middle + 1;
         else return 1;
     }
     return 0;
 }
+
+/* Whether an address lies in a mapped file. Those pages are cache that the kernel can drop, so they are not the
+ * program's memory. */
+int is_mapped_file(const void *address) { return is_in(&file_ranges, address); }
+
+int is_generated_code(const void *address) { return is_in(&code_ranges, address); }
 
 int64_t process_bytes(void) { return resident_in_status(read_whole("/proc/self/status")); }
