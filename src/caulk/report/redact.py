@@ -156,4 +156,5 @@ def _places(record: Record) -> Iterator[Place]:
         yield from (Place(*place) for line in event.facts.get("lines", ()) for place in line[-1])
     for census in (census for group in record.censuses.values() for census in group):
         yield from (place for stack in census.stacks.values() for place in stack)
+        yield from (Place(eviction.file, eviction.line, "", 0) for eviction in census.evictions)
     yield from (Place(file, line, "", 1) for file, line in record.source_lines)

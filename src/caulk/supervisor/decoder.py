@@ -13,8 +13,9 @@ from caulk.supervisor.names import Names
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
-from caulk.supervisor.source.capacities import promised_bytes, with_capacities
+from caulk.supervisor.source.capacities import Bounds, promised_bytes
 from caulk.supervisor.source.files import Sources
+from caulk.supervisor.source.heap import Clues, Number
 from caulk.supervisor.source.spent import find_in_use, find_spent
 from caulk.supervisor.tree import Member, Tree
 
@@ -29,14 +30,14 @@ class Decoder:
         self.events = Events(tree)
         self._tree, self._began, self._sources = tree, began, sources
         self._names = Names(sources)
-        self._bounds: set[tuple[str, str]] = set()
+        self._bounds = Bounds(sources)
         self._known_lines: set[tuple[str, int]] = set()
         self._new_lines: dict[tuple[str, int], str] = {}
 
     def declare_bound(self, text: str) -> None:
         """Notes a container's name and the name of its capacity, which a probe knows from a library."""
         container, capacity = text.split()
-        self._bounds.add((container, capacity))
+        self._bounds.declare(container, capacity)
 
     def take_lines(self) -> dict[tuple[str, int], str]:
         """The text of the source lines that censuses and events have named since the last call."""
@@ -61,15 +62,19 @@ class Decoder:
                 self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
         require(Node, *nodes)
-        census["nodes"] = with_capacities(nodes, census.pop("numbers"), self._sources.rings, self._bounds)
+        running, files = [Place(*row) for row in census.pop("running")], census.pop("files")
+        numbers = [Number(*row) for row in census.pop("numbers")]
+        clues = Clues(numbers, dict(census.pop("classes", ())), running, files)
+        census["nodes"], census["evictions"] = self._bounds.read(nodes, clues)
+        users = {*files, *(place.file for place in running)}
+        self._read_lines([[(row.file, row.line, "", row.file in users) for row in census["evictions"]]])
         member.promised = promised_bytes(census["nodes"])
         last_whole = complete(census, member.last_whole)
         census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
         _charge_object_store(member, census)
         pools = census["pools"] = digest_pools(census, member.device_lines)
-        running, shared = [Place(*row) for row in census.pop("running")], set(census.pop("shared"))
         census["repeats"] = find_repeats(census.pop("rows"))
-        files, crowded = census.pop("files"), set(census.pop("crowded", ()))
+        shared, crowded = set(census.pop("shared")), set(census.pop("crowded", ()))
         census["spent"] = find_spent(nodes, pools, shared, running, files, self._sources)
         census["in_use"] = find_in_use(nodes, running, self._sources)
         self._read_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])

@@ -72,6 +72,7 @@ struct node {
     uint32_t children, emitted_as, heads_walked;
     uint8_t edge, depth, library, module_of_library, carrier, keep;
     uint8_t crowded; /* it has more attributes than a dict may have named keys */
+    PyTypeObject *first_type; /* borrowed from the first object */
     uintptr_t address, last_row;
     int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
     int64_t envs, handles, closed, closed_by; /* closed_by: a stack */
@@ -178,6 +179,7 @@ int64_t process_bytes(void);
 struct number {
     uint32_t node, name;
     int64_t value;
+    enum { AS_IS, MILLIONTHS, IS_NONE } form;
 };
 extern struct vector numbers;
 void reach(PyObject *, uint32_t from, struct label);
@@ -206,6 +208,7 @@ struct running { /* a frame of the user's code */
     uint32_t file, function;
     int line;
 };
+PyObject *file_of_class(PyTypeObject *);         /* borrowed; NULL if its module has no file */
 extern struct vector running_frames, user_files; /* the files are texts */
 enum moment { RUNNING, ENDED, THIS_THREAD };     /* THIS_THREAD: the user's modules, and this thread's user frames */
 void walk_program(enum moment);

@@ -6,6 +6,7 @@
 #define NOTABLE 4096
 #define NOTABLE_IN_LIBRARY 131072
 #define MOST_NODES 2500
+#define MOST_BASES 12
 #define LONGEST_ENTRY 8192
 
 struct tally {
@@ -14,7 +15,7 @@ struct tally {
     double large_blocks;
 };
 static struct vector output, tallies, named_stacks;
-static struct map tally_numbers, stacks_written;
+static struct map tally_numbers, stacks_written, classes_written;
 
 __attribute__((format(printf, 1, 2))) static void put(const char *format, ...) {
     char *end = vector_add(&output, LONGEST_ENTRY, 1);
@@ -93,12 +94,6 @@ static void put_nodes(void) {
                              node->closed,      named((uint32_t)node->closed_by)};
         for (size_t figure = 0; figure < Py_ARRAY_LENGTH(figures); figure++) put(",%" PRId64, figures[figure]);
         put("],");
-    }
-    close_list("],\"numbers\":[");
-    for (size_t index = 0; index < numbers.count; index++) {
-        struct number *number = AT(numbers, struct number, index);
-        put("[%u,\"%s\",%" PRId64 "],", NODE(number->node)->keep ? NODE(number->node)->emitted_as : 0,
-            TEXT(number->name), number->value);
     }
     close_list("],\"closers\":[");
     for (size_t index = 0; index < closers.count; index++) {
@@ -183,8 +178,48 @@ static void put_openings(void) {
     close_list("],");
 }
 
+static void put_numbers(void) {
+    put("\"numbers\":[");
+    for (size_t index = 0; index < numbers.count; index++) {
+        struct number *number = AT(numbers, struct number, index);
+        struct node *owner = NODE(number->node);
+        const char *unlisted = owner->keep ? "" : *TEXT(owner->name) ? TEXT(owner->name) : "*";
+        put("[%u,\"%s\",\"%s\",", owner->emitted_as, unlisted, TEXT(number->name));
+        if (number->form == IS_NONE) put("null],");
+        else put("%" PRId64 "%s],", number->value, number->form == MILLIONTHS ? "e-6" : ""); /* %g obeys the locale */
+    }
+    close_list("],");
+}
+
+static void put_class(uint32_t index) {
+    PyTypeObject *type = NODE(index)->first_type;
+    if (!type || !(type->tp_flags & Py_TPFLAGS_HEAPTYPE) || !type->tp_mro || !PyTuple_Check(type->tp_mro)) return;
+    if (NODE(index)->module_of_library || (*map_at(&classes_written, index))++) return;
+    put("[%u,[", NODE(index)->emitted_as);
+    for (Py_ssize_t position = 0; position < Py_MIN(PyTuple_GET_SIZE(type->tp_mro), MOST_BASES); position++) {
+        PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(type->tp_mro, position);
+        PyObject *file = file_of_class(base);
+        uint32_t name = copy_text(base->tp_name), path = file ? copy_name(file) : 0;
+        put("[\"%s\",\"%s\"],", TEXT(name), TEXT(path));
+    }
+    close_list("]],");
+}
+
+/* Writes the class and bases of each object that is a container or has one, so that their source can be read. */
+static void put_classes(void) {
+    put("\"classes\":[");
+    for (uint32_t index = 1; index < nodes.count; index++) {
+        if (!NODE(index)->keep || !NODE(index)->items) continue;
+        put_class(index);
+        if (NODE(index)->edge == ATTRIBUTE) put_class(NODE(index)->parent);
+    }
+    close_list("],");
+}
+
 /* Writes what the supervisor reasons from, and does not store. */
 static void put_clues(void) {
+    put_numbers();
+    put_classes();
     put("\"running\":[");
     for (size_t index = 0; index < running_frames.count; index++) {
         struct running *running = AT(running_frames, struct running, index);

@@ -41,6 +41,13 @@ int is_left_to_its_library(PyObject *type) {
     return in_program && !(module && map_find(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(module) | 1));
 }
 
+PyObject *file_of_class(PyTypeObject *type) {
+    PyObject *name = type->tp_dict ? text_in(type->tp_dict, "__module__") : NULL, *registry = PyImport_GetModuleDict();
+    PyObject *module = name && PyDict_Check(registry) ? PyDict_GetItem(registry, name) : NULL;
+    PyObject *globals = module && PyModule_Check(module) ? PyModule_GetDict(module) : NULL;
+    return globals ? text_in(globals, "__file__") : NULL;
+}
+
 static void find_roots(enum moment moment) {
     PyObject *registry = PyImport_GetModuleDict(), *name, *module;
     if (PyDict_Check(registry)) {

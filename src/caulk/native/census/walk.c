@@ -12,7 +12,9 @@
 #define DEEPEST_RECURSION 16
 #define AHEAD 6
 #define MOST_NUMBERS 16384
+#define MOST_OTHER_NUMBERS 4096
 #define SMALLEST_CAPACITY 8
+#define ENDLESS 1e15 /* stands for any larger number, as in supervisor/source/arithmetic.py */
 
 struct vector numbers;
 
@@ -35,16 +37,33 @@ static struct {
 
 static void expand(struct visit, struct type);
 
-/* Notes a named whole number, since one beside a container may be its capacity. */
+static int is_number_or_none(PyObject *object) {
+    return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object) || object == Py_None;
+}
+
+/* Notes a named number, flag or None, since one may be a container's capacity, or switch its eviction off. Those that
+ * cannot be a capacity have an allowance of their own, so that they crowd none out. */
 static void note_number(PyObject *value, uint32_t node, struct label label) {
-    if (!label.name || now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16) return;
+    static size_t others;
+    if (now.flat || NODE(node)->module_of_library || NODE(node)->objects > 16) return;
+    if (!numbers.count) others = 0;
     int overflow = 0;
-    double number =
-        PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value) : (double)PyLong_AsLongLongAndOverflow(value, &overflow);
-    if (overflow || !(number >= SMALLEST_CAPACITY && number < 1e15) || number != (double)(int64_t)number) return;
-    if (numbers.count >= MOST_NUMBERS) return cap_reached(NODE(node)->library ? 0 : CAP_NUMBERS);
-    uint32_t name = copy_name(label.name);
-    *ADD(numbers, struct number) = (struct number){node, name, (int64_t)number};
+    double number = value == Py_None            ? 0
+                    : PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value)
+                                                : (double)PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow > 0 || number > ENDLESS) number = ENDLESS;
+    if (overflow < 0 || !(number >= -ENDLESS)) return;
+    int is_whole = number == (double)(int64_t)number;
+    if (is_whole && number >= SMALLEST_CAPACITY && number < ENDLESS) {
+        if (numbers.count - others >= MOST_NUMBERS) return cap_reached(NODE(node)->library ? 0 : CAP_NUMBERS);
+    } else {
+        if (others >= MOST_OTHER_NUMBERS) return;
+        others++;
+    }
+    struct number noted = {node, label.name ? copy_name(label.name) : copy_text(label.text), (int64_t)number};
+    if (value == Py_None) noted.form = IS_NONE;
+    else if (!is_whole && fabs(number) < 1e9) noted.form = MILLIONTHS, noted.value = (int64_t)(number * 1e6 + 0.5);
+    *ADD(numbers, struct number) = noted;
 }
 
 /* Whether it is a library's function, a descriptor or the like. Those are most of a young heap and never a useful name,
@@ -58,7 +77,8 @@ static int is_library_code(PyObject *object, struct type type, uint32_t from) {
 
 void reach(PyObject *object, uint32_t from, struct label label) {
     if (!object || (UNLIKELY(finding_retainers) && retainers_on_reach(object, from, label))) return;
-    if (label.name && (PyLong_CheckExact(object) || PyFloat_CheckExact(object))) note_number(object, from, label);
+    if ((label.name || (label.text && label.edge == ATTRIBUTE)) && is_number_or_none(object))
+        note_number(object, from, label);
     if (!visit_once(object)) {
         if (UNLIKELY(object == garbage_start)) note_closer(from, label, now.flat);
         else if (!NODE(from)->module_of_library && !now.flat) note_alias(from, object);
@@ -87,7 +107,8 @@ void reach(PyObject *object, uint32_t from, struct label label) {
         visit.node = path_child(from, label, type.name);
         visit.owner = 1;
         NODE(visit.node)->shared += Py_REFCNT(object) > 1;
-        if (NODE(visit.node)->objects++ == 0) NODE(visit.node)->address = (uintptr_t)object;
+        if (NODE(visit.node)->objects++ == 0)
+            NODE(visit.node)->address = (uintptr_t)object, NODE(visit.node)->first_type = Py_TYPE(object);
         else if (Py_REFCNT(object) > 1 && !NODE(from)->module_of_library) note_shared(visit.node, object);
     }
     if (type.opaque && !flat && NODE(visit.node)->opaque++ == 0) NODE(visit.node)->opaque_type = type.name;

@@ -1,88 +1,151 @@
-"""Gives containers their capacity, from the numbers beside them. The numbers themselves never reach the record."""
+"""Gives a census's containers their capacity, or else the code that takes items out of them."""
 
-import ast
-import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+import contextlib
 
-from caulk.record.census import INDEX, ITEMS, KEY, Node
-from caulk.supervisor.source.rings import ITEM_COUNT, Ring, name_of
+from caulk.record.census import AT_A_SIZE, EACH_ROUND, Eviction, Node
+from caulk.supervisor.source import rings
+from caulk.supervisor.source.conditions import Case, cases_of
+from caulk.supervisor.source.files import Sources
+from caulk.supervisor.source.heap import ITEM_EDGES, Clues, Heap
+from caulk.supervisor.source.outline import ADD, STORE, TOP_LEVEL, Outline, outline_of
+from caulk.supervisor.source.program import Program
+from caulk.supervisor.source.rounds import round_length
+from caulk.supervisor.source.routes import Route, Routes
 
-Number = tuple[int, str, int]  # the node that has it (0 if that was too small to list), its name, its value
 _AS_GOOD_AS_NONE = 2**31 - 1  # what multiprocessing.Queue() takes for its size
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Div: operator.truediv,
-}
-_LARGEST = 2**62
+_MOST_USER_SOURCE = 1_000_000  # characters of imported modules that are read before any stack names them
+_MOST_CLASS_FILES = 60
+_MOST_CONTAINERS = 200  # that are looked into at one census, the largest first
 
 
-def with_capacities(
-    nodes: list[Node], numbers: list[Number], rings: list[Ring], declared: set[tuple[str, str]]
-) -> list[Node]:
-    result = []
-    for node in nodes:
-        if node.items and node.parent and not node.capacity:
-            # A container that has outgrown a bound is not held to it.
-            bounds = (int(bound) * node.objects for bound in _bounds(node, nodes, numbers, rings, declared))
-            fitting = [bound for bound in bounds if node.items <= bound + node.objects and bound < _AS_GOOD_AS_NONE]
-            node = node._replace(capacity=max(fitting, default=0))
-        result.append(node)
-    return result
+class Bounds:
+    """Reads the bounds of one run's containers. What it learns from a file is kept for later censuses."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._declared: set[tuple[str, str]] = set()
+        self._outlines: dict[str, Outline] = {}
+        self._program = Program()
+        self._routes = Routes(self._program)
+        self._sizes: dict[str, int] = {}  # of the user's modules
+        self._class_files: set[str] = set()
+        self._lengths: dict[tuple[int, str], int] = {}  # of containers when first seen, by their count and name
+
+    def declare(self, container: str, capacity: str) -> None:
+        """Notes the name of a library's container, and the name of its capacity."""
+        self._declared.add((container, capacity))
+
+    def read(self, nodes: list[Node], clues: Clues) -> tuple[list[Node], list[Eviction]]:
+        """The nodes with their capacities, and the evictions of the containers that have none."""
+        nodes = [self._with_declared(node, clues) for node in nodes]
+        totals = _totals(nodes)
+        containers = [number for number, node in enumerate(nodes, 1) if _may_have_a_bound(node)]
+        containers.sort(key=lambda number: -totals[number])
+        self._read_files([nodes[number - 1] for number in containers], clues)
+        heap, evictions = Heap(nodes, clues, self._program), []
+        for number in sorted(containers[:_MOST_CONTAINERS]):
+            with contextlib.suppress(RecursionError):
+                capacity, eviction = self._bound(heap, number)
+                nodes[number - 1] = nodes[number - 1]._replace(capacity=capacity)
+                if eviction:
+                    evictions.append(eviction)
+        return nodes, evictions
+
+    def _with_declared(self, node: Node, clues: Clues) -> Node:
+        names = {capacity for container, capacity in self._declared if container == node.name}
+        if not names or not _may_have_a_bound(node):
+            return node
+        beside = [number for number in clues.numbers if number.node == node.parent and not number.owner]
+        bounds = [int(number.value or 0) * node.objects for number in beside if number.name in names]
+        fitting = [bound for bound in bounds if node.items <= bound + node.objects and 0 < bound < _AS_GOOD_AS_NONE]
+        return node._replace(capacity=max(fitting, default=0))
+
+    def _read_files(self, containers: list[Node], clues: Clues) -> None:
+        """Reads the user's modules, and the classes of the objects whose containers have grown."""
+        for file in (*(place.file for place in clues.running), *clues.files):
+            if file not in self._sizes and not self._sources.may_come(file):
+                has_room = sum(self._sizes.values()) < _MOST_USER_SOURCE
+                self._sizes[file] = len(self._sources.text(file)) if has_room else 0
+                if has_room:
+                    self._sources.read(file)
+        for node in containers:
+            if node.parent in clues.classes and len(self._class_files) < _MOST_CLASS_FILES:
+                if node.items != self._lengths.setdefault((node.objects, node.name), node.items):
+                    self._class_files |= {file for _, file in clues.classes[node.parent] if file.endswith(".py")}
+        for file in self._class_files:
+            self._sources.read(file)
+        if len(self._outlines) < len(self._sources.trees):
+            for file in sorted(self._sources.trees.keys() - self._outlines.keys()):
+                self._outlines[file] = Outline()
+                with contextlib.suppress(RecursionError):
+                    self._outlines[file] = outline_of(self._sources.trees[file], file)
+            with contextlib.suppress(RecursionError):
+                users = [outline for file, outline in self._outlines.items() if file in self._sizes]
+                libraries = [outline for file, outline in self._outlines.items() if file not in self._sizes]
+                program = Program(users, libraries)
+                self._program, self._routes = program, Routes(program)
+
+    def _bound(self, heap: Heap, number: int) -> tuple[int, Eviction | None]:
+        node = heap.node(number)
+        usage = rings.usage_of(self._cases(heap, number), heap.classes(number), node.items / max(node.objects, 1))
+        limits = list(rings.limits(usage))
+        capacity = max((int(limit.value) * node.objects for limit in limits if limit.is_capacity), default=0)
+        if 0 < capacity < _AS_GOOD_AS_NONE:
+            return capacity, None
+        for case in usage.removals:
+            if (length := round_length(case, usage)) is not None:
+                return 0, _eviction(number, EACH_ROUND, length, case)
+        if limits and not capacity:
+            limit = max(limits, key=lambda limit: limit.value)
+            return 0, _eviction(number, AT_A_SIZE, limit.value, limit.case)
+        return 0, None
+
+    def _cases(self, heap: Heap, number: int) -> list[Case]:
+        """The cases in which the program changes the node's containers again and again."""
+        named = next(above for above in heap.lineage(number) if heap.node(above).edge not in ITEM_EDGES)
+        routes = [
+            route
+            for name in sorted({heap.node(named).name, *heap.classes(named)})
+            for route in self._routes.to(name)
+            if heap.is_at(route.change.container, number, in_place=not route.change.rebinds)
+            and not any(self._program.method(owner, route.change.method) for owner in heap.classes(number))
+        ]
+        entered = [route for route in routes if route.is_entered or _is_running(route, heap)]
+        if not any(route.change.action in (ADD, STORE) for route in entered):
+            # The items came from somewhere, so code that was not read calls a function that adds them.
+            adding = {route.functions[-1] for route in routes if route.change.action in (ADD, STORE)}
+            entered += [route for route in routes if route.functions[-1] in adding and route not in entered]
+        cases = [case for route in entered for case in cases_of(route, heap, number)]
+        for case in cases:
+            outermost = case.route.functions[-1]
+            is_main = outermost.name == TOP_LEVEL or (not outermost.owner and _is_running(case.route, heap))
+            case.repeats = not is_main
+        return [case for case in cases if case.repeats or case.loops]
 
 
-def _bounds(
-    node: Node, nodes: list[Node], numbers: list[Number], rings: list[Ring], declared: set[tuple[str, str]]
-) -> Iterator[float]:
-    named = nodes[node.parent - 1] if node.edge in (KEY, ITEMS, INDEX) else node  # a dict of parallel lists
-    lineage = [named.parent]
-    while lineage[-1]:
-        lineage.append(nodes[lineage[-1] - 1].parent)
-
-    def look_up(name: str) -> float | None:
-        if name == ITEM_COUNT:
-            return node.items / node.objects
-        values = [(owner, value) for owner, known, value in numbers if known == name]
-        for ancestor in lineage[:-1]:
-            if nearest := [value for owner, value in values if owner == ancestor]:
-                return max(nearest)
-        distinct = {value for _, value in values}
-        return distinct.pop() if len(distinct) == 1 else None
-
-    for container, capacity in declared:
-        if container == node.name:
-            yield from (value for owner, name, value in numbers if owner == node.parent and name == capacity)
-    owner_type = nodes[named.parent - 1].type if named.parent else ""
-    for ring in rings:
-        if ring.container == named.name and (not ring.owners or owner_type in ring.owners):
-            if bound := _evaluate(ring.capacity, look_up):
-                yield bound
+def _is_running(route: Route, heap: Heap) -> bool:
+    return (route.functions[-1].file, route.functions[-1].name) in heap.running
 
 
-def _evaluate(node: ast.expr, look_up: Callable[[str], float | None]) -> float | None:
-    if isinstance(node, ast.Constant):
-        return node.value if isinstance(node.value, int | float) and 0 < node.value < _LARGEST else None
-    if isinstance(node, ast.Call):
-        return _evaluate(node.args[0], look_up) if name_of(node.func) == "int" and node.args else None
-    if isinstance(node, ast.BinOp):
-        left, right = _evaluate(node.left, look_up), _evaluate(node.right, look_up)
-        apply = _OPERATORS.get(type(node.op))
-        return apply(left, right) if apply and left and right else None
-    if isinstance(node, ast.Subscript):  # config["buffer_size"]
-        return look_up(str(node.slice.value)) if isinstance(node.slice, ast.Constant) else None
-    name = name_of(node)
-    return look_up(name) if name else None
+def _may_have_a_bound(node: Node) -> bool:
+    return bool(node.items and node.parent) and not node.capacity
+
+
+def _eviction(number: int, when: str, limit: float, case: Case) -> Eviction:
+    return Eviction(number, when, int(limit), case.route.functions[0].file, case.route.change.line)
+
+
+def _totals(nodes: list[Node]) -> list[int]:
+    """The bytes of each node with all below it, by its number."""
+    totals = [0, *(node.bytes for node in nodes)]
+    for number in range(len(nodes), 0, -1):
+        totals[nodes[number - 1].parent] += totals[number]
+    return totals
 
 
 def promised_bytes(nodes: list[Node]) -> int:
     """About how much more the buffers will take once they are full."""
-    totals = [0, *(node.bytes for node in nodes)]
-    for number in range(len(nodes), 0, -1):
-        totals[nodes[number - 1].parent] += totals[number]
     return sum(
         node.reserved + (total * max(node.capacity - node.items, 0) // node.items if node.items else 0)
-        for node, total in zip(nodes, totals[1:], strict=True)
+        for node, total in zip(nodes, _totals(nodes)[1:], strict=True)
     )

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable
 
 from caulk.supervisor.source.masking import masked_lines
-from caulk.supervisor.source.rings import Ring, find_rings
 
 _LARGEST_FILE = 2_000_000
 _LONGEST_LINE = 160
@@ -28,7 +27,6 @@ class Sources:
     ) -> None:
         """`may_come` tells whether a file that is not here yet will be sent from another machine."""
         self._read_text, self.may_come = read_text, may_come
-        self.rings: list[Ring] = []
         self.trees: dict[str, ast.Module] = {}
         self._texts: dict[str, str] = {}  # of the files that were parsed; empty if one could not be
         self._lines: dict[str, list[str]] = {}
@@ -40,16 +38,14 @@ class Sources:
         return ""
 
     def read(self, file: str) -> None:
-        """Finds its tree and its rings."""
+        """Parses the file, if that has not been tried."""
         if file in self._texts or self.may_come(file):
             return
         self._texts[file] = ""
         with contextlib.suppress(*_UNREADABLE), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if text := self._read_text(file).replace("\r\n", "\n").replace("\r", "\n"):
-                tree = ast.parse(text)
-                self.rings += find_rings(tree)
-                self.trees[file], self._texts[file] = tree, text
+                self.trees[file], self._texts[file] = ast.parse(text), text
 
     def line(self, file: str, number: int) -> str:
         """A source line, without its secrets. If it is empty, the verdict has the line's number and not its text."""

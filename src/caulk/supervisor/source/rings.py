@@ -1,166 +1,243 @@
-"""Finds hand-written ring buffers in the user's source: containers that are evicted from, or overwritten, at a size.
+"""Decides whether the code that changes a container holds it to a size.
 
-A number called `capacity` beside a list proves nothing; the code must use it on that list.
+A number called `capacity` beside a list proves nothing: code that runs must use it on that list, and must keep up with
+the code that adds. Where that is in doubt, the result is a limit that is not certain.
 """
 
-import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-ITEM_COUNT = "<items>"  # in a capacity: the container's present length
-_ADDS = {"append", "appendleft", "add", "extend", "insert", "heappush"}
-_EVICTS = {"pop", "popleft", "popitem", "remove", "clear", "heappop", "heappushpop", "heapreplace"}
+from caulk.supervisor.source import terms
+from caulk.supervisor.source.conditions import GUESS, HUGE, Case
+from caulk.supervisor.source.outline import ADD, DELETE, REMOVE, REPLACE, STORE
+from caulk.supervisor.source.terms import Term, value_of
 
-# Python 3.14 imports a module at the first call. In the user's process, it must do so while our own imports are
-# safe from the user's path.
-ast.unparse(ast.Pass())
-
-
-class Ring(NamedTuple):
-    container: str  # the variable's or attribute's name
-    owners: frozenset[str]  # for self.container, its class and the subclasses in the same file
-    capacity: ast.expr
+_WELL_PAST = 2  # times a limit, for code that trims now and then
+_JUST_PAST = 1.1  # times a limit, for code that trims at each addition
+_SEQUENCES = {"list", "deque"}
 
 
-def name_of(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Subscript):
-        return name_of(node.value)
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None
+class Limit(NamedTuple):
+    value: float  # 0 if it cannot be read
+    is_capacity: bool  # it is in items, and certain
+    case: Case
 
 
-def find_rings(tree: ast.Module) -> list[Ring]:
-    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
-    rings = []
-    for scope in (*classes, tree):
-        owners = _family(scope, classes) if isinstance(scope, ast.ClassDef) else frozenset()
-        for container, capacity in _bounds(scope):
-            name = name_of(container)
-            if name and bool(owners) == ast.unparse(container).startswith("self."):
-                rings.append(Ring(name, owners, capacity))
-    return rings
+class Usage(NamedTuple):
+    """The cases of one container that happen again and again."""
+
+    additions: list[Case]
+    overwrites: list[Case]
+    removals: list[Case]
+    length: float  # at present
 
 
-def _family(base: ast.ClassDef, classes: list[ast.ClassDef]) -> frozenset[str]:
-    names = {base.name}
-    for other in classes:
-        if names & {name_of(parent) for parent in other.bases}:
-            names.add(other.name)
-    return frozenset(names)
+def usage_of(cases: list[Case], classes: set[str], length: float) -> Usage:
+    stores = [case for case in cases if case.route.change.action == STORE]
+    additions = [case for case in cases if case.route.change.action == ADD]
+    if not classes & _SEQUENCES:
+        additions += [case for case in stores if not case.route.change.amount.kind == terms.TEXT]
+    removals = [case for case in cases if case.route.change.action in (REMOVE, REPLACE, DELETE)]
+    removals = [case for case in removals if not additions or any(_run_together(case, add) for add in additions)]
+    return Usage(additions, stores, removals, length)
 
 
-def _bounds(scope: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
-    wraps, conditions = list(_wrapping_indices(scope)), dict(_named_conditions(scope))
-    for node in ast.walk(scope):
-        if isinstance(node, ast.If | ast.While):
-            yield from _guarded(node, conditions)
-        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-            if modulus := _modulus(node.slice):  # items[count % capacity] = item
-                yield node.value, modulus
-            yield from ((node.value, limit) for index, limit in wraps if index == ast.unparse(node.slice))
-        elif isinstance(node, ast.Assign) and (kept := _tail_length(node.value, "lower")):
-            if (
-                ast.unparse(node.targets[0]).removesuffix("[:]") == ast.unparse(node.value).rpartition("[-")[0]
-            ):  # items = items[-capacity:]
-                yield node.targets[0], kept
-        elif isinstance(node, ast.Delete) and (kept := _tail_length(node.targets[0], "upper")):
-            yield node.targets[0], kept  # del items[:-capacity]
+def _run_together(one: Case, other: Case) -> bool:
+    """Whether they are parts of the same training loop, as far as can be told."""
+    return one.repeats or other.repeats or one.places[:1] == other.places[:1]
 
 
-def _modulus(node: ast.AST) -> ast.expr | None:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd):
-        return ast.BinOp(node.right, ast.Add(), ast.Constant(1))
-    return node.right if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) else None
+def limits(usage: Usage) -> Iterator[Limit]:
+    """The limits that the container is held to, without those that it has outgrown."""
+    for limit in (
+        *_limits_on_adding(usage),
+        *filter(None, (_limit_by_removal(case, usage) for case in usage.removals)),
+    ):
+        if limit.is_capacity and usage.length > limit.value + 1:
+            limit = limit._replace(is_capacity=False)
+        if limit.is_capacity or not _is_outgrown(limit, usage):
+            yield limit
 
 
-def _tail_length(node: ast.AST, end: str) -> ast.expr | None:
-    bound = getattr(node.slice, end, None) if isinstance(node, ast.Subscript) else None
-    if isinstance(bound, ast.BinOp) and isinstance(bound.op, ast.Mult) and isinstance(bound.left, ast.UnaryOp):
-        return ast.BinOp(bound.left.operand, bound.op, bound.right)  # -2 * size
-    return bound.operand if isinstance(bound, ast.UnaryOp) and isinstance(bound.op, ast.USub) else None
+def _is_outgrown(limit: Limit, usage: Usage) -> bool:
+    case = limit.case
+    if not limit.value:
+        return False
+    if case.budgets and not case.full_at:
+        size = max(case.budgets, key=lambda budget: budget[1])[0]
+        is_scaled = any(part.kind in ("/", "//", ">>") for part in terms.walk(size))  # an item may be less than a unit
+        present = max(case.evaluator_now.value(size) or 0, 0 if is_scaled else usage.length)
+        return present > _WELL_PAST * limit.value
+    if case.is_exact:
+        return usage.length > limit.value
+    is_at_each_addition = all(_accompanies(case, add) for add in usage.additions)
+    if is_at_each_addition or not _is_complete(case):
+        return usage.length > _JUST_PAST * limit.value + 1
+    return usage.length > _WELL_PAST * limit.value + max(case.periods, default=0)
 
 
-def _wrapping_indices(scope: ast.AST) -> Iterator[tuple[str, ast.expr]]:
-    """index = ... % capacity, index %= capacity, or `if index >= capacity: index = 0`."""
-    for node in ast.walk(scope):
-        if isinstance(node, ast.Assign) and (modulus := _modulus(node.value)):
-            yield ast.unparse(node.targets[0]), modulus
-        elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Mod):
-            yield ast.unparse(node.target), node.value
-        elif isinstance(node, ast.If) and isinstance(node.test, ast.Compare):
-            index = ast.unparse(node.test.left)
-            if any(ast.unparse(statement) == f"{index} = 0" for statement in node.body):
-                yield index, node.test.comparators[0]
+def _limits_on_adding(usage: Usage) -> Iterator[Limit]:
+    """The limits of a container that stops taking items, and overwrites the old ones or drops the new."""
+    wraps = [(case, modulus) for case in usage.overwrites if (modulus := _modulus(case)) is not None]
+    found = []
+    for add in usage.additions:
+        values = [*add.room_until, *(modulus for case, modulus in wraps if case is add or _takes_over(case, add))]
+        values += _room_by_count(add, usage)
+        if not values:
+            return
+        found.append((add, min(filter(None, values), default=0)))
+    found = found or wraps
+    if found:
+        case, value = max(found, key=lambda pair: pair[1])
+        is_readable = all(value for _, value in found)
+        yield Limit(value if is_readable else 0, is_readable, case)
 
 
-def _is_length(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Call) and name_of(part.func) in ("len", "__len__") for part in ast.walk(node))
+def _takes_over(store: Case, add: Case) -> bool:
+    """Whether the addition is made only while the slot to be written does not exist yet."""
+    if add.route.change.action != ADD:
+        return False
+    index = terms.plain(store.route.change.amount)
+    asks_for_slot = any(add.mentions_length(test) and index in terms.walk(test) for test in add.occasions)
+    return asks_for_slot or (bool(add.others) and _are_branches(store, add))
 
 
-def _named_conditions(scope: ast.AST) -> Iterator[tuple[str | None, ast.Compare]]:
-    """def is_full(self): return len(...) >= ..., or full = len(...) >= ..."""
-    for node in ast.walk(scope):
-        if isinstance(node, ast.FunctionDef) and isinstance(last := node.body[-1], ast.Return):
-            if isinstance(last.value, ast.Compare):
-                yield node.name, last.value
-        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Compare):
-            yield name_of(node.targets[0]), node.value
+def _are_branches(one: Case, other: Case) -> bool:
+    """Whether one is in the `else` of the other's `if`."""
+    tests = [case.route.change.context.tests[-1:] for case in (one, other)]
+    return any(first == (terms.make("not", *second),) for first, second in (tests, tests[::-1]))
 
 
-def _guarded(
-    branch: ast.If | ast.While, conditions: dict[str | None, ast.Compare]
-) -> Iterator[tuple[ast.expr, ast.expr]]:
-    for test in branch.test.values if isinstance(branch.test, ast.BoolOp) else [branch.test]:
-        negated = False
-        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            test, negated = test.operand, True
-        name = name_of(test.func if isinstance(test, ast.Call) else test)
-        comparison = conditions.get(name) if name else test
-        if not isinstance(comparison, ast.Compare) or len(comparison.ops) != 1:
+def _room_by_count(add: Case, usage: Usage) -> list[float]:
+    """The limit of `if count < limit: append, else: overwrite`."""
+    for store in usage.overwrites:
+        if store is not add and store not in usage.additions and store.budgets and _are_branches(store, add):
+            return [store.budgets[-1][1]]
+    return []
+
+
+def _modulus(store: Case) -> float | None:
+    """The number at which the index of a store wraps round: 0 if it cannot be read, and None if it does not wrap."""
+    index = value_of(store.route.change.amount)
+    moduli = [modulus] if (modulus := _wrapped_at(index)) else list(_wraps_of(index, store))
+    if not moduli or any(store.may_rise(modulus) or store.mentions_length(modulus) for modulus in moduli):
+        return None
+    value = max(store.evaluator_now.value(modulus) or 0 for modulus in moduli)
+    return value if 0 <= value < HUGE else None
+
+
+def _wrapped_at(index: Term) -> Term | None:
+    if index.kind == "&":
+        return terms.make("+", index.parts[1], terms.number(1))
+    return index.parts[1] if index.kind == "%" and value_of(index.parts[0]).kind != terms.TEXT else None
+
+
+def _wraps_of(index: Term, store: Case) -> Iterator[Term]:
+    """The limits in `index = ... % limit` and `if index >= limit: index = 0`, in the functions on the store's route."""
+    for function, assignment in store.evaluator.heap.program.assignments_to(index):
+        is_nearby = function in store.route.functions or function.owner == store.route.functions[0].owner != ""
+        tests = assignment.context.tests
+        if not is_nearby or any(store.evaluator.holds(test) is False for test in tests):
             continue
-        size, limit, operator = comparison.left, comparison.comparators[0], comparison.ops[0]
-        if not isinstance(operator, ast.Lt | ast.LtE | ast.NotEq | ast.Gt | ast.GtE | ast.Eq):
-            continue
-        true_with_room = isinstance(operator, ast.Lt | ast.LtE | ast.NotEq) != negated
-        if _is_length(limit) and not _is_length(size):
-            size, limit = limit, size
-            true_with_room ^= not isinstance(operator, ast.Eq | ast.NotEq)
-        with_room, when_full = (branch.body, branch.orelse) if true_with_room else (branch.orelse, branch.body)
-        added = list(_called(with_room, _ADDS))
-        overwritten = {ast.unparse(target) for target in _targets(when_full, ast.Store)}
-        measured = {ast.unparse(part) for part in ast.walk(size)} if _is_length(size) else set()
-        for container in _evicted(when_full):
-            yield container, limit if measured else _scaled(limit, size)
-        yield from ((container, limit) for container in added if ast.unparse(container) in overwritten | measured)
-        for statement in when_full if measured else ():  # items = items[1:], or items = []
-            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) in measured:
-                yield statement.targets[0], limit
+        if modulus := _wrapped_at(value_of(assignment.value)):
+            yield modulus
+        elif assignment.value == terms.number(0) and tests and tests[-1].kind in (">", ">=", "=="):
+            if terms.plain(assignment.target) in terms.walk(terms.plain(tests[-1].parts[0])):
+                yield tests[-1].parts[1]
 
 
-def _evicted(statements: list[ast.stmt]) -> Iterator[ast.expr]:
-    loops = {ast.unparse(loop.target): loop.iter for loop in statements if isinstance(loop, ast.For)}
-    for container in (*_called(statements, _EVICTS), *_targets(statements, ast.Del)):
-        columns = loops.get(ast.unparse(container), container)
-        if isinstance(columns, ast.Call) and isinstance(columns.func, ast.Attribute):  # for column in table.values()
-            yield columns.func.value
-        else:
-            yield from columns.elts if isinstance(columns, ast.Tuple | ast.List) else [columns]
+def left_after(case: Case, length: float, guess: float | None = None) -> float | None:
+    """The container's length after the removal, if it had this one before."""
+    change, evaluator = case.route.change, case.at(length, guess)
+    if change.action == REPLACE:
+        return evaluator.length_of(change.amount)
+    if change.action == DELETE:
+        removed = evaluator.length_of(change.amount)
+    else:
+        removed = evaluator.length_of(case.loops[-1].source) if _is_counted(case) else 1
+    return None if removed is None else length - removed
 
 
-def _scaled(limit: ast.expr, size: ast.expr) -> ast.expr:
-    """The limit, as a number of items. A buffer of episodes may be bounded by its count of steps."""
-    return ast.BinOp(ast.BinOp(ast.Name(ITEM_COUNT), ast.Mult(), limit), ast.Div(), size)
+def _is_counted(case: Case) -> bool:
+    """Whether it is a removal in a `for` loop whose count comes from the container's length."""
+    if case.route.change.action != REMOVE or not case.loops or case.drains or case.budgets:
+        return False
+    small, large = (case.at(length, GUESS).length_of(case.loops[-1].source) for length in (HUGE, 2 * HUGE))
+    return small is not None and large is not None and small < large and not case.others
 
 
-def _called(statements: list[ast.stmt], methods: set[str]) -> Iterator[ast.expr]:
-    for node in (part for statement in statements for part in ast.walk(statement)):
-        if isinstance(node, ast.Call) and (method := name_of(node.func)) in methods:
-            if method and method.startswith("heap") and node.args:
-                yield node.args[0]
-            elif isinstance(node.func, ast.Attribute):
-                yield node.func.value
+def _is_complete(case: Case) -> bool:
+    """Whether the removal takes more from a longer container, so that it keeps up with any rate of adding."""
+    small, large = (left_after(case, length, GUESS) for length in (HUGE, 2 * HUGE))
+    return case.drains or (small is not None and large is not None and large - small < HUGE)
 
 
-def _targets(statements: list[ast.stmt], context: type) -> Iterator[ast.expr]:
-    for node in (part for statement in statements for part in ast.walk(statement)):
-        if isinstance(node, ast.Subscript) and isinstance(node.ctx, context):
-            yield node.value
+def empties(case: Case) -> bool:
+    if case.route.change.action == REMOVE and case.drains:
+        return not (case.full_at or case.budgets or case.others)
+    return left_after(case, HUGE) == 0 and not _cuts_at_a_count(case)
+
+
+def _cuts_at_a_count(case: Case) -> bool:
+    amount = case.loops[-1].source if _is_counted(case) else case.route.change.amount
+    slices = [part for part in terms.walk(amount) if part.kind == terms.SLICE]
+    return any(case.may_rise(bound) for cut in slices for bound in cut.parts[1:]) or (
+        _is_counted(case) and case.may_rise(amount)
+    )
+
+
+def _limit_by_removal(case: Case, usage: Usage) -> Limit | None:
+    left, guessed = left_after(case, HUGE), left_after(case, HUGE, GUESS)
+    is_filter = value_of(case.route.change.amount).kind == terms.FILTER
+    if guessed is None and case.route.change.action == REPLACE and not is_filter:
+        return None
+    if (guessed is not None and guessed >= HUGE) or case.room_until:
+        return None
+    if empties(case) and (case.periods or case.at_episode_end):
+        return None
+    if case.is_exact and case.budgets and (empties(case) or _counts_a_loop(case)):  # it happens once
+        return None
+    is_steady = not _cuts_at_a_count(case)
+    values = list(case.full_at)
+    if guessed and guessed == left_after(case, 2 * HUGE, GUESS) and not case.drains:  # it keeps so many
+        if not is_steady:
+            return None
+        values.append(left or 0)
+    if not values:
+        return Limit(max(limit for _, limit in case.budgets), False, case) if case.budgets else None
+    if not all(values):
+        return Limit(0, False, case)
+    is_certain = is_steady and guessed is not None and _keeps_up(case, usage)
+    return Limit(max(values), is_certain, case)
+
+
+def _counts_a_loop(case: Case) -> bool:
+    return any(value_of(size) in loop.variables for size, _ in case.budgets for loop in case.loops)
+
+
+def _accompanies(removal: Case, add: Case) -> bool:
+    """Whether the removal is tried each time that the addition is made."""
+    places = removal.places[:-1] if _is_counted(removal) else removal.places
+    same_entry = removal.route.functions[-1] is add.route.functions[-1]
+    return same_entry and places == add.places and removal.occasions <= add.occasions
+
+
+def _keeps_up(case: Case, usage: Usage) -> bool:
+    additions = [add for add in usage.additions if not add.room_until]
+    shared = set.intersection(*(add.occasions for add in additions)) if additions else set()
+    if _is_complete(case) and not case.is_exact:
+        doubts = [*case.others, *(size for size, _ in case.budgets)]
+        return case.occasions <= shared or not doubts
+    if not additions:
+        return not case.occasions
+    for add in additions:
+        alike = [other for other in additions if _accompanies(other, add)]
+        removals = [other for other in usage.removals if other.full_at and _accompanies(other, add)]
+        added = [
+            1 if other.route.change.action == STORE else other.at(0).value(other.route.change.amount) for other in alike
+        ]
+        removed = sum(HUGE - (left_after(other, HUGE) or 0) for other in removals)
+        total = sum(count or HUGE for count in added)
+        if total > removed or (case.is_exact and total > len(removals)):
+            return False
+    return True

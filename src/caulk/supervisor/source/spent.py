@@ -17,6 +17,10 @@ _INTROSPECTION = {"locals", "globals", "vars", "eval", "exec"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
+# Python 3.14 imports a module at the first call. In the user's process, it must do so while our own imports are
+# safe from the user's path.
+ast.unparse(ast.Pass())
+
 
 def find_spent(
     nodes: list[Node], pools: list[Pool], shared: set[int], running: list[Place], files: list[str], sources: Sources
