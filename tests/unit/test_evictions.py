@@ -137,3 +137,4 @@ def test_no_eviction_is_made_up(shape):
 
 def test_new_entry_is_no_emptying():
     assert bound(loop("items[step] = []\nitems[step].append(x)", "items = {}"), "items.*") is None
+    assert bound(loop("key = 'a' * (1 + step // 99)\nitems[key] = []\nitems[key].append(x)", "items = {}"), "a") is None

@@ -1,21 +1,31 @@
 """Gives a census's containers their capacity, or else the code that takes items out of them."""
 
 import contextlib
+import time
+from collections.abc import Hashable
 
 from caulk.record.census import AT_A_SIZE, EACH_ROUND, Eviction, Node
 from caulk.supervisor.source import rings
 from caulk.supervisor.source.conditions import Case, cases_of
 from caulk.supervisor.source.files import Sources
 from caulk.supervisor.source.heap import ITEM_EDGES, Clues, Heap
-from caulk.supervisor.source.outline import ADD, STORE, TOP_LEVEL, Outline, outline_of
+from caulk.supervisor.source.outline import ADD, STORE, TOP_LEVEL, Change, Outline, outline_of
 from caulk.supervisor.source.program import Program
 from caulk.supervisor.source.rounds import round_length
 from caulk.supervisor.source.routes import Route, Routes
+from caulk.supervisor.source.terms import FIELD, class_of
 
 _AS_GOOD_AS_NONE = 2**31 - 1  # what multiprocessing.Queue() takes for its size
 _MOST_USER_SOURCE = 1_000_000  # characters of imported modules that are read before any stack names them
+_MOST_SOURCE_AT_ONCE = 200_000  # of those, at one census
 _MOST_CLASS_FILES = 60
 _MOST_CONTAINERS = 200  # that are looked into at one census, the largest first
+_MOST_SECONDS = 0.5  # of CPU time for them; the rest wait for the next census
+_MOST_ANSWERS = 5000  # that are remembered
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 class Bounds:
@@ -27,9 +37,11 @@ class Bounds:
         self._outlines: dict[str, Outline] = {}
         self._program = Program()
         self._routes = Routes(self._program)
-        self._sizes: dict[str, int] = {}  # of the user's modules
+        self._sizes: dict[str, int] = {}  # of the user's modules; 0 for one that has not been read
         self._class_files: set[str] = set()
         self._lengths: dict[tuple[int, str], int] = {}  # of containers when first seen, by their count and name
+        self._answers: dict[Hashable, tuple[Hashable, tuple[int, Eviction | None]]] = {}  # by address and path
+        self._deadline = 0.0
 
     def declare(self, container: str, capacity: str) -> None:
         """Notes the name of a library's container, and the name of its capacity."""
@@ -40,16 +52,30 @@ class Bounds:
         nodes = [self._with_declared(node, clues) for node in nodes]
         totals = _totals(nodes)
         containers = [number for number, node in enumerate(nodes, 1) if _may_have_a_bound(node)]
-        containers.sort(key=lambda number: -totals[number])
+        containers = sorted(containers, key=lambda number: -totals[number])[:_MOST_CONTAINERS]
         self._read_files([nodes[number - 1] for number in containers], clues)
         heap, evictions = Heap(nodes, clues, self._program), []
-        for number in sorted(containers[:_MOST_CONTAINERS]):
-            with contextlib.suppress(RecursionError):
-                capacity, eviction = self._bound(heap, number)
-                nodes[number - 1] = nodes[number - 1]._replace(capacity=capacity)
-                if eviction:
-                    evictions.append(eviction)
-        return nodes, evictions
+        self._deadline = time.thread_time() + _MOST_SECONDS
+        for number in containers:
+            capacity, eviction = self._latest_bound(heap, number)
+            nodes[number - 1] = nodes[number - 1]._replace(capacity=capacity)
+            if eviction:
+                evictions.append(eviction._replace(node=number))
+        return nodes, sorted(evictions)
+
+    def _latest_bound(self, heap: Heap, number: int) -> tuple[int, Eviction | None]:
+        """The container's bound. The last one stands if its length is the same, or if this census's time is up."""
+        node = heap.node(number)
+        path = node.address, tuple(heap.node(above).name for above in heap.lineage(number))
+        state = len(self._outlines), node.items, node.objects
+        last_state, bound = self._answers.pop(path, (None, (0, None)))
+        if state != last_state:
+            with contextlib.suppress(RecursionError, _OutOfTime):
+                last_state, bound = state, self._bound(heap, number)
+        self._answers[path] = last_state, bound
+        if len(self._answers) > _MOST_ANSWERS:
+            del self._answers[next(iter(self._answers))]
+        return bound
 
     def _with_declared(self, node: Node, clues: Clues) -> Node:
         names = {capacity for container, capacity in self._declared if container == node.name}
@@ -62,12 +88,12 @@ class Bounds:
 
     def _read_files(self, containers: list[Node], clues: Clues) -> None:
         """Reads the user's modules, and the classes of the objects whose containers have grown."""
+        room = min(_MOST_SOURCE_AT_ONCE, _MOST_USER_SOURCE - sum(self._sizes.values()))
         for file in (*(place.file for place in clues.running), *clues.files):
-            if file not in self._sizes and not self._sources.may_come(file):
-                has_room = sum(self._sizes.values()) < _MOST_USER_SOURCE
-                self._sizes[file] = len(self._sources.text(file)) if has_room else 0
-                if has_room:
-                    self._sources.read(file)
+            if not self._sizes.setdefault(file, 0) and room > 0:
+                self._sizes[file] = len(self._sources.text(file))
+                room -= self._sizes[file]
+                self._sources.read(file)
         for node in containers:
             if node.parent in clues.classes and len(self._class_files) < _MOST_CLASS_FILES:
                 if node.items != self._lengths.setdefault((node.objects, node.name), node.items):
@@ -103,24 +129,47 @@ class Bounds:
     def _cases(self, heap: Heap, number: int) -> list[Case]:
         """The cases in which the program changes the node's containers again and again."""
         named = next(above for above in heap.lineage(number) if heap.node(above).edge not in ITEM_EDGES)
-        routes = [
-            route
+        changes = [
+            (function, change)
             for name in sorted({heap.node(named).name, *heap.classes(named)})
-            for route in self._routes.to(name)
-            if heap.is_at(route.change.container, number, in_place=not route.change.rebinds)
-            and not any(self._program.method(owner, route.change.method) for owner in heap.classes(number))
+            for function, change in self._routes.changes(name)
+            if _may_change(change, heap, number)
         ]
+        routes = []
+        for function, change in changes:
+            self._check_time()
+            routes += [
+                route
+                for route in self._routes.to(function, change)
+                if heap.is_at(route.change.container, number, in_place=not change.rebinds)
+            ]
         entered = [route for route in routes if route.is_entered or _is_running(route, heap)]
         if not any(route.change.action in (ADD, STORE) for route in entered):
             # The items came from somewhere, so code that was not read calls a function that adds them.
             adding = {route.functions[-1] for route in routes if route.change.action in (ADD, STORE)}
             entered += [route for route in routes if route.functions[-1] in adding and route not in entered]
-        cases = [case for route in entered for case in cases_of(route, heap, number)]
+        cases: list[Case] = []
+        for route in entered:
+            self._check_time()
+            cases += cases_of(route, heap, number)
         for case in cases:
             outermost = case.route.functions[-1]
             is_main = outermost.name == TOP_LEVEL or (not outermost.owner and _is_running(case.route, heap))
             case.repeats = not is_main
         return [case for case in cases if case.repeats or case.loops]
+
+    def _check_time(self) -> None:
+        if time.thread_time() > self._deadline:
+            raise _OutOfTime
+
+
+def _may_change(change: Change, heap: Heap, number: int) -> bool:
+    """False if the change is plainly to another class's attribute, or is made by a method that the class overrides."""
+    if change.container.kind == FIELD and (owner := class_of(change.container.parts[0])):
+        is_shared = heap.program.given_to_constructor(change.container)
+        if not is_shared and owner not in heap.classes(heap.node(number).parent):
+            return False
+    return not any(heap.program.method(owner, change.method) for owner in heap.classes(number))
 
 
 def _is_running(route: Route, heap: Heap) -> bool:

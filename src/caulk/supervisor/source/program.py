@@ -59,6 +59,7 @@ class Program:
         self._named: dict[str, list[Function]] = defaultdict(list)
         self._calls: dict[str, list[tuple[Function, Term, Context]]] = defaultdict(list)
         self._assigned: dict[tuple[str, str], list[tuple[Function, Assignment]]] = defaultdict(list)
+        self._expanded: dict[tuple[Term, str, int], Term] = {}
         self._makers: dict[Term, set[str] | None] = {}
         self._given: dict[tuple[str, str], list[tuple[Function, Term]]] = {}
         self._ancestors: dict[str, set[str]] = {}
@@ -226,7 +227,13 @@ class Program:
         """The term with the program's functions and properties replaced by what they return."""
         if not term.parts:
             return term
-        term = make(term.kind, *(self.expand(part, caller, depth) for part in term.parts), name=term.name)
+        key = term, caller.file, depth
+        if key not in self._expanded:
+            parts = [self.expand(part, caller, depth) for part in term.parts]
+            self._expanded[key] = self._result_of(terms.with_parts(term, parts), caller, depth) if depth else term
+        return self._expanded[key]
+
+    def _result_of(self, term: Term, caller: Function, depth: int) -> Term:
         call = term
         if container := terms.measured(term):
             if not terms.class_of(container) and not (self.makers(container) or set()) & self.bases.keys():
@@ -239,7 +246,7 @@ class Program:
             for function in self._named.get(call.name, ())
             if function.is_property == (term.kind == FIELD) and self._may_call(caller, call, function)
         ]
-        if not depth or len(found) != 1 or found[0].result == NOTHING or self.is_step_flag(term) or call.name == "step":
+        if len(found) != 1 or found[0].result == NOTHING or self.is_step_flag(term) or call.name == "step":
             return term
         result = terms.substitute(found[0].result, _arguments(found[0], call, caller))
         return self.expand(result, found[0], depth - 1)

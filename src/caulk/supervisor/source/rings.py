@@ -86,7 +86,7 @@ def _limits_on_adding(usage: Usage) -> Iterator[Limit]:
         if not values:
             return
         found.append((add, min(filter(None, values), default=0)))
-    found = found or wraps
+    found = found or [(case, modulus) for case, modulus in wraps if modulus]
     if found:
         case, value = max(found, key=lambda pair: pair[1])
         is_readable = all(value for _, value in found)

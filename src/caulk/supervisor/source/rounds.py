@@ -1,6 +1,5 @@
 """Decides whether a container is emptied at the end of each episode or rollout."""
 
-from caulk.record.census import ITEMS
 from caulk.supervisor.source import terms
 from caulk.supervisor.source.conditions import HUGE, Case
 from caulk.supervisor.source.rings import Usage, empties
@@ -45,7 +44,7 @@ def _makes_a_container(case: Case) -> bool:
         return False
     if change.container.kind == terms.ITEM:
         node = heap.node(case.evaluator.node)
-        is_fixed_slot = node.edge != ITEMS or "list" in heap.classes(node.parent)
+        is_fixed_slot = bool(change.container.name) or "list" in heap.classes(node.parent)
         key = terms.value_of(change.container.parts[1])
         return not is_fixed_slot and not case.at_episode_end and key.kind != terms.ITEM
     function = case.route.functions[0]

@@ -12,7 +12,6 @@ from caulk.supervisor.source.terms import FIELD, ITEM, LOCAL, SELF, Term
 
 _LONGEST_ROUTE = 8  # functions
 _MOST_ROUTES = 24  # to one change
-_MOST_CHANGES = 60  # under one name
 _DEEPEST_HELPER = 4
 _ENDINGS = ("close", "__del__", "__exit__")
 # Methods that a library calls on the classes derived from its own.
@@ -43,12 +42,12 @@ class Route(NamedTuple):
 
 
 class Routes:
-    """The routes of a program, by the name of the container. They are worked out when first asked for."""
+    """A program's changes by the container's name, and the routes to each, which are worked out when first asked for."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self._changes: dict[str, list[tuple[Function, Change]]] = defaultdict(list)
-        self._routes: dict[str, list[Route]] = {}
+        self._routes: dict[int, list[Route]] = {}  # by the change's id
         self._callers: dict[Function, list[tuple[Function, dict[Term, Term], Context]]] = {}
         self._known_names: dict[tuple[Term, Function], set[str]] = {}
         for function in program.functions:
@@ -56,14 +55,14 @@ class Routes:
                 for name in self._names(change.container, function, _DEEPEST_HELPER):
                     self._changes[name].append((function, change))
 
-    def to(self, name: str) -> list[Route]:
-        """The routes to changes of a container with this name, or of its items. `self` goes by its class's name."""
-        if name not in self._routes:
-            changes = self._changes.get(name, [])
-            # With some of the additions left out, a leak could look bounded.
-            changes = changes if len(changes) <= _MOST_CHANGES else []
-            self._routes[name] = [route for function, change in changes for route in self._follow(function, change)]
-        return self._routes[name]
+    def changes(self, name: str) -> list[tuple[Function, Change]]:
+        """The changes that may be to a container with this name, or to its items. `self` goes by its class's name."""
+        return self._changes.get(name, [])
+
+    def to(self, function: Function, change: Change) -> list[Route]:
+        if id(change) not in self._routes:
+            self._routes[id(change)] = list(self._follow(function, change))
+        return self._routes[id(change)]
 
     def _callers_of(self, function: Function) -> list[tuple[Function, dict[Term, Term], Context]]:
         if function not in self._callers:
@@ -107,19 +106,19 @@ class Routes:
                 continue
             is_hook = self._is_hook(outermost)
             callers = [] if is_hook else self._callers_of(outermost)
-            longer = [each for caller in callers if (each := self._extended(route, *caller))]
-            is_cut_short = count + len(longer) > _MOST_ROUTES or len(route.functions) >= _LONGEST_ROUTE
-            if longer and not is_cut_short:
+            room = _MOST_ROUTES - count + 1 if len(route.functions) < _LONGEST_ROUTE else 0
+            possible = [caller for caller in callers if caller[0] not in route.functions]
+            is_cut_short = len(possible) > room
+            longer = [] if is_cut_short else [each for caller in possible if (each := self._extended(route, *caller))]
+            if longer:
                 waiting += longer
                 count += len(longer) - 1
             else:
-                is_entered = is_hook or bool(longer) or self._is_called_from_outside(outermost)
+                is_entered = is_hook or is_cut_short or self._is_called_from_outside(outermost)
                 expanded = route.map(lambda term: self._program.expand(term, function))
                 yield expanded._replace(is_entered=is_entered)
 
     def _extended(self, route: Route, caller: Function, values: dict[Term, Term], at: Context) -> Route | None:
-        if caller in route.functions:
-            return None
         route = route.map(lambda term: terms.substitute(term, values))
         for term in terms.walk(route.change.container):
             if term.kind == terms.NAMED and term.parts[0].kind == SELF:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ NAMED = "named"  # parts: (variable, the value that it has here)
 ONE_OF = "one of"  # a loop's variable, over these parts
 VARIABLES = (LOCAL, GLOBAL, SELF)
 
-_LARGEST_TERM = 300  # parts; substitution can double a term at each statement
+_LARGEST_TERM = 150  # parts; substitution can double a term at each statement
 _LARGEST_NUMBER = 1e15  # as in native/census/walk.c
 _SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -44,6 +45,10 @@ def make(kind: str, *parts: Term, name: str = "") -> Term:
     if size > _LARGEST_TERM:
         return parts[0] if kind == NAMED else NOTHING
     return Term(kind, name, parts, size=size)
+
+
+def with_parts(term: Term, parts: list[Term]) -> Term:
+    return term if all(map(operator.is_, parts, term.parts)) else make(term.kind, *parts, name=term.name)
 
 
 def number(value: float) -> Term:
@@ -127,12 +132,12 @@ def term_of(node: ast.AST | None, variable: Callable[[str], Term]) -> Term:
     return convert(node)
 
 
-def _comparison(operator: ast.cmpop, left: Term, right: Term) -> Term:
-    if type(operator) in _MIRRORED:
-        return make(_MIRRORED[type(operator)], right, left)
-    if isinstance(operator, ast.NotIn):
+def _comparison(comparison: ast.cmpop, left: Term, right: Term) -> Term:
+    if type(comparison) in _MIRRORED:
+        return make(_MIRRORED[type(comparison)], right, left)
+    if isinstance(comparison, ast.NotIn):
         return make("not", make("in", left, right))
-    return make(_SYMBOLS[type(operator)], left, right)
+    return make(_SYMBOLS[type(comparison)], left, right)
 
 
 def value_of(term: Term) -> Term:
@@ -145,7 +150,7 @@ def value_of(term: Term) -> Term:
 def plain(term: Term) -> Term:
     """The term with every variable replaced by its known value, so that two spellings compare equal."""
     term = value_of(term)
-    return make(term.kind, *map(plain, term.parts), name=term.name) if term.parts else term
+    return with_parts(term, [plain(part) for part in term.parts]) if term.parts else term
 
 
 def spellings(term: Term) -> Iterator[Term]:
@@ -163,9 +168,10 @@ def class_of(term: Term) -> str:
 
 
 def walk(term: Term) -> Iterator[Term]:
-    yield term
-    for part in term.parts:
-        yield from walk(part)
+    waiting = [term]
+    while waiting:
+        yield (term := waiting.pop())
+        waiting += term.parts
 
 
 def substitute(term: Term, values: Mapping[Term, Term]) -> Term:
@@ -173,8 +179,8 @@ def substitute(term: Term, values: Mapping[Term, Term]) -> Term:
     if not term.parts:
         return make(NAMED, term, values[term]) if term in values else term
     if term.kind == NAMED:
-        return make(NAMED, term.parts[0], substitute(term.parts[1], values))
-    return make(term.kind, *(substitute(part, values) for part in term.parts), name=term.name)
+        return with_parts(term, [term.parts[0], substitute(term.parts[1], values)])
+    return with_parts(term, [substitute(part, values) for part in term.parts])
 
 
 def alternatives(test: Term, holds: bool = True) -> list[tuple[Term, ...]]:
