@@ -6,6 +6,7 @@ process, and no events or optimizer updates.
 
 import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 from scenario_censuses import FILE, censuses_of, episodes_at, temporaries_at
@@ -36,7 +37,7 @@ def record_of(scenario):
     running = memory.resident + temporaries_at(scenario, len(times), 5)
     sizes = np.where(times < scenario.import_seconds, imported, running).astype(int).tolist()
     costs = (scenario.census_cost + _OBJECT_COST * memory.objects).tolist()
-    taken, census_seconds = _census_times(scenario, times.tolist(), sizes, costs, last_step_at)
+    taken, census_seconds = _census_times(scenario, times.tolist(), steps.tolist(), sizes, costs, last_step_at)
     kept = _thinned_censuses(taken)
     earlier = dict(zip(taken, [0.0, *taken], strict=False))
     steps_then, steps_before = (_steps_at(scenario, np.array(some)) for some in (kept, [earlier[one] for one in kept]))
@@ -109,14 +110,18 @@ def _reading(scenario, time, steps, size):
     return Reading(time, size, _LIMIT, "machine RAM", _LIMIT - size, steps, episodes, resets, 0, by_process, handles)
 
 
-def _census_times(scenario, times, sizes, costs, end):
+def _census_times(scenario, times, steps, sizes, costs, end):
     """When censuses are taken, by the probe's schedule and at the supervisor's request, and what they cost in all."""
-    schedule, requests, began = _Schedule(scenario), CensusRequests(), scenario.import_seconds
-    for now, size, cost in zip(times, sizes, costs, strict=True):
+    schedule, requests = _Schedule(scenario), CensusRequests(0.0)
+    counters = SimpleNamespace(own_steps=0, updates=0, census_wanted=0, censuses=0, census_nanoseconds=0)
+    member = SimpleNamespace(counters=counters, bytes=0, pinned=0, compiles={})
+    for now, step, size, cost in zip(times, steps, sizes, costs, strict=True):
         while schedule.due <= now:
             schedule.take(schedule.due, cost)
-        if now > began and requests.wants_census(now - began, size, cost):
-            schedule.due = min(schedule.due, max(now + 1 / scenario.steps_a_second, schedule.free_at))
+        member.bytes, counters.own_steps = size, step
+        counters.censuses, counters.census_nanoseconds = len(schedule.times), 1e9 * schedule.seconds
+        if requests.wants_census(member, now):
+            schedule.ask(now + 1 / scenario.steps_a_second)
     while schedule.due < end:
         schedule.take(schedule.due, costs[-1])
     return schedule.times, schedule.seconds
@@ -129,12 +134,17 @@ class _Schedule:
         self._draws = random.Random(f"censuses {scenario.seed}")
         self._began = self.due = self.free_at = scenario.import_seconds
         self.times, self.seconds = [], 0.0
+        self._unasked, self._is_asked = 0, False
+
+    def ask(self, time):
+        self.due, self._is_asked = min(self.due, max(time, self.free_at)), True
 
     def take(self, now, cost):
-        nth, jitter, age = len(self.times), self._draws.uniform(0.8, 1.2), now - self._began
+        nth, jitter, age = self._unasked, self._draws.uniform(0.8, 1.2), now - self._began
         cost *= self._draws.lognormvariate(0, _COST_SPREAD)
         patience = min(1 + 0.5 * nth if nth < 6 else 0.25 * nth * nth, 200)
         by_cost, by_age = max(0.05, cost * patience), min(0.15 * age, 60)
+        self._unasked, self._is_asked = nth + (not self._is_asked), False
         self.times.append(now)
         self.seconds += cost
         self.free_at = now + cost

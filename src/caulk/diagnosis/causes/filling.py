@@ -54,7 +54,7 @@ def _as_one(buffer: Holder, parts: Sequence[HolderComponent]) -> HolderComponent
 
 
 def _fingerprints(data: ProcessData, parts: Sequence[HolderComponent]) -> tuple[str, ...]:
-    """One for each object that owns some of the parts, as users have them under `ignore`. The largest part's is first."""
+    """One for each object that owns some of the parts, as users have them under `ignore`, the largest first."""
     owners = [owner_of(part.holder) for part in parts]
     pairs = zip(parts, owners, strict=True)
     holders = dict.fromkeys(owner if owners.count(owner) > 1 else part.holder for part, owner in pairs)
