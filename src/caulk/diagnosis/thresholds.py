@@ -91,6 +91,8 @@ MIN_SAMPLED_SHARE = 0.3
 MAX_SURVIVING_SHARE = 0.2
 # Of the growth that its pace would give. With less, and new items all the same, a container has begun to evict.
 MAX_GROWTH_WHEN_EVICTING_SHARE = 0.1
+# Of a rise at the end. If this much was given back before, the rise may be one more tooth, only longer.
+MIN_EARLIER_TOOTH_SHARE = 0.3
 # Of a sawtooth's height. The lowest of seven random points is seldom this far up.
 MAX_ENVELOPE_SHIFT_SHARE = 0.6
 # One rise that was given back may have been a leak from this height...
@@ -106,12 +108,14 @@ LAST_TOOTH_RATIO = 1.2
 # To the highest tooth that a census saw. Censuses seldom land on the top of the highest.
 HIGHEST_TOOTH_RATIO = 2
 # Of the growth that has a cause: the error in taking it out of the readings.
-EXPLAINED_ERROR_SHARE = 0.03
+EXPLAINED_ERROR_SHARE = 0.01
 
 # --- Phases ---
 
 # With fewer, an env is made for each episode or two, and that is no sweep.
 MIN_TRIAL_EPISODES = 3
+# If so many trials each have too few censuses, they are laid over each other.
+MIN_FOLDED_TRIALS = 4
 # Of the window. Learning that has gone on for less needs censuses enough for a trend of its own.
 MIN_LEARNING_SHARE = 0.2
 # Of the run. Shorter work after the loop is saving and shutting down.
@@ -450,6 +454,8 @@ SLOW_LEAK_HORIZON_SECONDS = 30 * 86400
 MIN_SLOW_LEAK_BYTES = 16e6
 # The same, where no rate a step says that it is slow.
 MIN_SLOW_LEAK_WITHOUT_STEPS_BYTES = 4e6
+# However slowly it came, this much is a leak. One of 32 MB has reached it by the last census.
+SURE_LEAK_BYTES = 24e6
 # Of all that is still to fill. A smaller buffer is not why the run will not fit.
 MIN_OVERFLOW_SHARE = 0.1
 # A worker whose rate is this many times above or below the median is named.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 LEAK, WASTE, NOTE = "leak", "waste", "note"
 RISING, FLAT, UNDECIDED = "rising", "flat", "undecided"
+EVERY_TRIAL = 0  # in place of a trial's number
 
 
 @dataclass(frozen=True)

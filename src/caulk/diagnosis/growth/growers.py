@@ -86,7 +86,9 @@ def _search(window: CensusWindow, sites: AllocationSites, holder: Holder) -> Spl
         sizes = rest.figure("bytes")
         lasting = sites.lasting(sizes, rest.members, ()) if _changes(window, sizes) else None
         trend = window.trend(sizes, thresholds.MIN_GROWER_BYTES, lasting)
-        if trend.is_rising or any(window.rise(rest.figure(count), thresholds.MIN_GROWER_OBJECTS) for count in _COUNTS):
+        # Troughs of a sum say little, since each part has its own.
+        is_rising = trend.is_rising and not (trend.swing and len(apart) < len(below.changing))
+        if is_rising or any(window.rise(rest.figure(count), thresholds.MIN_GROWER_OBJECTS) for count in _COUNTS):
             return Split([*below.growing, rest], apart)
         if len(apart) == len(below.changing):
             break

@@ -1,5 +1,6 @@
 """All that has been measured of a run."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from caulk.diagnosis import thresholds
@@ -10,8 +11,9 @@ from caulk.diagnosis.growth.other_processes import measure_others
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.policy import Policy
 from caulk.diagnosis.trends.selection import census_window, reading_window, settled_at
-from caulk.diagnosis.trends.trials import find_trials, has_many_episodes
+from caulk.diagnosis.trends.trials import Trial, find_trials, folded, has_many_episodes
 from caulk.diagnosis.trends.window import Window
+from caulk.diagnosis.verdict import EVERY_TRIAL
 from caulk.record.census import ONE_OFF_TRIGGERS, Census
 from caulk.record.run import Event, Process, Record
 
@@ -33,13 +35,21 @@ class RunData:
             settled = [c for c in record.censuses.get(process.number, []) if c.trigger != "time" or c.time >= start]
             if window := census_window(settled, stall_share):
                 self.host_data.append(ProcessData(process, window, self.builder))
-            trials = [] if policy.leak_test else find_trials(settled)
-            for number, trial in enumerate(trials, 1):
-                if has_many_episodes(trial) and (window := census_window(trial.censuses, stall_share)):
-                    self.trial_data.append(ProcessData(process, window, self.builder, trial=(number, len(trials))))
+            if not policy.leak_test:
+                self.trial_data += self._trials_of(process, find_trials(settled))
         self.pools = list(find_pools(self.builder, stall_share)) if record.readings else []
         self.all_data = self.host_data + [pool.data for pool in self.pools if pool.data and pool.process in probed]
         self.other_processes = measure_others(record, self.host_data)
+
+    def _trials_of(self, process: Process, trials: list[Trial]) -> Iterator[ProcessData]:
+        """The data of each trial that has censuses enough, or else of them all together."""
+        groups = {number: trial.censuses for number, trial in enumerate(trials, 1) if has_many_episodes(trial)}
+        windows = {number: census_window(censuses, stall_share=1) for number, censuses in groups.items()}
+        if len(groups) >= thresholds.MIN_FOLDED_TRIALS and not any(windows.values()):
+            windows = {EVERY_TRIAL: census_window(folded(trials), stall_share=1)}
+        for number, window in windows.items():
+            if window:
+                yield ProcessData(process, window, self.builder, trial=(number, len(trials)))
 
     @staticmethod
     def lasting(processes: list[Process]) -> list[Process]:

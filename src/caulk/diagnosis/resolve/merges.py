@@ -46,7 +46,8 @@ def join_slack_and_its_pin(data: ProcessData, labels: list[Label]) -> list[Label
     others = [label for label in labels if label is not slack]
     pin = fragmentation.likeliest_pin(data, (label for label in others if not label.has_own_evidence))
     live, rest = pin.growth if pin else 0, [label for label in others if label is not pin]
-    stands_alone = slack.growth >= max(fragmentation.least_bytes(data), live)
+    filled = sum(holder.trend.growth for holder in data.holders if holder.bound and not holder.grows)  # now full
+    stands_alone = slack.growth >= max(fragmentation.least_bytes(data), live, filled)
     if pin is None:
         return labels if stands_alone else others
     if pin.is_leak and (slack.growth < thresholds.DOMINANT_SLACK_RATIO * live or pin.kind != "retained"):

@@ -11,7 +11,7 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.resolve.merges import MERGES
 from caulk.diagnosis.resolve.precedence import labels_of
-from caulk.diagnosis.verdict import Finding
+from caulk.diagnosis.verdict import EVERY_TRIAL, Finding
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def resolve(run: RunData) -> Resolution:
         for merge in MERGES:
             own = merge(data, own)
         if data.trial:
-            kept += _new_in_trial(run, own, kept)
+            kept += _new_in_trial(data.trial, own, kept)
             continue
         for label in own:
             # A leak test decides for itself what is large enough.
@@ -62,17 +62,17 @@ def is_worth_stating(label: Label) -> bool:
     return label.growth >= least
 
 
-def _new_in_trial(run: RunData, own: list[Label], known: list[Label]) -> list[Label]:
+def _new_in_trial(trial: tuple[int, int], own: list[Label], known: list[Label]) -> list[Label]:
     """The large leaks of one trial that the whole run, or an earlier trial, does not show already.
 
-    What a trial frees as it ends does no harm unless there is much of it.
+    What a trial frees as it ends does no harm unless there is much of it. A buffer counts in the last trial alone.
     """
     places = {(label.finding.pids, label.finding.holder or label.line) for label in known}
     fingerprints = {(label.finding.pids, label.finding.fingerprint) for label in known}
     return [
         label
         for label in own
-        if (label.is_leak or label.inconclusive)
+        if (label.is_leak or label.inconclusive or (label.kind == "filling" and trial[0] == trial[1]))
         and label.kind != "fragmentation"  # the heap that the trials before it left says nothing of this one
         and label.growth >= thresholds.MAX_FLAT_BYTES
         and not label.is_slowing
@@ -105,5 +105,7 @@ def finding_of(label: Label) -> Finding:
 
 def _in_trial(finding: Finding, trial: tuple[int, int]) -> Finding:
     """Says which trial it was in. One that is over takes the run no nearer to its limit."""
-    evidence = (*finding.evidence, f"That was in trial {trial[0]} of {trial[1]}.")
-    return dataclasses.replace(finding, trial=trial, evidence=evidence, accumulates=trial[0] == trial[1])
+    number, count = trial
+    where = f"trial {number} of {count}" if number != EVERY_TRIAL else f"each of the {count} trials"
+    evidence = (*finding.evidence, f"That was in {where}.")
+    return dataclasses.replace(finding, trial=trial, evidence=evidence, accumulates=number == count)

@@ -16,7 +16,8 @@ from caulk.diagnosis.heap.sites import NO_FRAMES
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.trends import readings
 from caulk.diagnosis.trends.fit import Trend
-from caulk.diagnosis.verdict import FLAT, RISING, UNDECIDED, Inconclusive
+from caulk.diagnosis.trends.trials import find_trials
+from caulk.diagnosis.verdict import EVERY_TRIAL, FLAT, RISING, UNDECIDED, Inconclusive
 from caulk.record.run import Reading
 
 
@@ -27,7 +28,7 @@ def growth_without_a_cause(resolution: Resolution) -> Inconclusive | None:
 
 def _reasons(resolution: Resolution) -> Iterator[str]:
     run = resolution.run
-    for data in (*run.all_data, *run.trial_data):
+    for data in (*run.all_data, *(data for data in run.trial_data if data.trial and data.trial[0] != EVERY_TRIAL)):
         loose = _unlabelled(resolution, data)
         unsettled = [one for one in loose if _is_unsettled(run, data, one)]
         if worst := max(unsettled, key=lambda component: component.trend.growth, default=None):
@@ -58,9 +59,12 @@ def _is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool
         return False
     if isinstance(component, HolderComponent) and component.bound:
         return False
-    if not data.trial and component.trend.swing and any(trial.process is data.process for trial in run.trial_data):
-        return False  # it comes and goes with the trials, which are judged by themselves
-    return component.trend.state == UNDECIDED
+    if data.trial or not component.trend.swing or not find_trials(data.window.moments):
+        return component.trend.state == UNDECIDED
+    # It comes and goes with the trials. Only one that had too few censuses to be judged by itself leaves a doubt.
+    judged = {id(census) for trial in run.trial_data for census in trial.window.moments}
+    top = max(range(data.window.start, len(component.series)), key=component.series.__getitem__)
+    return component.trend.state == UNDECIDED and id(data.window.moments[top]) not in judged
 
 
 def _about(data: ProcessData, component: Component, growth: float | None = None) -> str:
@@ -92,6 +96,11 @@ def _of_readings(resolution: Resolution, data: ProcessData) -> Trend:
         swing=thresholds.HIGHEST_TOOTH_RATIO * sum(one.trend.swing for one in live),
         error=thresholds.EXPLAINED_ERROR_SHARE * sum(abs(window.change(label.series)) for label in piling),
     )
+    if any(_is_still_rising(one) and one.trend.growth >= thresholds.MAX_FLAT_BYTES for one in live):
+        # The readings must show that it came at once.
+        excuses = excuses._replace(
+            swing=0.0, jumps=1 + sum(one.trend.growth > 0 and not _is_still_rising(one) for one in live)
+        )
     return readings.trend_of([one.time for one in during], sizes, excuses)
 
 

@@ -78,9 +78,8 @@ def is_trickle(finding: Finding, then: Reading) -> bool:
     rate = finding.bytes_per_step or finding.bytes_per_update
     if rate is not None and rate >= thresholds.MIN_LEAK_BYTES_PER_STEP:
         return False
+    if finding.bytes >= thresholds.SURE_LEAK_BYTES:
+        return False
     reaches_limit = finding.bytes_per_second * thresholds.SLOW_LEAK_HORIZON_SECONDS >= then.headroom
-    return not (
-        reaches_limit
-        and finding.bytes
-        >= (thresholds.MIN_SLOW_LEAK_BYTES if rate is not None else thresholds.MIN_SLOW_LEAK_WITHOUT_STEPS_BYTES)
-    )
+    least = thresholds.MIN_SLOW_LEAK_BYTES if rate is not None else thresholds.MIN_SLOW_LEAK_WITHOUT_STEPS_BYTES
+    return not (reaches_limit and finding.bytes >= least)

@@ -20,6 +20,8 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     swing = max(y - low for y, low in zip(ys, floor, strict=True))
     if line and lasting and _has_begun_to_evict(xs, ys, lasting, line):
         return Trend(FLAT, growth=floor[-1] - floor[0])
+    if line and _may_be_the_last_tooth(xs, line, swing):
+        line = None
     if line and not (lasting and swing >= thresholds.MIN_SWING_BYTES and _is_replaced(ys, lasting)):
         return line
     if swing < thresholds.MIN_SWING_BYTES and not (
@@ -30,6 +32,11 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up)):
         trend = Trend(UNDECIDED, growth=height)
     return trend._replace(swing=max(ys) - min(lasting or ys) - (trend.growth if trend.state == FLAT else 0))
+
+
+def _may_be_the_last_tooth(xs: Series, line: Trend, swing: float) -> bool:
+    is_late = line.growth / line.slope < (1 - thresholds.MIN_LATE_RISE_SHARE) * (xs[-1] - xs[0])
+    return is_late and swing >= thresholds.MIN_EARLIER_TOOTH_SHARE * line.growth
 
 
 def _has_begun_to_evict(xs: Series, ys: Series, lasting: Series, line: Trend) -> bool:

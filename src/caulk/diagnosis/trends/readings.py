@@ -19,6 +19,7 @@ class Excuses(NamedTuple):
     one_off: float = 0.0  # holders that jumped, or grew and stopped
     swing: float = 0.0  # the height of what comes and goes. An allocator may keep the most that this ever was.
     error: float = 0.0  # in what was taken out of the readings
+    jumps: int = thresholds.MAX_ONE_OFF_JUMPS  # how many sudden steps may be one-offs
 
 
 def trend_of(times: Series, sizes: Series, excuses: Excuses = Excuses()) -> Trend:  # noqa: B008
@@ -31,7 +32,7 @@ def trend_of(times: Series, sizes: Series, excuses: Excuses = Excuses()) -> Tren
     growth, tolerance = floor[-1] - floor[0], thresholds.MAX_FLAT_BYTES + excuses.error
     if growth < tolerance or fit.late_growth(times, floor) < thresholds.MAX_LEVEL_BYTES + excuses.error:
         return Trend(FLAT, growth=growth)
-    if growth - max(excuses.one_off, _jumps(times, floor)) - _new_heights(times, floor, excuses.swing) < tolerance:
+    if growth - max(excuses.one_off, _jumps(floor, excuses.jumps)) - _new_heights(floor, excuses.swing) < tolerance:
         return Trend(FLAT, growth=growth)
     for start in (0, fit.knee(times, floor)):
         places = [times[start] + (times[-1] - times[start]) * step / _FIT_POINTS for step in range(_FIT_POINTS + 1)]
@@ -53,12 +54,12 @@ def _before_last_tooth(times: Series, sizes: Series, floor: Series) -> int:
     return min(bisect.bisect_right(times, times[-1] - width), len(times) - 1)
 
 
-def _jumps(times: Series, floor: Series) -> float:
+def _jumps(floor: Series, count: int) -> float:
     """The height of the few largest sudden steps, less what the floor gains in such a time anyway."""
     steps = [high - low for low, high in itertools.pairwise(floor)]
     usual = sorted(steps)[len(steps) // 2] if steps else 0.0
     total = 0.0
-    for _ in range(thresholds.MAX_ONE_OFF_JUMPS if steps else 0):
+    for _ in range(count if steps else 0):
         top = max(range(len(steps)), key=steps.__getitem__)
         near = range(max(top - _SUDDEN_READINGS // 2, 0), min(top + _SUDDEN_READINGS // 2 + 1, len(steps)))
         height = sum(max(steps[index] - usual, 0) for index in near)
@@ -68,7 +69,7 @@ def _jumps(times: Series, floor: Series) -> float:
     return total
 
 
-def _new_heights(times: Series, floor: Series, swing: float) -> float:
+def _new_heights(floor: Series, swing: float) -> float:
     """The height of the few largest short rises, as when the allocator keeps a tooth higher than any before."""
     if swing < thresholds.MIN_SWING_BYTES:
         return 0.0

@@ -1,10 +1,18 @@
 """Finds the trials of a sweep, which one process runs one after another, each with envs of its own."""
 
+import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from caulk.diagnosis import thresholds
-from caulk.record.census import Census
+from caulk.record.census import OCCASIONS, Census
+
+_UNCOUNTED: dict[str, Any] = {
+    "updates": 0,
+    "set_up_compiles": 0,
+    "evaluation_steps": 0,
+    "occasions": [0] * len(OCCASIONS),
+}
 
 
 class Trial(NamedTuple):
@@ -24,6 +32,31 @@ def find_trials(censuses: list[Census]) -> list[Trial]:
         for start, end in itertools.pairwise([*starts, stepping[-1].own_steps])
     ]
     return trials if len(trials) > 1 and any(map(has_many_episodes, trials)) else []
+
+
+def folded(trials: list[Trial]) -> list[Census]:
+    """The censuses of all the trials as if they were of one, in order of the step within it.
+
+    A long sweep keeps only a few censuses of each trial. What all the trials do alike shows in them together.
+    """
+    every = [census for trial in trials for census in trial.censuses]
+    pace = (every[-1].time - every[0].time) / max(every[-1].own_steps - every[0].own_steps, 1)
+    episodes = every[-1].episodes / max(every[-1].own_steps, 1)
+    censuses = [
+        dataclasses.replace(
+            census,
+            time=pace * step,
+            steps=step,
+            own_steps=step,
+            episodes=round(episodes * step),
+            young=None,
+            **_UNCOUNTED,
+        )
+        for trial in trials
+        for census in trial.censuses
+        for step in [census.own_steps - trial.first_step]
+    ]
+    return sorted(censuses, key=lambda census: census.steps)
 
 
 def has_many_episodes(trial: Trial) -> bool:
