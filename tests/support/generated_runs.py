@@ -134,7 +134,7 @@ class _Schedule:
         self._draws = random.Random(f"censuses {scenario.seed}")
         self._began = self.due = self.free_at = scenario.import_seconds
         self.times, self.seconds = [], 0.0
-        self._unasked, self._is_asked = 0, False
+        self._unasked, self._is_asked, self._last_cost = 0, False, math.inf
 
     def ask(self, time):
         self.due, self._is_asked = min(self.due, max(time, self.free_at)), True
@@ -143,7 +143,11 @@ class _Schedule:
         nth, jitter, age = self._unasked, self._draws.uniform(0.8, 1.2), now - self._began
         cost *= self._draws.lognormvariate(0, _COST_SPREAD)
         patience = min(1 + 0.5 * nth if nth < 6 else 0.25 * nth * nth, 200)
-        by_cost, by_age = max(0.05, cost * patience), min(0.15 * age, 60)
+        by_cost, by_age = (
+            max(0.05, min(cost, 1.5 * self._last_cost) * patience),
+            min(0.15 * age, max(1, 0.07 * age), 60),
+        )
+        self._last_cost = cost
         self._unasked, self._is_asked = nth + (not self._is_asked), False
         self.times.append(now)
         self.seconds += cost

@@ -81,9 +81,9 @@ MIN_SWING_BYTES = 4e6
 MIN_UNDECIDED_BYTES = 12e6
 # By which the readings' floor may rise with no cause. A leak of 32 MB shows 25 MB after warm-up.
 MAX_FLAT_BYTES = 20e6
-# Of a holder's bytes, which must have gone since the census before for a trough...
-MIN_TROUGH_SHARE = 0.05
-# ...and this much, which a few stray samples do not make.
+# Of a holder's bytes, which must have gone since the census before for a trough. Its old part is an estimate...
+MIN_TROUGH_SHARE = 0.12
+# ...and this much must have, which a few stray samples do not make.
 MIN_TROUGH_BYTES = 1e6
 # Of a holder's bytes, that its samples must stand for to tell its old part from its new.
 MIN_SAMPLED_SHARE = 0.3
@@ -107,6 +107,8 @@ MAX_ONE_OFF_VARIABLES = 4
 LAST_TOOTH_RATIO = 1.2
 # To the highest tooth that a census saw. Censuses seldom land on the top of the highest.
 HIGHEST_TOOTH_RATIO = 2
+# To a full buffer's growth: what the heap around its items may have grown by too.
+FULL_BUFFER_RATIO = 1.15
 # Of the growth that has a cause: the error in taking it out of the readings.
 EXPLAINED_ERROR_SHARE = 0.01
 

@@ -1,5 +1,6 @@
 """The sampler's evidence through time, by line: what each holder has from it, and what nothing holds."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +8,7 @@ from caulk.diagnosis import thresholds
 from caulk.diagnosis.heap.tree import Holder, HolderTree
 from caulk.diagnosis.trends.window import CensusWindow
 from caulk.record.census import (
+    AMONG_MANY,
     FRAMELESS,
     GRAPH,
     IMPORTING,
@@ -76,9 +78,14 @@ class AllocationSites:
     def lasting(self, series: list[float], holders: Sequence[Holder], lines: Sequence[Place]) -> list[float] | None:
         """The part of `series`, the bytes of these holders and unheld lines, that outlived the census before each.
 
-        None if the record does not tell, or the samples are too few to.
+        None if the record does not tell, if the samples are too few to, or if these may be one block that is copied as
+        it grows, and so is always new.
         """
         if any(census.young is None or not census.sees_malloc for census in self._window.judged):
+            return None
+        has_items = any(holder.latest.edge in AMONG_MANY and max(holder.own("objects")) > 1 for holder in holders)
+        judged = series[self._window.start :]
+        if not has_items and all(later >= earlier for earlier, later in itertools.pairwise(judged)):
             return None
         held = (
             sizes for holder in holders for (role, _), sizes in self._joined.get(holder, {}).items() if role != GRAPH

@@ -43,7 +43,7 @@ def resolve(run: RunData) -> Resolution:
         for merge in MERGES:
             own = merge(data, own)
         if data.trial:
-            kept += _new_in_trial(data.trial, own, kept)
+            kept = _with_trial(data.trial, own, kept)
             continue
         for label in own:
             # A leak test decides for itself what is large enough.
@@ -62,23 +62,26 @@ def is_worth_stating(label: Label) -> bool:
     return label.growth >= least
 
 
-def _new_in_trial(trial: tuple[int, int], own: list[Label], known: list[Label]) -> list[Label]:
-    """The large leaks of one trial that the whole run, or an earlier trial, does not show already.
+def _with_trial(trial: tuple[int, int], own: list[Label], known: list[Label]) -> list[Label]:
+    """Adds the large leaks of one trial that the whole run, or an earlier trial, does not show already.
 
     What a trial frees as it ends does no harm unless there is much of it. A buffer counts in the last trial alone.
     """
-    places = {(label.finding.pids, label.finding.holder or label.line) for label in known}
-    fingerprints = {(label.finding.pids, label.finding.fingerprint) for label in known}
-    return [
-        label
-        for label in own
-        if (label.is_leak or label.inconclusive or (label.kind == "filling" and trial[0] == trial[1]))
-        and label.kind != "fragmentation"  # the heap that the trials before it left says nothing of this one
-        and label.growth >= thresholds.MAX_FLAT_BYTES
-        and not label.is_slowing
-        and (label.finding.pids, label.finding.holder or label.line) not in places
-        and (label.finding.pids, label.finding.fingerprint) not in fingerprints
-    ]
+    for label in own:
+        matters = label.is_leak or label.inconclusive or (label.kind == "filling" and trial[0] == trial[1])
+        # The free heap that earlier trials left says nothing of this one.
+        if not matters or label.kind == "fragmentation" or label.is_slowing or label.growth < thresholds.MAX_FLAT_BYTES:
+            continue
+        same = [other for other in known if _is_same(label, other)]
+        if all(other.is_slowing for other in same):  # in the whole run, it only seems to level off
+            known = [*(other for other in known if other not in same), label]
+    return known
+
+
+def _is_same(label: Label, other: Label) -> bool:
+    one, two = label.finding, other.finding
+    places = ((one.fingerprint, two.fingerprint), (one.holder or label.line, two.holder or other.line))
+    return one.pids == two.pids and any(here and here == there for here, there in places)
 
 
 def finding_of(label: Label) -> Finding:

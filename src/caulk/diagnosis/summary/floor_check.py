@@ -91,8 +91,7 @@ def _of_readings(resolution: Resolution, data: ProcessData) -> Trend:
     rest = [one for one in data.components if not any(one in label.components for label in piling)]
     live = [one for one in rest if one not in (data.free_heap, data.remainder)]
     excuses = readings.Excuses(
-        one_off=sum(one.trend.growth for one in live if one.trend.state == FLAT and not _is_still_rising(one))
-        + _set_up_bytes(data),
+        one_off=sum(map(_finished_growth, live)) + _set_up_bytes(data),
         swing=thresholds.HIGHEST_TOOTH_RATIO * sum(one.trend.swing for one in live),
         error=thresholds.EXPLAINED_ERROR_SHARE * sum(abs(window.change(label.series)) for label in piling),
     )
@@ -102,6 +101,14 @@ def _of_readings(resolution: Resolution, data: ProcessData) -> Trend:
             swing=0.0, jumps=1 + sum(one.trend.growth > 0 and not _is_still_rising(one) for one in live)
         )
     return readings.trend_of([one.time for one in during], sizes, excuses)
+
+
+def _finished_growth(component: Component) -> float:
+    """What a flat component gained in a jump, or in a rise that has ended."""
+    if component.trend.state != FLAT or _is_still_rising(component):
+        return 0.0
+    is_buffer = isinstance(component, HolderComponent) and component.bound
+    return component.trend.growth * (thresholds.FULL_BUFFER_RATIO if is_buffer else 1)
 
 
 def _is_still_rising(component: Component) -> bool:

@@ -8,7 +8,7 @@ import itertools
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.trends import fit
 from caulk.diagnosis.trends.fit import Series, Trend
-from caulk.diagnosis.verdict import FLAT, UNDECIDED
+from caulk.diagnosis.verdict import FLAT, RISING, UNDECIDED
 
 
 def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, warm_up: Series) -> Trend:
@@ -20,14 +20,13 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     swing = max(y - low for y, low in zip(ys, floor, strict=True))
     if line and lasting and _has_begun_to_evict(xs, ys, lasting, line):
         return Trend(FLAT, growth=floor[-1] - floor[0])
-    if line and _may_be_the_last_tooth(xs, line, swing):
-        line = None
-    if line and not (lasting and swing >= thresholds.MIN_SWING_BYTES and _is_replaced(ys, lasting)):
+    is_replaced = lasting is not None and _is_replaced(ys, lasting)
+    if line and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
         return line
-    if swing < thresholds.MIN_SWING_BYTES and not (
-        lasting and _is_replaced(ys, lasting) and len(falls(ys, lasting)) > 1
-    ):
-        return _of_floor(xs, floor)
+    if swing < thresholds.MIN_SWING_BYTES and not is_replaced:
+        return line or _of_floor(xs, floor)
+    if swing < thresholds.MIN_SWING_BYTES and line:  # ever larger rounds, or teeth that were seen ever higher up
+        return Trend(UNDECIDED if line.growth >= thresholds.MIN_UNDECIDED_BYTES else FLAT, growth=line.growth)
     trend = _under_teeth(xs, ys, lasting) if lasting else _of_lower_envelope(xs, ys)
     if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up)):
         trend = Trend(UNDECIDED, growth=height)
@@ -75,8 +74,8 @@ def falls(ys: Series, lasting: Series) -> list[int]:
     return [
         index
         for index in range(1, len(ys))
-        if ys[index - 1] - lasting[index]
-        > max(thresholds.MIN_TROUGH_SHARE * ys[index - 1], thresholds.MIN_TROUGH_BYTES)
+        if ys[index - 1] - lasting[index] > max(thresholds.MIN_TROUGH_SHARE * ys[index], thresholds.MIN_TROUGH_BYTES)
+        and ys[index - 1] - lasting[index] > thresholds.MIN_TROUGH_SHARE / 2 * ys[index - 1]
     ]
 
 
@@ -89,11 +88,27 @@ def _under_teeth(xs: Series, ys: Series, lasting: Series) -> Trend:
     for onsets in ([], [fit.knee(places, levels)]):
         if line := fit.rise(places, levels, thresholds.MIN_LATE_RISE_BYTES, onsets=onsets):
             return line
+    if line := _through_few_troughs(places, levels):
+        return line
     floor = fit.floor_line(levels)
     first = min(floor[0], *lasting[: troughs[0]])
     scatter = max(level - low for level, low in zip(levels, floor, strict=True))
     is_flat = floor[-1] - first - scatter < thresholds.MIN_UNDECIDED_BYTES
     return Trend(FLAT if is_flat else UNDECIDED, growth=floor[-1] - first)
+
+
+def _through_few_troughs(places: Series, levels: Series) -> Trend | None:
+    """A line through too few troughs for a fit, if each is above the last at about one pace. They have little noise."""
+    steps = zip(itertools.pairwise(places), itertools.pairwise(levels), strict=True)
+    slopes = [(high - low) / (right - left) for (left, right), (low, high) in steps if right > left]
+    growth = levels[-1] - levels[0]
+    if (
+        len(slopes) < 2
+        or growth < thresholds.SURE_LEAK_BYTES
+        or max(slopes) > thresholds.JUMP_SLOPE_RATIO * min(slopes)
+    ):
+        return None
+    return Trend(RISING, growth / (places[-1] - places[0]), growth)
 
 
 def _of_lower_envelope(xs: Series, ys: Series) -> Trend:

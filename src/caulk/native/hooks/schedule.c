@@ -10,6 +10,8 @@
 
 #define SHORTEST_GAP 0.05
 #define SHARE_OF_AGE 0.15
+#define SETTLED_SHARE_OF_AGE 0.07 /* a leak that begins after the last census has no holder */
+#define SETTLING_GAP 1.0
 #define LONGEST_GAP 60.0
 #define MOST_PATIENCE 200.0 /* in the end the gap is this many times the cost */
 #define FINEST_SAMPLES 20.0 /* seconds; after that a leak is larger, and fewer samples a second see as much of it */
@@ -42,6 +44,7 @@ static struct {
         double affordable; /* from then on, steps may bring a census forward */
         double whole_allowed, cheap_wait;
         int counts[2]; /* cheap attempts, and whole censuses */
+        double last_costs[2];
     } plans[3];
 } state;
 
@@ -123,15 +126,19 @@ static void plan_next(enum trigger trigger, enum scope scope, double cost, int64
     double now = state.last_census = seconds_now();
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)(1e9 * cost)) & 1023) / 1023;
-    double by_age = fmin(SHARE_OF_AGE * (now - state.began), LONGEST_GAP);
+    double age = now - state.began;
+    double by_age = fmin(fmin(SHARE_OF_AGE * age, fmax(SETTLING_GAP, SETTLED_SHARE_OF_AGE * age)), LONGEST_GAP);
     sampler->slow_down(fmin(fmax((now - state.began) / FINEST_SAMPLES, 1), MOST_SLOWDOWN));
-    double wait = cost * patience(plan->counts[scope == WHOLE]);
+    /* One census that happened to be slow must not leave a long stretch unseen. */
+    double *last_cost = &plan->last_costs[scope == WHOLE];
+    double wait = (*last_cost ? fmin(cost, 1.5 * *last_cost) : cost) * patience(plan->counts[scope == WHOLE]);
+    if (scope != NOTHING) *last_cost = cost;
     plan->counts[scope == WHOLE] += !asked; /* the supervisor's bursts do not thin out the censuses after them */
     if (scope == WHOLE) {
         plan->whole_allowed = now + jitter * wait;
         /* A change in the libraries or the garbage brings one sooner, so in an older run this is only a precaution. */
-        double age = now - state.began > LONGEST_GAP / 2 ? 2 * (now - state.began) : 0;
-        state.whole_due = now + fmax(MOST_PATIENCE * cost, fmin(age, 10 * MOST_PATIENCE * cost));
+        double rest = age > LONGEST_GAP / 2 ? 2 * age : 0;
+        state.whole_due = now + fmax(MOST_PATIENCE * cost, fmin(rest, 10 * MOST_PATIENCE * cost));
     } else {
         plan->cheap_wait = wait;
     }
