@@ -236,6 +236,17 @@ MIN_PYTHON_OBJECTS_SHARE = 0.5
 # Of a holder's growth, in Ray's store, for the store's size to bound it.
 MIN_OBJECT_STORE_SHARE = 0.5
 
+# --- oneDNN's cache of kernels ---
+
+# Of its capacity. The count of kernels is about one an entry.
+FULL_CACHE_SHARE = 0.95
+# An entry of a small LSTM has 95 kB. One that seems to have more than this comes with a leak.
+MAX_KERNEL_BYTES = 1e6
+# Of later kernels to earlier ones. Longer inputs have larger ones.
+KERNEL_SIZE_RATIO = 2
+# In ideep's cache above it, which goes on filling after oneDNN's is full. 21 MB was measured.
+MAX_KERNEL_DESCRIPTIONS_BYTES = 32e6
+
 # --- C memory without the sampler ---
 
 # By the resident size, which is noisy.

@@ -5,23 +5,69 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.component import SiteComponent
+from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.label import Label, label_at
+from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.verdict import NOTE, Inconclusive
+from caulk.record.census import Place
 
-_LAYERS = ("torch/nn/modules/rnn.py", "torch/nn/modules/conv.py")
-_BACKWARD = "torch/autograd/graph.py"
+_SETTING, _DEFAULT_CAPACITY = "ONEDNN_PRIMITIVE_CACHE_CAPACITY", 1024
+# Never 0 for LRU_CACHE_CAPACITY, with which a convolution crashes.
+_FIX = (
+    f"Pad to a few fixed lengths, or start the run with {_SETTING}=64 LRU_CACHE_CAPACITY=64, which is slower if more "
+    "than about 30 shapes take turns."
+)
 
 
 def examine(run: RunData) -> Iterator[Label]:
     for data in run.host_data:
-        callees = {
-            site: data.sites.callee_of(site.line).file for site in data.unheld if data.window.growth(site.series) > 0
-        }
-        forward = [site for site in callees if callees[site].endswith(_LAYERS)]
-        sites = forward + [site for site in callees if callees[site].endswith(_BACKWARD)]
-        growth = sum(data.window.growth(site.series) for site in sites)
-        if forward and growth >= thresholds.MIN_NATIVE_BYTES:
-            text = f"oneDNN {units.size(growth)} ONEDNN_PRIMITIVE_CACHE_CAPACITY"
-            label = label_at(data, sites, "recompile", None, [text], (forward[0].line, False), severity=NOTE)
-            yield dataclasses.replace(label, inconclusive=Inconclusive(text))
+        kernels = _kernels_by_line(data)
+        sites = [site for site in data.unheld if site.line in kernels and not site.trend.swing]
+        if not sites:
+            continue
+        sites.sort(key=lambda site: -data.window.change(site.series))
+        if label := _label(data, sites, add(*kernels.values()), _capacity(run)):
+            yield label
+
+
+def _kernels_by_line(data: ProcessData) -> dict[Place | None, list[float]]:
+    counts: dict[Place | None, list[float]] = {}
+    for index, census in enumerate(data.window.moments):
+        for stack, count in census.kernels.items():
+            line = line_of(census.stacks.get(stack, ()))
+            counts.setdefault(line, [0] * len(data.window.moments))[index] += count
+    return counts
+
+
+def _capacity(run: RunData) -> int:
+    values = [event.facts["value"] for event in run.events("setting") if event.facts["name"] == _SETTING]
+    value = values[-1] if values else run.record.header.settings.get(_SETTING)
+    return int(value) if value and value.isdecimal() else _DEFAULT_CAPACITY
+
+
+def _label(data: ProcessData, sites: list[SiteComponent], kernels: list[float], capacity: int) -> Label | None:
+    """The label on these lines' growth, unless it is more than new kernels can account for."""
+    window, sizes = data.window, add(*(site.series for site in sites))
+    growth, is_full = window.change(sizes), kernels[-1] >= thresholds.FULL_CACHE_SHARE * capacity
+    middle = next(
+        index for index, census in enumerate(window.moments) if 2 * window.x(census) >= window.xs[0] + window.xs[-1]
+    )
+    each = (sizes[middle] - sizes[0]) / max(kernels[middle] - kernels[0], 1)
+    expected = thresholds.KERNEL_SIZE_RATIO * each * (kernels[-1] - kernels[middle]) + thresholds.MIN_NATIVE_BYTES
+    expected += thresholds.MAX_KERNEL_DESCRIPTIONS_BYTES if is_full else 0
+    if growth <= 0 or each > thresholds.MAX_KERNEL_BYTES or sizes[-1] - sizes[middle] > expected:
+        return None
+    to_come = 0.0 if is_full else each * (capacity - kernels[-1])
+    evidence = (
+        f"oneDNN keeps a kernel for each shape of a layer's input: it has {units.count(min(kernels[-1], capacity))} "
+        f"of at most {units.count(capacity)} ({_SETTING}), and ends at about {units.size(sizes[-1] + to_come)}."
+    )
+    label = label_at(data, sites, "filling", _FIX, [evidence], (sites[0].line, False), severity=NOTE)
+    label = dataclasses.replace(label, is_slowing=False).ending_in(to_come)
+    if is_full and sizes[-1] - sizes[middle] >= thresholds.MIN_UNDECIDED_BYTES:
+        reason = f"{evidence} It is full now, and memory at that line has not been seen to level off yet."
+        return dataclasses.replace(label, inconclusive=Inconclusive(reason, data.record.header.seconds))
+    return label

@@ -14,13 +14,14 @@ from caulk.diagnosis.growth.process import ProcessData
 def join_parts_of_a_buffer(data: ProcessData, labels: list[Label]) -> list[Label]:
     """A buffer has many arrays, and the user has one capacity to choose."""
     buffers: list[list[HolderComponent]] = []
-    for label in labels:
-        for part in label.components if label.kind == "filling" else ():
+    filled = [label for label in labels if label.kind == "filling" and label.holder]
+    for label in filled:
+        for part in label.components:
             assert isinstance(part, HolderComponent)
             same = [parts for parts in buffers if any(are_one_buffer(part, other) for other in parts)]
             buffers = [parts for parts in buffers if parts not in same]
             buffers.append([*(other for parts in same for other in parts), part])
-    others = [label for label in labels if label.kind != "filling"]
+    others = [label for label in labels if label not in filled]
     return others + [filling.label_buffer(data, parts) for parts in buffers]
 
 

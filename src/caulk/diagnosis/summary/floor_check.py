@@ -59,12 +59,26 @@ def _is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool
         return False
     if isinstance(component, HolderComponent) and component.bound:
         return False
-    if data.trial or not component.trend.swing or not find_trials(data.window.moments):
+    if _is_still_rising(component) and component.trend.growth >= thresholds.MAX_FLAT_BYTES:
+        if _came_in_many_pieces(data, component):
+            return True
+    if data.trial:
+        return component.trend.state != FLAT and component.trend.growth >= thresholds.MAX_FLAT_BYTES
+    if not component.trend.swing or not find_trials(data.window.moments):
         return component.trend.state == UNDECIDED
     # It comes and goes with the trials. Only one that had too few censuses to be judged by itself leaves a doubt.
     judged = {id(census) for trial in run.trial_data for census in trial.window.moments}
     top = max(range(data.window.start, len(component.series)), key=component.series.__getitem__)
     return component.trend.state == UNDECIDED and id(data.window.moments[top]) not in judged
+
+
+def _came_in_many_pieces(data: ProcessData, component: HolderComponent | SiteComponent) -> bool:
+    """Whether what it gained since the census before the last is many items or blocks, and no single large thing."""
+    if isinstance(component, HolderComponent):
+        items = component.holder.own("items")
+        return items[-1] - items[-2] >= thresholds.MIN_GROWER_OBJECTS
+    blocks = data.sites.large_blocks[component.line]
+    return not 0 < blocks[-1] - blocks[-2] < thresholds.MIN_GROWER_OBJECTS
 
 
 def _about(data: ProcessData, component: Component, growth: float | None = None) -> str:

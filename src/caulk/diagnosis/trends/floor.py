@@ -21,13 +21,11 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     if line and lasting and _has_begun_to_evict(xs, ys, lasting, line):
         return Trend(FLAT, growth=floor[-1] - floor[0])
     is_replaced = lasting is not None and _is_replaced(ys, lasting)
-    if line and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
-        return line
     if swing < thresholds.MIN_SWING_BYTES and not is_replaced:
         return line or _of_floor(xs, floor)
-    if swing < thresholds.MIN_SWING_BYTES and line:  # ever larger rounds, or teeth that were seen ever higher up
-        return Trend(UNDECIDED if line.growth >= thresholds.MIN_UNDECIDED_BYTES else FLAT, growth=line.growth)
     trend = _under_teeth(xs, ys, lasting) if lasting else _of_lower_envelope(xs, ys)
+    if line and not trend.is_rising and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
+        return line
     if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up)):
         trend = Trend(UNDECIDED, growth=height)
     return trend._replace(swing=max(ys) - min(lasting or ys) - (trend.growth if trend.state == FLAT else 0))
