@@ -151,7 +151,7 @@ class Heap:
             return number.owner or self.node(number.node).name
 
         owner_class, lineage = terms.class_of(owner), list(self.lineage(near))
-        names = {term.name for term in terms.spellings(owner)}
+        names = {term.name for term in terms.spellings(owner) if term.kind != terms.CALL}
         for above in lineage if owner_class else ():
             if owner_class in self.classes(above):
                 yield [number for number in numbers if number.node == above and not number.owner]

@@ -162,6 +162,9 @@ class Program:
             return None if term.name in ("super", "deepcopy", "copy", "load", "cls") else {term.name}
         if term.kind == CALL:
             values = [function.result for function in self._named[term.name]]
+        elif term.kind == LOCAL and not self.assignments_to(term):
+            functions = [function for function in self._named.get(term.scope, ()) if term in function.parameters]
+            values = [each.get(term, NOTHING) for function in functions for _, each, _ in self.callers(function)]
         elif given := self.given_to_constructor(term):
             values = [value for _, value in given]
         else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from caulk.supervisor.source import terms
 from caulk.supervisor.source.conditions import GUESS, HUGE, Case
-from caulk.supervisor.source.outline import ADD, DELETE, REMOVE, REPLACE, STORE
+from caulk.supervisor.source.outline import ADD, DELETE, REMOVE, REPLACE, STORE, TOP_LEVEL
 from caulk.supervisor.source.terms import Term, value_of
 
 _WELL_PAST = 2  # times a limit, for code that trims now and then
@@ -44,7 +44,10 @@ def usage_of(cases: list[Case], classes: set[str], length: float) -> Usage:
 
 def _run_together(one: Case, other: Case) -> bool:
     """Whether they are parts of the same training loop, as far as can be told."""
-    return one.repeats or other.repeats or one.places[:1] == other.places[:1]
+    in_other_thread = (
+        one.route.functions[-1] is not other.route.functions[-1] and one.route.functions[-1].name != TOP_LEVEL
+    )
+    return one.repeats or other.repeats or in_other_thread or one.places[:1] == other.places[:1]
 
 
 def limits(usage: Usage) -> Iterator[Limit]:

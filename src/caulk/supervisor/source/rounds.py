@@ -7,18 +7,22 @@ from caulk.supervisor.source.terms import Term
 
 
 def round_length(case: Case, usage: Usage) -> float | None:
-    """The counts between two emptyings by this removal: 0 if that is not known, and None if it is no such thing."""
+    """The steps between two emptyings by this removal: 0 if that is not known, and None if it is no such thing."""
     if not empties(case) or case.room_until or _makes_a_container(case):
         return None
     restarted = [limit for size, limit in case.budgets if _counts_a_round(size, case)]
     if case.is_exact and not restarted and not case.at_episode_end:
         return None
+    is_in_outer_loop = bool(usage.additions) and all(len(case.loops) < len(add.loops) for add in usage.additions)
     if case.periods or restarted:
         length = max([*case.periods, *restarted])
-        return length if length < HUGE else None
+        if length >= HUGE:
+            return None
+        return 0 if is_in_outer_loop or case.at_episode_end else length  # there it counts episodes, not steps
     if case.at_episode_end or (case.repeats and _is_told_when(case)):
         return 0
-    if case.full_at or case.budgets:
+    only_needs_a_batch = is_in_outer_loop and all(0 < limit < usage.length for limit in case.full_at)
+    if case.budgets or (case.full_at and not only_needs_a_batch):
         return None
     program = case.evaluator.heap.program
     shared = set.intersection(*(add.occasions for add in usage.additions)) if usage.additions else set()

@@ -49,7 +49,7 @@ class Routes:
         self._changes: dict[str, list[tuple[Function, Change]]] = defaultdict(list)
         self._routes: dict[int, list[Route]] = {}  # by the change's id
         self._callers: dict[Function, list[tuple[Function, dict[Term, Term], Context]]] = {}
-        self._known_names: dict[tuple[Term, Function], set[str]] = {}
+        self._known_names: dict[tuple[Term, Function, int], set[str]] = {}
         for function in program.functions:
             for change in function.changes:
                 for name in self._names(change.container, function, _DEEPEST_HELPER):
@@ -71,8 +71,8 @@ class Routes:
 
     def _names(self, container: Term, function: Function, depth: int) -> set[str]:
         """The names under which a census may list the container."""
-        if (container, function) in self._known_names:
-            return self._known_names[container, function]
+        if (container, function, depth) in self._known_names:
+            return self._known_names[container, function, depth]
         names = set()
         for term in terms.spellings(container):
             if term.kind == ITEM:
@@ -86,8 +86,7 @@ class Routes:
                 ]
             for caller, value in sources[:_MOST_ROUTES] if depth else ():
                 names |= self._names(value, caller, depth - 1)
-        if depth == _DEEPEST_HELPER:
-            self._known_names[container, function] = names
+        self._known_names[container, function, depth] = names
         return names
 
     def _follow(self, function: Function, change: Change) -> Iterator[Route]:
