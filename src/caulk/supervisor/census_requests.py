@@ -20,7 +20,7 @@ _LONG_RISE_SHARE = 0.15  # of the age. A fall after so long ends a trial, and no
 
 
 class CensusRequests:
-    """The requests for one process. Times are in seconds since its first step, or its first reading if it takes none."""
+    """The requests for one process. Times are seconds since its first step, or its first reading if it takes none."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, int]] = deque()

@@ -169,7 +169,7 @@ class Program:
             values = [value for _, value in given]
         else:
             values = [each.value for _, each in self.assignments_to(term) if each.value != terms.NONE]
-        found = [self.makers(value) for value in values]
+        found = [self.makers(value) for value in values if value != term]
         return None if None in found else {name for names in found for name in names or ()} or None
 
     def given_to_constructor(self, term: Term) -> list[tuple[Function, Term]]:

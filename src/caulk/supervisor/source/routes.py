@@ -42,7 +42,7 @@ class Route(NamedTuple):
 
 
 class Routes:
-    """A program's changes by the container's name, and the routes to each, which are worked out when first asked for."""
+    """A program's changes by the container's name, and the routes to each. Those are found when first asked for."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
