@@ -162,11 +162,14 @@ class Program:
             return None if term.name in ("super", "deepcopy", "copy", "load", "cls") else {term.name}
         if term.kind == CALL:
             values = [function.result for function in self._named[term.name]]
+        elif term.kind == LOCAL and not self.assignments_to(term):
+            functions = [function for function in self._named.get(term.scope, ()) if term in function.parameters]
+            values = [each.get(term, NOTHING) for function in functions for _, each, _ in self.callers(function)]
         elif given := self.given_to_constructor(term):
             values = [value for _, value in given]
         else:
             values = [each.value for _, each in self.assignments_to(term) if each.value != terms.NONE]
-        found = [self.makers(value) for value in values]
+        found = [self.makers(value) for value in values if value != term]
         return None if None in found else {name for names in found for name in names or ()} or None
 
     def given_to_constructor(self, term: Term) -> list[tuple[Function, Term]]:
