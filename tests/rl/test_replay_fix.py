@@ -21,11 +21,11 @@ from stable_baselines3.common import buffers
 told = []
 
 def fix():
-    from caulk.rl import _substitute
+    from caulk.rl._adapters import substitute
 
-    for name in _substitute.MODULES * 2:
+    for name in substitute.MODULES * 2:
         if name in sys.modules:
-            _substitute.attach(sys.modules[name], told.append)
+            substitute.attach(sys.modules[name], told.append)
 
 def digest(arrays):
     return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
@@ -132,7 +132,7 @@ def test_in_any_doubt_the_stock_buffer_stays(project):
     script = """
         from unittest import mock
         from stable_baselines3.common.envs import BitFlippingEnv
-        from caulk.rl import SB3ReplayBuffer, _substitute
+        from caulk.rl import SB3ReplayBuffer
 
         class Mine(buffers.ReplayBuffer):
             pass

@@ -50,12 +50,12 @@ def int64_fields(file, struct):
     ("file", "name", "in_python"),
     [
         ("census/devices.c", "LISTED_SIZE", "supervisor.pools:_REMEMBERED_SIZE"),
-        ("census/graphs.c", "DEEP", "diagnosis.growth.native_owners:_DEEP_GRAPH"),
+        ("census/graphs.c", "DEEP", "diagnosis.thresholds:DEEP_GRAPH_NODES"),
         ("census/ray_store.c", "BY_REFERENCE", "supervisor.ray_census:_REFERENCE"),
         ("census/torch_layout.h", "INLINE_AXES", "probe.torch_layout:_INLINE_AXES"),
         ("census/torch_layout.h", "MOST_TENSOR_WORDS", "probe.torch_layout:_IMPL_WORDS"),
         ("census/torch_layout.h", "STORAGE_WORDS", "probe.torch_layout:_STORAGE_WORDS"),
-        ("hooks/gc_calls.c", "WORTH_A_CENSUS", "diagnosis.waste.wasted_cleanup:_USEFUL_EACH"),
+        ("hooks/gc_calls.c", "WORTH_A_CENSUS", "diagnosis.thresholds:USEFUL_COLLECTION_BYTES"),
     ],
 )
 def test_a_number_is_the_same(file, name, in_python):
@@ -67,8 +67,8 @@ def test_a_number_is_the_same(file, name, in_python):
     [
         ("hooks/gc_calls.c", r'schedule_one_off\("(\w+)"', "record.census:BEFORE_COLLECT"),
         ("census/census.c", r'walk_program\(strcmp\(trigger, "(\w+)"', "record.census:AT_END"),
-        ("hooks/leak_test.c", r'schedule_census_into\(fd, "(\w+)"', "diagnosis.trends.window:COUNTED"),
-        ("census/census.c", r'postpone_runners\(!strcmp\(trigger, "(\w+)"', "diagnosis.trends.window:COUNTED"),
+        ("hooks/leak_test.c", r'schedule_census_into\(fd, "(\w+)"', "diagnosis.trends.selection:COUNTED"),
+        ("census/census.c", r'postpone_runners\(!strcmp\(trigger, "(\w+)"', "diagnosis.trends.selection:COUNTED"),
     ],
 )
 def test_a_trigger_is_the_same(file, pattern, in_python):
