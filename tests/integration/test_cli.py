@@ -115,14 +115,17 @@ def test_bad_settings_are_refused_before_the_run(project, settings):
 
 
 def test_names_from_the_program_cannot_steer_the_terminal(project):
-    leak = project.only_leak("""
+    """A variable with such a name is left out of the record. A file's name and a comment are kept, and escaped."""
+    source = """
         from pace import paced
         globals()["kept\\x1b[2J\\n"] = []
         for step in paced():
             globals()["kept\\x1b[2J\\n"].append(b"x" * (5000 + step % 2))  # \x1b[31m
-    """)
-    assert leak["holder"].startswith("kept\x1b[2J\n")
-    assert "\x1b" not in project.done.stderr and "kept\\x1b[2J\\n" in project.done.stderr
+    """
+    done = project.caulk("run", project.write(source, "train\x1b[2J\n.py"))
+    [leak] = project.report()["findings"]
+    assert (leak["severity"], leak["holder"], leak["site"]["file"]) == ("leak", "<name 1>[*]", "train\x1b[2J\n.py")
+    assert "\x1b" not in done.stderr and "train\\x1b[2J\\n.py" in done.stderr and "# \\x1b[31m" in done.stderr
 
 
 @pytest.mark.parametrize(
