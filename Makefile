@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -16,6 +16,8 @@ test-unit: .venv/installed
 
 test-integration: .venv/installed
 	$(BIN)/pytest -n 2 -m 'integration and not slow'
+
+test-corpus-live: .venv/installed
 	$(BIN)/pytest -n 2 --live tests/corpus
 
 test-cases: .venv/installed
@@ -58,13 +60,15 @@ wheels:
 	$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest .wheels numpy $(GPU_NEEDS)
 
 # The tests that need no framework, on each interpreter named: make test-pythons PYTHONS="python3.10 python3.14"
+# The corpus runs twice: stored, for the diagnosis, and live, since only that tests the C against the interpreter.
 PYTHONS ?= python3.10 python3.11 python3.12 python3.13 python3.14
 test-pythons:
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \
 		$$venv/bin/python $(PIP_INSTALL) -e . cloudpickle coverage gevent gymnasium hypothesis pytest pytest-xdist; \
-		$$venv/bin/pytest -n 2 -m 'not slow and not frameworks and not gpu'; \
+		$$venv/bin/pytest -n 2 tests/corpus; \
+		$$venv/bin/pytest -n 2 --live -m 'not slow and not frameworks and not gpu'; \
 	done
 
 lint: .venv/installed
