@@ -7,8 +7,6 @@ PYTEST_DONT_REWRITE: or pytest would warn, under `caulk run`, that its plugin's 
 
 import sys
 
-from caulk.steps import count_steps as _count_steps
-
 __all__ = [
     "Governor",
     "assert_flat",
@@ -94,6 +92,10 @@ def step(n: int = 1) -> None:
     if count < 0:
         raise ValueError(f"caulk.step() takes the number of steps since the last call, which cannot be {count}")
     _count_steps(count)
+
+
+def _count_steps(count: int) -> None:
+    """The probe intercepts this function. It is empty so that torch.compile sees the same with and without a probe."""
 
 
 def near_limit() -> bool:

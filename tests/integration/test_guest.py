@@ -22,7 +22,7 @@ def test_probe_loads_only_the_standard_library(project, options):
 
 def test_api_is_inert_outside_a_run(project):
     source = "import sys, caulk; caulk.step(3); print(caulk.near_limit(), [m for m in sys.modules if 'caulk.' in m])"
-    assert project.python("-c", source).stdout == "False ['caulk.steps']\n"  # which has one empty function
+    assert project.python("-c", source).stdout == "False []\n"
 
 
 def test_training_parts_need_no_import_of_their_own(project):

@@ -52,7 +52,7 @@ def test_it_loads_no_framework_and_nothing_else_of_caulk(project):
         caulk.rl.SB3ReplayBuffer
     """
     done = project.python(project.write(script))
-    assert done.stdout == "['caulk.steps']\n", done.stderr  # the empty function that `import caulk` itself loads
+    assert done.stdout == "[]\n", done.stderr
     assert done.stderr.endswith("pip install stable-baselines3\n")
     assert dir(caulk.rl) == sorted(caulk.rl.__all__)
 

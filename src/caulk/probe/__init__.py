@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 
-from caulk import native, steps
+from caulk import native
 from caulk.native import _core
 from caulk.probe import devices, imports, libraries, library, packages
 
@@ -36,7 +36,8 @@ def load() -> None:
         raise OSError("Python 3.11.0 clears a frame before it unlinks it, so its stacks cannot be read safely")
     not_the_users = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(native.FOLDER) + os.sep)
     _core.load(sampler, not_the_users)
-    _core.count_calls(steps.count_steps, library.MANUAL_STEP)
+    # Our own package, so it is loaded. It keeps the function itself, since `import caulk` must load no other module.
+    _core.count_calls(sys.modules["caulk"]._count_steps, library.MANUAL_STEP)
     _is_loaded = True
 
 
