@@ -60,8 +60,14 @@ def leaky(tmp_path_factory):
         project.write(STORE, f"{HELPER}/store.py")
         done = project.caulk("run", "--out", "run", "--limit", "50GB", project.write(LEAKY, SCRIPT))
         assert done.returncode == 0 and "LEAK  retained" in done.stderr, done.stderr
+        edit(record_file(project.folder / "run"), "censuses", _with_markup)
         _made["leaky"] = project.folder / "run"
     return _made["leaky"]
+
+
+def _with_markup(census):
+    """Puts back the name of the class Frame. Today's supervisor leaves it out, but an older record may have it."""
+    return json.loads(json.dumps(census).replace('"<name 1>"', json.dumps(MARKUP)))
 
 
 def record_file(run):
