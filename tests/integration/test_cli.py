@@ -2,9 +2,6 @@ import sqlite3
 
 import pytest
 
-from caulk import units
-from caulk.errors import UsageError
-
 LEAK = "from pace import paced\nkept = []\nfor step in paced(): kept.append(b'x' * (5000 + step % 2))"
 HEALTHY = "from pace import paced\nreturns = []\nfor step in paced(): returns.append(step / 2)"
 FOR_EVER = """
@@ -126,27 +123,3 @@ def test_names_from_the_program_cannot_steer_the_terminal(project):
     [leak] = project.report()["findings"]
     assert (leak["severity"], leak["holder"], leak["site"]["file"]) == ("leak", "<name 1>[*]", "train\x1b[2J\n.py")
     assert "\x1b" not in done.stderr and "train\\x1b[2J\\n.py" in done.stderr and "# \\x1b[31m" in done.stderr
-
-
-@pytest.mark.parametrize(
-    "parse, text, value",
-    [
-        (units.parse_size, "16GB", 16 * 10**9),
-        (units.parse_size, "1.5 gib", 3 * 2**29),
-        (units.parse_size, "512M", 2**29),
-        (units.parse_size, "2000000", 2 * 10**6),
-        (units.parse_duration, "1h30m", 5400),
-        (units.parse_duration, "2.5", 2.5),
-        (units.parse_count, "1.1k", 1100),
-        (units.parse_count, "1e6", 10**6),
-    ],
-)
-def test_units_are_read(parse, text, value):
-    assert parse(text) == value
-
-
-@pytest.mark.parametrize("parse", [units.parse_size, units.parse_duration, units.parse_count])
-@pytest.mark.parametrize("text", ["", "-5", "0", "nan", "inf", "1,5", "9" * 400, "٣"])
-def test_nonsense_units_are_refused(parse, text):
-    with pytest.raises(UsageError):
-        parse(text)

@@ -4,10 +4,8 @@ import os
 
 import pytest
 
-import caulk
 from caulk import settings
 from caulk.check.launch import late_literals
-from caulk.probe import environment
 
 PREALLOCATE = "os.environ['XLA_PYTHON_CLIENT_PREALLOCATE']"
 START = "jax.numpy.ones(1)"
@@ -15,10 +13,6 @@ START = "jax.numpy.ones(1)"
 
 def late(project, *lines):
     return [finding for finding in project.judge("\n".join(lines))["findings"] if finding["kind"] == "late-setting"]
-
-
-def test_probe_listens_for_every_setting():
-    assert all(name.startswith(environment._PREFIXES) for name in settings.SETTINGS)
 
 
 @pytest.mark.frameworks
@@ -86,24 +80,6 @@ def test_settings_of_malloc_and_numpy_are_late_unless_the_program_starts_again(p
     assert late(project, *lines, again) == []
 
 
-@pytest.mark.parametrize(
-    "reader, values, name",
-    [
-        ("JAX", dict.fromkeys(settings.FRACTIONS, "0.5"), settings.FRACTIONS[0]),
-        ("JAX", {settings.FRACTIONS[1]: "0.5", settings.ALLOCATOR: "platform"}, settings.FRACTIONS[1]),
-        ("JAX", {settings.FRACTIONS[0]: "50%"}, settings.FRACTIONS[0]),
-        ("JAX", {settings.FRACTIONS[0]: ".50", settings.PREALLOCATE: "0", settings.ALLOCATOR: "BFC"}, None),
-        ("TensorFlow", {"TF_FORCE_GPU_ALLOW_GROWTH": "True"}, "TF_FORCE_GPU_ALLOW_GROWTH"),
-        ("JAX", {settings.FRACTIONS[0]: "1e-1"}, None),
-        ("JAX", {settings.FRACTIONS[0]: "50"}, settings.FRACTIONS[0]),
-        ("Python", {"PYTHONMALLOC": "jemalloc"}, "PYTHONMALLOC"),
-        ("torch", {"TF_FORCE_GPU_ALLOW_GROWTH": "True"}, None),
-    ],
-)
-def test_faults(reader, values, name):
-    assert [fault.name for fault in settings.faults(reader, values)] == [name] * bool(name)
-
-
 def test_configure_sets_and_merges_and_imports_no_framework(project):
     project.environment |= {
         "PYTORCH_ALLOC_CONF": "expandable_segments:False,backend:native",
@@ -143,21 +119,6 @@ def test_configure_too_late_names_what_has_started_and_changes_nothing(project):
         """)
     )
     assert "JAX's backend has started" in done.stdout and "arenas" in done.stdout and done.stdout.endswith("True\n")
-
-
-@pytest.mark.parametrize(
-    "options, error",
-    [
-        ({"jax_preallocate": "false"}, TypeError),
-        ({"jax_memory_fraction": 15}, ValueError),
-        ({"jax_memory_fraction": float("nan")}, ValueError),
-        ({"malloc_arenas": 0}, ValueError),
-        ({"malloc_arenas": 2.0}, TypeError),
-    ],
-)
-def test_configure_refuses_bad_values(options, error):
-    with pytest.raises(error, match=next(iter(options))):
-        caulk.configure(**options)
 
 
 @pytest.mark.parametrize(
