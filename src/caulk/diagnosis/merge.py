@@ -116,6 +116,7 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
         governor=_governor([verdict.governor for verdict in verdicts if verdict.governor]),
         buffers=tuple(dict.fromkeys(buffer for verdict in verdicts for buffer in verdict.buffers)),
         setup=max((verdict.setup for verdict in verdicts), key=lambda setup: len(setup.imported)),
+        phases=max(verdicts, key=lambda verdict: (verdict.updates or 0, verdict.steps or 0)).phases,
         nodes=tuple(_node(group, forecasts) for group in _grouped(parts, lambda part: part.node).values()),
     )
 

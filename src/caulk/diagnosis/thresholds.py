@@ -158,7 +158,7 @@ HOST_SAMPLE_DISCOUNT_RATIO = 1000
 
 # --- Capacity ---
 
-# Between two censuses. A bound that rises faster is no bound.
+# In the last quarter of the window. A bound that rises faster is no bound.
 MAX_CAPACITY_CHANGE_RATIO = 1.1
 # Of its growth so far. A buffer that grows more once it is full is not bounded.
 MAX_GROWTH_WHEN_FULL_SHARE = 0.02

@@ -3,7 +3,7 @@
 import signal
 
 from caulk import units
-from caulk.diagnosis.verdict import HOST, LEAK, WASTE, Buffer, Finding, Governing, Verdict
+from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Buffer, Finding, Governing, Phase, Verdict
 from caulk.report.places import silence
 
 _LEAST_HOURLY = 1e6
@@ -13,6 +13,7 @@ _WITHOUT_GROWTH = {
     "handles": "Handles are opened and never closed.",
     "copy-on-write": "Forked workers have copied memory that they could share.",
 }
+_MOST_TRIALS = 4
 _HOUR, _DAY = 3600, 86400
 _ACTIONS = {
     "collect": ("collection", "collections"),
@@ -56,6 +57,23 @@ def headline(verdict: Verdict) -> str:
 def _about_the_governor(verdict: Verdict) -> str:
     is_needed = verdict.verdict != "growing" and any(finding.governed for finding in verdict.findings)
     return "Without the governor it would be higher." if is_needed else ""
+
+
+def phases(verdict: Verdict) -> str:
+    """The phases of training that were seen, with the course of memory in each. Empty if they say nothing new."""
+    shown = [phase for phase in verdict.phases if phase.name not in ("imports", "set-up")]
+    if [phase.name for phase in shown] in ([], ["stepping"]):
+        return ""
+    trials = [phase for phase in shown if phase.name.startswith("trial")]
+    parts = [_phase(phase) for phase in shown if len(trials) <= _MOST_TRIALS or phase not in trials]
+    if len(trials) > _MOST_TRIALS:
+        parts.insert(0, f"{len({phase.name for phase in trials})} trials")
+    return f"Phases seen: {', '.join(parts)}."
+
+
+def _phase(phase: Phase) -> str:
+    course = {RISING: " (rising)", FLAT: " (flat)"}.get(phase.trend or "", "")
+    return f"{phase.name} {units.duration(phase.seconds)}{course}"
 
 
 def governing(governor: Governing) -> str:
@@ -110,6 +128,8 @@ def _about_waste(verdict: Verdict) -> str:
 
 def _about_memory(verdict: Verdict) -> str:
     plateau = verdict.forecast.plateau_bytes
+    if verdict.verdict != "growing" and (too_large := _will_not_fit(verdict)):
+        return f"{too_large} {_besides_the_buffer(verdict)}"
     if verdict.verdict == "inconclusive":
         more = verdict.seconds_needed
         return f"Inconclusive. {verdict.reason}" + (f" Run it about {units.duration(more)} longer." if more else "")
@@ -125,12 +145,39 @@ def _about_memory(verdict: Verdict) -> str:
         finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
     )
     if _HOUR * rate < _LEAST_HOURLY:
-        first = verdict.findings[0].kind
-        return f"{_WITHOUT_GROWTH.get(first, 'Memory is growing slowly.')} {_outlook(verdict)}"
+        first = verdict.findings[0]
+        if first.trial and not first.accumulates:
+            return _about_a_trial(first, *first.trial)
+        return f"{_WITHOUT_GROWTH.get(first.kind, 'Memory is growing slowly.')} {_outlook(verdict)}"
     end = f", until it is at {units.size(plateau)}" if plateau else ""
     if not plateau and sum(node.verdict == "growing" for node in verdict.nodes) > 1:
         end = " on all the nodes together"
     return f"Memory is growing: {units.size(_HOUR * rate)} an hour{end}. {_outlook(verdict)}"
+
+
+def _about_a_trial(finding: Finding, number: int, count: int) -> str:
+    where = f"trial {number} of {count}" if number else f"each of the {count} trials"
+    hourly = units.size(_HOUR * finding.bytes_per_second)
+    return f"Memory grew in {where}: {hourly} an hour, for as long as the trial lasted."
+
+
+def _will_not_fit(verdict: Verdict) -> str:
+    """The opening sentences for a buffer that is too large: its size, its line, and a capacity that would fit."""
+    buffers = [finding for finding in verdict.findings if finding.kind == "filling" and finding.severity == WASTE]
+    if not (buffer := max(buffers, key=lambda finding: finding.bytes_to_come or 0, default=None)):
+        return ""
+    at = f" at {buffer.site.file}:{buffer.site.line}" if buffer.site else ""
+    size, fits = units.size(buffer.bytes + (buffer.bytes_to_come or 0)), buffer.capacity_that_fits
+    smaller = f" A capacity of {fits:,} would fit, in place of {buffer.capacity:,}." if fits else ""
+    verb = "did" if verdict.ended == "out-of-memory" else "will"
+    return f"The run {verb} not fit: a buffer{at} needs {size} once it is full.{smaller}"
+
+
+def _besides_the_buffer(verdict: Verdict) -> str:
+    if verdict.verdict == "bounded":
+        level = units.size(verdict.forecast.plateau_bytes or 0)
+        return f"Memory is bounded: no leak was found, and to level off it needs {level}. {_outlook(verdict)}"
+    return f"{_outlook(verdict)} Whether anything leaks is inconclusive. {verdict.reason}".strip()
 
 
 def limit_of(verdict: Verdict) -> str:

@@ -7,7 +7,7 @@ from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Verdict
 from caulk.report import places
 from caulk.report.figures import where
-from caulk.report.summary import ending, governing, headline, rate, substitution
+from caulk.report.summary import ending, governing, headline, phases, rate, substitution
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
 
@@ -44,6 +44,7 @@ def render(verdict: Verdict, command: str) -> str:
     lines += [
         *wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
         *wrapped(_totals(verdict)),
+        *wrapped(phases(verdict)),
         f"More: {command} --html report.html",
     ]
     return "\n".join(printable(line) for line in lines) + "\n"

@@ -22,7 +22,11 @@ class Bound(NamedTuple):
 def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound | None:
     """How full the grower is and how much is to come, if its growth has a known end."""
     items, capacities = grower.holder.own("items"), grower.holder.own("capacity")
-    is_rising = capacities[-1] > thresholds.MAX_CAPACITY_CHANGE_RATIO * capacities[-2]
+    lately = window.xs[-1] - thresholds.STOPPED_COUNT_SHARE * window.span()
+    recent = [
+        size for size, census in zip(capacities, window.moments, strict=True) if size and window.x(census) >= lately
+    ]
+    is_rising = capacities[-1] > thresholds.MAX_CAPACITY_CHANGE_RATIO * min([capacities[-2], *recent])
     capacity = 0 if is_rising else capacities[-1]
     slots = grower.holder.children.get((ITEMS, ""))
     if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity

@@ -4,6 +4,7 @@ The readings are independent of the censuses, so that the two do not fail togeth
 """
 
 import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 
 from caulk import units
@@ -64,12 +65,20 @@ def _is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool
             return True
     if data.trial:
         return component.trend.state != FLAT and component.trend.growth >= thresholds.MAX_FLAT_BYTES
-    if not component.trend.swing or not find_trials(data.window.moments):
+    if not find_trials(data.window.moments):
         return component.trend.state == UNDECIDED
-    # It comes and goes with the trials. Only one that had too few censuses to be judged by itself leaves a doubt.
+    # A trial that had too few censuses to be judged by itself leaves a doubt about what grew most in it.
     judged = {id(census) for trial in run.trial_data for census in trial.window.moments}
     top = max(range(data.window.start, len(component.series)), key=component.series.__getitem__)
-    return component.trend.state == UNDECIDED and id(data.window.moments[top]) not in judged
+    was_judged = id(data.window.moments[top]) in judged
+    if component.trend.swing:
+        return component.trend.state == UNDECIDED and not was_judged
+    return component.trend.state == UNDECIDED or (_grew_gradually(data, component) and not was_judged)
+
+
+def _grew_gradually(data: ProcessData, component: Component) -> bool:
+    steps = [high - low for low, high in itertools.pairwise(component.series[data.window.start :])]
+    return sum(steps) - max(steps) >= thresholds.MAX_FLAT_BYTES
 
 
 def _came_in_many_pieces(data: ProcessData, component: HolderComponent | SiteComponent) -> bool:

@@ -24,7 +24,9 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     if swing < thresholds.MIN_SWING_BYTES and not is_replaced:
         return line or _of_floor(xs, floor)
     trend = _under_teeth(xs, ys, lasting) if lasting else _of_lower_envelope(xs, ys)
-    if line and not trend.is_rising and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
+    # Troughs have less noise than a line, but once a leak dwarfs the teeth, no more of them are seen.
+    has_troughs = trend.is_rising and line and thresholds.FASTER_LATE_RATIO * trend.growth >= line.growth
+    if line and not has_troughs and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
         return line
     if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up)):
         trend = Trend(UNDECIDED, growth=height)

@@ -48,7 +48,7 @@ class Bounds:
         self._declared.add((container, capacity))
 
     def read(self, nodes: list[Node], clues: Clues) -> tuple[list[Node], list[Eviction]]:
-        """The nodes with their capacities, and the evictions of the containers that have none."""
+        """The nodes with their capacities, and the evictions of the containers whose capacity is not certain."""
         nodes = [self._with_declared(node, clues) for node in nodes]
         totals = _totals(nodes)
         containers = [number for number, node in enumerate(nodes, 1) if _may_have_a_bound(node)]
@@ -123,7 +123,8 @@ class Bounds:
                 return 0, _eviction(number, EACH_ROUND, length, case)
         if limits and not capacity:
             limit = max(limits, key=lambda limit: limit.value)
-            return 0, _eviction(number, AT_A_SIZE, limit.value, limit.case)
+            estimate = rings.items_within_budget(limit, usage) * node.objects
+            return estimate, _eviction(number, AT_A_SIZE, limit.value, limit.case)
         return 0, None
 
     def _cases(self, heap: Heap, number: int) -> list[Case]:

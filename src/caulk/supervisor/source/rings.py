@@ -62,6 +62,18 @@ def limits(usage: Usage) -> Iterator[Limit]:
             yield limit
 
 
+def items_within_budget(limit: Limit, usage: Usage) -> int:
+    """About how many items fit, where a loop evicts while a count that can be read is over its budget. Otherwise 0.
+
+    A buffer of episodes is bounded in this way by its count of steps.
+    """
+    case = limit.case
+    if len(case.budgets) != 1 or not case.drains or case.others or case.periods or case.full_at:
+        return 0
+    present = case.evaluator_now.value(case.budgets[0][0]) or 0
+    return int(usage.length * limit.value / present) if 0 < usage.length <= present <= limit.value else 0
+
+
 def _is_outgrown(limit: Limit, usage: Usage) -> bool:
     case = limit.case
     if not limit.value:
