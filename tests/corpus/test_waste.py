@@ -291,7 +291,7 @@ def test_sweep_of_sb3_models_is_a_cycle_until_each_trial_collects(project):
         from stable_baselines3 import DQN
         for trial in range(12):
             model = DQN("MlpPolicy", "CartPole-v1", learning_starts=10**6, policy_kwargs={{"net_arch": [1400, 1400]}})
-            model.learn(1500, callback=lambda variables, _: variables["num_collected_steps"] > 1 or gc.collect(1) >= 0)
+            model.learn(4000, callback=lambda variables, _: variables["num_collected_steps"] > 1 or gc.collect(1) >= 0)
             model.env.close()
             del model
             {}

@@ -33,7 +33,6 @@ env = Wrapped()
 """
 
 AT_A_SIZE = {
-    "bytes": (loop(ADD + BUDGET, "items, used, budget = [], 0, 5000"), 5000),
     "dreamer": (loop("items[step] = [x]\nif over: erase(items, budget)", DREAMER % 5000), 5000),
     "sum": (loop("items.append([x])\nwhile sum(map(len, items)) > 50 * size: items.pop(0)"), 5000),
     "what is left": (loop(ADD + "used += 3\nif size * 9 - used < 0: items.pop(0)", "items, used = [], 0"), 900),
@@ -138,3 +137,7 @@ def test_no_eviction_is_made_up(shape):
 def test_new_entry_is_no_emptying():
     assert bound(loop("items[step] = []\nitems[step].append(x)", "items = {}"), "items.*") is None
     assert bound(loop("key = 'a' * (1 + step // 99)\nitems[key] = []\nitems[key].append(x)", "items = {}"), "a") is None
+
+
+def test_a_budget_whose_count_can_be_read_gives_the_items_that_fit():
+    assert bound(loop(ADD + BUDGET, "items, used, budget = [], 0, 5000")) == 5000 // 3

@@ -34,6 +34,10 @@ MIN_TREND_POINTS = 5
 CONVINCING_POINTS = 10
 # Of the window. A leak may begin in mid-run, so these last parts are tried too.
 LATE_START_SHARES = (0.6, 0.4)
+# Of its later growth. A series that has gained less is still level...
+MAX_LEVEL_SHARE = 0.01
+# ...and if it was for this much of the window, its rise began late. A leak in chunks waits less for its first.
+MIN_LEVEL_START_SHARE = 0.1
 # A late part's slope that is this many times the whole's is the rate from now on.
 FASTER_LATE_RATIO = 1.5
 # Of the window. Points nearer than this may lie on one stair, and give no slope.

@@ -76,8 +76,9 @@ def _trimmed_at_a_size(data: ProcessData, holder: HolderComponent, eviction: Evi
         end = holder.series[-1] + wait * (data.window.per("time", holder.trend.slope) or 0)
         evidence += f" If that counts {unit}, it ends at about {units.size(end)}."
         seconds = thresholds.PAST_THE_LIMIT_RATIO * (wait + data.record.header.seconds) - data.record.header.seconds
-    label = label_holder(data, holder, "retained", None, [evidence], NOTE)
-    return dataclasses.replace(label, inconclusive=Inconclusive(f"{evidence} That has not been seen yet.", seconds))
+    so_far = f"It has {units.count(_items_each(holder)[-1])} items, and none has been evicted so far."
+    label = label_holder(data, holder, "retained", None, [so_far, evidence], NOTE)
+    return dataclasses.replace(label, inconclusive=Inconclusive(evidence, seconds))
 
 
 def _waits(data: ProcessData, holder: HolderComponent, limit: int) -> Iterator[tuple[float, str]]:

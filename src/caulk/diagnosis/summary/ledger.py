@@ -54,7 +54,10 @@ def parts_of(resolution: Resolution, data: ProcessData) -> dict[str, float]:
 
 def parts_through(resolution: Resolution, data: ProcessData) -> dict[str, list[float]]:
     """Each part's change since the warm-up, at each judged census. The remainder is in none unless a cause has it."""
-    window, labels = data.window, resolution.of(data)
+    window, labels = (
+        data.window,
+        [label for label in resolution.of(data) if label.has_own_evidence or not label.is_silent],
+    )
     labelled = {component for label in labels for component in label.components}
     resident = [float(census.resident) for census in window.moments]
     parts: dict[str, list[float]] = {SET_UP: subtract(resident, window.without_set_up(resident))}

@@ -1,6 +1,7 @@
 """The phases of a run, found from its counts, with the trend of its memory in each."""
 
 import bisect
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +9,7 @@ from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.trends import readings
 from caulk.diagnosis.trends.trials import find_trials
-from caulk.diagnosis.verdict import LEAK, Finding, Phase
+from caulk.diagnosis.verdict import LEAK, RISING, Finding, Phase
 from caulk.record.run import Reading
 
 _NOT_JUDGED = ("imports", "set-up")
@@ -30,7 +31,16 @@ def phases_of(run: RunData, findings: Sequence[Finding]) -> tuple[Phase, ...]:
     phases = [
         _phase(run, name, start, end) for (name, _), (start, end) in zip(starts, ends, strict=True) if end > start
     ]
+    phases = [_with_leaks(run, phase, findings) for phase in phases]
     return (*phases, *_evaluations(run))
+
+
+def _with_leaks(run: RunData, phase: Phase, findings: Sequence[Finding]) -> Phase:
+    """The phase as rising if a leak ran through it, although that may be too small for the readings to show."""
+    middle = run.record.reading_at(phase.start_seconds + phase.seconds / 2).steps
+    leaks = (finding for finding in findings if finding.severity == LEAK and finding.accumulates and not finding.trial)
+    is_leaking = phase.steps and phase.trend and any((leak.since_step or 0) < middle for leak in leaks)
+    return dataclasses.replace(phase, trend=RISING) if is_leaking else phase
 
 
 def _time_of(seen: list[Reading], steps: int) -> float:

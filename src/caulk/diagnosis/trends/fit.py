@@ -60,9 +60,22 @@ def rise(xs: Series, ys: Series, least: float, earlier: Series = (), onsets: Seq
         # What matters is the rate from now on.
         is_faster = not best or line.slope > thresholds.FASTER_LATE_RATIO * best.slope
         if is_faster and not any(rejects(line) for rejects in REJECTIONS):
-            was_level = start and ys[start] - ys[0] < thresholds.MIN_LATE_GROWTH_SHARE * line.growth
-            best = Trend(RISING, line.slope, line.growth, xs[start] if was_level else None)
-    return best
+            best = Trend(RISING, line.slope, line.growth)
+    return best and _from_onset(xs, ys, best)
+
+
+def _from_onset(xs: Series, ys: Series, trend: Trend) -> Trend:
+    """The trend from where the rise began, if the series was level for a good while before."""
+    level = ys[0] + thresholds.MAX_LEVEL_SHARE * trend.growth
+    first = next((index for index, low in enumerate(floor_line(ys)) if low > level), 0)
+    if first < 2 or xs[first - 1] - xs[0] < thresholds.MIN_LEVEL_START_SHARE * (xs[-1] - xs[0]):
+        return trend
+    has_points = len(xs) - first >= thresholds.MIN_TREND_POINTS - 1
+    pace = (slope(*_spaced(xs[first:], ys[first:])) if has_points else 0) or trend.slope
+    if pace <= 0 or pace < trend.slope:  # its first step was a large chunk
+        return trend._replace(onset=xs[first - 1])
+    onset = max(xs[first] - (ys[first] - ys[0]) / pace, xs[first - 1])
+    return Trend(RISING, pace, pace * (xs[-1] - onset), onset)
 
 
 def _spaced(xs: Series, ys: Series) -> tuple[Series, Series]:
@@ -86,7 +99,10 @@ def knee(xs: Series, ys: Series) -> int:
 
 def late_growth(xs: Series, floor: Series) -> float:
     """By how much a floor rises in the last part of its axis."""
-    start = max(bisect.bisect_right(xs, xs[-1] - thresholds.LATE_SHARE * (xs[-1] - xs[0])) - 1, 0)
+    length = thresholds.LATE_SHARE * (xs[-1] - xs[0])
+    start = bisect.bisect_left(xs, xs[-1] - length)
+    if start and xs[-1] - xs[start] < 2 * length / 3:  # the points are sparse there
+        start -= 1
     return floor[-1] - floor[start]
 
 

@@ -25,7 +25,7 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
         return line or _of_floor(xs, floor)
     trend = _under_teeth(xs, ys, lasting) if lasting else _of_lower_envelope(xs, ys)
     # Troughs have less noise than a line, but once a leak dwarfs the teeth, no more of them are seen.
-    has_troughs = trend.is_rising and line and thresholds.FASTER_LATE_RATIO * trend.growth >= line.growth
+    has_troughs = trend.is_rising and line and thresholds.FASTER_LATE_RATIO * _span(trend) >= _span(line)
     if line and not has_troughs and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
         return line
     if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up)):
@@ -33,8 +33,12 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     return trend._replace(swing=max(ys) - min(lasting or ys) - (trend.growth if trend.state == FLAT else 0))
 
 
+def _span(line: Trend) -> float:
+    return line.growth / line.slope
+
+
 def _may_be_the_last_tooth(xs: Series, line: Trend, swing: float) -> bool:
-    is_late = line.growth / line.slope < (1 - thresholds.MIN_LATE_RISE_SHARE) * (xs[-1] - xs[0])
+    is_late = _span(line) < (1 - thresholds.MIN_LATE_RISE_SHARE) * (xs[-1] - xs[0])
     return is_late and swing >= thresholds.MIN_EARLIER_TOOTH_SHARE * line.growth
 
 

@@ -61,9 +61,10 @@ class Window(Generic[Moment]):
             found = self._late_rise(series, least, found) or found
         if not found and max(series) - min(series) < thresholds.MIN_SWING_BYTES:
             return Trend(FLAT)
-        kept = self.without_set_up(series)
+        kept: list[float] = self.without_set_up(series)
         if lasting is not None:
-            lasting = [old - size + value for old, size, value in zip(lasting, series, kept, strict=True)][self.start :]
+            set_up = [0.0, *(size - value for size, value in zip(series, kept, strict=True))]  # by the moment before
+            lasting = [old - before for old, before in zip(lasting, set_up, strict=False)][self.start :]
         return floor.settle(self.xs, kept[self.start :], found, lasting, kept[: self.start])
 
     def rise(self, series: Series, least: float) -> Trend | None:
