@@ -47,7 +47,7 @@ def test_level_series_has_no_trend(shape, count):
 # For each rule, a series that no other rule rejects: the values, then their places or the warm-up's values if need be.
 ONLY_REJECTED_BY = {
     "_is_noise": {"ys": [20, 80, 40, 90, 100, 90, 110, 120]},
-    "_is_overstated": {"ys": [0, 10, 20, 70, 70, 70], "xs": [0, 1, 2, 7, 8, 18]},
+    "_is_overstated": {"ys": [0, 10, 20, 20, 80, 80, 90, 100], "xs": [0, 1, 2, 5, 9, 10, 11, 30]},
     "_has_few_rises": {"ys": [0, 0, 10, 10, 20, 20]},
     "_is_mostly_one_jump": {"ys": [0, 100, 100, 110, 120, 120]},
     "_has_stopped": {"ys": [0, 20, 30, 80, 80, 80, 80]},
