@@ -43,6 +43,15 @@ for step in paced():
     assert leak["holder"] == "replay.items[*]"
 
 
+def test_buffer_whose_items_are_linked_is_not_called_bounded(project):
+    report = project.judge(f"""{HEADER}replay, step_before = collections.deque(maxlen=50_000), None
+for step in paced():
+    step_before = dict(obs=np.ones(2000), before=step_before)
+    replay.append(step_before)
+""")
+    assert report["verdict"] == "inconclusive" and "Each item of replay refers to another" in report["reason"]
+
+
 def test_ring_that_cannot_be_read_is_bounded_by_what_it_does(project):
     report = project.judge(f"""{HEADER}items = []
 for step in paced(3000, 6):
@@ -129,7 +138,7 @@ for step in paced():
     {add}
 """)
     [finding] = [finding for finding in report["findings"] if finding["kind"] == "filling"]
-    assert finding["holder"].removeprefix("next_").startswith(name) and "._" not in finding["holder"]
+    assert finding["holder"].removeprefix("next_").startswith(name) and "._" not in finding["evidence"][0]
     assert finding["capacity"] == 10_000
 
 
@@ -144,7 +153,8 @@ for step in paced(2000, 8):
     rows = [torch.rand(4000) for _ in range(3)]
     experience.add(TensorDict({{"obs": rows[0], "next": {{"obs": rows[1], "agents": {{"obs": rows[2]}}}}}}))
 """)
-    assert [(finding["kind"], finding["holder"]) for finding in report["findings"]] == [("filling", "experience")]
+    [finding] = report["findings"]
+    assert finding["kind"] == "filling" and finding["evidence"][0].startswith("experience is ")
 
 
 @pytest.mark.parametrize("name", ["replay", "dataset"])
@@ -171,7 +181,8 @@ def test_cache_of_kernels_is_bounded_and_its_setting_works(project):
     assert (report["verdict"], finding["site"]["line"]) == ("bounded", 8)
     assert "ONEDNN_PRIMITIVE_CACHE_CAPACITY" in project.done.stderr and 40e6 < finding["bytes_to_come"] < 300e6
     settings = dict(word.split("=") for word in finding["fix"].replace(",", "").split() if "=" in word)
-    assert project.judge(f"import os; os.environ.update({settings})\n{LSTM}")["ledger"]["growth_bytes"] < 12e6
+    mended = project.judge(f"import os; os.environ.update({settings})\n{LSTM}")
+    assert mended["ledger"]["parts"].get("filling", 0) + mended["ledger"]["parts"].get("other live memory", 0) < 4e6
 
 
 @pytest.mark.frameworks

@@ -106,9 +106,9 @@ for step in paced(4000, 9):
     if 1200 < step < 2800:
         frames.append(np.ones(8000))
     elif frames:
-        frames.pop(), frames.__init__()
+        frames.clear()
 """)
-    assert report["verdict"] == "inconclusive" and "frames[*]" in report["reason"]
+    assert report["verdict"] == "inconclusive" and "frames, allocated at train.py:8" in report["reason"]
 
 
 LATE_COMPILE = f"""{HEADER}import jax, jax.numpy as jnp

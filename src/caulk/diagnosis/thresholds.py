@@ -178,6 +178,8 @@ MAX_SLOT_LENGTH_CHANGE_RATIO = 1.1
 MIN_HEADROOM_BYTES = 16e6
 # Of the headroom. Smaller unwritten arrays are not looked at.
 MIN_OVERFLOW_ARRAY_SHARE = 0.1
+# Of a buffer's items, that another item refers to. The count is an estimate.
+MIN_LINKED_ITEMS_SHARE = 0.7
 # Two fields of one buffer are this close in how full they are. Pages and first items blur it.
 SAME_FULLNESS_RATIO = 1.25
 # Of a buffer's rows to a frame's longest side. A table's dimensions are alike.

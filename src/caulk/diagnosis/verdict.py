@@ -104,6 +104,7 @@ class Finding:
     trial: tuple[int, int] | None = None  # which of how many, if the growth was in one trial of a sweep
     capacity: int | None = None  # of a buffer, in items or rows
     capacity_that_fits: int | None = None  # if that one does not
+    is_preallocated: bool = False  # a buffer that has its addresses already
     aliases: tuple[str, ...] = ()  # the fingerprints that its parts have by themselves, which `ignore` accepts too
 
     @property

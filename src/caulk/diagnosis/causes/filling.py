@@ -1,18 +1,19 @@
 """Bounded growth: a buffer on its way to a known size."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 
 from caulk import units
-from caulk.diagnosis.growth.buffers import is_public, owner_of, users_name_for
+from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.buffers import owner_of, users_name_for
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import NOTE, UNDECIDED
+from caulk.diagnosis.verdict import NOTE, UNDECIDED, Inconclusive
+from caulk.record.census import ITEMS
 
 
 def examine(data: ProcessData) -> Iterator[Label]:
@@ -35,11 +36,28 @@ def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:
     evidence = f"{name} is {bounds[0].full:.0%} full, and ends at {end}."
     label = label_holder(data, _as_one(buffer, parts), "filling", None, [evidence], NOTE)
     first, *aliases = _fingerprints(data, parts)
-    path = paths.path_of(buffer, list(itertools.takewhile(is_public, data.below(_as_one(buffer, parts)))))
     finding = dataclasses.replace(
-        label.finding, path=path, capacity=bounds[0].capacity, fingerprint=first, aliases=tuple(aliases)
+        label.finding,
+        capacity=bounds[0].capacity,
+        is_preallocated=bounds[0].preallocated,
+        fingerprint=first,
+        aliases=tuple(aliases),
     )
-    return dataclasses.replace(label, finding=finding, components=tuple(parts), is_slowing=False).ending_in(to_come)
+    label = dataclasses.replace(label, finding=finding, components=tuple(parts), is_slowing=False).ending_in(to_come)
+    if to_come and any(_has_linked_items(data, part) for part in parts):
+        reason = (
+            f"Each item of {paths.variable(buffer)} refers to another. If that is an earlier one, evicting frees nothing, "
+            "and it will grow past its capacity: drop that reference, or run it with a capacity that it soon reaches."
+        )
+        return dataclasses.replace(label, inconclusive=Inconclusive(reason))
+    return label
+
+
+def _has_linked_items(data: ProcessData, part: HolderComponent) -> bool:
+    items, holders = part.holder.children.get((ITEMS, "")), data.tree.by_number[-1]
+    aliases = (alias for alias in data.window.moments[-1].aliases if alias.referrer == alias.node)
+    linked = sum(alias.objects for alias in aliases if holders[alias.node - 1] is items)
+    return items is not None and linked >= thresholds.MIN_LINKED_ITEMS_SHARE * items.latest.objects
 
 
 def _as_one(buffer: Holder, parts: Sequence[HolderComponent]) -> HolderComponent:

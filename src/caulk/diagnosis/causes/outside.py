@@ -67,7 +67,7 @@ def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding |
         to_come = round(max(writable.ys[-1] - native.ys[-1], 0))
         text = f"{process.name} is filling memory that it had already reserved, up to {units.size(writable.ys[-1])}."
         finding = run.builder.finding("filling", NOTE, process, [text, *evidence], None, size=trend.growth)
-        return window.add_rates(dataclasses.replace(finding, bytes_to_come=to_come), trend.slope)
+        return window.add_rates(dataclasses.replace(finding, bytes_to_come=to_come, is_preallocated=True), trend.slope)
     if is_java:
         kind, fix = "native", _JAVA_FIX
         evidence.append("That is off-heap memory, which -Xmx does not limit.")

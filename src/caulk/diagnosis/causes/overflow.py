@@ -41,7 +41,9 @@ def examine(run: RunData) -> Iterator[Label]:
                 )
                 for named in (buffer, owner)
             )
-            finding = dataclasses.replace(finding, fingerprint=alone.fingerprint, capacity=rows_of(owner.subtree()))
+            finding = dataclasses.replace(
+                finding, fingerprint=alone.fingerprint, capacity=rows_of(owner.subtree()), is_preallocated=True
+            )
             yield Label(finding).ending_in(to_come)
 
 

@@ -120,7 +120,7 @@ def _still_in_set_up(run: RunData, compiled: list[_Series]) -> Iterator[Label]:
             finding = run.builder.finding("recompile", NOTE, data.process, (), None)
             parts = _compilers_memory(data, str(own[0].facts["framework"]), own)
             label = Label(finding, data, parts, has_own_evidence=True, is_silent=True)
-            if data.window.change(label.series) >= thresholds.MIN_COMPILE_BYTES:
+            if data.window.change([census.resident for census in data.window.moments]) >= thresholds.MIN_COMPILE_BYTES:
                 reason = "New functions were still being compiled, as in set-up: run it twice as long."
                 label = dataclasses.replace(label, inconclusive=Inconclusive(reason))
             yield label

@@ -32,12 +32,12 @@ def users_name_for(parts: Sequence[Holder]) -> Holder:
     """The holder that has all these parts, or else the first part; but never one of an object's private fields."""
     lineage = (_common_holder(parts) or parts[0]).lineage
     for index, link in enumerate(lineage[2:], 2):
-        if not is_public(link):
+        if not _is_public(link):
             return lineage[index - 1]
     return lineage[-1]
 
 
-def is_public(holder: Holder) -> bool:
+def _is_public(holder: Holder) -> bool:
     """Whether its owner's users may know it by that name."""
     return holder.latest.edge != INSIDE and not holder.latest.name.startswith("_")
 

@@ -1,5 +1,6 @@
 """Splits a tree of holders into those that keep growing, those that change in some other way, and the rest."""
 
+import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -51,11 +52,12 @@ def _joined(splits: list[Split]) -> Split:
 
 
 def _multiplies(window: CensusWindow, holder: Holder) -> bool:
-    """Whether there are more and more objects at this path, as for a list's items or a linked list's links."""
+    """Whether the objects at this path come and go, or get more, as a list's items or a linked list's links do."""
     counts = [count for count in holder.own("objects")[window.start :] if count]
     if holder.latest.edge in AMONG_MANY:
-        return len(counts) < len(window.judged) or counts[-1] > counts[0] or max(counts) > 2 * min(counts)
-    return len(counts) > 1 and max(counts) > thresholds.MULTIPLYING_RATIO * min(counts) + 2
+        halvings = sum(2 * later < earlier for earlier, later in itertools.pairwise(counts))
+        return len(counts) < len(window.judged) or counts[-1] > counts[0] or halvings > 1
+    return len(counts) > 1 and counts[-1] > thresholds.MULTIPLYING_RATIO * counts[0] + 2
 
 
 def _lasting_below(window: CensusWindow, holder: Holder, among_many: bool = False) -> Iterator[Holder]:

@@ -53,8 +53,10 @@ def join_slack_and_its_pin(data: ProcessData, labels: list[Label]) -> list[Label
         return labels if stands_alone else others
     if pin.is_leak and (slack.growth < thresholds.DOMINANT_SLACK_RATIO * live or pin.kind != "retained"):
         return [*rest, _with_slack(pin, slack)] if slack.growth > thresholds.MIN_SLACK_TO_LEAK_RATIO * live else others
+    if pin.kind == "filling" and (not stands_alone or slack.growth < thresholds.DOMINANT_SLACK_RATIO * live):
+        return [*rest, _with_slack(pin, slack)]
     if not stands_alone:
-        return [*rest, _with_slack(pin, slack)] if pin.kind == "filling" else others
+        return others
     if not pin.holder:
         return labels
     named = fragmentation.named_after(data, slack, pin)

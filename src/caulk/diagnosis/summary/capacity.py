@@ -15,8 +15,14 @@ def rounded_down(count: float) -> int:
     return int(count) // unit * unit
 
 
-def will_not_fit(finding: Finding, filled: int, to_fill: int, headroom: int) -> Finding:
-    """A filling buffer's finding as waste. All the buffers together have `filled` bytes, and need `to_fill` more."""
+def too_large_for(buffers: list[Finding], headroom: int) -> dict[Finding, Finding]:
+    """If these filling buffers need more than the headroom: for each that needs much of that, its finding as waste."""
+    filled, to_fill = sum(buffer.bytes for buffer in buffers), sum(buffer.bytes_to_come or 0 for buffer in buffers)
+    large = (buffer for buffer in buffers if (buffer.bytes_to_come or 0) >= thresholds.MIN_OVERFLOW_SHARE * to_fill > 0)
+    return {buffer: _as_waste(buffer, filled, to_fill, headroom) for buffer in large if to_fill > headroom}
+
+
+def _as_waste(finding: Finding, filled: int, to_fill: int, headroom: int) -> Finding:
     share = thresholds.USABLE_HEADROOM_SHARE * (filled + max(headroom, 0)) / (filled + to_fill)
     fits = rounded_down(share * finding.capacity) if finding.capacity else 0
     lower = f"from {finding.capacity:,} to {fits:,} or less" if fits else f"to {share:.0%} of what it is, or less"

@@ -53,14 +53,14 @@ def against_address_space(
 ) -> Forecast:
     """The forecast against `ulimit -v`, if that comes first.
 
-    Only leaks count, since a preallocated buffer has its addresses already.
+    A preallocated buffer does not count, since it has its addresses already.
     """
     if not then.address_space or then.limit_source == "--limit":
         return forecast
     room = dataclasses.replace(
         then, limit=then.address_space[0], limit_source="ulimit -v", headroom=then.address_space[1]
     )
-    other = forecast_of([finding for finding in findings if finding.severity == LEAK], room, since, steps_a_second)
+    other = forecast_of([finding for finding in findings if not finding.is_preallocated], room, since, steps_a_second)
     return forecast if other.seconds_left is None else most_pressing(forecast, [other])
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.summary.capacity import will_not_fit
+from caulk.diagnosis.summary.capacity import too_large_for
 from caulk.diagnosis.summary.workers import joined
 from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Finding
 from caulk.record.run import Reading
@@ -37,12 +37,14 @@ def _merged(group: list[Finding]) -> Finding:
 def grade(findings: list[Finding], then: Reading, ignored: Collection[str]) -> list[Finding]:
     """Sets the severity of the findings in one memory."""
     buffers = [finding for finding in findings if finding.kind == "filling"]
-    filled, to_fill = sum(one.bytes for one in buffers), sum(one.bytes_to_come or 0 for one in buffers)
+    too_large = too_large_for(buffers, then.headroom)
+    if then.address_space and then.limit_source != "--limit":
+        unmapped = [buffer for buffer in buffers if not buffer.is_preallocated]
+        too_large |= too_large_for(unmapped, then.address_space[1]) if then.address_space[1] < then.headroom else {}
     graded = []
     for finding in findings:
-        is_large = (finding.bytes_to_come or 0) >= thresholds.MIN_OVERFLOW_SHARE * to_fill > 0
-        if finding in buffers and to_fill > then.headroom and is_large:
-            finding = will_not_fit(finding, filled, to_fill, then.headroom)
+        if finding in too_large:
+            finding = too_large[finding]
         elif finding.severity == LEAK and finding.graded_by_rate and is_trickle(finding, then):
             finding = finding.as_note("This is too slow to matter so far.")
         if finding.severity != NOTE and any(name in ignored for name in (finding.fingerprint, *finding.aliases)):

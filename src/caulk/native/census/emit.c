@@ -185,13 +185,14 @@ static void put_stacks(void) {
     close_list("}");
 }
 
-/* For each pair of holders, about how many of the second's objects the first refers to as well. */
+/* For each pair of holders, about how many of the second's objects the first refers to as well. They may be
+ * one holder, whose objects are linked. */
 static void put_aliases(void) {
     put("\"aliases\":[");
     for (size_t index = 0; index < alias_counts.slots.count; index++) {
         uint64_t *slot = AT(alias_counts.slots, uint64_t, 2 * index);
         uint32_t from = NODE(slot[0] >> 32)->emitted_as, to = (uint32_t)slot[0];
-        if (from && NODE(to)->keep && from != NODE(to)->emitted_as)
+        if (from && NODE(to)->keep)
             put("[%u,%u,%" PRIu64 "],", from, NODE(to)->emitted_as, slot[1]);
     }
     close_list("],");
