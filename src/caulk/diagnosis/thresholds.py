@@ -107,7 +107,7 @@ MIN_LONE_TOOTH_SHARE = 0.15
 MAX_ONE_OFF_JUMPS = 3
 # Variables of one owner that may each be set once. More are made as the program runs.
 MAX_ONE_OFF_VARIABLES = 4
-# To the longest earlier tooth: how long a rise at the end may yet be a tooth.
+# To the longest or the highest earlier tooth: how far a rise at the end may go, and yet be a tooth.
 LAST_TOOTH_RATIO = 1.2
 # To the highest tooth that a census saw. Censuses seldom land on the top of the highest.
 HIGHEST_TOOTH_RATIO = 2

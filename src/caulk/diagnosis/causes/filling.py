@@ -46,8 +46,8 @@ def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:
     label = dataclasses.replace(label, finding=finding, components=tuple(parts), is_slowing=False).ending_in(to_come)
     if to_come and any(_has_linked_items(data, part) for part in parts):
         reason = (
-            f"Each item of {paths.variable(buffer)} refers to another. If that is an earlier one, evicting frees nothing, "
-            "and it will grow past its capacity: drop that reference, or run it with a capacity that it soon reaches."
+            f"Each item of {paths.variable(buffer)} refers to another. If that is an earlier one, evicting frees "
+            "nothing: drop that reference, or check it with a capacity that it soon reaches."
         )
         return dataclasses.replace(label, inconclusive=Inconclusive(reason))
     return label

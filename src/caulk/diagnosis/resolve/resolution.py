@@ -70,7 +70,7 @@ def _with_trial(trial: tuple[int, int], own: list[Label], known: list[Label]) ->
     for label in own:
         matters = label.is_leak or label.inconclusive or (label.kind == "filling" and trial[0] == trial[1])
         # The free heap that earlier trials left says nothing of this one.
-        if not matters or label.kind == "fragmentation" or label.is_slowing or label.growth < thresholds.MAX_FLAT_BYTES:
+        if not matters or label.kind == "fragmentation" or label.is_slowing or label.bytes < thresholds.MAX_FLAT_BYTES:
             continue
         same = [other for other in known if _is_same(label, other)]
         if all(other.is_slowing for other in same):  # in the whole run, it only seems to level off

@@ -17,7 +17,7 @@ from caulk.diagnosis.heap.sites import NO_FRAMES
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.trends import readings
 from caulk.diagnosis.trends.fit import Trend
-from caulk.diagnosis.trends.trials import find_trials
+from caulk.diagnosis.trends.trials import Trial, find_trials
 from caulk.diagnosis.verdict import EVERY_TRIAL, FLAT, RISING, UNDECIDED, Inconclusive
 from caulk.record.run import Reading
 
@@ -65,15 +65,28 @@ def _is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool
             return True
     if data.trial:
         return component.trend.state != FLAT and component.trend.growth >= thresholds.MAX_FLAT_BYTES
-    if not find_trials(data.window.moments):
+    if not (trials := find_trials(data.window.moments)):
         return component.trend.state == UNDECIDED
     # A trial that had too few censuses to be judged by itself leaves a doubt about what grew most in it.
     judged = {id(census) for trial in run.trial_data for census in trial.window.moments}
-    top = max(range(data.window.start, len(component.series)), key=component.series.__getitem__)
-    was_judged = id(data.window.moments[top]) in judged
-    if component.trend.swing:
-        return component.trend.state == UNDECIDED and not was_judged
-    return component.trend.state == UNDECIDED or (_grew_gradually(data, component) and not was_judged)
+    top = data.window.moments[max(range(len(component.series)), key=component.series.__getitem__)]
+    if id(top) in judged:
+        return component.trend.state == UNDECIDED and not component.trend.swing
+    if component.trend.state == UNDECIDED:
+        return True
+    if not component.trend.swing:
+        return _grew_gradually(data, component)
+    return any(_rose_only_in(data, component, trial) for trial in trials if any(one is top for one in trial.censuses))
+
+
+def _rose_only_in(data: ProcessData, component: Component, trial: Trial) -> bool:
+    """Whether a component rose high in this trial, and in no other."""
+    within = {id(census) for census in trial.censuses}
+    sizes = list(zip(data.window.moments, component.series, strict=True))
+    inside = [size for census, size in sizes if id(census) in within and size]
+    outside = max((size for census, size in sizes if id(census) not in within), default=0)
+    is_high = max(inside, default=0) >= max(thresholds.MIN_LONE_TOOTH_BYTES, outside / thresholds.MIN_FALL_SHARE)
+    return is_high and len(inside) > 1 and inside == sorted(inside)
 
 
 def _grew_gradually(data: ProcessData, component: Component) -> bool:
@@ -91,7 +104,7 @@ def _came_in_many_pieces(data: ProcessData, component: HolderComponent | SiteCom
 
 
 def _about(data: ProcessData, component: Component, growth: float | None = None) -> str:
-    size = units.size(component.trend.growth if growth is None else growth)
+    size = units.size(growth or component.trend.growth or component.trend.swing)
     if isinstance(component, HolderComponent):
         line = data.line_of(component)
         origin = f", allocated at {data.builder.where(line[0])}" if line else ""
@@ -130,6 +143,8 @@ def _finished_growth(component: Component) -> float:
     """What a flat component gained in a jump, or in a rise that has ended."""
     if component.trend.state != FLAT or _is_still_rising(component):
         return 0.0
+    if component.trend.swing >= component.trend.growth / 2:  # the floor of a sawtooth is too rough to excuse much
+        return min(component.trend.growth, thresholds.MIN_UNDECIDED_BYTES)
     is_buffer = isinstance(component, HolderComponent) and component.bound
     return component.trend.growth * (thresholds.FULL_BUFFER_RATIO if is_buffer else 1)
 

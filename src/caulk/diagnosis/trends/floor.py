@@ -28,7 +28,7 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     has_troughs = trend.is_rising and line and thresholds.FASTER_LATE_RATIO * _span(trend) >= _span(line)
     if line and not has_troughs and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
         return line
-    if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up)):
+    if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up) or _last_tooth(ys, lasting, warm_up)):
         trend = Trend(UNDECIDED, growth=height)
     return trend._replace(swing=max(ys) - min(lasting or ys) - (trend.growth if trend.state == FLAT else 0))
 
@@ -123,6 +123,16 @@ def _of_lower_envelope(xs: Series, ys: Series) -> Trend:
     is_flat = growth < max(thresholds.MIN_UNDECIDED_BYTES, thresholds.MAX_ENVELOPE_SHIFT_SHARE * scatter)
     is_one_jump = _of_floor(xs, fit.floor_line(ys[:-1])).state == FLAT
     return Trend(FLAT if is_flat or is_one_jump else UNDECIDED, growth=max(growth, 0))
+
+
+def _last_tooth(ys: Series, lasting: Series | None, warm_up: Series) -> float:
+    """The height of a rise that is still going on at the end, if it is well above every tooth before it."""
+    troughs = falls(ys, lasting) if lasting else []
+    if not lasting or not troughs or troughs[-1] > len(ys) - 2:
+        return 0.0
+    base = min(lasting)
+    height, highest = ys[-1] - base, max(*warm_up, *ys[: troughs[-1]], base) - base
+    return height if height > thresholds.LAST_TOOTH_RATIO * highest + thresholds.MIN_UNDECIDED_BYTES else 0.0
 
 
 def _lone_tooth(xs: Series, ys: Series, warm_up: Series) -> float:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.trends.trials import find_trials, has_many_episodes
 from caulk.diagnosis.trends.window import CensusWindow, Moment, ReadingWindow, Window
 from caulk.record.census import FRAME, ONE_OFF_TRIGGERS, Census
 from caulk.record.run import DAEMON, Reading, Record
@@ -33,6 +34,8 @@ def census_window(censuses: list[Census], stall_share: float) -> CensusWindow | 
         return None
     axis = next((axis for axis in ("steps", "updates") if _advances(chosen, axis)), "time")
     latest_start = len(chosen) - thresholds.MIN_TREND_POINTS - 1
+    if (trials := find_trials(chosen))[1:] and has_many_episodes(trials[0]):  # a sweep is warm after its first trial
+        latest_start = min(latest_start, len(trials[0].censuses))
     return Window(chosen, max(1, min(_end_of_warm_up(chosen, axis), latest_start)), axis)
 
 
