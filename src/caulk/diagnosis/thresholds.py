@@ -120,6 +120,8 @@ EXPLAINED_ERROR_SHARE = 0.01
 
 # With fewer, an env is made for each episode or two, and that is no sweep.
 MIN_TRIAL_EPISODES = 3
+# With fewer, the first may be a different stage of the program, such as pretraining.
+MIN_ALIKE_TRIALS = 3
 # If so many trials each have too few censuses, they are laid over each other.
 MIN_FOLDED_TRIALS = 4
 # Of the window. Learning that has gone on for less needs censuses enough for a trend of its own.

@@ -58,7 +58,7 @@ def _is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool
     """Whether a holder or a line may be a leak that was seen too seldom."""
     if not isinstance(component, (HolderComponent, SiteComponent)) or component is data.garbage:
         return False
-    if isinstance(component, HolderComponent) and component.bound:
+    if isinstance(component, HolderComponent) and (component.bound or _was_a_buffer(component)):
         return False
     if _is_still_rising(component) and component.trend.growth >= thresholds.MAX_FLAT_BYTES:
         if _came_in_many_pieces(data, component):
@@ -77,6 +77,13 @@ def _is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool
     if not component.trend.swing:
         return _grew_gradually(data, component)
     return any(_rose_only_in(data, component, trial) for trial in trials if any(one is top for one in trial.censuses))
+
+
+def _was_a_buffer(component: HolderComponent) -> bool:
+    """Whether what has been given back had a capacity, or pages that were not yet written."""
+    reserved = max(component.figure("reserved"))
+    had_a_bound = any(component.holder.own("capacity")) or reserved >= thresholds.MIN_SWING_BYTES
+    return had_a_bound and not component.series[-1]
 
 
 def _rose_only_in(data: ProcessData, component: Component, trial: Trial) -> bool:

@@ -34,7 +34,8 @@ def census_window(censuses: list[Census], stall_share: float) -> CensusWindow | 
         return None
     axis = next((axis for axis in ("steps", "updates") if _advances(chosen, axis)), "time")
     latest_start = len(chosen) - thresholds.MIN_TREND_POINTS - 1
-    if (trials := find_trials(chosen))[1:] and has_many_episodes(trials[0]):  # a sweep is warm after its first trial
+    trials = find_trials(chosen)
+    if len(trials) >= thresholds.MIN_ALIKE_TRIALS and has_many_episodes(trials[0]):  # it is warm after the first
         latest_start = min(latest_start, len(trials[0].censuses))
     return Window(chosen, max(1, min(_end_of_warm_up(chosen, axis), latest_start)), axis)
 
