@@ -37,6 +37,7 @@ _FIXES = {
     THREADS: "Make each thread end, and join() it or shutdown() its executor.",
     DESCRIPTORS: "close() each file, socket or writer when it is done with, or open it in a `with` statement.",
 }
+_REUSE = "Or make one, and reuse it."
 
 
 def examine(run: RunData) -> Iterator[Label]:
@@ -94,20 +95,20 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
     keeper = max(named, key=lambda keeper: keeper.figure("handles")[-1] + keeper.figure("envs")[-1], default=None)
     path = paths.path_of(keeper.holder, _way_to_handles(keeper.holder)) if keeper else ()
     what = main.handles.what
-    fix = _FIXES[what]
+    fix = f"{_FIXES[what]} {_REUSE}"
     if keeper and data and data.window.change(keeper.figure("closed")) > 0:
         fix = f"The envs in {paths.variable(keeper.holder)} are closed, but each keeps these until it is dropped."
     elif keeper and data and what == SEGMENTS and not keeper.figure("handles")[-1]:
         fix = "Each tensor from another process keeps its segment: .clone() it, and drop the original."
         path = paths.path_of(keeper.holder, data.below(keeper))
     elif keeper and keeper.holder.latest.type in ("list", "collections.deque"):
-        fix += f" Keep only results in {paths.variable(keeper.holder)}."
+        fix = f"{_FIXES[what]} Keep only results in {paths.variable(keeper.holder)}. {_REUSE}"
     finding = builder.finding(
         "handles",
         LEAK,
         main.process,
         [_sentence(growth) for growth in group],
-        f"{fix} Or make one, and reuse it." if fix.startswith(_FIXES[what]) else fix,
+        fix,
         builder.site(main.line, "Opened"),
         path,
         summary=f"{units.count(main.handles.count)} {what} open",

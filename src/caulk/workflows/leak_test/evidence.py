@@ -119,7 +119,9 @@ def _without_old_blocks(censuses: list[Census]) -> list[Census]:
         for blocks in census.blocks:
             totals[blocks.stack][index] += blocks.bytes
     new = {stack for stack, series in totals.items() if max(series) > series[0]}
-    return [replace(c, blocks=[one for one in c.blocks if not one.node or one.stack in new]) for c in censuses]
+    return [
+        replace(c, blocks=[one for one in c.blocks if not one.node or one.stack in new], young=None) for c in censuses
+    ]
 
 
 def _garbage(census: Census) -> float:
