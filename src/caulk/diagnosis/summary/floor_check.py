@@ -33,7 +33,7 @@ def _reasons(resolution: Resolution) -> Iterator[str]:
         unsettled = [one for one in loose if is_unsettled(run, data, one)]
         if worst := max(unsettled, key=lambda component: component.trend.growth, default=None):
             size = units.size(worst.trend.growth or worst.trend.swing)
-            yield f"Memory grew by {size} in {_place_of(data, worst)}. Too little was seen to tell whether that goes on."
+            yield f"Memory grew by {size} in {_place_of(data, worst)}. Too little was seen to tell if it goes on."
     for data in run.host_data:
         trend = _of_readings(resolution, data)
         if trend.state != FLAT and trend.growth:
