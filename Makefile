@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -24,7 +24,10 @@ test-cases: .venv/installed
 	$(BIN)/pytest -n 2 -m slow --live tests/corpus/test_cases.py
 
 test-long: .venv/installed
-	$(BIN)/pytest -n 2 -m slow --live --ignore tests/corpus/test_cases.py --ignore tests/integration/test_ray.py
+	$(BIN)/pytest -n 2 -m 'slow and not libraries' --live --ignore tests/corpus/test_cases.py --ignore tests/integration/test_ray.py
+
+test-libraries: .venv/installed
+	$(BIN)/pytest -n 2 -m libraries -rs tests/integration/test_libraries.py
 
 # One script at a time, so that none is slowed by another.
 corpus: .venv/installed

@@ -16,10 +16,12 @@ def isolated(script):
     """The command that runs a shell script there. The test is skipped where there can be no such place."""
     environment = {**os.environ, "PATH": search_path()}
     if not all(shutil.which(tool, path=search_path()) for tool in ("unshare", "ip", "hostname")):
-        pytest.skip("Ray runs only in a network namespace of its own, which needs unshare, ip and hostname")
+        pytest.skip("This test runs only in a network namespace of its own, which needs unshare, ip and hostname")
     tried = subprocess.run([*UNSHARE, "sh", "-c", ONLY_LOOPBACK], capture_output=True, text=True, env=environment)
     if tried.returncode:
-        pytest.skip(f"Ray runs only in a network namespace of its own, and none can be made: {tried.stderr.strip()}")
+        pytest.skip(
+            f"This test runs only in a network namespace of its own, and none can be made: {tried.stderr.strip()}"
+        )
     return [*UNSHARE, "sh", "-ec", f"{{ {ONLY_LOOPBACK}; }} || exit 99\n{script}"]
 
 

@@ -21,6 +21,7 @@ RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP = range(6)
 ONE_ENV, VECTOR, OTHER = range(3)
 
 _bounds: list[str] = []
+_batch_readers: dict[type, Reader] = {}
 
 
 def own_errors() -> tuple[type[Exception], ...]:
@@ -78,7 +79,8 @@ def event(kind: str, stack: int | None = None, /, **facts: Any) -> None:
 
 def workers(file: str, *functions: str) -> None:
     """Declares a vector env's worker functions. Steps taken under them are counted by the parent process too."""
-    _core.tables.setdefault("workers", {}).update(dict.fromkeys(functions, file))
+    for function in functions:
+        _core.tables.setdefault("workers", {}).setdefault(function, []).append(file)
 
 
 def count_calls(
@@ -95,6 +97,8 @@ def count_calls(
                 _core.count_calls(method, role)
 
     _core.add_family(base, result, reader)
+    if result == VECTOR and reader:
+        batches(base, reader)
     previous = vars(base).get("__init_subclass__")
 
     def init_subclass(cls: type, /, **keywords: Any) -> None:
@@ -109,6 +113,25 @@ def count_calls(
         intercept(waiting[-1])
         waiting += type.__subclasses__(waiting.pop())
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
+
+
+def batches(base: type, reader: Reader) -> None:
+    """Declares envs that step a batch, and how to read their step when a wrapper for one env passes it on."""
+    _batch_readers[base] = reader
+
+
+def batch_reader(env: Any) -> Reader | None:
+    """The reader that `batches` has declared for the env's nearest base."""
+    return next(
+        (reader for base in peek.bases(type(env)) for known, reader in _batch_readers.items() if base is known), None
+    )
+
+
+def count_ended(result: Any) -> int:
+    """The number of envs whose episode ended in a vector step's result, if its flags are NumPy's or in lists."""
+    first = peek.integers(peek.item(result, 2))
+    second = peek.integers(peek.item(result, 3)) if peek.item(result, 4) is not None else first
+    return sum(map(any, zip(first, second, strict=False)))
 
 
 def count_flags(env: Any, result: Any) -> int:

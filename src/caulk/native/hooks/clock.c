@@ -7,7 +7,7 @@
 enum role { RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP }; /* as in probe/library.py */
 enum result { ONE_ENV, VECTOR, OTHER };                        /* what step() returns; likewise */
 
-/* A base class of envs. The one declared last comes first, since a vector env may be a plain env too. */
+/* A base class of envs. */
 #define MOST_FAMILIES 32
 static struct family {
     PyTypeObject *base;
@@ -51,8 +51,10 @@ static void check_driver(void) {
     for (frame *current = frame_innermost(PyThreadState_Get()); current; current = frame_caller(current)) {
         PyCodeObject *code = frame_code(current);
         const char *name = PyUnicode_IS_ASCII(code->co_name) ? PyUnicode_DATA(code->co_name) : "";
-        PyObject *suffix = declared("workers", name);
-        if (suffix && PyUnicode_Tailmatch(code->co_filename, suffix, 0, PY_SSIZE_T_MAX, 1) == 1) counters->driven = 1;
+        PyObject *suffixes = declared("workers", name);
+        for (Py_ssize_t index = 0; suffixes && index < PyList_GET_SIZE(suffixes); index++)
+            if (PyUnicode_Tailmatch(code->co_filename, PyList_GET_ITEM(suffixes, index), 0, PY_SSIZE_T_MAX, 1) == 1)
+                counters->driven = 1;
     }
 }
 
@@ -71,10 +73,11 @@ static struct ndarray *as_flags(PyObject *object) {
                                                                                                                : NULL;
 }
 
-static void count_vector_steps(PyObject *env, int64_t slots, int64_t episodes, int64_t upcoming_resets) {
+static void count_slots(const struct family *family, PyObject *env, int64_t slots, int64_t episodes,
+                        int64_t upcoming_resets) {
     int64_t spent = swap_upcoming(env, upcoming_resets);
     counters->steps += slots - spent;
-    counters->vector_steps += slots - spent;
+    if (family->result == VECTOR || slots > 1) counters->vector_steps += slots - spent;
     counters->resets += spent;
     counters->episodes += episodes;
 }
@@ -86,7 +89,7 @@ static int count_by_reader(const struct family *family, PyObject *env, PyObject 
     PyObject *answer = known ? guest_try(family->reader, (PyObject *[]){env, result, known}, 3) : NULL;
     long long steps, episodes, resets;
     if (answer && PyArg_ParseTuple(answer, "LLL", &steps, &episodes, &resets))
-        count_vector_steps(env, steps, episodes, resets);
+        count_slots(family, env, steps, episodes, resets);
     Py_XDECREF(answer);
     Py_XDECREF(known);
     return PyErr_Occurred() ? -1 : 0;
@@ -98,7 +101,9 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
     Py_ssize_t size = PyTuple_Check(result) ? PyTuple_GET_SIZE(result) : 0;
     PyObject *first = size >= 4 ? PyTuple_GET_ITEM(result, 2) : Py_False;
     PyObject *second = size >= 5 ? PyTuple_GET_ITEM(result, 3) : first;
-    if (family->result == ONE_ENV) {
+    /* A wrapper for one env may be around a batch, and then its reader decides. */
+    int has_several = first != Py_False && (PyList_CheckExact(first) || as_flags(first));
+    if (family->result == ONE_ENV && (!has_several || family->reader == Py_None)) {
         counters->steps++;
         counters->episodes += is_true(first) || is_true(second);
         return 0;
@@ -109,17 +114,24 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
     int64_t slots = terminated->shape[0], ended = 0;
     for (int64_t slot = 0; slot < slots; slot++)
         ended += terminated->data[slot * terminated->strides[0]] || truncated->data[slot * truncated->strides[0]];
-    if (ended) return count_by_reader(family, env, result, ended);
-    count_vector_steps(env, slots, 0, 0);
+    if (ended || family->result == ONE_ENV) return count_by_reader(family, env, result, ended);
+    count_slots(family, env, slots, 0, 0);
     return 0;
 }
 
 /* The family of the env that a method was called on. NULL if the first argument is no env: a mixin's method may serve
- * other classes too. */
+ * other classes too. Of several, it is that of the nearest base, but ONE_ENV comes last: a vector env may be a plain env
+ * too. Of two with the same base, it is the later. */
 static const struct family *family_of(PyObject *const *arguments, size_t flags) {
-    for (int index = PyVectorcall_NARGS(flags) ? family_count : 0; index-- > 0;)
-        if (PyType_IsSubtype(Py_TYPE(arguments[0]), families[index].base)) return &families[index];
-    return NULL;
+    PyObject *bases = PyVectorcall_NARGS(flags) ? Py_TYPE(arguments[0])->tp_mro : NULL;
+    const struct family *plain = NULL;
+    for (Py_ssize_t place = 0; bases && place < PyTuple_GET_SIZE(bases); place++)
+        for (int index = family_count; index-- > 0;) {
+            if ((PyObject *)families[index].base != PyTuple_GET_ITEM(bases, place)) continue;
+            if (families[index].result != ONE_ENV) return &families[index];
+            if (!plain) plain = &families[index];
+        }
+    return plain;
 }
 
 /* The env's family if this call is to be counted, and NULL if it is part of another. A vector env may step its envs in
