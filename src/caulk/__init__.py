@@ -11,6 +11,7 @@ __all__ = [
     "Governor",
     "assert_flat",
     "configure",
+    "count_steps",
     "expect_freed",
     "metrics",
     "monitor",
@@ -40,6 +41,9 @@ _HOMES = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from caulk import rl as rl
     from caulk.remedy.governor import Governor
     from caulk.remedy.metrics import metrics
@@ -96,6 +100,22 @@ def step(n: int = 1) -> None:
 
 def _count_steps(count: int) -> None:
     """The probe intercepts this function. It is empty so that torch.compile sees the same with and without a probe."""
+
+
+def count_steps(
+    base: type, read: "Callable[[Any, Any], tuple[int, int]]", /, *, methods: tuple[str, ...] = ("step",)
+) -> None:
+    """Count the steps of every env that derives from `base`. It does nothing unless caulk is watching this process.
+
+    After each outermost call of one of the `methods`, `read(env, result)` returns the steps that it took and the
+    episodes that it ended. An error in `read` costs that count, and never reaches the program.
+    """
+    if not issubclass(type(base), type) or not callable(read):
+        raise TypeError("caulk.count_steps() takes a class, and a function that reads the result of its step")
+    if type(methods) is not tuple or not all(type(name) is str for name in methods):
+        raise TypeError("caulk.count_steps() takes `methods` as a tuple of names")
+    if (probe := sys.modules.get("caulk.probe")) and probe.is_hooked():
+        probe.library.count_steps(base, read, methods=methods)
 
 
 def near_limit() -> bool:

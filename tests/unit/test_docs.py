@@ -11,7 +11,7 @@ import caulk.rl
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PACKAGE = ROOT / "src" / "caulk"
 # The files that docs/extending.md has its reader write.
-EXAMPLES = {"src/caulk/probe/libraries/dm_env.py", "tests/corpus/cases/frames_cartpole.py"}
+EXAMPLES = {"tests/corpus/cases/frames_cartpole.py"}
 
 
 def prose(page):

@@ -9,6 +9,7 @@ from caulk.imports import unshadowed
 ADDRESS_VARIABLE = "CAULK_SUPERVISOR"
 RECORD_VARIABLE = "CAULK_RECORD"
 PLAN_VARIABLE = "CAULK_FIX"  # the names of the remedies to apply, with spaces between
+PLUGINS_VARIABLE = "CAULK_LIBRARIES"  # the entry points that the launcher found; unset if there are none
 SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
@@ -18,7 +19,7 @@ def start() -> None:
     with unshadowed():
         from caulk import probe
 
-        probe.start(os.environ[ADDRESS_VARIABLE])
+        probe.start(os.environ[ADDRESS_VARIABLE], os.environ.get(PLUGINS_VARIABLE, ""))
         if plan := os.environ.get(PLAN_VARIABLE):
             from caulk.boot import fix
 

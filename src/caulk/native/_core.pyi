@@ -11,6 +11,9 @@ def count_calls(function: object, role: int) -> None:
 def add_family(base: type, result: int, reader: Callable[..., Any] | None) -> None:
     """Says what `step` returns for the envs that derive from `base`."""
 
+def end_round() -> None:
+    """Has the next step of any optimizer begin an update."""
+
 def with_listener(function: Callable[..., Any], listener: Callable[..., None]) -> Callable[..., Any]:
     """The function itself, or a built-in's stand-in. It now calls `listener` each time that it returns."""
 

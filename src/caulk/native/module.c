@@ -152,6 +152,7 @@ static PyMethodDef functions[] = {
     {"read_flags", tensors_read_flags, METH_O, NULL},
     {"peek", peek_from_python, METH_VARARGS, NULL},
     {"count_calls", clock_count_calls, METH_VARARGS, NULL},
+    {"end_round", clock_end_round, METH_NOARGS, NULL},
     {"add_family", clock_add_family, METH_VARARGS, NULL},
     {"with_listener", intercept_with_listener, METH_VARARGS, NULL},
     {"mend_type_test", intercept_type_test, METH_O, NULL},

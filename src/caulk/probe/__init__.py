@@ -6,7 +6,7 @@ import sys
 
 from caulk import native
 from caulk.native import _core
-from caulk.probe import devices, failure, imports, libraries, library, packages
+from caulk.probe import devices, failure, imports, libraries, library, packages, plugins
 
 _TOO_MANY_OPEN_FILES = 24
 _SIGNS = {
@@ -41,8 +41,8 @@ def load() -> None:
     _is_loaded = True
 
 
-def start(address: str) -> None:
-    """Connects to the supervisor at `address`, arms the sampler and hooks the libraries.
+def start(address: str, entry_points: str = "") -> None:
+    """Connects to the supervisor at `address`, arms the sampler and hooks the libraries and the plugins.
 
     It may be started again after `stop`. Its hooks stay in between, and do nothing but count.
     """
@@ -57,6 +57,12 @@ def start(address: str) -> None:
     os.register_at_fork(after_in_child=_core.restart_in_child)
     os.register_at_fork(after_in_child=devices.forget)
     imports.watch(libraries.hooks())
+    if entry_points:
+        imports.watch(plugins.hooks(entry_points))
+
+
+def is_hooked() -> bool:
+    return _is_hooked
 
 
 def stop() -> None:
@@ -78,6 +84,7 @@ def _at_exit() -> None:
         _core.one_off_census("end")
     try:
         failure.tell(error)
+        failure.tell_of_import(error)
     except library.own_errors():  # there may be no memory left for it
         pass
     stop()

@@ -34,6 +34,17 @@ def tell(error: BaseException | None) -> None:
     library.event("failed", stack, type=name, **(_array_asked_for(error) or _bytes_asked_for(error)))
 
 
+def tell_of_import(error: BaseException | None) -> None:
+    """Sends an "importing" event if `error`, which is `sys.last_value`, came while a library was being imported."""
+    link = vars(BaseException)["__traceback__"].__get__(error) if issubclass(type(error), BaseException) else None
+    while link:
+        code, name = link.tb_frame.f_code, dict.get(link.tb_frame.f_globals, "__name__", "__main__")
+        is_import = code.co_name == "<module>" and type(name) is str and name != "__main__"
+        if is_import and not _core.is_user_file(code.co_filename):
+            return library.event("importing", 0, module=name.partition(".")[0])
+        link = link.tb_next
+
+
 def first_argument(error: object, kind: type) -> object:
     """The error's first argument, if it is of exactly that type.
 

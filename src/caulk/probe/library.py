@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from _json import encode_basestring_ascii as quote  # importing json would take as long as the rest of the probe
 
+from caulk.faults import described
 from caulk.native import _core
 from caulk.probe import peek
 
@@ -17,8 +18,10 @@ if TYPE_CHECKING:
     Reader = Callable[[Any, Any, int], tuple[int, int, int]]
 
 # As in native/hooks/clock.c: what a function does, and what an env's `step` returns.
-RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP = range(6)
+RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP, EAGER_UPDATE = range(7)
 ONE_ENV, VECTOR, OTHER = range(3)
+
+_MOST_IN_A_STEP = 2**32
 
 _bounds: list[str] = []
 _batch_readers: dict[type, Reader] = {}
@@ -113,6 +116,56 @@ def count_calls(
         intercept(waiting[-1])
         waiting += type.__subclasses__(waiting.pop())
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
+
+
+def count_steps(
+    base: type, read: Callable[[Any, Any], tuple[int, int]], /, *, methods: tuple[str, ...] = ("step",)
+) -> None:
+    """What `caulk.count_steps` does under a probe. It trusts `read` neither to return nor to give counts."""
+    if not peek.is_written_in_python(base):
+        raise TypeError("caulk.count_steps() takes a class that is written in Python")
+    name = vars(type)["__name__"].__get__(base)
+    told: list[bool] = []
+
+    def reader(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
+        try:
+            steps, episodes = read(env, result)
+            if type(steps) is not int or type(episodes) is not int:
+                (steps,), (episodes,) = peek.integers(steps), peek.integers(episodes)
+            if not (0 <= steps <= _MOST_IN_A_STEP and 0 <= episodes <= _MOST_IN_A_STEP):
+                raise ValueError("these are no counts")
+        except BaseException as error:
+            if is_signalled(error) or _may_be_from_another_thread(error):
+                raise
+            if not told:
+                told.append(True)
+                _core.tell(f"problem The reader of {name}'s steps failed ({described(error)}), so steps are missing.")
+            return 0, 0, 0
+        return steps, episodes, 0
+
+    count_calls(
+        base, OTHER, reader, (), **{"reset": RESET, "render": RENDER, "close": CLOSE} | dict.fromkeys(methods, STEP)
+    )
+
+
+def is_signalled(error: BaseException) -> bool:
+    """Whether a signal handler of the program's raised it, or it is a Ctrl-C."""
+    stand_in = RuntimeError("only its traceback counts").with_traceback(error.__traceback__)
+    return issubclass(type(error), KeyboardInterrupt) or _core.is_programs_error(stand_in)
+
+
+def _may_be_from_another_thread(error: BaseException) -> bool:
+    """Whether it is as a timeout library would set it: with no arguments, and where there is no `raise`."""
+    link = error.__traceback__
+    while link and link.tb_next:
+        link = link.tb_next
+    if error.args or not link or type(error) in (StopIteration, MemoryError):
+        return False
+    return link.tb_frame.f_code.co_code[link.tb_lasti] != _raises.__code__.co_code[-2]
+
+
+def _raises() -> None:
+    raise  # its last instruction has the opcode, which differs between versions of Python
 
 
 def batches(base: type, reader: Reader) -> None:

@@ -15,15 +15,17 @@ _MOST_WRAPPERS = 100
 _FUNCTION: Any = type(lambda: None)
 _C_DESCRIPTORS = (type(_FUNCTION.__code__), type(_FUNCTION.__globals__))  # getset and member
 bases, _dict_of = type.__dict__["__mro__"].__get__, type.__dict__["__dict__"].__get__
-_flags_of, _HEAP_TYPE = (
-    type.__dict__["__flags__"].__get__,
-    1 << 9,
-)  # every class that is written in Python has that flag
+_flags_of, _HEAP_TYPE = type.__dict__["__flags__"].__get__, 1 << 9
 
 
 def of_class(cls: type, name: str) -> Any:
     """What the class or its nearest base stores under that name; else None."""
     return next((_dict_of(base)[name] for base in bases(cls) if name in _dict_of(base)), None)
+
+
+def is_written_in_python(cls: type) -> bool:
+    """Whether the class was made as the program ran. Those of some extension modules are too."""
+    return bool(_flags_of(cls) & _HEAP_TYPE)
 
 
 def attributes(owner: Any) -> dict[str, Any]:
@@ -64,8 +66,8 @@ def integers(value: Any) -> list[int]:
     if kind is list:
         return [number for part in value if type(part) is not list for number in integers(part)]
     numpy = sys.modules.get("numpy")
-    if numpy and (kind is numpy.ndarray or (not _flags_of(kind) & _HEAP_TYPE and issubclass(kind, numpy.generic))):
-        return value.ravel().tolist() if value.dtype.kind in "biu" else []  # type: ignore[no-any-return]
+    if numpy and (kind is numpy.ndarray or (not is_written_in_python(kind) and issubclass(kind, numpy.generic))):
+        return value.ravel().tolist() if value.dtype.kind in "biu" else []
     return []
 
 

@@ -13,7 +13,7 @@ from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record import store
 from caulk.report import terminal
-from caulk.supervisor import proc
+from caulk.supervisor import plugins, proc
 from caulk.supervisor.child import Child
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.launchers import task_of
@@ -66,6 +66,8 @@ def run(
             header.applied, plan = settings_for(command, say), PLAN
         inbox = Inbox()
         environment = boot.environment(inbox.address, str(writer.path.absolute()), plan) | header.applied
+        if entry_points := plugins.find():
+            environment[boot.PLUGINS_VARIABLE] = entry_points
         began, header.started = time.monotonic(), time.time()
         try:
             child = Child(command, _with_the_users_locale(environment), signals)

@@ -4,8 +4,8 @@
 
 #include "../base/ndarray.h"
 
-enum role { RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP }; /* as in probe/library.py */
-enum result { ONE_ENV, VECTOR, OTHER };                        /* what step() returns; likewise */
+enum role { RESET, STEP, RENDER, CLOSE, UPDATE, MANUAL_STEP, EAGER_UPDATE }; /* as in probe/library.py */
+enum result { ONE_ENV, VECTOR, OTHER };                                      /* what step() returns; likewise */
 
 /* A base class of envs. */
 #define MOST_FAMILIES 32
@@ -197,13 +197,8 @@ static PyObject *on_close(PyObject *function, PyObject *const *arguments, size_t
     return result;
 }
 
-/* Counts an optimizer's step, if it begins an update. One update is one round of the optimizers, as SAC has three. The
- * innermost frame is the wrapper around step(). */
-static int count_update(PyObject *optimizer) {
-    frame *wrapper = frame_innermost(PyThreadState_Get());
-    if (!wrapper) return 0;
-    for (frame *outer = frame_caller(wrapper); outer; outer = frame_caller(outer))
-        if (frame_code(outer) == frame_code(wrapper)) return 0; /* super().step(): the outer call counts */
+/* Counts an optimizer's step, if it begins an update. One update is one round of the optimizers, as SAC has three. */
+static int count_in_round(void *optimizer) {
     int again = stepped_count == 0 || stepped_count == OPTIMIZERS;
     for (int index = 0; index < stepped_count; index++) again |= stepped[index] == optimizer;
     if (again) {
@@ -216,8 +211,32 @@ static int count_update(PyObject *optimizer) {
     return 0;
 }
 
+PyObject *clock_end_round(PyObject *module, PyObject *unused) {
+    stepped_count = 0;
+    Py_RETURN_NONE;
+}
+
+/* Counts the step of a torch optimizer. The innermost frame is the wrapper around step(). */
+static int count_update(PyObject *optimizer) {
+    frame *wrapper = frame_innermost(PyThreadState_Get());
+    if (!wrapper) return 0;
+    for (frame *outer = frame_caller(wrapper); outer; outer = frame_caller(outer))
+        if (frame_code(outer) == frame_code(wrapper)) return 0; /* super().step(): the outer call counts */
+    return count_in_round(optimizer);
+}
+
 static PyObject *on_update(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     if (PyVectorcall_NARGS(flags) && count_update(arguments[0])) return NULL;
+    return call_unintercepted(function, arguments, flags, keywords);
+}
+
+/* Counts a call of optax's apply_updates(), unless JAX is only tracing it. There is no optimizer object, so the stack
+ * that calls stands for one. */
+static PyObject *on_eager_update(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+    PyObject *test = declared("optax", "is_eager"), *answer = test ? guest_try(test, NULL, 0) : NULL;
+    int is_eager = answer == Py_True;
+    Py_XDECREF(answer);
+    if (PyErr_Occurred() || (is_eager && count_in_round((void *)(uintptr_t)current_stack()))) return NULL;
     return call_unintercepted(function, arguments, flags, keywords);
 }
 
@@ -231,7 +250,8 @@ static PyObject *on_manual_step(PyObject *function, PyObject *const *arguments, 
 }
 
 PyObject *clock_count_calls(PyObject *module, PyObject *arguments) {
-    static const vectorcallfunc interceptors[] = {on_reset, on_step, on_render, on_close, on_update, on_manual_step};
+    static const vectorcallfunc interceptors[] = {on_reset,  on_step,        on_render,      on_close,
+                                                  on_update, on_manual_step, on_eager_update};
     PyObject *function;
     unsigned role;
     if (!PyArg_ParseTuple(arguments, "OI", &function, &role)) return NULL;

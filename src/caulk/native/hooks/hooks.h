@@ -120,6 +120,7 @@ PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback);
 /* clock.c: steps, episodes, resets and updates. */
 void clock_restart(void);
 PyObject *clock_count_calls(PyObject *module, PyObject *arguments);
+PyObject *clock_end_round(PyObject *module, PyObject *unused);
 PyObject *clock_add_family(PyObject *module, PyObject *arguments);
 
 /* nesting.c: the outermost steps and resets that are under way. */

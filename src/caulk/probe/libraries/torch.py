@@ -32,6 +32,7 @@ def _optimizers(torch: Any) -> None:
 
 
 def _on_optimizer(optimizer: Any = None, *arguments: Any) -> None:
+    _core.end_round()  # or a new trial's first step would join the last update of the trial before
     _tell_of_optimizer()
     if not peek.attributes(peek.attribute(optimizer, "step")).get("hooked"):  # so it does not call that method
         _tell_of_optimizer(uncounted=True)

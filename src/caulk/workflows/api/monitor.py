@@ -95,7 +95,7 @@ class monitor:
                 raise (ValueError if greeting else RuntimeError)(
                     greeting.get("error", "caulk's supervisor did not start")
                 )
-            probe.start(greeting["address"])
+            probe.start(greeting["address"], greeting["plugins"])
         except BaseException:
             self._stop_supervisor()
             raise

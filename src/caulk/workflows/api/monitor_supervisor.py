@@ -9,6 +9,7 @@ from pathlib import Path
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record.run import MONITOR
+from caulk.supervisor import plugins
 from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.stop import UntilAsked
@@ -29,5 +30,6 @@ def main(arguments: list[str]) -> None:
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
         header.started = time.time()
         builder = RecordBuilder(writer, header, Tree(int(pid)), limits, time.monotonic())
-        print(json.dumps({"address": inbox.address, "file": str(writer.path.absolute())}), flush=True)
+        greeting = {"address": inbox.address, "file": str(writer.path.absolute()), "plugins": plugins.find()}
+        print(json.dumps(greeting), flush=True)
         supervise(builder, writer, inbox, UntilAsked(sys.stdin.fileno()))
