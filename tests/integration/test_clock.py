@@ -152,3 +152,49 @@ def test_step_that_is_assigned_to_an_instance_is_counted_through_any_wrapper(pro
                 env.step(0)
     """)
     assert report["steps"] == 100
+
+
+@pytest.mark.frameworks
+def test_a_new_optimizer_begins_an_update(project):
+    report = project.judge("""
+        import torch
+        trials = []
+        for _ in range(5):
+            trials.append([torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1) for _ in "ab"])
+            for optimizer in trials[-1] * 3: optimizer.step()
+    """)
+    assert report["updates"] == 15
+
+
+@pytest.mark.parametrize("size, expected", [("num_envs", (40, 20)), ("num_agents", (10, 0))])
+def test_a_plain_env_with_several_flags_is_a_batch_only_if_it_says_so(project, size, expected):
+    source = f"""
+        import gymnasium as gym, numpy as np
+        class Several(gym.Env):
+            {size} = 4
+            def step(self, action): return 0, 0.0, np.arange(4) < 2, np.zeros(4, bool), {{}}
+        env = gym.Wrapper(Several())
+        for _ in range(10): env.step(0)
+    """
+    assert counts(project, source) == expected
+
+
+def install(project, name, source):
+    project.write(source, f"site-packages/{name}.py")
+    project.write("", f"site-packages/{name}-1.0.dist-info/RECORD")
+    project.environment["PYTHONPATH"] = str(project.folder / "site-packages")
+
+
+def test_envs_inside_jax_are_a_blind_spot_until_steps_are_given(project):
+    install(project, "brax", "")
+    (spot,) = project.judge("import brax")["blind_spots"]
+    assert "Brax" in spot and "caulk.step" in spot
+    assert project.judge("import brax, caulk; caulk.step()")["blind_spots"] == []
+
+
+def test_a_run_that_is_stopped_in_its_imports_says_so(project):
+    install(project, "heavy", "import time; time.sleep(60)")
+    (spot,) = project.judge("import heavy", "--for", "1s")["blind_spots"]
+    assert "still importing heavy" in spot
+    project.write("import time; time.sleep(60)", "own.py")
+    assert project.judge("import own", "--for", "1s")["blind_spots"] == []

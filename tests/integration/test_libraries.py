@@ -18,6 +18,10 @@ NUMPY_1 = "numpy==1.26.4"
 GYM = f"gym-notices==0.0.8 {NUMPY_1}"
 
 
+def first(releases):
+    return releases.split()[0]
+
+
 def run(project, releases, source):
     """The report on a script that runs with these releases and no network, and the numbers that it printed last."""
     project.environment |= {"PYTHONPATH": os.pathsep.join(map(installed, releases.split())), "HF_HUB_OFFLINE": "1"}
@@ -66,7 +70,7 @@ def tally(project):
         "gymnasium==1.0.0",
         "gymnasium==1.4.0",
     ],
-    ids=lambda releases: releases.split()[0],
+    ids=first,
 )
 def test_gym(project, releases):
     source = f"""
@@ -99,3 +103,223 @@ def test_gym(project, releases):
         print(list(tally))
     """
     check(project, releases, source)
+
+
+PETTINGZOO = ["pettingzoo==1.22.3 gymnasium==0.29.1", "pettingzoo==1.28.0"]
+
+
+@pytest.mark.parametrize("releases", PETTINGZOO, ids=first)
+def test_pettingzoo(project, releases):
+    source = """
+        import gymnasium as gym
+        from pettingzoo import ParallelEnv
+        from pettingzoo.classic import rps_v2, tictactoe_v3
+        from pettingzoo.utils.conversions import aec_to_parallel_wrapper, parallel_to_aec_wrapper, parallel_to_aec
+        from tally import count, tally
+
+        class Race(ParallelEnv):
+            "Its agents drop out after 3, 5 and 7 steps."
+            metadata, possible_agents, render_mode = {"is_parallelizable": True}, list("357"), None
+            def action_space(self, agent): return gym.spaces.Discrete(2)
+            observation_space = action_space
+            def reset(self, seed=None, return_info=False, options=None):
+                self.agents, self.time = list("357"), 0
+                each = lambda value: dict.fromkeys(self.agents, value)
+                return each(0) if gym.__version__ < "1" else (each(0), each({}))
+            def step(self, actions):
+                self.time += 1
+                each = lambda value, agents=self.agents: dict.fromkeys(agents, value)
+                done = {agent: int(agent) == self.time for agent in self.agents}
+                self.agents = [agent for agent in self.agents if not done[agent]]
+                count(1, not self.agents)
+                return each(0), each(0.0), done, each(False), each({})
+
+        def play_parallel(env):
+            env.reset()
+            while env.agents: env.step(dict.fromkeys(env.agents, 0))
+
+        def play_turns(env, choose=lambda observation: 0, removes_the_dead=True):
+            env.reset()
+            moves = 0
+            for agent in env.agent_iter():
+                observation, _, over, cut, _ = env.last()
+                if (over or cut) and not removes_the_dead: break
+                env.step(None if over or cut else choose(observation))
+                moves += not (over or cut)
+            return moves
+
+        race, turns = Race(), parallel_to_aec(Race())
+        there_and_back = aec_to_parallel_wrapper(parallel_to_aec_wrapper(Race()))
+        hands, hands_at_once, board = rps_v2.env(max_cycles=9), rps_v2.parallel_env(max_cycles=9), tictactoe_v3.env()
+        for round in range(6):
+            play_parallel(race), play_turns(turns), play_parallel(there_and_back)
+            play_turns(hands, removes_the_dead=round % 2), count(hands.unwrapped.num_moves, 1)
+            play_parallel(hands_at_once), count(hands_at_once.unwrapped.num_moves, 1)
+            count((play_turns(board, lambda seen: seen["action_mask"].argmax(), round % 2) + 1) // 2, 1)
+        print(list(tally))
+    """
+    check(project, releases, source)
+
+
+@pytest.mark.parametrize("releases", ["dm-env==1.6", "dm-env==2.0"])
+def test_dm_env(project, releases):
+    source = """
+        import dm_env
+        from tally import count, tally
+        class Corridor(dm_env.Environment):
+            observation_spec = action_spec = None
+            def reset(self):
+                self.position = 0
+                return dm_env.restart(0)
+            def step(self, action):
+                if self.position == 5:
+                    return self.reset()
+                self.position += 1
+                count(1, self.position == 5)
+                return (dm_env.termination if self.position == 5 else dm_env.transition)(0.0, 0)
+        class Wrapped(Corridor):
+            def step(self, action): return super().step(action)._replace(reward=1.0)
+        for env in Corridor(), Wrapped():
+            env.reset()
+            for _ in range(62): env.step(0)
+        print(list(tally))
+    """
+    check(project, releases, source)
+
+
+@pytest.mark.parametrize(
+    "releases",
+    [
+        f"envpool==0.8.4 optree==0.20.0 dm-env==1.6 gymnasium==0.29.1 gym==0.23.1 {GYM}",
+        "envpool==1.2.5 optree==0.20.0 dm-env==2.0",
+    ],
+    ids=first,
+)
+def test_envpool(project, releases):
+    source = """
+        import sys
+        sys.modules["jax"] = None  # each release's XLA interface needs a JAX of its own time
+        sys.modules["envpool.entry"] = sys  # it registers every env, and most need large packages of assets
+        import envpool.classic_control.registration, numpy as np
+        from tally import count, tally
+        is_old = envpool.__version__ < "1"
+        gym = __import__("gym" if is_old else "gymnasium")
+
+        class Passing(gym.Wrapper):
+            "As CleanRL wraps a pool."
+            def __init__(self, env): self.env = env
+            def reset(self): return self.env.reset()
+            def step(self, action): return self.env.step(action)
+
+        def note(result):
+            count((result[-1]["elapsed_step"] > 0).sum(), np.any(result[2:-1], axis=0).sum())
+
+        make = lambda kind, **options: envpool.make("CartPole-v1", kind, num_envs=4, num_threads=1, **options)
+        for envs in make("gymnasium"), make("gym"), Passing(make("gym")):
+            envs.reset()
+            for _ in range(100): note(envs.step(np.zeros(4, int)))
+        envs = make("dm")
+        envs.reset()
+        for _ in range(100):
+            step = envs.step(np.zeros(4, int))
+            count((~step.first()).sum(), step.last().sum())
+        envs = make("gymnasium", batch_size=2)
+        envs.async_reset()
+        for _ in range(100):
+            note(result := envs.recv())
+            envs.send(np.zeros(2, int), result[-1]["env_id"])
+        note(envs.recv())
+        print(list(tally))
+    """
+    check(project, releases, source)
+
+
+TIANSHOU = "numba==0.68.1 llvmlite==0.50.0 h5py==3.16.0"
+TIANSHOU_2 = "pandas==2.3.3 pytz==2026.6 overrides==7.7.0 deepdiff==7.0.1 ordered-set==4.1.0 sensai-utils==1.6.0"
+
+
+@pytest.mark.parametrize(
+    "releases",
+    [f"tianshou==0.5.1 {TIANSHOU} {PETTINGZOO[0]}", f"tianshou==2.1.0 {TIANSHOU} {TIANSHOU_2} {PETTINGZOO[1]}"],
+    ids=first,
+)
+def test_tianshou(project, releases):
+    source = """
+        import gymnasium as gym, numpy as np
+        from tianshou.env import DummyVectorEnv, ShmemVectorEnv, SubprocVectorEnv, VectorEnvNormObs
+        from tally import tallied, tally
+        makers = [tallied(gym)] * 3
+        for envs in DummyVectorEnv(makers), VectorEnvNormObs(SubprocVectorEnv(makers)), ShmemVectorEnv(makers):
+            envs.reset()
+            for step in range(100):
+                chosen = np.arange(1 + step % 3)
+                _, _, over, cut, _ = envs.step(np.zeros(len(chosen), int), chosen)
+                if (over | cut).any(): envs.reset(chosen[over | cut])
+            envs.close()
+        print(list(tally))
+    """
+    check(project, releases, source)
+
+
+@pytest.mark.parametrize("releases", ["optax==0.1.9 chex==0.1.91 toolz==1.0.0", "optax==0.2.9"], ids=first)
+def test_optax(project, releases):
+    source = """
+        import jax, jax.numpy as jnp, optax
+        optimizer = optax.adam(0.1)
+        def update(weights, state):
+            changes, state = optimizer.update(weights, state)
+            return optax.apply_updates(weights, changes), state
+        actor = critic = unseen = jnp.ones(3), optimizer.init(jnp.ones(3))
+        jitted = jax.jit(update)
+        for _ in range(20):
+            actor = update(*actor)
+            critic = update(*critic)
+            unseen = jitted(*unseen)
+        jax.jit(optax.apply_updates)(actor[0], critic[0])
+        print([int(actor[1][0].count)])
+    """
+    check(project, releases, source, ["updates"])
+
+
+TRANSFORMERS = "regex==2026.12.28 safetensors==0.8.0"
+HUB_2 = "huggingface_hub==2.8.0 httpx2==2.18.4 httpcore2==2.18.4 h11==0.16.0 anyio==4.16.0 truststore==0.10.5"
+
+
+@pytest.mark.parametrize(
+    "releases",
+    [
+        f"transformers==4.46.3 accelerate==1.1.1 tokenizers==0.20.3 huggingface_hub==0.26.5 {TRANSFORMERS}",
+        f"transformers==5.27.1 accelerate==1.16.0 tokenizers==0.23.3 {HUB_2} {TRANSFORMERS}",
+    ],
+    ids=first,
+)
+def test_hugging_face_trainer(project, releases):
+    source = """
+        import torch
+        from transformers import Trainer, TrainingArguments
+        class Model(torch.nn.Linear):
+            def forward(self, x): return {"loss": super().forward(x).square().mean()}
+        steps = 0
+        for accumulated in 1, 3:
+            arguments = TrainingArguments(
+                "out", max_steps=12, gradient_accumulation_steps=accumulated, report_to=[], save_strategy="no"
+            )
+            trainer = Trainer(Model(2, 1), arguments, train_dataset=[{"x": torch.ones(2)}] * 400)
+            trainer.train()
+            steps += trainer.state.global_step
+        print([steps])
+    """
+    check(project, releases, source, ["updates"])
+
+
+def test_gymnax_names_the_way_to_count_its_steps(project):
+    source = """
+        import gymnax, jax
+        env, parameters = gymnax.make("CartPole-v1")
+        _, state = env.reset(key := jax.random.key(0), parameters)
+        env.step(key, state, 0, parameters)
+        print([])
+    """
+    report, _ = run(project, "gymnax==1.1.0 seaborn==0.13.2 pandas==2.3.3 pytz==2026.6", source)
+    (spot,) = report["blind_spots"]
+    assert report["steps"] is None and "gymnax" in spot and "caulk.step" in spot

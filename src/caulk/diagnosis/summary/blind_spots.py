@@ -5,11 +5,20 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.record.run import DAEMON, MONITOR, Record
 
 _MOST_NAMES = 4
+_JAX_ENVS = {
+    "gymnax": "gymnax",
+    "brax": "Brax",
+    "craftax": "Craftax",
+    "jaxmarl": "JaxMARL",
+    "jumanji": "Jumanji",
+    "mujoco_playground": "MuJoCo Playground",
+    "pgx": "Pgx",
+}
 
 
 def blind_spots(record: Record, host_data: list[ProcessData]) -> tuple[str, ...]:
     """What the instruments could not see, in sentences."""
-    spots = list(record.header.problems)
+    spots = [*record.header.problems, *_why_no_steps(record)]
     last = [data.window.judged[-1] for data in host_data]
     is_monitor = record.header.program == MONITOR and any(process.python for process in record.processes)
     if is_monitor:
@@ -44,6 +53,21 @@ def blind_spots(record: Record, host_data: list[ProcessData]) -> tuple[str, ...]
             f"the kind of cause and the rate a step, and told a buffer that fills from a leak. {_way_in(record, names)}"
         )
     return tuple(spots)
+
+
+def _why_no_steps(record: Record) -> list[str]:
+    """A sentence on why no step was counted, where that is known."""
+    if any(process.steps for process in record.processes):
+        return []
+    module = next((event.facts.get("module") for event in record.events if event.kind == "importing"), None)
+    if module and record.header.interrupted and not any(process.updates for process in record.processes):
+        return [
+            f"The program was still importing {module} when it was stopped, so none of its work was seen. "
+            "`--for` counts from the start: give it longer, or use `--steps`."
+        ]
+    if name := next((name for module, name in _JAX_ENVS.items() if module in record.header.imported), None):
+        return [f"No step was counted, since {name} steps its envs inside JAX: call `caulk.step(n)` for rates by step."]
+    return []
 
 
 def _way_in(record: Record, names: str) -> str:
