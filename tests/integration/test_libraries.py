@@ -87,8 +87,8 @@ def test_gym(project, releases):
             gym.vector.SyncVectorEnv([make] * 3),
             gym.vector.AsyncVectorEnv([make] * 2),
             gym.vector.AsyncVectorEnv([make] * 2, shared_memory=False),
-            wrappers.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([make] * 5)),
-            wrappers.NormalizeReward(wrappers.RecordEpisodeStatistics(gym.vector.AsyncVectorEnv([make] * 2))),
+            wrappers.NormalizeReward(wrappers.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([make] * 5))),
+            wrappers.NormalizeReward(gym.vector.AsyncVectorEnv([make] * 2)),
         ]
         if gym.__version__.startswith("0.29"):
             import gymnasium.experimental.vector as vector
@@ -259,6 +259,21 @@ def test_tianshou(project, releases):
         print(list(tally))
     """
     check(project, releases, source)
+
+
+def test_tianshou_on_ray_counts_in_the_actors(project):
+    source = """
+        import gymnasium as gym, numpy as np, ray, time
+        from tianshou.env import RayVectorEnv
+        ray.init(num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+        envs = RayVectorEnv([lambda: gym.make("Pendulum-v1")] * 2)
+        envs.reset()
+        for _ in range(50): envs.step(np.zeros((2, 1), np.float32))
+        time.sleep(2)
+        print([100])
+    """
+    report, truth = run(project, f"tianshou==2.1.0 {TIANSHOU} {TIANSHOU_2} {PETTINGZOO[1]}", source)
+    assert [report["steps"]] == truth
 
 
 @pytest.mark.parametrize("releases", ["optax==0.1.9 chex==0.1.91 toolz==1.0.0", "optax==0.2.9"], ids=first)

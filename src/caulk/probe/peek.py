@@ -20,7 +20,10 @@ _flags_of, _HEAP_TYPE = type.__dict__["__flags__"].__get__, 1 << 9
 
 def of_class(cls: type, name: str) -> Any:
     """What the class or its nearest base stores under that name; else None."""
-    return next((_dict_of(base)[name] for base in bases(cls) if name in _dict_of(base)), None)
+    for base in bases(cls):  # a generator would take twice as long, at every step
+        if name in (stored := _dict_of(base)):
+            return stored[name]
+    return None
 
 
 def is_written_in_python(cls: type) -> bool:
