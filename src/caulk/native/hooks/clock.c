@@ -120,8 +120,8 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
 }
 
 /* The family of the env that a method was called on. NULL if the first argument is no env: a mixin's method may serve
- * other classes too. Of several, it is that of the nearest base, but ONE_ENV comes last: a vector env may be a plain env
- * too. Of two with the same base, it is the later. */
+ * other classes too. Of several, it is that of the nearest base, but ONE_ENV comes last: a vector env may be a plain
+ * env too. Of two with the same base, it is the later. */
 static const struct family *family_of(PyObject *const *arguments, size_t flags) {
     PyObject *bases = PyVectorcall_NARGS(flags) ? Py_TYPE(arguments[0])->tp_mro : NULL;
     const struct family *plain = NULL;
