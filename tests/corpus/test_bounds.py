@@ -108,6 +108,25 @@ def test_env_that_never_ends_an_episode_is_said_to(project):
     assert "No episode has ended in" in report["reason"] and "TimeLimit" in report["reason"]
 
 
+@pytest.mark.parametrize("test", ["done", "bool(done)"])
+def test_episode_that_suddenly_does_not_end_is_said_to(project, test):
+    report = project.judge(f"""{HEADER}def play(env):
+    env.reset()
+    for step in range(9000):
+        done = env.step([0.0])[3]
+        yield step, done
+        if done:
+            env = env if step < 1000 else env.unwrapped
+            env.reset()
+        time.sleep(0.0005)
+frames = []
+for step, done in play(gym.make("Pendulum-v1", max_episode_steps=50)):
+    frames.append(np.ones(1000))
+    if {test}: frames.clear()
+""")
+    assert report["verdict"] == "inconclusive" and "No episode has ended for" in report["reason"]
+
+
 def test_list_that_a_skipped_reset_would_empty_is_a_leak(project):
     source = recorder("gym.make('CartPole-v1')", 4000, 2000).replace("        env.reset()", "        env.env.reset()")
     assert project.only_leak(source)["holder"] == "env.frames[*]"

@@ -100,6 +100,15 @@ def test_sweep_whose_trials_each_fill_a_buffer_is_healthy(project):
     assert report["verdict"] in ("steady", "bounded")
 
 
+def test_growth_in_one_stretch_of_a_run_is_inconclusive_and_named(project):
+    report = project.judge(f"""{HEADER}traces = []
+for step in paced(4000, 9):
+    if 1000 < step < 2000:
+        traces.append(np.ones(12_000))
+""")
+    assert (report["verdict"], report["seconds_needed"]) == ("inconclusive", None) and "traces[*]" in report["reason"]
+
+
 def test_one_long_rise_that_is_given_back_is_inconclusive(project):
     report = project.judge(f"""{HEADER}frames = []
 for step in paced(4000, 9):

@@ -1,12 +1,13 @@
 """A container that the program's own code will empty or trim, although it has not been seen to yet."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.component import HolderComponent
-from caulk.diagnosis.growth.episodes import open_episode
+from caulk.diagnosis.growth.episodes import OpenEpisode, open_episode
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
@@ -20,12 +21,12 @@ _END_EPISODES = "Make its episodes end, as with gymnasium.wrappers.TimeLimit, or
 def examine(run: RunData) -> Iterator[Label]:
     for data in (*run.all_data, *run.trial_data):
         for holder in data.growers:
-            if not holder.eviction or not holder.trend.is_rising or holder.shares_with:
+            if not holder.trend.is_rising or holder.shares_with:
                 continue
-            if holder.eviction.when == EACH_ROUND:
-                label = None if holder.trend.swing else _scratch(run, data, holder, holder.eviction)
-            else:
+            if holder.eviction and holder.eviction.when != EACH_ROUND:
                 label = _trimmed_at_a_size(data, holder, holder.eviction)
+            else:
+                label = None if holder.trend.swing else _scratch(run, data, holder)
             if label:
                 yield label
 
@@ -39,20 +40,34 @@ def _items_each(holder: HolderComponent) -> list[float]:
     return [items / max(holder.holder.latest.objects, 1) for items in holder.holder.own("items")]
 
 
-def _scratch(run: RunData, data: ProcessData, holder: HolderComponent, eviction: Eviction) -> Label | None:
-    """The label of a container that is emptied with each episode or round, unless many have ended without that."""
-    window, name = data.window, paths.variable(holder.holder)
+def _was_emptied_by_episodes(holder: HolderComponent, episode: OpenEpisode) -> bool:
+    """Whether it shrank again and again while episodes ended, and has only grown since the last one did."""
+    items = _items_each(holder)
+    falls = sum(later < earlier for earlier, later in itertools.pairwise(items))
+    return episode.usual_steps is not None and episode.is_unusual and falls > 1
+
+
+def _is_skipped(run: RunData, data: ProcessData, holder: HolderComponent, eviction: Eviction) -> bool:
+    """Whether many episodes or rounds have ended without the container being emptied."""
+    if eviction.limit:
+        return _items_each(holder)[-1] > thresholds.SKIPPED_EVICTION_RATIO * eviction.limit
+    window = data.window
     since = next(census for census in window.judged if window.x(census) >= (holder.trend.onset or 0))
     episodes_each = (window.judged[-1].episodes - since.episodes) / max(holder.holder.latest.objects, 1)
-    if eviction.limit:
-        is_skipped = _items_each(holder)[-1] > thresholds.SKIPPED_EVICTION_RATIO * eviction.limit
+    return episodes_each >= thresholds.MIN_EPISODES_WITHOUT_EMPTYING and not run.has_yet_to_learn
+
+
+def _scratch(run: RunData, data: ProcessData, holder: HolderComponent) -> Label | None:
+    """The label of a container that is emptied with each episode or round, by what it did before or by its code."""
+    name, eviction = paths.variable(holder.holder), holder.eviction
+    episode, grown = open_episode(run.record, data.window.judged[-1].time), data.window.change(holder.series)
+    if eviction and not _is_skipped(run, data, holder, eviction):
+        evidence = f"{name} is emptied at {_where(data, eviction)}, when an episode or a round ends."
+    elif _was_emptied_by_episodes(holder, episode):
+        evidence = f"{name} was emptied for as long as episodes ended."
     else:
-        is_skipped = episodes_each >= thresholds.MIN_EPISODES_WITHOUT_EMPTYING and not run.has_yet_to_learn
-    if is_skipped:
         return None
-    episode, grown = open_episode(run.record, window.judged[-1].time), window.change(holder.series)
-    is_stuck = episode.is_unusual and not eviction.limit
-    evidence = f"{name} is emptied at {_where(data, eviction)}, when an episode or a round ends."
+    is_stuck = episode.is_unusual and not (eviction and eviction.limit)
     evidence += f" {episode.sentence}" if is_stuck else " This one has not ended yet."
     label = label_holder(data, holder, "retained", _END_EPISODES if is_stuck else None, [evidence], NOTE)
     if grown < thresholds.MAX_FLAT_BYTES:
@@ -74,7 +89,7 @@ def _trimmed_at_a_size(data: ProcessData, holder: HolderComponent, eviction: Evi
     if soonest := min(_waits(data, holder, eviction.limit), default=None):
         wait, unit = soonest
         end = holder.series[-1] + wait * (data.window.per("time", holder.trend.slope) or 0)
-        evidence += f" If that counts {unit}, it ends at about {units.size(end)}."
+        evidence += f" If that counts {unit}, and it keeps up, it ends at about {units.size(end)}."
         seconds = thresholds.PAST_THE_LIMIT_RATIO * (wait + data.record.header.seconds) - data.record.header.seconds
     so_far = f"It has {units.count(_items_each(holder)[-1])} items, and none has been evicted so far."
     label = label_holder(data, holder, "retained", None, [so_far, evidence], NOTE)

@@ -15,6 +15,12 @@ from caulk.diagnosis.verdict import NOTE, Inconclusive
 from caulk.record.census import Place
 
 _SETTING, _DEFAULT_CAPACITY = "ONEDNN_PRIMITIVE_CACHE_CAPACITY", 1024
+_UPPER_SETTING = "LRU_CACHE_CAPACITY"  # of ideep's cache, through which torch calls oneDNN for convolutions
+_CONVOLUTIONS, _BACKWARD = "torch/nn/modules/conv.py", "torch/autograd/graph.py"
+_ABOUT_THE_UPPER = (
+    "torch keeps up to 1,024 more descriptions of convolutions, one for each shape. If memory is flat with "
+    f"{_UPPER_SETTING}=64, that was the cause, and it has an end."
+)
 # Never 0 for LRU_CACHE_CAPACITY, with which a convolution crashes.
 _FIX = (
     f"Pad to a few fixed lengths, or start the run with {_SETTING}=64 LRU_CACHE_CAPACITY=64, which is slower if more "
@@ -27,9 +33,10 @@ def examine(run: RunData) -> Iterator[Label]:
         kernels = _kernels_by_line(data)
         sites = [site for site in data.unheld if site.line in kernels and not site.trend.swing]
         if not sites:
+            yield from _without_kernels(run, data)
             continue
         sites.sort(key=lambda site: -data.window.change(site.series))
-        if label := _label(data, sites, add(*kernels.values()), _capacity(run)):
+        if label := _label(data, sites, add(*kernels.values()), _capacity(run, _SETTING)):
             yield label
 
 
@@ -42,10 +49,23 @@ def _kernels_by_line(data: ProcessData) -> dict[Place | None, list[float]]:
     return counts
 
 
-def _capacity(run: RunData) -> int:
-    values = [event.facts["value"] for event in run.events("setting") if event.facts["name"] == _SETTING]
-    value = values[-1] if values else run.record.header.settings.get(_SETTING)
+def _capacity(run: RunData, setting: str) -> int:
+    values = [event.facts["value"] for event in run.events("setting") if event.facts["name"] == setting]
+    value = values[-1] if values else run.record.header.settings.get(setting)
     return int(value) if value and value.isdecimal() else _DEFAULT_CAPACITY
+
+
+def _without_kernels(run: RunData, data: ProcessData) -> Iterator[Label]:
+    """With oneDNN's cache switched off, nothing counts the entries of the one above it, which still fills."""
+    if _capacity(run, _SETTING) or _capacity(run, _UPPER_SETTING) < _DEFAULT_CAPACITY:
+        return
+    files = {site: data.sites.callee_of(site.line).file for site in data.unheld if site.trend.is_rising}
+    forward = [site for site in files if files[site].endswith(_CONVOLUTIONS)]
+    sites = forward + [site for site in files if files[site].endswith(_BACKWARD)]
+    if forward and sum(site.trend.growth for site in sites) < thresholds.MAX_KERNEL_DESCRIPTIONS_BYTES:
+        reason = f"C memory grows at a convolution. {_ABOUT_THE_UPPER}"
+        label = label_at(data, sites, "filling", _FIX, [reason], (forward[0].line, False), severity=NOTE)
+        yield dataclasses.replace(label, is_slowing=False, inconclusive=Inconclusive(reason))
 
 
 def _label(data: ProcessData, sites: list[SiteComponent], kernels: list[float], capacity: int) -> Label | None:
@@ -61,13 +81,14 @@ def _label(data: ProcessData, sites: list[SiteComponent], kernels: list[float], 
     if growth <= 0 or each > thresholds.MAX_KERNEL_BYTES or sizes[-1] - sizes[middle] > expected:
         return None
     to_come = 0.0 if is_full else each * (capacity - kernels[-1])
+    count, most = units.count(min(kernels[-1], capacity)), units.count(capacity)
     evidence = (
-        f"oneDNN keeps a kernel for each shape of a layer's input: it has {units.count(min(kernels[-1], capacity))} "
-        f"of at most {units.count(capacity)} ({_SETTING}), and ends at about {units.size(sizes[-1] + to_come)}."
+        f"oneDNN keeps a kernel for each shape of a layer's input: it has {count} of at most {most} ({_SETTING})."
     )
+    evidence += "" if is_full else f" These alone end at about {units.size(sizes[-1] + to_come)}."
     label = label_at(data, sites, "filling", _FIX, [evidence], (sites[0].line, False), severity=NOTE)
     label = dataclasses.replace(label, is_slowing=False).ending_in(to_come)
-    if is_full and sizes[-1] - sizes[middle] >= thresholds.MIN_UNDECIDED_BYTES:
-        reason = f"{evidence} It is full now, and memory at that line has not been seen to level off yet."
-        return dataclasses.replace(label, inconclusive=Inconclusive(reason, data.record.header.seconds))
+    if is_full and sum(site.trend.growth for site in sites if site.trend.is_rising) >= thresholds.MIN_NATIVE_BYTES:
+        reason = f"{evidence} Memory at that line has not been seen to level off. {_ABOUT_THE_UPPER}"
+        return dataclasses.replace(label, inconclusive=Inconclusive(reason))
     return label

@@ -73,9 +73,18 @@ def _with_trial(trial: tuple[int, int], own: list[Label], known: list[Label]) ->
         if not matters or label.kind == "fragmentation" or label.is_slowing or label.bytes < thresholds.MAX_FLAT_BYTES:
             continue
         same = [other for other in known if _is_same(label, other)]
-        if all(other.is_slowing for other in same):  # in the whole run, it only seems to level off
+        if all(other.is_slowing or _ends_with(label, other) for other in same):  # the whole run blurs it
             known = [*(other for other in known if other not in same), label]
     return known
+
+
+def _ends_with(in_trial: Label, whole: Label) -> bool:
+    """Whether growth in the whole run has stopped since the trial ended."""
+    if not in_trial.data or not whole.data or whole.data.trial:
+        return False
+    end = in_trial.data.window.judged[-1].time
+    after = [size for census, size in zip(whole.data.window.moments, whole.series, strict=True) if census.time > end]
+    return len(after) > 2 and after[-1] - after[1] < thresholds.MIN_LATE_GROWTH_SHARE * whole.bytes
 
 
 def _is_same(label: Label, other: Label) -> bool:

@@ -14,7 +14,7 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import NO_FRAMES
 from caulk.diagnosis.resolve.resolution import Resolution
-from caulk.diagnosis.summary.unsettled import is_still_rising, is_unsettled
+from caulk.diagnosis.summary.unsettled import has_ended, is_still_rising, is_unsettled
 from caulk.diagnosis.trends import readings
 from caulk.diagnosis.trends.fit import Trend
 from caulk.diagnosis.verdict import EVERY_TRIAL, FLAT, RISING, Inconclusive
@@ -23,17 +23,28 @@ from caulk.record.run import Reading
 
 def growth_without_a_cause(resolution: Resolution) -> Inconclusive | None:
     reason = next(_reasons(resolution), None)
-    return Inconclusive(reason, 2 * resolution.run.record.header.seconds) if reason else None
+    return _of_components(resolution) or (
+        Inconclusive(reason, 2 * resolution.run.record.header.seconds) if reason else None
+    )
+
+
+def _of_components(resolution: Resolution) -> Inconclusive | None:
+    run = resolution.run
+    for data in (*run.all_data, *(data for data in run.trial_data if data.trial and data.trial[0] != EVERY_TRIAL)):
+        unsettled = [one for one in _unlabelled(resolution, data) if is_unsettled(run, data, one)]
+        if not (worst := max(unsettled, key=lambda component: component.trend.growth, default=None)):
+            continue
+        grew = f"Memory grew by {units.size(worst.trend.growth or worst.trend.swing)} in {_place_of(data, worst)}"
+        if has_ended(data, worst):
+            return Inconclusive(
+                f"{grew}, for a part of the run. If that was one trial or stage, it may leak: run it by itself."
+            )
+        return Inconclusive(f"{grew}. Too little was seen to tell if it goes on.", 2 * run.record.header.seconds)
+    return None
 
 
 def _reasons(resolution: Resolution) -> Iterator[str]:
     run = resolution.run
-    for data in (*run.all_data, *(data for data in run.trial_data if data.trial and data.trial[0] != EVERY_TRIAL)):
-        loose = _unlabelled(resolution, data)
-        unsettled = [one for one in loose if is_unsettled(run, data, one)]
-        if worst := max(unsettled, key=lambda component: component.trend.growth, default=None):
-            size = units.size(worst.trend.growth or worst.trend.swing)
-            yield f"Memory grew by {size} in {_place_of(data, worst)}. Too little was seen to tell if it goes on."
     for data in run.host_data:
         trend = _of_readings(resolution, data)
         if trend.state != FLAT and trend.growth:

@@ -13,7 +13,7 @@ from caulk.diagnosis.verdict import LEAK, RISING, Finding, Phase
 from caulk.record.run import Reading
 
 _NOT_JUDGED = ("imports", "set-up")
-_MOST_TRIALS = 100
+_TRIAL, _MOST_TRIALS = "trial", 100
 
 
 def phases_of(run: RunData, findings: Sequence[Finding]) -> tuple[Phase, ...]:
@@ -25,7 +25,11 @@ def phases_of(run: RunData, findings: Sequence[Finding]) -> tuple[Phase, ...]:
     for onset in {finding.since_step for finding in findings if finding.severity == LEAK and finding.since_step}:
         time = _time_of(seen, onset)  # a change of slope splits its phase in two
         index = bisect.bisect_right(starts, time, key=lambda start: start[1])
-        if index and time - starts[index - 1][1] >= thresholds.MIN_PHASE_SECONDS:
+        if (
+            index
+            and not starts[index - 1][0].startswith(_TRIAL)
+            and time - starts[index - 1][1] >= thresholds.MIN_PHASE_SECONDS
+        ):
             starts.insert(index, (starts[index - 1][0], time))
     ends = itertools.pairwise([*(time for _, time in starts), seen[-1].time])
     phases = [
@@ -60,7 +64,7 @@ def _starts(run: RunData, seen: list[Reading]) -> Iterator[tuple[str, float]]:
         for number, trial in enumerate(trials, 1):
             first = trial.censuses[0] if trial.censuses else None
             steps = trial.first_step + (first.steps - first.own_steps if first else 0)
-            yield f"trial {number}", _time_of(seen, steps + 1) if number > 1 else began
+            yield f"{_TRIAL} {number}", _time_of(seen, steps + 1) if number > 1 else began
     elif learning is None:
         yield "collecting" if run.has_yet_to_learn else "stepping", began
     elif learning - began >= thresholds.MIN_PHASE_SECONDS:

@@ -22,7 +22,7 @@ def is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool:
     if data.trial:
         return component.trend.state != FLAT and component.trend.growth >= thresholds.MAX_FLAT_BYTES
     if not (trials := find_trials(data.window.moments)):
-        return component.trend.state == UNDECIDED
+        return component.trend.state == UNDECIDED or _grew_for_a_stretch(data, component)
     # A trial that had too few censuses to be judged by itself leaves a doubt about what grew most in it.
     judged = {id(census) for trial in run.trial_data for census in trial.window.moments}
     top = data.window.moments[max(range(len(component.series)), key=component.series.__getitem__)]
@@ -35,11 +35,36 @@ def is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool:
     return any(_rose_only_in(data, component, trial) for trial in trials if any(one is top for one in trial.censuses))
 
 
+def _grew_for_a_stretch(data: ProcessData, component: Component) -> bool:
+    """Whether a container of the program's was level, took in much bit by bit, and has not been touched since.
+
+    That is how a leak looks in one stage of a program, or in one trial of a sweep whose trials share an env.
+    """
+    if not isinstance(component, HolderComponent) or component.holder.latest.library or component.trend.swing:
+        return False
+    series = component.series
+    if not _grew_gradually(data, component):
+        return False
+    first = next(index for index, size in enumerate(series) if size - min(series) > thresholds.MIN_SWING_BYTES)
+    began_late = (
+        data.window.x(data.window.moments[max(first - 1, 0)]) > thresholds.MIN_LEVEL_START_SHARE * data.window.xs[-1]
+    )
+    lasting = data.sites.lasting(list(series), component.members, ())
+    evicts = lasting is not None and series[-1] - lasting[-1] > thresholds.MIN_TROUGH_BYTES
+    return began_late and not evicts
+
+
+def has_ended(data: ProcessData, component: Component) -> bool:
+    """Whether its growth is over, so that running longer would show no more of it."""
+    is_in_past_trial = data.trial is not None and data.trial[0] != data.trial[1]
+    return is_in_past_trial or (component.trend.state == FLAT and not is_still_rising(component))
+
+
 def _was_a_buffer(component: HolderComponent) -> bool:
     """Whether what has been given back had a capacity, or pages that were not yet written."""
     reserved = max(component.figure("reserved"))
     had_a_bound = any(component.holder.own("capacity")) or reserved >= thresholds.MIN_SWING_BYTES
-    return had_a_bound and not component.series[-1]
+    return had_a_bound and component.series[-1] < max(component.series) / 2
 
 
 def _rose_only_in(data: ProcessData, component: Component, trial: Trial) -> bool:

@@ -28,7 +28,7 @@ def settle(xs: Series, ys: Series, line: Trend | None, lasting: Series | None, w
     has_troughs = trend.is_rising and line and thresholds.FASTER_LATE_RATIO * _span(trend) >= _span(line)
     if line and not has_troughs and not is_replaced and not _may_be_the_last_tooth(xs, line, swing):
         return line
-    if trend.state == FLAT and (height := _lone_tooth(xs, ys, warm_up) or _last_tooth(ys, lasting, warm_up)):
+    if trend.state == FLAT and (height := _lone_tooth(xs, ys, lasting, warm_up) or _last_tooth(ys, lasting, warm_up)):
         trend = Trend(UNDECIDED, growth=height)
     return trend._replace(swing=max(ys) - min(lasting or ys) - (trend.growth if trend.state == FLAT else 0))
 
@@ -131,11 +131,13 @@ def _last_tooth(ys: Series, lasting: Series | None, warm_up: Series) -> float:
     if not lasting or not troughs or troughs[-1] > len(ys) - 2:
         return 0.0
     base = min(lasting)
+    if lasting[-1] - base < thresholds.MIN_SWING_BYTES:  # it began after the census before, as any tooth may
+        return 0.0
     height, highest = ys[-1] - base, max(*warm_up, *ys[: troughs[-1]], base) - base
     return height if height > thresholds.LAST_TOOTH_RATIO * highest + thresholds.MIN_UNDECIDED_BYTES else 0.0
 
 
-def _lone_tooth(xs: Series, ys: Series, warm_up: Series) -> float:
+def _lone_tooth(xs: Series, ys: Series, lasting: Series | None, warm_up: Series) -> float:
     """The height of one long, gradual rise that was then given back, if nothing else in the series is like it.
 
     That may be a round of the program's work, or a leak in a part of it that has ended.
@@ -154,6 +156,7 @@ def _lone_tooth(xs: Series, ys: Series, warm_up: Series) -> float:
     is_lone = (
         min(height, ys[top] - ys[start]) >= thresholds.MIN_LONE_TOOTH_BYTES
         and rises >= thresholds.MIN_RISES
+        and not (lasting and any(start + 1 < index <= top for index in falls(ys, lasting)))
         and xs[top] - xs[start] >= thresholds.MIN_LONE_TOOTH_SHARE * (xs[-1] - xs[0])
         and max(others, default=base) - base < thresholds.MIN_FALL_SHARE * height
     )

@@ -19,7 +19,7 @@ def round_length(case: Case, usage: Usage) -> float | None:
         if length >= HUGE:
             return None
         return 0 if is_in_outer_loop or case.at_episode_end else length  # there it counts episodes, not steps
-    if case.at_episode_end or (case.repeats and _is_told_when(case)):
+    if case.at_episode_end or (case.repeats and _is_told_when(case)) or _is_told_by_its_loop(case):
         return 0
     only_needs_a_batch = is_in_outer_loop and all(0 < limit < usage.length for limit in case.full_at)
     if case.budgets or (case.full_at and not only_needs_a_batch):
@@ -73,3 +73,9 @@ def _is_told_when(case: Case) -> bool:
     function = case.route.functions[-1]
     flags = [test for test in case.others if terms.value_of(test) in function.parameters]
     return bool(flags) and flags == case.others and not any(terms.value_of(flag) in function.defaults for flag in flags)
+
+
+def _is_told_by_its_loop(case: Case) -> bool:
+    """Whether it happens when a flag that the loop yields is set, as in `for obs, done in play(env)`."""
+    flags = [test for test in case.others if any(terms.value_of(test) in loop.variables for loop in case.loops)]
+    return bool(flags) and flags == case.others and not case.budgets and not case.full_at
