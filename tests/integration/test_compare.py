@@ -107,7 +107,7 @@ def test_what_counts_as_a_change(runs):
     rate, replace = leaking.findings[0].bytes_per_step, dataclasses.replace
     large = replace(healthy, peak_bytes=10**9, usual_bytes=10**9)
     filling = replace(healthy, verdict="bounded", forecast=Forecast(plateau_bytes=4 * 10**9))
-    collected = changed(leaking, kind="cycle", summary="20 MB of garbage at each gc.collect()", accumulates=False)
+    collected = changed(leaking, kind="cycle", graded_by_rate=False, accumulates=False)
     for before, after, expected in (
         (collected, changed(leaking, kind="cycle"), "worse"),
         (leaking, changed(leaking, bytes_per_step=1.3 * rate), "same"),

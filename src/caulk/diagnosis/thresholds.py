@@ -184,6 +184,8 @@ MIN_OVERFLOW_ARRAY_SHARE = 0.1
 MIN_LINKED_ITEMS_SHARE = 0.7
 # Two fields of one buffer are this close in how full they are. Pages and first items blur it.
 SAME_FULLNESS_RATIO = 1.25
+# In a row of a lone array, for it to be observations. A table has one for each action.
+MIN_ROW_ELEMENTS = 64
 # Of a buffer's rows to a frame's longest side. A table's dimensions are alike.
 MIN_ROWS_TO_WIDTH_RATIO = 20
 # Of the memory that is left, for the capacity that is advised. Batches and peaks need the rest.

@@ -1,6 +1,7 @@
 """A preallocated buffer that cannot fit the limit, known from its size alone, before its filling shows a trend."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -48,9 +49,9 @@ def examine(run: RunData) -> Iterator[Label]:
 
 
 def _is_shaped_like_a_buffer(owner: Holder) -> bool:
-    """Whether it has many rows of frames, or several arrays with one number of rows.
+    """Whether it has many long rows, or several arrays with one number of rows.
 
-    A buffer will be written in full. A sparse table, whose dimensions are alike, may never be.
+    A buffer will be written in full. A sparse table, with short rows or dimensions that are alike, may never be.
     """
     rows = rows_of(owner.subtree()) or 0
     around = owner.parent.subtree() if owner.parent and not owner.children else owner.subtree()
@@ -59,7 +60,9 @@ def _is_shaped_like_a_buffer(owner: Holder) -> bool:
     for shape, objects in shapes:
         columns[shape[0]] += objects
     is_long = any(
-        shape[0] == rows and len(shape) > 2 and rows >= thresholds.MIN_ROWS_TO_WIDTH_RATIO * max(shape[1:])
+        shape[0] == rows
+        and math.prod(shape[1:]) >= thresholds.MIN_ROW_ELEMENTS
+        and rows >= thresholds.MIN_ROWS_TO_WIDTH_RATIO * max(shape[1:])
         for shape, _ in shapes
     )
     return is_long or (rows >= thresholds.MIN_SLOTS and columns[rows] > 1)
