@@ -54,7 +54,8 @@ SCENARIOS = {
     "leak with temporaries": single(leak=Leak(LIST, ITEM), temporaries=Temporaries(60 * MB, 0.3, span_steps=True)),
     "leak in chunks": single(leak=Leak(DICT, MB, every=20, is_global=True), warm_up=WarmUp(30 * MB, 100, True)),
     "native leak under filling": single(leak=Leak(NATIVE, ITEM), filling=Filling(DEQUE, 2 * ITEM, 5000)),
-    "leak under a sawtooth": single(leak=Leak(LIST, ITEM), sawtooth=RAGGED_TEETH, kept_share=1.0),
+    # The small items that stay split the holes of the large ones, so malloc cannot reuse them all.
+    "leak under a sawtooth": single(leak=Leak(LIST, ITEM), sawtooth=RAGGED_TEETH, kept_share=1.0, slack_share=0.15),
     "leak in the rollout": single(leak=Leak(ROLLOUT, ITEM), sawtooth=TEETH),
     "late leak": single(leak=Leak(LIST, 10 * ITEM, onset=1950)),
     "late native leak after a jump": single(leak=Leak(NATIVE, 4 * ITEM, onset=1500), jumps=(Jump(1200, 70 * MB),)),
