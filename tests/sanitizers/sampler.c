@@ -113,7 +113,10 @@ static void threads_and_forks(void) {
     for (int index = 0; index < THREADS; index++) pthread_join(threads[index], NULL);
     for (int index = 0; index < 512; index++) free(passed[index]);
     assert(samples_taken > 1000 && files > 0 && threads_begun == THREADS);
-    assert(caulk_sampler.snapshot(seen) == 0 && fabs(last_live) < 1);
+    /* The last sample may have been freed while the observer was off, so have it told the total once more. */
+    caulk_sampler.record((void *)16, 1 << 30, STREAM_LARGE), caulk_sampler.forget((void *)16);
+    assert(caulk_sampler.snapshot(seen) == 0);
+    assert(fabs(last_live) < 1);
 }
 
 static void refused_and_moved(void) {

@@ -16,7 +16,7 @@ def is_unsettled(run: RunData, data: ProcessData, component: Component) -> bool:
         return False
     if isinstance(component, HolderComponent) and (component.bound or _was_a_buffer(component)):
         return False
-    if is_still_rising(component) and component.trend.growth >= thresholds.MAX_FLAT_BYTES:
+    if is_still_rising(component) and component.trend.growth >= thresholds.MIN_UNDECIDED_BYTES:
         if _came_in_many_pieces(data, component):
             return True
     if data.trial:
