@@ -52,6 +52,12 @@ def test_container_that_has_just_begun_to_evict_is_flat():
     assert settled(size_at, lambda before, x: size_at(x) - (x - before) / 10).state == "flat"
 
 
+def test_leak_that_paused_before_has_not_begun_to_evict():
+    xs, ys = range(12), [MB * size for size in (0, 30, 60, 60, 90, 120, 150, 150, 180, 210, 240, 240)]
+    lasting = [before - 20 * MB for before in (20 * MB, *ys[:-1])]
+    assert floor.settle(xs, ys, fit.rise(xs, ys, MB), lasting, []).state == "rising"
+
+
 def of_readings(size_at, **excuses):
     times = range(200, 1000, 4)
     return readings.trend_of(times, [MB * size_at(time) for time in times], readings.Excuses(**excuses)).state

@@ -95,6 +95,8 @@ MIN_SAMPLED_SHARE = 0.3
 MAX_SURVIVING_SHARE = 0.2
 # Of the growth that its pace would give. With less, and new items all the same, a container has begun to evict.
 MAX_GROWTH_WHEN_EVICTING_SHARE = 0.1
+# Of that pace, at each census before. One that paused earlier and went on may only have paused again.
+MIN_FILLING_PACE_SHARE = 0.5
 # Of a rise at the end. If this much was given back before, the rise may be one more tooth, only longer.
 MIN_EARLIER_TOOTH_SHARE = 0.3
 # Of a sawtooth's height. The lowest of seven random points is seldom this far up.

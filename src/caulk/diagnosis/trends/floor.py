@@ -43,15 +43,16 @@ def _may_be_the_last_tooth(xs: Series, line: Trend, swing: float) -> bool:
 
 
 def _has_begun_to_evict(xs: Series, ys: Series, lasting: Series, line: Trend) -> bool:
-    """Whether a series that never fell has just levelled off, although new items came at the same pace."""
-    expected = line.slope * (xs[-1] - xs[-2])
+    """Whether a series that never paused has just levelled off, although new items came at the same pace."""
+    steps = zip(itertools.pairwise(xs), itertools.pairwise(ys), strict=True)
+    paces = [(high - low) / (line.slope * (right - left)) for (left, right), (low, high) in steps if right > left]
+    rising = list(itertools.dropwhile(lambda pace: abs(pace) < thresholds.MAX_GROWTH_WHEN_EVICTING_SHARE, paces[::-1]))
+    # It became full within the last step that rose, and may have been empty in the first ones.
+    full_steps = list(itertools.dropwhile(lambda pace: not pace, rising[:0:-1]))[1:]
     return (
-        abs(ys[-1] - ys[-2]) < thresholds.MAX_GROWTH_WHEN_EVICTING_SHARE * expected
-        and ys[-1] - lasting[-1] > expected / 2
-        and all(
-            later >= earlier - thresholds.MAX_GROWTH_WHEN_EVICTING_SHARE * expected
-            for earlier, later in itertools.pairwise(ys)
-        )
+        len(rising) < len(paces)
+        and ys[-1] - lasting[-1] > line.slope * (xs[-1] - xs[-2]) / 2
+        and all(pace > thresholds.MIN_FILLING_PACE_SHARE for pace in full_steps)
     )
 
 
