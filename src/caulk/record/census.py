@@ -88,6 +88,23 @@ class Place(NamedTuple):
     user: int
 
 
+class NativeFrame(NamedTuple):
+    """A call in compiled code."""
+
+    object: str  # the shared object's full path; "" for code that is in no file
+    symbol: str  # demangled, without parameters; "" if unknown
+    offset: int  # from the symbol, or else from the object's start
+    is_near: bool = False  # the address lies past the symbol's end, in a function whose own name was stripped
+
+
+class NativeBlocks(NamedTuple):
+    """The unheld bytes from one Python stack and one native stack. Only blocks sampled during a chase have one."""
+
+    stack: int
+    bytes: int
+    frames: tuple[NativeFrame, ...]  # innermost first, from the allocator's caller to the interpreter
+
+
 class Alias(NamedTuple):
     """An estimate of how many objects are charged to one node and also referred to by another."""
 
@@ -211,6 +228,7 @@ class Census:
     # The value of own_steps when the oldest env that stepped since the census before took its first step.
     envs_since: int = 0
     kernels: dict[int, int] = field(default_factory=dict)  # by stack: how many of oneDNN's are alive
+    native_blocks: list[NativeBlocks] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -240,4 +258,8 @@ class Census:
             own_steps=data.get("own_steps", 0),
             envs_since=data.get("envs_since", 0),
             kernels={int(stack): count for stack, count in data.get("kernels", {}).items()},
+            native_blocks=[
+                NativeBlocks(stack, size, tuple(NativeFrame(*frame) for frame in frames))
+                for stack, size, frames in data.get("native_blocks", ())
+            ],
         )

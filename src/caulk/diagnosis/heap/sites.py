@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.heap.native_stacks import NativeStack, stack_behind_growth
 from caulk.diagnosis.heap.tree import Holder, HolderTree
 from caulk.diagnosis.trends.window import CensusWindow
 from caulk.record.census import (
@@ -18,6 +19,7 @@ from caulk.record.census import (
     STORAGE,
     UNHELD_PYTHON,
     Census,
+    NativeFrame,
     Place,
 )
 
@@ -102,6 +104,16 @@ class AllocationSites:
     def callee_of(self, line: Place) -> Place:
         """The innermost frame below a user's line that allocated most, or else the line itself."""
         return max(self.callees[line], key=self.callees[line].__getitem__, default=line)
+
+    def native_frames(self, line: Place) -> tuple[NativeFrame, ...]:
+        """The native stack behind most of a line's unheld growth, innermost first. It is empty if none was unwound."""
+        sizes: list[Counter[NativeStack]] = []
+        for census in self._window.moments:
+            sizes.append(Counter())
+            for blocks in census.native_blocks:
+                if blocks.stack != IMPORTING and _line_of(_stack_of(census, blocks.stack)) == line:
+                    sizes[-1][blocks.frames] += blocks.bytes
+        return stack_behind_growth(sizes)
 
     def share_at(self, line: Place, occasion: str) -> float:
         """The part of a line's growth that was allocated during resets, renders or evaluations."""
