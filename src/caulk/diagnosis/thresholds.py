@@ -318,6 +318,8 @@ MIN_NEW_HANDLES = {"envs": 4, "processes": 4, "threads": 5, "descriptors": 8, "s
 MIN_HANDLE_SECONDS = 5.0
 # Of the new handles, for one line to be named.
 MIN_OPENING_LINE_SHARE = 0.25
+# Of the new descriptors, which a pattern of targets needs to be named.
+MIN_DESCRIPTOR_TARGET_SHARE = 0.24
 # Of the segments' growth, in the process's own size, for them to be still mapped.
 MIN_MAPPED_SEGMENT_SHARE = 0.5
 # The share by which a bounded container's handles an item may miss a whole number.

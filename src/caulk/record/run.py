@@ -70,6 +70,7 @@ class Process:
     role: str = ""  # under Ray: "actor Learner", "task rollout" or DAEMON
     role_name: str = ""  # an actor's own name, or the start of its id
     killed: str = ""  # by Ray's memory monitor: what that said
+    descriptor_targets: list[dict[str, int]] = field(default_factory=list)  # counts by pattern, as their total rose
 
     def __post_init__(self) -> None:
         self.origin = [Place(*place) for place in self.origin]

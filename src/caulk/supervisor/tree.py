@@ -11,6 +11,7 @@ from caulk.record.census import Place
 from caulk.record.run import DAEMON, Process
 from caulk.supervisor import proc
 from caulk.supervisor.counters import Counters
+from caulk.supervisor.descriptors import DescriptorTargets
 from caulk.supervisor.ray import Ray
 
 _COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
@@ -39,6 +40,7 @@ class Member:
     pinned_at: float = 0.0
     inherited: int | None = None  # if it was forked: the bytes that it still shares
     handles: list[int] = field(default_factory=list)  # descriptors and threads
+    targets: DescriptorTargets = field(default_factory=DescriptorTargets)
     mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
     promised: int = 0  # bytes that its buffers are yet to take
     device_lines: dict[tuple[int, int], Any] = field(default_factory=dict)  # the stack of each address and size
@@ -126,6 +128,7 @@ class Tree:
                 self._retire(member)
             else:
                 member.bytes, member.process.last_seen = size, now
+                member.targets.follow(member.process.pid, member.handles[0], now, member.process.descriptor_targets)
                 self._note_counts(member)
         self._measure_sharing(now)
         self._measure_mappings(now)

@@ -179,9 +179,9 @@ def _is_the_users(grower: HolderComponent) -> bool:
 def _sentence(growth: HandleGrowth) -> str:
     handles = growth.handles
     text = f"{_NOUNS[handles.what]} went from {units.count(growth.first)} to {units.count(handles.count)}"
+    targets = f" The new ones are {' and '.join(growth.targets)}." if growth.targets else ""
     if handles.limit is None or handles.seconds_left is None:
-        return f"{text}."
+        return f"{text}.{targets}"
     limit = units.size(handles.limit) if handles.what == SEGMENTS else units.count(handles.limit)
-    return (
-        f"{text}; the limit of {limit} ({handles.limit_source}) is about {units.duration(handles.seconds_left)} away."
-    )
+    left = units.duration(handles.seconds_left)
+    return f"{text}; the limit of {limit} ({handles.limit_source}) is about {left} away.{targets}"

@@ -27,6 +27,7 @@ class HandleGrowth:
     first: int
     line: Place | None
     memory: tuple[float, float] | None = None  # outside that process: the bytes so far, and their slope
+    targets: tuple[str, ...] = ()  # what most of the new descriptors point to
 
 
 def find_handle_growth(run: RunData) -> Iterator[HandleGrowth]:
@@ -76,7 +77,19 @@ def _in_process(run: RunData, window: ReadingWindow, process: Process) -> Iterat
         curve = window.lowest(partial(_count, str(process.number), column))
         if handles := _handles(window, what, curve, limit, source):
             line = _opening_line(run.censuses(process, window.judged[-1].time), letter)
-            yield HandleGrowth(process, handles, round(curve.ys[0]), line)
+            first = round(curve.ys[0])
+            targets = _new_targets(process.descriptor_targets, first, handles.count) if what == DESCRIPTORS else ()
+            yield HandleGrowth(process, handles, first, line, targets=targets)
+
+
+def _new_targets(looks: list[dict[str, int]], first: int, last: int) -> tuple[str, ...]:
+    """The patterns that gained most while the count of descriptors went from `first` to `last`."""
+    during = [look for look in looks if first <= sum(look.values()) <= last]
+    if len(during) < 2:
+        during = looks[-2:]
+    gains = Counter(during[-1]) - Counter(during[0]) if during else Counter()
+    least = thresholds.MIN_DESCRIPTOR_TARGET_SHARE * gains.total()
+    return tuple(pattern for pattern, gain in gains.most_common() if pattern and gain >= least)
 
 
 def _count(number: str, column: int, reading: Reading) -> int | None:
