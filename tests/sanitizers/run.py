@@ -20,6 +20,7 @@ PACKAGE = HERE.parent.parent / "src" / "caulk"
 NATIVE = PACKAGE / "native"
 SAMPLER = NATIVE / "sampler"
 PRELOAD = [SAMPLER / name for name in ("preload.c", "samples.c", "openings.c")]
+UNWINDER = [SAMPLER / name for name in ("unwind.c", "frame_rules.c", "objects.c", "readable.c")]
 COMPILER = os.environ.get("CC", "gcc")
 FLAGS = ["-std=gnu11", "-O1", "-g", "-Wall", "-fno-strict-aliasing", "-fno-omit-frame-pointer"]
 ADDRESS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -36,12 +37,19 @@ def execute(*command: str | Path, **environment: str) -> None:
 
 
 def sampler(folder: Path, flags: list[str]) -> None:
-    execute(COMPILER, *FLAGS, *flags, f"-I{SAMPLER}", HERE / "sampler.c", *PRELOAD[1:], "-o", folder / "sampler", "-lm")
+    sources = [HERE / "sampler.c", *PRELOAD[1:], *UNWINDER]
+    execute(COMPILER, *FLAGS, *flags, f"-I{SAMPLER}", *sources, "-o", folder / "sampler", "-lm")
     # Older ThreadSanitizers cannot place their shadow memory among addresses as random as newer kernels'.
     if flags is THREAD:
         execute("setarch", "-R", folder / "sampler")
     else:
         execute(folder / "sampler")
+
+
+def unwinder(folder: Path) -> None:
+    sources = [HERE / "unwinder.c", *UNWINDER]
+    execute(COMPILER, *FLAGS, *ADDRESS, "-fomit-frame-pointer", f"-I{SAMPLER}", *sources, "-o", folder / "unwinder")
+    execute(folder / "unwinder")
 
 
 def extensions(folder: Path) -> dict[str, str]:
@@ -75,6 +83,7 @@ def codec(folder: Path) -> None:
 CHECKS: dict[str, Callable[[Path], None]] = {
     "sampler-address": lambda folder: sampler(folder, ADDRESS),
     "sampler-thread": lambda folder: sampler(folder, THREAD),
+    "unwinder": unwinder,
     "census": census,
     "codec": codec,
 }

@@ -24,13 +24,14 @@
 #define munmap hooked_munmap
 #define mremap hooked_mremap
 #include "preload.c"
+#include "unwind.h"
 
 #define THREADS 4
 #define ROUNDS 60000
 #define PAGE 4096
 
 static struct sample seen[SAMPLER_CAPACITY + MAPPING_CAPACITY];
-static long samples_taken, refusals, files; /* plain, since the sampler's lock must guard them */
+static long samples_taken, refusals, files, deep_stacks; /* plain, since the sampler's lock must guard them */
 static double last_live;
 static int threads_begun, finished, in_child;
 
@@ -41,7 +42,17 @@ static void on_free(const struct sample *sample, double live) { last_live = live
 static void on_refusal(size_t size, uint32_t stack) { refusals++; }
 static void on_open(int fd, const char *segment) { files++; }
 static void on_thread(int id, uint32_t stack) { __atomic_fetch_add(&threads_begun, 1, __ATOMIC_RELAXED); }
-static const struct observer watcher = {read_stack, on_allocation, on_free, on_refusal, on_open, on_thread};
+
+/* Every sample is unwound, on threads and in forked children. */
+static uint32_t read_native_stack(uint32_t stack) {
+    struct native_frame frames[8];
+    int depth = unwind(&(struct unwind_bounds){0}, frames, 8);
+    deep_stacks += depth >= 4;
+    return 1;
+}
+
+static const struct observer watcher = {read_stack, on_allocation, on_free,          on_refusal,
+                                        on_open,    on_thread,     read_native_stack};
 
 static char *mapped(size_t size) {
     return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -112,6 +123,7 @@ static void threads_and_forks(void) {
     }
     for (int index = 0; index < THREADS; index++) pthread_join(threads[index], NULL);
     for (int index = 0; index < 512; index++) free(passed[index]);
+    assert(deep_stacks > samples_taken / 2);
     assert(samples_taken > 1000 && files > 0 && threads_begun == THREADS);
     /* The last sample may have been freed while the observer was off, so have it told the total once more. */
     caulk_sampler.record((void *)16, 1 << 30, STREAM_LARGE), caulk_sampler.forget((void *)16);

@@ -9,6 +9,7 @@ static uint32_t on_sample(void) {
 
 static const struct observer observer = {
     on_sample, spikes_on_allocation, spikes_before_free, spikes_on_refusal, handles_on_open, handles_on_thread,
+    native_stack_of_this_thread,
 };
 
 static PyObject *load(PyObject *module, PyObject *arguments) {

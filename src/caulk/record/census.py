@@ -91,9 +91,9 @@ class Place(NamedTuple):
 class NativeFrame(NamedTuple):
     """A call in compiled code."""
 
-    object: str  # the shared object's full path; "" for code that is in no file
+    object: str  # the shared object's full path
     symbol: str  # demangled, without parameters; "" if unknown
-    offset: int  # from the symbol, or else from the object's start
+    offset: int  # from the symbol, or else the address in the file
     is_near: bool = False  # the address lies past the symbol's end, in a function whose own name was stripped
 
 

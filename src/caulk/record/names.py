@@ -19,6 +19,7 @@ VARIABLES = (ATTRIBUTE, LOCAL, CLOSURE, DEFAULT)  # edges
 
 _LONGEST, _MOST_DIGITS = 80, 4  # of one word
 _MOST_DIGITS_IN_A_PACKAGE = 5  # numpy.random._mt19937
+_MOST_DIGITS_IN_A_SYMBOL = 12  # Cython counts the letters of each part: __pyx_pw_5numpy_6random_7_mt19937_1jump
 _LONGEST_KEY = 32
 _REMEMBERED = 16384  # answers: each census has much the same names
 # No name; the roots of native/census/roots.c; <lambda> and its like; a comprehension's iterator; pytest's
@@ -40,6 +41,12 @@ def is_qualified_name(name: str) -> bool:
     most = _MOST_DIGITS_IN_A_PACKAGE if "." in name else _MOST_DIGITS
     is_plain = _QUALIFIED.fullmatch(name) and all(_is_word(word, most) for word in name.split("."))
     return bool(is_plain or _GIVEN.fullmatch(name))
+
+
+def is_symbol_name(name: str) -> bool:
+    """Whether it could be the name of a compiled function, and not one that was generated from data."""
+    words = re.findall(r"\w+", name)
+    return all(len(word) <= 2 * _LONGEST and sum(map(str.isdigit, word)) <= _MOST_DIGITS_IN_A_SYMBOL for word in words)
 
 
 def is_field_name(name: str) -> bool:

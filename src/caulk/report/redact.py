@@ -21,6 +21,7 @@ _Value = TypeVar("_Value")
 _OWN_WORDS = frozenset({"verdict", "ended", "kind", "severity", "fingerprint", "outcome", "action", "call", "verb"})
 _PLAIN_NAMES = re.compile(r"(python|pypy)[\d.]*t?|java|(ba|da|z)?sh|pt_main_thread|host|localhost|root|caulk")
 _IN_LIBRARY = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python3[\d.]*t?)/(.+)")
+_IN_SYSTEM = re.compile(r"(?:/usr)?/lib(?:64)?/(?:[\w-]+-linux-gnu/)?([^/]+)")
 _HOME = re.compile(r"/(?:home|Users|users)/([^/]+)")
 _LONG_SOURCE = 30  # characters; a shorter line, such as gc.collect(), is also a part of honest advice
 _SHAPES = (
@@ -62,8 +63,14 @@ class Redactor:
                 forms += [file.removeprefix(header.folder.rstrip(os.sep) + os.sep), os.path.basename(file)]
             if library or not file.startswith("<frozen "):
                 known |= dict.fromkeys(forms, ("", library[1]) if library else ("file", file))
+        censuses = [census for group in record.censuses.values() for census in group]
+        objects = {frame.object for census in censuses for blocks in census.native_blocks for frame in blocks.frames}
+        for file in sorted(objects):
+            library = _IN_LIBRARY.fullmatch(file) or _IN_SYSTEM.fullmatch(file)
+            forms = [file, file.rpartition("-packages/")[2], *([] if library else [os.path.basename(file)])]
+            known |= dict.fromkeys(forms, ("", library[1]) if library else ("file", file))
         names = [("machine", header.host), ("machine", header.host.partition(".")[0])]
-        names += [("user", home[1]) for path in (header.folder, *files) if (home := _HOME.match(path))]
+        names += [("user", home[1]) for path in (header.folder, *files, *objects) if (home := _HOME.match(path))]
         names += [("program", name) for name in (header.program, *(process.name for process in record.processes))]
         names += [("actor", process.role_name) for process in record.processes if len(process.role_name) > 2]
         for sort, name in names:
@@ -71,7 +78,6 @@ class Redactor:
                 known.setdefault(name, (sort, header.host if sort == "machine" else name))
         if header.folder.strip(os.sep):
             known.setdefault(header.folder, ("folder", header.folder))
-        censuses = [census for group in record.censuses.values() for census in group]
         for name in _keys(censuses, _places(record)):
             if not _PLAIN_NAMES.fullmatch(name):
                 known.setdefault(name, ("key", name))

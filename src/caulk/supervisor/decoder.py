@@ -17,6 +17,7 @@ from caulk.supervisor.source.capacities import Bounds, promised_bytes
 from caulk.supervisor.source.files import Sources
 from caulk.supervisor.source.heap import Clues, Number
 from caulk.supervisor.source.spent import find_in_use, find_spent
+from caulk.supervisor.symbols.stacks import NativeStacks
 from caulk.supervisor.tree import Member, Tree
 
 _SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
@@ -31,6 +32,7 @@ class Decoder:
         self._tree, self._began, self._sources = tree, began, sources
         self._names = Names(sources)
         self._bounds = Bounds(sources)
+        self._native_stacks = NativeStacks()
         self._known_lines: set[tuple[str, int]] = set()
         self._new_lines: dict[tuple[str, int], str] = {}
 
@@ -69,6 +71,8 @@ class Decoder:
         users = {*files, *(place.file for place in running)}
         self._read_lines([[(row.file, row.line, "", row.file in users) for row in census["evictions"]]])
         member.promised = promised_bytes(census["nodes"])
+        if named := self._native_stacks.name(census.pop("unwound", ()), census.pop("objects", ())):
+            census["native_blocks"] = named
         last_whole = complete(census, member.last_whole)
         census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
         _charge_object_store(member, census)

@@ -27,5 +27,7 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
     for field in ("stacks", "stack_occasions"):
         census[field] = last_whole[field] | census[field]
     census["kernels"] = last_whole.get("kernels", {})
+    if "native_blocks" in last_whole:
+        census["native_blocks"] = last_whole["native_blocks"]
     census["minor_bytes"] = last_whole["minor_bytes"] + drift
     return last_whole

@@ -98,6 +98,17 @@ PyObject *code_slot_name(PyCodeObject *code, int index) {
 }
 #endif
 
+const void *evaluation_on_c_stack(PyThreadState *thread) {
+#if SINCE(13)
+    _PyInterpreterFrame *raw = thread->current_frame;
+    while (raw && raw->owner <= FRAME_OWNED_BY_FRAME_OBJECT)
+        raw = raw->previous; /* the entry frame has a later owner */
+    return raw;
+#else
+    return thread->cframe == &thread->root_cframe ? NULL : thread->cframe;
+#endif
+}
+
 PyObject *instance_dict(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
     PyObject *dict = NULL;

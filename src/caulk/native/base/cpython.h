@@ -11,6 +11,7 @@ typedef struct frame frame;
 
 frame *frame_innermost(PyThreadState *thread); /* NULL if there is none */
 frame *frame_caller(frame *);
+const void *evaluation_on_c_stack(PyThreadState *); /* a local of the innermost call of the evaluation loop, or NULL */
 frame *frame_owned_by(PyObject *generator_or_frame); /* only its slots' addresses may be used */
 PyCodeObject *frame_code(frame *);
 PyObject *frame_globals(frame *);

@@ -75,6 +75,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
         walk_graphs();
     }
     blocks_finish();
+    if (schedule_is_running() && !leak_test_is_on()) chase_update(whole);
     devices_finish(devices.wants_addresses);
     count_openings();
     written++;

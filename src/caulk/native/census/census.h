@@ -159,6 +159,14 @@ void follow_pointers(uint32_t node, PyObject *);
 void charge_pointed_to(void);
 int64_t blocks_unheld(void);
 void blocks_finish(void);
+
+/* chase.c: which samples get a native stack. */
+struct unwound {
+    uint32_t stack, native_stack;
+    int64_t bytes;
+};
+void chase_update(int whole);
+const struct unwound *chase_largest(size_t *count); /* the unheld bytes that have a native stack, largest first */
 int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */
 
 /* aliases.c */

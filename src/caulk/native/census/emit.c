@@ -166,6 +166,29 @@ static void put_kernels(void) {
     close_list("},");
 }
 
+/* Native stacks as addresses in files, which supervisor/symbols/ names. A path has one character for each byte. */
+static void put_unwound(void) {
+    uint8_t is_named[OBJECT_CAPACITY] = {0};
+    size_t count, depth;
+    const struct unwound *largest = chase_largest(&count);
+    put("\"unwound\":[");
+    for (size_t index = 0; index < count; index++) {
+        put("[%u,%" PRId64 ",[", named(largest[index].stack), largest[index].bytes);
+        for (const struct native_frame *call = native_stack_at(largest[index].native_stack, &depth); depth--; call++)
+            put("[%u,%u],", call->object, call->offset), is_named[call->object] = 1;
+        close_list("]],");
+    }
+    close_list("],\"objects\":[");
+    for (size_t index = 0; index < OBJECT_CAPACITY; index++) {
+        if (!is_named[index]) continue;
+        put("[%zu,%" PRIu64 ",\"", index, loaded_objects[index].fingerprint);
+        for (const uint8_t *byte = (const uint8_t *)loaded_objects[index].path; *byte; byte++)
+            put(*byte < ' ' || *byte > '~' || *byte == '"' || *byte == '\\' ? "\\u%04x" : "%c", *byte);
+        put("\"],");
+    }
+    close_list("],");
+}
+
 static void put_stacks(void) {
     put("\"stack_occasions\":{");
     for (size_t index = 0; index < named_stacks.count; index++) {
@@ -298,7 +321,7 @@ int emit_census(int fd, const char *header, const char *devices, int whole) {
     put_nodes();
     put_aliases();
     put_samples(whole);
-    if (whole) put_kernels();
+    if (whole) put_kernels(), put_unwound();
     put_openings();
     put_clues();
     put_devices(devices);

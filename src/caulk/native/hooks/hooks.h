@@ -4,7 +4,7 @@
 #define CAULK_HOOKS_H
 
 #include "../base/base.h"
-#include "../sampler/sampler.h"
+#include "../sampler/unwind.h"
 
 #include <sys/stat.h>
 
@@ -53,6 +53,14 @@ const char *name_text(uint32_t name); /* escaped for JSON */
 int name_is_user_file(uint32_t name);
 int is_user_file(PyObject *filename); /* takes the lock */
 size_t escape_text(PyObject *text, char *into, size_t room);
+
+/* native_stacks.c: the compiled code between a Python stack and the allocator. */
+enum { NOT_UNWOUND, NATIVE_FIRST };
+#define NATIVE_DEPTH 32
+#define NATIVE_STACK_CAPACITY (1 << NATIVE_STACK_BITS)
+void native_stacks_chase(uint32_t stack, int is_chased);
+uint32_t native_stack_of_this_thread(uint32_t stack); /* under the sampler's lock; NOT_UNWOUND unless that is chased */
+const struct native_frame *native_stack_at(uint32_t id, size_t *depth);
 
 /* events.c: messages about single moments, which may be sent from inside malloc. */
 void event_begin(const char *kind, uint32_t stack);

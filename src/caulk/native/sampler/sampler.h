@@ -1,18 +1,20 @@
 /* The allocation sampler, as the extension module sees it. This header includes nothing of Python's.
  *
  * preload.c, samples.c and openings.c make the preloaded library `_preload`, and operators.c makes `_operators`. Those
- * use nothing from another folder. loader.c and pyalloc.c are part of the extension module. */
+ * use nothing from another folder. The other files are part of the extension module. */
 #ifndef CAULK_SAMPLER_H
 #define CAULK_SAMPLER_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 5
+#define SAMPLER_ABI 6
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
 #define LARGE_BLOCK 16384
+#define STACK_BITS 16
+#define NATIVE_STACK_BITS 14
 
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -35,7 +37,7 @@ struct sample {
     uintptr_t address;
     uint64_t size;
     float weight; /* the bytes that this block stands for */
-    uint32_t stack : 30, stream : 2;
+    uint32_t stack : STACK_BITS, stream : 2, native_stack : NATIVE_STACK_BITS;
     double born; /* on the monotonic clock */
 };
 
@@ -47,6 +49,7 @@ struct observer {
     void (*refused)(size_t size, uint32_t stack);
     void (*opened)(int fd, const char *new_segment);
     void (*thread_began)(int id, uint32_t stack);
+    uint32_t (*read_native_stack)(uint32_t stack); /* below that Python stack */
 };
 
 struct sampler {

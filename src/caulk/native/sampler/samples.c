@@ -186,6 +186,12 @@ static void adapt(struct pace *pace, double now) {
     pace->taken = 0;
 }
 
+/* The bytes until the next sample, and the interval that they were drawn with. */
+static int64_t draw_gap(const struct pace *pace, float *interval) {
+    *interval = (float)(pace->fixed ? pace->fixed : pace->interval);
+    return (int64_t)(-log(uniform()) * *interval);
+}
+
 int64_t samples_record(void *block, size_t size, enum stream stream) {
     /* The interval that this thread's last gap was drawn with, which is what the weight must undo. */
     static THREAD_LOCAL float drawn[STREAM_MAPPING];
@@ -193,9 +199,12 @@ int64_t samples_record(void *block, size_t size, enum stream stream) {
     int saved_errno = errno;
     samples_lock();
     struct pace *pace = &paces[stream];
-    if (observer && block && size && !paused && (drawn[stream] || size >= DORMANT_INTERVAL)) {
+    /* A thread's first block comes here with no gap drawn. It may be a short-lived thread's only one. */
+    if (!drawn[stream] && size < DORMANT_INTERVAL && draw_gap(pace, &drawn[stream]) >= (int64_t)size) block = NULL;
+    if (observer && block && size && !paused) {
         double chance = drawn[stream] ? -expm1(-(double)size / drawn[stream]) : 1;
         struct sample sample = {(uintptr_t)block, size, (float)((double)size / chance), observer->read_stack(), stream};
+        sample.native_stack = observer->read_native_stack(sample.stack);
         sample.born = seconds_now();
         if (count >= SAMPLER_CAPACITY) thin();
         samples_forget(block);
@@ -207,8 +216,7 @@ int64_t samples_record(void *block, size_t size, enum stream stream) {
         }
         adapt(pace, sample.born);
     }
-    drawn[stream] = (float)(pace->fixed ? pace->fixed : pace->interval);
-    int64_t gap = (int64_t)(-log(uniform()) * drawn[stream]);
+    int64_t gap = draw_gap(pace, &drawn[stream]);
     samples_unlock();
     errno = saved_errno;
     return gap;
@@ -226,10 +234,13 @@ void samples_forget(void *block) {
     samples_unlock();
 }
 
-static void add_mapping(uintptr_t start, uintptr_t end, uint32_t stack) {
+/* It has the stacks of `origin`. */
+static void add_mapping(uintptr_t start, uintptr_t end, struct sample origin) {
     if (end <= start) return;
     if (mapping_count == MAPPING_CAPACITY) __atomic_fetch_or(&caps, CAP_MAPPINGS, __ATOMIC_RELAXED);
-    else mappings[mapping_count++] = (struct sample){start, end - start, (float)(end - start), stack, STREAM_MAPPING};
+    else
+        mappings[mapping_count++] = (struct sample){start,        end - start,    (float)(end - start),
+                                                    origin.stack, STREAM_MAPPING, origin.native_stack};
 }
 
 static uintptr_t page_end(void *start, size_t size) { return ((uintptr_t)start + size + 4095) & ~(uintptr_t)4095; }
@@ -237,7 +248,11 @@ static uintptr_t page_end(void *start, size_t size) { return ((uintptr_t)start +
 void samples_map(void *start, size_t size) {
     if (!observer || held || paused || size < SMALLEST_MAPPING) return;
     samples_lock();
-    if (observer) add_mapping((uintptr_t)start, page_end(start, size), observer->read_stack());
+    if (observer) {
+        struct sample origin = {.stack = observer->read_stack()};
+        origin.native_stack = observer->read_native_stack(origin.stack);
+        add_mapping((uintptr_t)start, page_end(start, size), origin);
+    }
     samples_unlock();
 }
 
@@ -251,8 +266,8 @@ int samples_unmap(void *start, size_t size) {
         struct sample old = mappings[index];
         if (old.address >= high || old.address + old.size <= low) continue;
         mappings[index] = mappings[--mapping_count];
-        add_mapping(old.address, low, old.stack);
-        add_mapping(high, old.address + old.size, old.stack);
+        add_mapping(old.address, low, old);
+        add_mapping(high, old.address + old.size, old);
         hit = 1;
     }
     samples_unlock();

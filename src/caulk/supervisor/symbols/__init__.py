@@ -1,0 +1,1 @@
+"""Names the addresses in the probes' native stacks, outside the training process."""
