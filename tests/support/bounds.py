@@ -5,6 +5,7 @@ from collections import deque
 
 from caulk.record.census import ATTRIBUTE, FRAME, ITEMS, KEY, LOCAL, MODULE, Node, Place
 from caulk.supervisor.source.capacities import Bounds
+from caulk.supervisor.source.code import Code
 from caulk.supervisor.source.files import Sources
 from caulk.supervisor.source.heap import Clues, Number
 
@@ -54,7 +55,7 @@ def bound(source, name="items", steps=STEPS, modules=None):
     roots += [(FRAME, code.co_name, variables) for code, _, variables in frames if code.co_name != "<module>"]
     nodes, numbers, classes = _census(roots)
     running = [Place(code.co_filename, line, code.co_name, 1) for code, line, _ in frames]
-    bounds = Bounds(Sources(lambda file: texts.get(file, "")))
+    bounds = Bounds(Code(Sources(lambda file: texts.get(file, ""))))
     nodes, evictions = bounds.read(nodes, Clues(numbers, classes, running, list(texts)))
     [number] = [number for number in range(1, len(nodes) + 1) if _path(nodes, number).endswith("." + name)]
     found = [(eviction.when, eviction.limit) for eviction in evictions if eviction.node == number]

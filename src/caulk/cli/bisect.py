@@ -20,7 +20,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("package", metavar="PACKAGE", help="its name, as for pip")
-    add("good", metavar="GOOD", help="a release with which memory is fine; it may be the newer of the two")
+    add("good", metavar="GOOD", help="a release with which memory is fine; it may be the newer one, or `latest`")
     add("bad", metavar="BAD", help="a release with which it is not")
     add_budget(parser, "each trial ")
     copy = "the most to copy of the working folder for each trial (default: 500MB)"

@@ -11,7 +11,7 @@ from caulk.cli.output import remark, write
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.record import store
-from caulk.report import as_json, terminal
+from caulk.report import as_json, markdown, terminal
 from caulk.text import printable
 from caulk.workflows.runs.analysis import RunAnalysis, records_of
 from caulk.workflows.runs.create import report_command
@@ -26,6 +26,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("run", nargs="?", type=Path, metavar="RUN", help="its folder (default: the newest in .caulk/)")
     add("--json", action="store_true", help="print it as JSON")
+    add("--markdown", action="store_true", help="print it as a bug report to paste, with versions and native frames")
     add("--html", metavar="FILE", help="also write a page with charts, as one file that opens offline")
     add("--live", action="store_true", help="follow a running run until it ends")
     add("--redact", action="store_true", help="leave out source lines, keys, paths, and host and user names")
@@ -33,8 +34,12 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if options.live and (options.json or options.html is not None):
-        raise UsageError("--live is a view for the terminal: leave out --json and --html, or run them separately")
+    if options.live and (options.json or options.markdown or options.html is not None):
+        raise UsageError(
+            "--live is a view for the terminal: leave out --json, --markdown and --html, or run them separately"
+        )
+    if options.json and options.markdown:
+        raise UsageError("--json and --markdown each print the whole verdict: give one of them")
     if options.html is not None:
         from caulk.workflows.view import html
 
@@ -55,7 +60,10 @@ def execute(options: argparse.Namespace) -> int:
     finally:
         if was_collecting:
             gc.enable()
-    show(analysis.verdict, options.json, command)
+    if options.markdown:
+        write(markdown.render(analysis.verdict))
+    else:
+        show(analysis.verdict, options.json, command)
     if options.run and not options.redact:
         _mention_others(options.run, files[0].parent)
     if size:

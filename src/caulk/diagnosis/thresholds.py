@@ -287,6 +287,8 @@ LARGE_CYCLE_BYTES = 8e6
 
 # --- fragmentation ---
 
+# Slack of this many times a filling buffer's own growth is stated apart from it.
+SEPARATE_SLACK_RATIO = 0.5
 # Any heap has some megabytes free.
 MIN_FRAGMENTATION_BYTES = 16e6
 # torch's pool grows by 20 MB at a time.
@@ -521,6 +523,16 @@ MIN_UNPROBED_BYTES = 32e6
 MIN_UNEXPLAINED_SHARE = 0.25
 # In steps or on a node that was not judged, to be worth mentioning.
 MIN_UNJUDGED_GROWTH_BYTES = 8e6
+
+# --- Advice ---
+
+# A tensor with more numbers is no scalar or short row, and .item() or .tolist() is no way to keep it.
+MAX_PLAIN_NUMBERS = 16
+# A run that was cut short gives each trial of `caulk bisect` about its own length, within these.
+SHORTEST_BISECT_TRIAL_SECONDS = 60
+LONGEST_BISECT_TRIAL_SECONDS = 600
+# A function that calls itself is taken for a cycle's cause if the garbage has one for this share of its objects.
+MIN_RECURSIONS_PER_OBJECT = 0.5
 
 # --- Leak tests ---
 

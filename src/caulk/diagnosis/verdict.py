@@ -31,6 +31,20 @@ class Site:
     function: str
     source: str
     verb: str = "Allocated"  # or "Stored", where the line that made the objects is not known; or "Called", "Opened"...
+    is_likely: bool = False  # the source leaves a choice, and no sample settles it
+
+
+@dataclass(frozen=True)
+class Library:
+    """A place in an installed package. What is not known is None."""
+
+    package: str  # as pip names it
+    version: str | None
+    file: str | None = None  # from the package's own folder on
+    line: int | None = None
+    function: str | None = None
+    object: str | None = None  # the shared object that allocates C memory
+    symbol: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class Link:
     text: str
     remark: str = ""
     culprit: bool = False
+    in_full: str = ""  # the text before a chain of wrappers in it was shortened
 
 
 @dataclass(frozen=True)
@@ -106,6 +121,9 @@ class Finding:
     capacity_that_fits: int | None = None  # if that one does not
     is_preallocated: bool = False  # a buffer that has its addresses already
     aliases: tuple[str, ...] = ()  # the fingerprints that its parts have by themselves, which `ignore` accepts too
+    stored_at: Site | None = None  # the line that puts the memory into its holder, keeps its graph or makes its cycle
+    library: Library | None = None  # whose container or allocation it is
+    native_frames: tuple[str, ...] = ()  # of C memory, innermost first
 
     @property
     def holder(self) -> str | None:
@@ -251,6 +269,8 @@ class Setup:
     packages: tuple[tuple[str, str], ...] = ()  # the name and version of each that is installed
     imported: tuple[str, ...] = ()  # the names of those that were imported
     settings: tuple[tuple[str, str], ...] = ()
+    command: tuple[str, ...] = ()  # as in Header.command_line
+    caulk: str | None = None  # the version that wrote the record
 
 
 @dataclass(frozen=True)

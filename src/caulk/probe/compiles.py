@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from collections.abc import Collection
     from typing import Any
 
-    Digest = tuple[int, int, int, set[int]]
+    Digest = tuple[int, int, int, set[int], bool]
 
 # As in diagnosis/causes/recompile.py. BUCKET is a new shape whose new lengths are round numbers.
-CLOSURE, SHAPE, BUCKET, DTYPE, VALUE = "closure", "shape", "bucket", "dtype", "value"
+# OBJECT is a new static value that is no number, and so could not be an array.
+CLOSURE, SHAPE, BUCKET, DTYPE, VALUE, OBJECT = "closure", "shape", "bucket", "dtype", "value", "object"
 
 _MOST_FUNCTIONS = 2048
 _MOST_LEAVES = 512
@@ -46,12 +47,17 @@ def compare(
         if names := [name for name in digests if name in last[1] and digests[name][part] != last[1][name][part]]:
             lengths = {length for name in names for length in digests[name][3] - last[1][name][3]}
             round_numbers = lengths and all(length % 8 == 0 or length & (length - 1) == 0 for length in lengths)
+            if change == VALUE and not all(digests[name][4] for name in names):
+                return OBJECT, ", ".join([name for name in names if not digests[name][4]][:3])
             return BUCKET if change == SHAPE and round_numbers else change, ", ".join(names[:3])
     return "", ""
 
 
 def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> Digest:
-    """Hashes of the values, shapes and dtypes in it, and its arrays' lengths. It runs no method of the program's."""
+    """Hashes of the values, shapes and dtypes in it, its arrays' lengths, and whether its values are all numbers.
+
+    It runs no method of the program's.
+    """
     values: list[Any] = []
     shapes: list[Any] = []
     dtypes: list[Any] = []
@@ -70,8 +76,8 @@ def _digest(argument: Any, static: bool, array_types: tuple[type, ...]) -> Diges
             items = dict.values(value) if container is dict else container.__iter__(value)
             waiting += [(item, depth + 1) for item, _ in zip(items, range(_MOST_LEAVES), strict=False)]
         elif static:
-            values.append(id(value))
+            values.append(hex(id(value)))
         elif kind.__dictoffset__ and depth < _DEEPEST:  # a dataclass that is a tree of arrays
             waiting.append((peek.attributes(value), depth + 1))
     lengths = {length for shape in shapes if isinstance(shape, tuple) for length in shape}
-    return hash(tuple(values)), hash(tuple(shapes)), hash(tuple(dtypes)), lengths
+    return hash(tuple(values)), hash(tuple(shapes)), hash(tuple(dtypes)), lengths, str not in map(type, values)

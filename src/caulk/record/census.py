@@ -32,6 +32,10 @@ ONE_OFF_TRIGGERS = (BEFORE_COLLECT, AT_END)
 # When an eviction happens: once something has reached a limit, or at each episode's or rollout's end.
 AT_A_SIZE, EACH_ROUND = "size", "round"
 
+# What a line does to a holder, the surest first: it adds items, gives it a value made from the old one, gives it some
+# other value, or calls one of its methods. DEFINES is no line: it tells whose class has it as an attribute.
+ADDS, UPDATES, SETS, CALLS, DEFINES = "adds", "updates", "sets", "calls", "defines"
+
 DESCRIPTOR, THREAD, SEGMENT = "d", "t", "s"
 
 
@@ -163,6 +167,45 @@ class Eviction(NamedTuple):
     line: int
 
 
+class Store(NamedTuple):
+    """A line that, by the source, puts something into a node that has grown or that is a part of a cycle."""
+
+    node: int
+    attribute: str  # of the node's objects, if the line sets that and not the node itself
+    how: str  # ADDS, UPDATES, SETS, CALLS or DEFINES
+    file: str
+    line: int
+    function: str
+    user: int
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.line, self.function, self.user)
+
+
+class Recursion(NamedTuple):
+    """Nested functions in the garbage that call themselves, and so are cycles."""
+
+    file: str
+    line: int
+    function: str  # qualified
+    user: int
+    keeps: str  # the type of something else that they close over
+    objects: int  # of that type
+    # The user's likeliest call that makes such a function, if it is a library's.
+    call_file: str = ""
+    call_line: int = 0
+    call_function: str = ""
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.line, self.function.rpartition(".")[2], self.user)
+
+    @property
+    def call(self) -> Place | None:
+        return Place(self.call_file, self.call_line, self.call_function, 1) if self.call_line else None
+
+
 @dataclass(frozen=True)
 class Pool:
     """What one framework has on one GPU. A figure that it does not give is None."""
@@ -209,7 +252,7 @@ class Census:
     blocks: list[Blocks]
     aliases: list[Alias]
     closers: list[Closer]
-    stacks: dict[int, list[Place]]  # the innermost frame, then the user's innermost frames
+    stacks: dict[int, list[Place]]  # the innermost frame, that of each other package on the way, then the user's
     # Since format 2.
     occasions: list[int] = field(default_factory=lambda: [0] * len(OCCASIONS))  # of this process
     stack_occasions: dict[int, int] = field(default_factory=dict)
@@ -221,6 +264,8 @@ class Census:
     # Not in every record of format 3.
     keys: list[str] = field(default_factory=list)  # names of attributes that the program made as it ran
     evictions: list[Eviction] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)  # each node's likeliest first
+    recursions: list[Recursion] = field(default_factory=list)
     young: list[Young] | None = None  # None if not known
     set_up_compiles: int = 0  # so far: each function's first two from each line
     evaluation_steps: int = 0  # of this process, as is own_steps
@@ -252,6 +297,8 @@ class Census:
             pools=[Pool.from_json(pool) for pool in data.get("pools", ())],
             keys=data.get("keys", []),
             evictions=[Eviction(*row) for row in data.get("evictions", ())],
+            stores=[Store(*row) for row in data.get("stores", ())],
+            recursions=[Recursion(*row) for row in data.get("recursions", ())],
             young=[Young(*row) for row in data["young"]] if "young" in data else None,
             set_up_compiles=data.get("set_up_compiles", 0),
             evaluation_steps=data.get("evaluation_steps", 0),

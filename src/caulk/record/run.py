@@ -12,6 +12,7 @@ MALLOC_HEAP, JAVA_HEAP, OTHER_MAPPINGS, SHARED_MEMORY = "malloc heap", "Java hea
 DAEMON = "Ray daemon"
 IN_OBJECT_STORE = "in Ray's object store"  # ends the detail of a census's node whose bytes are there
 
+ARGUMENTS = "ARGS..."
 MONITOR = "caulk.monitor()"  # the program, in a record that it started
 
 
@@ -44,6 +45,18 @@ class Header:
     settings: dict[str, str] = field(default_factory=dict)  # the memory settings that the first probe started with
     part: str = ""  # tells it from the run's other records on its host: "task 3", or "node 18d238f5" under Ray
     job: str = ""  # the launcher's name for the run, if it has several tasks
+    command: list[str] = field(default_factory=list)  # how it was started, with ARGUMENTS in place of those
+
+    @property
+    def command_line(self) -> tuple[str, ...]:
+        """Words that start the program again, as far as the record tells."""
+        if self.command:
+            return tuple(self.command)
+        return ("python", self.program, ARGUMENTS) if self.program.endswith(".py") else ("COMMAND",)
+
+    @property
+    def was_started_by_caulk(self) -> bool:
+        return not self.watched and self.program != MONITOR
 
 
 @dataclass

@@ -18,7 +18,7 @@ from caulk.diagnosis.compare import (
 )
 from caulk.diagnosis.verdict import Verdict
 from caulk.report.as_json import SCHEMA, finding_of
-from caulk.report.figures import where
+from caulk.report.figures import placed, sites
 from caulk.report.summary import rate
 from caulk.report.terminal import wrapped
 from caulk.text import LABEL_WIDTH, printable
@@ -75,8 +75,7 @@ def _pair(pair: Pair) -> list[str]:
         cost = f"was {rate(pair.before)}, now {cost}"
     label = state.upper() if pair.direction == WORSE else state
     lines = wrapped(f"{label}  {severities}  {finding.kind}  {cost}")
-    if site := finding.site:
-        lines.append(f"   {site.verb} at".ljust(LABEL_WIDTH) + f"{where(site)}   {site.source}".rstrip())
+    lines += [f"   {site.verb} at".ljust(LABEL_WIDTH) + placed(site) for site in sites(finding)]
     return lines + wrapped(finding.holder or "", "Held by", LABEL_WIDTH)
 
 

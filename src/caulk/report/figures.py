@@ -1,11 +1,33 @@
 """The short labels and figures that the page and the live view share."""
 
 from caulk import units
-from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Site, Verdict
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Library, Site, Verdict
 
 
 def where(site: Site) -> str:
     return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
+
+
+def sites(finding: Finding) -> list[Site]:
+    """The line to edit and then the line that allocates, or only the second if they are one."""
+    stored, made = finding.stored_at, finding.site
+    is_one = stored and made and (stored.file, stored.line) == (made.file, made.line)
+    return [site for site in (None if is_one else stored, made) if site]
+
+
+def placed(site: Site) -> str:
+    """A site with its line of source."""
+    return f"{where(site)}{' (likely)' if site.is_likely else ''}   {site.source}".rstrip()
+
+
+def library_text(library: Library) -> str:
+    line = ":".join(str(part) for part in (library.file, library.line) if part)
+    parts = (
+        " ".join(filter(None, (library.package, library.version))),
+        f"{line} in {library.function}()" if library.line and library.function else line,
+        " ".join(filter(None, (library.object, library.symbol and f"in {library.symbol}"))),
+    )
+    return ", ".join(filter(None, parts))
 
 
 def signed(size: float) -> str:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from caulk.diagnosis.verdict import Site
 from caulk.record.census import FRAME, INSIDE, LAST_TRACEBACK, MODULE, OUTPUT_HISTORY, Census, Place
 from caulk.record.names import suits_edge
-from caulk.record.run import MONITOR, Record
+from caulk.record.run import ARGUMENTS, MONITOR, Record
 
 _Value = TypeVar("_Value")
 
@@ -71,7 +71,8 @@ class Redactor:
             known |= dict.fromkeys(forms, ("", library[1]) if library else ("file", file))
         names = [("machine", header.host), ("machine", header.host.partition(".")[0])]
         names += [("user", home[1]) for path in (header.folder, *files, *objects) if (home := _HOME.match(path))]
-        names += [("program", name) for name in (header.program, *(process.name for process in record.processes))]
+        programs = (header.program, *_named_in(header.command), *(process.name for process in record.processes))
+        names += [("program", name) for name in programs]
         names += [("actor", process.role_name) for process in record.processes if len(process.role_name) > 2]
         for sort, name in names:
             if name != MONITOR and not _PLAIN_NAMES.fullmatch(name):
@@ -134,6 +135,10 @@ class Redactor:
         return f"<{sort} {numbers.setdefault(meaning, len(numbers) + 1)}>"
 
 
+def _named_in(command: list[str]) -> list[str]:
+    return [word for word in command if word not in ("-m", ARGUMENTS)]
+
+
 def _whole(text: str, sort: str) -> str:
     """A pattern for the text, but not as a part of a longer word. A folder goes with whatever is below it."""
     start = r"(?<!\w)" if text[0].isalnum() else ""
@@ -163,4 +168,6 @@ def _places(record: Record) -> Iterator[Place]:
     for census in (census for group in record.censuses.values() for census in group):
         yield from (place for stack in census.stacks.values() for place in stack)
         yield from (Place(eviction.file, eviction.line, "", 0) for eviction in census.evictions)
+        yield from (store.place for store in census.stores if store.file)
+        yield from (recursion.place for recursion in census.recursions)
     yield from (Place(file, line, "", 1) for file, line in record.source_lines)

@@ -6,7 +6,7 @@ import textwrap
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Verdict
 from caulk.report import places
-from caulk.report.figures import where
+from caulk.report.figures import library_text, placed, sites, where
 from caulk.report.summary import ending, governing, headline, phases, rate, substitution
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
@@ -25,7 +25,7 @@ def render(verdict: Verdict, command: str) -> str:
     if verdict.post_mortem:
         lines += [*_post_mortem(verdict.post_mortem), ""]
     for number, finding in enumerate(shown, 1):
-        lines += [*_finding(number, finding, verdict), ""]
+        lines += [*finding_lines(number, finding, verdict), ""]
     if hidden := len(verdict.findings) - len(shown):
         lines += [f"And {hidden} smaller, in the JSON.", ""]
     for spot in verdict.blind_spots:
@@ -43,7 +43,7 @@ def render(verdict: Verdict, command: str) -> str:
         lines += [f"And {len(pressed) - _MOST_ALARMS} more GPUs, in the JSON."]
     lines += [
         *wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
-        *wrapped(_totals(verdict)),
+        *wrapped(totals(verdict)),
         *wrapped(phases(verdict)),
         f"More: {command} --html report.html",
     ]
@@ -52,7 +52,7 @@ def render(verdict: Verdict, command: str) -> str:
 
 def render_findings(verdict: Verdict) -> str:
     """Only the findings, as `render` shows them, with a blank line between them and none after."""
-    findings = (_finding(number, finding, verdict) for number, finding in enumerate(_shown(verdict), 1))
+    findings = (finding_lines(number, finding, verdict) for number, finding in enumerate(_shown(verdict), 1))
     return "\n\n".join("\n".join(map(printable, lines)) for lines in findings)
 
 
@@ -69,6 +69,7 @@ def _is_brief(finding: Finding) -> bool:
 def wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
     first = f"   {label}".ljust(indent) if indent else ""
     glued = re.sub(r"(\d) ([kMGT]?B|s|min|h)\b", "\\1\0\\2", printable(text))  # a number stays with its unit
+    glued = re.sub(r"`caulk [^`]*`", lambda command: command[0].replace(" ", "\0"), glued)  # to be copied whole
     wrapper = textwrap.TextWrapper(_WIDTH, first, " " * indent, break_long_words=False, break_on_hyphens=False)
     return [line.replace("\0", " ") for line in wrapper.wrap(glued)]
 
@@ -84,7 +85,7 @@ def _post_mortem(post_mortem: PostMortem) -> list[str]:
     return lines
 
 
-def _finding(number: int, finding: Finding, verdict: Verdict) -> list[str]:
+def finding_lines(number: int, finding: Finding, verdict: Verdict) -> list[str]:
     label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
     title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
     title += "" if finding.summary else f", {units.size(finding.bytes)} so far"
@@ -96,17 +97,16 @@ def _finding(number: int, finding: Finding, verdict: Verdict) -> list[str]:
     if finding.in_workers and not places.is_distributed(finding, verdict):
         others = len(finding.pids) - 1
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
-    site = finding.site
-    line = where(site) if site else ""
     if _is_brief(finding):
         culprit = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
         holder = "".join(link.text for link in finding.path[:culprit])
-        place = ", ".join(filter(None, (holder, line)))
+        place = ", ".join(filter(None, (holder, where(finding.site) if finding.site else "")))
         return [title, *wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
     lines = [title, *wrapped(places.whereabouts(finding, verdict), "In", _LABEL)]
-    if site:
-        lines.append(f"   {site.verb} at".ljust(_LABEL) + f"{line}   {site.source}".rstrip())
+    lines += [f"   {site.verb} at".ljust(_LABEL) + placed(site) for site in sites(finding)]
     lines += draw_path(finding.path, "   Held by")
+    if finding.library:
+        lines += wrapped(library_text(finding.library), "Library", _LABEL)
     lines += wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
     lines += wrapped(finding.fix or "", "Fix", _LABEL)
     return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]
@@ -140,7 +140,7 @@ def _ledger(ledger: Ledger, title: str) -> str:
     return f"{title} after warm-up {units.size(ledger.growth_bytes)} = {' '.join(addends).removeprefix('+ ')}"
 
 
-def _totals(verdict: Verdict) -> str:
+def totals(verdict: Verdict) -> str:
     counts = {"steps": verdict.steps, "episodes": verdict.episodes, "updates": verdict.updates}
     parts = [f"{units.count(count)} {name[:-1] if count == 1 else name}" for name, count in counts.items() if count]
     text = f"{', '.join(parts) or 'No env steps seen'} in {units.duration(verdict.seconds)}."

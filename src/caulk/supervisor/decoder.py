@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from caulk.record.census import AT_END, STORAGE, Census, Node, Place
+from caulk.record.census import AT_END, STORAGE, Census, Closer, Node, Place, Recursion
 from caulk.record.run import Event
 from caulk.record.schema import require
 from caulk.supervisor import ray_census
@@ -14,9 +14,12 @@ from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
 from caulk.supervisor.source.capacities import Bounds, promised_bytes
+from caulk.supervisor.source.code import Code
 from caulk.supervisor.source.files import Sources
 from caulk.supervisor.source.heap import Clues, Number
+from caulk.supervisor.source.recursions import RecursionMakers
 from caulk.supervisor.source.spent import find_in_use, find_spent
+from caulk.supervisor.source.stores import Stores
 from caulk.supervisor.symbols.stacks import NativeStacks
 from caulk.supervisor.tree import Member, Tree
 
@@ -31,8 +34,9 @@ class Decoder:
         self.events = Events(tree)
         self._tree, self._began, self._sources = tree, began, sources
         self._names = Names(sources)
-        self._bounds = Bounds(sources)
         self._native_stacks = NativeStacks()
+        code = Code(sources)
+        self._bounds, self._stores, self._makers = Bounds(code), Stores(code), RecursionMakers(code, sources)
         self._known_lines: set[tuple[str, int]] = set()
         self._new_lines: dict[tuple[str, int], str] = {}
 
@@ -68,6 +72,10 @@ class Decoder:
         numbers = [Number(*row) for row in census.pop("numbers")]
         clues = Clues(numbers, dict(census.pop("classes", ())), running, files)
         census["nodes"], census["evictions"] = self._bounds.read(nodes, clues)
+        census["stores"] = self._stores.find(nodes, clues, [Closer(*row) for row in census["closers"]])
+        census["recursions"] = [self._makers.with_call(Recursion(*row), clues) for row in census.get("recursions", ())]
+        self._read_lines([[store.place for store in census["stores"] if store.line]])
+        self._read_lines([filter(None, (found.place, found.call)) for found in census["recursions"]])
         users = {*files, *(place.file for place in running)}
         self._read_lines([[(row.file, row.line, "", row.file in users) for row in census["evictions"]]])
         member.promised = promised_bytes(census["nodes"])

@@ -37,6 +37,10 @@ class Names:
             "closers": [self._closer(Closer(*row), nodes, crowded) for row in census["closers"]],
             "stacks": {number: self.in_stack(stack) for number, stack in census["stacks"].items()},
             "spent": [spent._replace(function=self.qualified(spent.function)) for spent in census["spent"]],
+            "recursions": [
+                found._replace(function=self.qualified(found.function), keeps=self.qualified(found.keeps))
+                for found in census["recursions"]
+            ],
             "keys": sorted(self._keys),
         }
 

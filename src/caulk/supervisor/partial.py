@@ -22,10 +22,11 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
         return number and number + shift
 
     census["nodes"] += [node._replace(parent=moved(node.parent)) for node in nodes[first:]]
-    for field in ("samples", "closers", "on_devices", "evictions"):
+    for field in ("samples", "closers", "on_devices", "evictions", "stores"):
         census[field] += [[moved(number), *rest] for number, *rest in last_whole[field] if not 0 < number <= first]
     for field in ("stacks", "stack_occasions"):
         census[field] = last_whole[field] | census[field]
+    census["recursions"] = last_whole["recursions"]
     census["kernels"] = last_whole.get("kernels", {})
     if "native_blocks" in last_whole:
         census["native_blocks"] = last_whole["native_blocks"]

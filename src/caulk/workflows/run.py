@@ -24,7 +24,7 @@ from caulk.supervisor.tree import Tree
 from caulk.text import printable
 from caulk.workflows.live.tensorboard import TensorBoardCurves
 from caulk.workflows.live.warnings import in_brief
-from caulk.workflows.runs.create import new_header, open_record, report_command, say
+from caulk.workflows.runs.create import new_header, open_record, report_command, say, without_arguments
 from caulk.workflows.runs.load import diagnose_file, ignored_fingerprints
 from caulk.workflows.runs.merge import basis_of, diagnose_run, leave_conclusion
 from caulk.workflows.supervise import supervise
@@ -49,6 +49,7 @@ def run(
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
     ignored, header, limits = ignored_fingerprints(), new_header(name), Limits(limit)
+    header.command = without_arguments(command)
     task = task_of(os.environ, command)
     basis = basis_of(ignored)  # now, while the source on disk is still the code that we run
     with contextlib.ExitStack() as cleanup:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import library_advice
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import add
 
@@ -35,18 +37,30 @@ def _bytes_in_graphs(data: ProcessData, holder: HolderComponent) -> float:
 
 def _fix_and_evidence(data: ProcessData, holder: HolderComponent, graph_bytes: float) -> tuple[str, list[str]]:
     name, tensors, size = paths.variable(holder.holder), holder.figure("graphs"), units.size(graph_bytes)
-    if data.window.change(tensors) > 1 and tensors[-1] > thresholds.MIN_KEPT_GRAPHS:
-        fix = (
-            f"Put plain numbers in {name}: value.item() for a scalar, or value.detach().clone() for more. If no "
-            "backward() goes through them, compute them under torch.no_grad()."
-        )
-        return fix, [f"{units.count(tensors[-1])} kept tensors have a grad_fn, and their graphs hold {size}."]
-    if holder.holder.latest.detail.endswith((" ()", " (1,)")):
-        fix = f"Add plain numbers to {name}, not tensors: {name} += value.item()."
-    else:
-        fix = (
-            f"Update {name} under torch.no_grad(), or from .detach()ed values. If it is a recurrent state that "
-            "you train through, .detach() it after each backward() and at each episode's end."
-        )
-    nodes = units.count(max(holder.holder.own("graph_nodes")))
-    return fix, [f"Each step's graph is chained to the last: {name} has {nodes} or more nodes behind it, {size}."]
+    are_many = data.window.change(tensors) > 1 and tensors[-1] > thresholds.MIN_KEPT_GRAPHS
+    evidence = f"{units.count(tensors[-1])} kept tensors have a grad_fn, and their graphs hold {size}."
+    if not are_many:
+        nodes = units.count(max(holder.holder.own("graph_nodes")))
+        evidence = f"Each step's graph is chained to the last: {name} has {nodes} or more nodes behind it, {size}."
+    return _fix(data, holder, are_many), [evidence]
+
+
+def _fix(data: ProcessData, holder: HolderComponent, are_many: bool) -> str:
+    name, storing = paths.variable(holder.holder), storing_in(data, holder)
+    no_grad = "If no backward() goes through them, compute them under torch.no_grad()."
+    if storing.at_fault:
+        or_else = "make that call under torch.no_grad() if it does no training"
+        return library_advice.for_a_librarys_holder(data.record.header, name, storing, or_else)
+    if storing.keeper:
+        return f"Give {storing.owner or storing.keeper.package} tensors without their graphs: value.detach(). {no_grad}"
+    if are_many:
+        kept = max(holder.members, key=lambda member: member.latest.graphs).latest
+        if paths.elements_in(kept) == 1:
+            return f"Put plain numbers in {name}: value.item(). {no_grad}"
+        return f"Put tensors without their graphs in {name}: value.detach().clone(). {no_grad}"
+    if paths.elements_in(holder.holder.latest) == 1:
+        return f"Compute {name} from plain numbers, not from tensors: use value.item() in place of the value."
+    return (
+        f"Update {name} under torch.no_grad(), or from .detach()ed values. If it is a recurrent state that "
+        "you train through, .detach() it after each backward() and at each episode's end."
+    )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.largest import largest_holders, locate
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import LEAK, Finding
 from caulk.record.run import Process, Reading

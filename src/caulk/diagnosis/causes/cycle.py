@@ -9,7 +9,8 @@ from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth import fix_log
 from caulk.diagnosis.growth.component import HolderComponent
-from caulk.diagnosis.growth.cycles import describe_cycle, heaviest_garbage, is_kept_down_by_calls
+from caulk.diagnosis.growth.cycle_makers import describe_cycle
+from caulk.diagnosis.growth.cycles import heaviest_garbage, is_kept_down_by_calls
 from caulk.diagnosis.growth.label import Label, label_at
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
@@ -49,19 +50,20 @@ def _pace_between_collections(data: ProcessData, garbage: HolderComponent) -> fl
 def _label(run: RunData, data: ProcessData, garbage: HolderComponent, pace: float, accumulates: bool) -> Label:
     start = heaviest_garbage(garbage.holder)
     members = list(start.subtree())
-    loop, fix = describe_cycle(data, start)
+    cycle = describe_cycle(data, start)
+    fix = cycle.fix
     is_large = max(start.total("bytes")) >= thresholds.LARGE_CYCLE_BYTES * max(start.own("objects"))
     if is_large and any(start.total("closed")):
         fix = f"Call gc.collect() once after each {paths.short_type(start.latest)} is dropped, as at a trial's end."
     evidence = [
         f"Up to {units.size(max(garbage.series))} was unreachable, and waiting for the garbage collector.",
-        *loop,
+        *cycle.evidence,
         *(f"{account} That was not enough." for account in _collections(run, data)),
     ]
     line = data.sites.blame(members, garbage.native_lines)
     path = paths.path_of(start, paths.heaviest_below(data.window, start, members))
     label = label_at(data, [garbage], "cycle", fix, evidence, line, path)
-    finding = dataclasses.replace(label.finding, accumulates=accumulates)
+    finding = dataclasses.replace(cycle.told_in(label.finding), accumulates=accumulates)
     return dataclasses.replace(label, finding=finding, pace=pace, is_slowing=False)
 
 

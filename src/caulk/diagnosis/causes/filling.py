@@ -9,6 +9,7 @@ from caulk.diagnosis.growth.buffers import owner_of, users_name_for
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
@@ -37,7 +38,7 @@ def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:
     label = label_holder(data, _as_one(buffer, parts), "filling", None, [evidence], NOTE)
     first, *aliases = _fingerprints(data, parts)
     finding = dataclasses.replace(
-        label.finding,
+        storing_in(data, parts[0]).told_in(label.finding),
         capacity=bounds[0].capacity,
         is_preallocated=bounds[0].preallocated,
         fingerprint=first,

@@ -11,6 +11,7 @@ from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth import fix_log
 from caulk.diagnosis.growth.label import Label, label_at
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.verdict import HOST, Action
 
@@ -77,10 +78,21 @@ def named_after(data: ProcessData, slack: Label, pin: Label) -> Label:
     evidence = [*slack.finding.evidence, f"The small blocks kept in {name}, {size} in all, lie between the holes."]
     line, path = data.line_of(pin.holder), pin.finding.path
     named = label_at(data, slack.components, "fragmentation", fix_for(data, pin), evidence, line, path)
+    named = named.stored_by(storing_in(data, pin.holder))
     to_come = pin.finding.bytes_to_come
     return dataclasses.replace(named, is_slowing=slack.is_slowing).ending_in(
         to_come and to_come * slack.slope / pin.slope
     )
+
+
+def beside_a_buffer(data: ProcessData, slack: Label, buffer: Label) -> Label:
+    """The slack as a note of its own, so that the buffer's rate stays that of its items."""
+    named = named_after(data, slack, buffer)
+    to_come = units.size(named.finding.bytes_to_come or 0)
+    note = named.finding.as_note(
+        f"Its items keep free heap from being reused, which adds {to_come} more until it is full."
+    )
+    return dataclasses.replace(named, finding=note, is_slowing=False)
 
 
 def fix_for(data: ProcessData, pin: Label | None) -> str:
@@ -89,7 +101,10 @@ def fix_for(data: ProcessData, pin: Label | None) -> str:
         setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the pool join its free blocks"
     if not pin or not pin.holder:
         return f"Reuse buffers where sizes vary from step to step, or start the run with {setting}."
+    if library := storing_in(data, pin.holder).keeper:
+        return f"The small blocks are in a container of {library.package}. Start the run with {setting}."
     kept = (data.below(pin.holder) or [pin.holder.holder])[-1].latest
     name = paths.variable(pin.holder.holder)
-    plain = "plain numbers (.item() or .tolist())" if kept.detail else "fewer objects"
+    is_small = 0 < (paths.elements_in(kept) or 0) <= thresholds.MAX_PLAIN_NUMBERS
+    plain = "plain numbers (.item() or .tolist())" if is_small else "fewer objects"
     return f"Keep {plain} in {name}, or copy its items into one preallocated array. Failing that, start with {setting}."

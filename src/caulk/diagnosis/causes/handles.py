@@ -1,10 +1,12 @@
 """Envs, processes, threads, descriptors or /dev/shm segments that are opened and never closed."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import library_advice, packages
 from caulk.diagnosis.growth.component import Component, HolderComponent
 from caulk.diagnosis.growth.handle_counts import (
     DESCRIPTORS,
@@ -18,10 +20,12 @@ from caulk.diagnosis.growth.handle_counts import (
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.growth.storing import Storing, storing_in
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import LEAK, Handles
-from caulk.record.census import FRAME, OWN, RECYCLED, STORAGE
+from caulk.record.census import FRAME, OWN, RECYCLED, STORAGE, Place
 
 _NOUNS = {
     PROCESSES: "Processes",
@@ -38,6 +42,7 @@ _FIXES = {
     DESCRIPTORS: "close() each file, socket or writer when it is done with, or open it in a `with` statement.",
 }
 _REUSE = "Or make one, and reuse it."
+_MEANWHILE = f"make one and reuse it, or {library_advice.IN_A_WORKER}"
 
 
 def examine(run: RunData) -> Iterator[Label]:
@@ -96,7 +101,14 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
     path = paths.path_of(keeper.holder, _way_to_handles(keeper.holder)) if keeper else ()
     what = main.handles.what
     fix = f"{_FIXES[what]} {_REUSE}"
-    if keeper and data and data.window.change(keeper.figure("closed")) > 0:
+    storing = storing_in(data, keeper) if keeper and data else Storing()
+    opener = None if keeper or what == ENVS else packages.library_behind(run.record.header, _opening_stack(run, main))
+    if keeper and storing.at_fault:
+        fix = library_advice.for_a_librarys_holder(run.record.header, paths.variable(keeper.holder), storing)
+    elif opener:
+        bug = library_advice.as_a_bug(run.record.header, opener, _MEANWHILE)
+        fix = f"{opener.package} opens these. close() what that line makes when it is done with. If you do, {bug}"
+    elif keeper and data and data.window.change(keeper.figure("closed")) > 0:
         fix = f"The envs in {paths.variable(keeper.holder)} are closed, but each keeps these until it is dropped."
     elif keeper and data and what == SEGMENTS and not keeper.figure("handles")[-1]:
         fix = "Each tensor from another process keeps its segment: .clone() it, and drop the original."
@@ -114,7 +126,8 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
         summary=f"{units.count(main.handles.count)} {what} open",
         graded_by_rate=False,
     )
-    finding = dataclasses.replace(finding, handles=tuple(growth.handles for growth in group))
+    handles = tuple(growth.handles for growth in group)
+    finding = dataclasses.replace(finding, handles=handles, stored_at=storing.site, library=storing.keeper or opener)
     parts: list[Component] = [*keepers, run.other_processes] if what == PROCESSES else [*keepers]
     if data:
         functions = {(growth.line.file, growth.line.function) for growth in group if growth.line}
@@ -126,6 +139,15 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
             size, slope = growth.memory
             finding = run.window.add_rates(dataclasses.replace(finding, bytes=finding.bytes + round(size)), slope)
     return Label(finding, data, tuple(parts), keeper, main.line, has_own_evidence=True)
+
+
+def _opening_stack(run: RunData, growth: HandleGrowth) -> Sequence[Place]:
+    """The commonest stack by which the line has opened handles or started processes."""
+    stacks = Counter(tuple(process.origin) for process in run.record.processes)
+    for census in run.censuses(growth.process)[-2:]:
+        for opening in census.openings:
+            stacks[tuple(census.stacks.get(opening.stack, ()))] += opening.number
+    return next((stack for stack, _ in stacks.most_common() if growth.line and line_of(stack) == growth.line), ())
 
 
 def _keepers(data: ProcessData, group: list[HandleGrowth]) -> list[HolderComponent]:

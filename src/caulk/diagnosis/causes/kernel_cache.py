@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.component import SiteComponent
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.label import Label, label_at
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.heap.sites import add
+from caulk.diagnosis.heap.sites import add, line_of
 from caulk.diagnosis.verdict import NOTE, Inconclusive
 from caulk.record.census import Place
 

@@ -1,15 +1,18 @@
 """C allocations grow and no Python object holds them."""
 
+import dataclasses
+import os
 from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import library_advice, packages
 from caulk.diagnosis.growth.component import SiteComponent
 from caulk.diagnosis.growth.label import Label, label_at
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap.sites import NO_FRAMES, add
-from caulk.diagnosis.verdict import HOST
-from caulk.record.census import Place
+from caulk.diagnosis.verdict import HOST, Library
+from caulk.record.census import NativeFrame, Place
 
 
 def examine(data: ProcessData) -> Iterator[Label]:
@@ -45,12 +48,32 @@ def _label(data: ProcessData, sites: list[SiteComponent]) -> Label:
         evidence[0] = f"{size} is in use on the GPU, and no Python object holds it."
     elif line == NO_FRAMES:
         evidence = [f"{size} is live from threads that run no Python, so it has no line."]
-    return label_at(data, sites, "native", _fix(data, line), evidence, None if line == NO_FRAMES else (line, False))
+    frames = data.sites.native_frames(line)
+    library = packages.library_of_c_memory(data.record.header, data.sites.heaviest_stack((), unheld=[line]), frames)
+    fix = _fix(data, line, library if library and not packages.is_foundation(library) else None)
+    label = label_at(data, sites, "native", fix, evidence, None if line == NO_FRAMES else (line, False))
+    finding = dataclasses.replace(label.finding, library=library, native_frames=tuple(map(_frame_text, frames)))
+    return dataclasses.replace(label, finding=finding)
 
 
-def _fix(data: ProcessData, line: Place) -> str:
+def _frame_text(frame: NativeFrame) -> str:
+    symbol = f"{'near ' if frame.is_near else ''}{frame.symbol}" if frame.symbol else ""
+    return f"{os.path.basename(frame.object) or 'generated code'}: {symbol}+{frame.offset:#x}"
+
+
+def _fix(data: ProcessData, line: Place, library: Library | None) -> str:
+    header = data.record.header
     if data.memory != HOST:
         return "Look for what C++ keeps: a graph, a hook, a CUDA graph, or tensors sent to another process."
+    if library and line == NO_FRAMES:
+        bug = library_advice.as_a_bug(header, library, library_advice.IN_A_WORKER)
+        return f"The threads of {library.package} allocate this. Unless a setting of its own bounds that, {bug}"
+    if library:
+        bug = library_advice.as_a_bug(header, library, f"run that line less often, or {library_advice.IN_A_WORKER}")
+        return (
+            f"Only {library.package} can give this memory back. If it has a call that closes or removes what this "
+            f"line makes, and you do not make that call yet, make it. Otherwise {bug}"
+        )
     if line == NO_FRAMES:
         return "A library's own threads allocate this. Try another version of the libraries that start threads."
     objects, whole = (data.window.change(sizes[line]) for sizes in (data.sites.unheld_objects, data.sites.unheld))
@@ -60,6 +83,6 @@ def _fix(data: ProcessData, line: Place) -> str:
             "there is nothing to close, the extension leaks references, so try another version of it."
         )
     return (
-        "Free what this line allocates, with the library's matching free, delete or close call, or allocate it "
-        "once and reuse it. If there is no such call, the library leaks: try another version of it."
+        "If what this line allocates has a matching free, delete or close call, make that call, or allocate it once "
+        "and reuse it. If it has none, or you make it already, the library leaks: try another version of it."
     )

@@ -14,6 +14,11 @@ from caulk.record.run import JAVA_HEAP, Process, Reading
 
 _RESIDENT, _WRITABLE = 0, 1
 
+_START_IT = "If it is Python, start it with `caulk run` for the cause and the line; if not, use a heap profiler."
+_WITHOUT_A_PROBE = (
+    "If it is Python, give it the version that caulk was installed with, keep PYTHONPATH, and leave out -I, -E and -S: "
+    "caulk then finds the cause and the line. If not, use a heap profiler, such as heaptrack."
+)
 _JAVA_FIX = (
     "Free off-heap memory when it is done with: close each NDManager, Arena or native object. A direct ByteBuffer is "
     "freed only once nothing refers to it, so drop or reuse them, and cap them with -XX:MaxDirectMemorySize. "
@@ -73,7 +78,7 @@ def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding |
         evidence.append("That is off-heap memory, which -Xmx does not limit.")
     else:
         kind = "unattributed"
-        fix = "If it is Python, start it with `caulk run` for the cause and the line; if not, use a heap profiler."
+        fix = _WITHOUT_A_PROBE if run.record.header.was_started_by_caulk else _START_IT
         evidence.append("Without a probe, the cause is not known, nor whether this is a buffer with an end.")
     finding = window.add_rates(
         run.builder.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope

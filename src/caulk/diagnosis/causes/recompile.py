@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import library_advice, packages
 from caulk.diagnosis.growth.component import Component, HolderComponent
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
-from caulk.diagnosis.heap.sites import NO_FRAMES
+from caulk.diagnosis.heap.sites import NO_FRAMES, line_of
 from caulk.diagnosis.trends.window import ReadingWindow
 from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Inconclusive
 from caulk.record.census import ITEMS, Place
@@ -24,6 +24,7 @@ _CHANGES = {  # as in probe/compiles.py
     "bucket": "the shape of {} changes",
     "dtype": "the dtype of {} changes",
     "value": "the value of the static argument {} changes",
+    "object": "the static argument {} is another object each time",
 }
 _FIXES = {
     "jax": {
@@ -32,6 +33,11 @@ _FIXES = {
         "bucket": "Pad {} to one fixed length, or to fewer bucket sizes, such as powers of two.",
         "dtype": "Cast {} to one fixed dtype before the call.",
         "value": "Take {} out of static_argnums or static_argnames, and pass it as an ordinary, traced argument.",
+        "object": "{} is no number, and cannot be traced. Pass the same one each time, and what differs as arrays.",
+        "method": (
+            "A jitted method is compiled again for each object. Make it a plain function outside the class, jit that, "
+            "and pass it the arrays that it now reads from {}."
+        ),
         "": "Keep its shapes and static arguments fixed. JAX_EXPLAIN_CACHE_MISSES=1 prints what differs.",
     },
     "torch": {
@@ -41,6 +47,10 @@ _FIXES = {
         "value": "Keep {} in a tensor or buffer, not in a Python value, which torch.compile takes for a constant.",
         "": "Keep its shapes and Python values fixed. TORCH_LOGS=recompiles prints what differs.",
     },
+}
+_CLEARING = {
+    "jax": "call jax.clear_caches() now and then, which gives the memory back but not the time",
+    "torch": "call torch.compiler.reset() now and then, or switch its compiling off",
 }
 _PACKAGES = {"jax": ("jax", "jaxlib"), "torch": ("torch", "sympy", "functorch")}
 _COMPILER_FOLDERS = {
@@ -177,9 +187,19 @@ def _label(run: RunData, window: ReadingWindow, group: list[_Series], shares_a_l
     if others := sorted({str(series.facts["function"]) for series in group[1:]}):
         evidence.append(f"So were {len(group) - 1} other calls, such as {', '.join(others[:3])}.")
     evidence.append(f"Compiling took {units.duration(seconds)}.")
-    fix = _FIXES[framework][change].format(argument)
+    is_method = framework == "jax" and change in ("value", "object") and argument.split(", ")[0] == "self"
+    fix = _FIXES[framework]["method" if is_method else change].format("self" if is_method else argument)
+    stack = main.events[-1].stack
+    library = packages.library_behind(run.record.header, stack)
+    if library and (change not in ("shape", "bucket", "dtype") or not any(place.user for place in stack)):
+        bug = library_advice.as_a_bug(run.record.header, library, _CLEARING[framework])
+        fix = (
+            f"{library.package} makes this call. Give it the same functions, objects and shapes each time. If you do "
+            f"so already, {bug}"
+        )
     site, summary = builder.site(main.line, "Called"), f"{units.count(count)} compiles"
     finding = builder.finding("recompile", LEAK, process, evidence, fix, site, summary=summary, graded_by_rate=False)
+    finding = dataclasses.replace(finding, library=library)
 
     def note(more: str) -> Finding:
         return dataclasses.replace(finding, severity=NOTE, evidence=(f"{evidence[0]} {more}", *evidence[1:]))

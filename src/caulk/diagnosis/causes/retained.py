@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 
 from caulk import units
+from caulk.diagnosis.growth import library_advice
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.trends.fit import Series
-from caulk.record.census import DEFAULT, INSIDE, MODULE, Node
+from caulk.record.census import ATTRIBUTE, DEFAULT, INSIDE, MODULE, UNNAMED, Node
 
 
 def examine(data: ProcessData) -> Iterator[Label]:
     for grower in data.growers:
         if grower.trend.is_rising:
-            fix = _fix(grower, [holder.latest for holder in data.below(grower)])
+            fix = _fix(data, grower)
             yield label_holder(data, grower, "retained", fix, list(_evidence(data, grower)))
 
 
@@ -39,8 +41,9 @@ def _evidence(data: ProcessData, grower: HolderComponent) -> Iterator[str]:
         yield "Its envs or collectors have been closed, but closing does not free their memory."
 
 
-def _fix(grower: HolderComponent, below: list[Node]) -> str:
-    holder = grower.holder
+def _fix(data: ProcessData, grower: HolderComponent) -> str:
+    holder, below = grower.holder, [link.latest for link in data.below(grower)]
+    parent, storing = holder.parent.latest if holder.parent else None, storing_in(data, grower)
     node, name = holder.latest, paths.variable(holder)
     kind = paths.short_type(node)
     if any(link.latest.name == "Gcf" for link in holder.lineage):  # pyplot's registry
@@ -50,6 +53,14 @@ def _fix(grower: HolderComponent, below: list[Node]) -> str:
         )
     if advice := paths.KEPT_BY_THE_SHELL.get(holder.lineage[0].latest.name):
         return advice
+    if node.name.endswith("_hooks") or (parent and parent.detail and node.edge == INSIDE and "Dict" in kind):
+        return "A hook is registered again and again: register it once, or drop it with handle.remove() after use."
+    if holder.lineage[0].latest.edge == UNNAMED and not storing.keeper:
+        return _about_what_c_holds([node, *below])
+    if storing.at_fault:
+        return library_advice.for_a_librarys_holder(data.record.header, name, storing)
+    if storing.keeper:
+        return library_advice.for_what_is_handed_over(storing)
     if holder.lineage[0].latest.edge == MODULE and node.library:
         return (
             f"A library keeps this, in {holder.lineage[0].latest.name}. Look for its way to close, clear or bound what "
@@ -57,8 +68,21 @@ def _fix(grower: HolderComponent, below: list[Node]) -> str:
         )
     if grower.trend.swing:
         return f"Empty {name} altogether at the end of each round, or bound how much of it may stay."
-    parent = holder.parent.latest if holder.parent else None
     return " ".join(filter(None, (_about_the_items(below), _about_the_container(node, kind, name, parent))))
+
+
+def _about_what_c_holds(way: list[Node]) -> str:
+    held = next((node for node in way if node.edge == INSIDE), way[0])
+    if paths.is_autograd_context(held):
+        field = next((f"ctx.{node.name}" for node in way if node.edge == ATTRIBUTE), "An attribute of ctx")
+        return (
+            f"{field} keeps a tensor whose graph keeps ctx, a cycle through C++ that Python cannot collect. In "
+            "forward(), use ctx.save_for_backward(tensor) in its place, and read ctx.saved_tensors in backward()."
+        )
+    return (
+        f"Only C code refers to these {paths.short_type(held)} objects. Unregister or close what they are passed to; "
+        "if there is no way to, the extension leaks references, so try another version of it."
+    )
 
 
 def _about_the_items(below: list[Node]) -> str | None:
@@ -75,8 +99,6 @@ def _about_the_items(below: list[Node]) -> str | None:
 def _about_the_container(node: Node, kind: str, name: str, parent: Node | None) -> str:
     if node.edge == DEFAULT:
         return f"The default value of {name} is one object for all calls: make the default None, and drop it after use."
-    if node.name.endswith("_hooks") or (parent and parent.detail and node.edge == INSIDE and "Dict" in kind):
-        return "A hook is registered again and again: register it once, or drop it with handle.remove() after use."
     if kind in ("StringIO", "BytesIO") or (parent and parent.type.endswith("BytesIO")):
         return (
             f"All that is written to {name} stays in memory: write to a file, or drop it with truncate(0) and seek(0)."

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.component import HolderComponent
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.verdict import LEAK, NOTE
 from caulk.record.census import Place
 from caulk.record.run import Event, Process

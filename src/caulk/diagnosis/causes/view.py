@@ -4,9 +4,13 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import library_advice
+from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
+from caulk.record.census import Node
 
 
 def examine(data: ProcessData) -> Iterator[Label]:
@@ -17,16 +21,21 @@ def examine(data: ProcessData) -> Iterator[Label]:
         if grower.bound and grower.bound.preallocated:
             continue  # one buffer that fills, seen through a view
         views = max(grower.members, key=lambda member: member.latest.pinned).latest
-        name = paths.variable(grower.holder)
-        if views.type.endswith("ndarray"):
-            fix = f"Copy the slice before it goes into {name}, with .copy(), so that the large array can be freed."
-        else:
-            fix = (
-                f"Copy the slice before it goes into {name}: .item() or .tolist() for a few numbers, otherwise "
-                ".clone(). .detach() does not copy, and many tiny clones can fragment the heap."
-            )
         evidence = (
             f"Each {paths.describe(views)} is a view that pins about "
             f"{units.size(views.pinned / max(views.objects, 1))} more of the buffer that it was cut from."
         )
-        yield label_holder(data, grower, "view", fix, [evidence])
+        yield label_holder(data, grower, "view", _fix(data, grower, views), [evidence])
+
+
+def _fix(data: ProcessData, grower: HolderComponent, views: Node) -> str:
+    name, storing = paths.variable(grower.holder), storing_in(data, grower)
+    if storing.at_fault:
+        return library_advice.for_a_librarys_holder(data.record.header, name, storing)
+    start = f"Copy the slice before it goes into {(storing.keeper and storing.owner) or name}"
+    if views.type.endswith("ndarray"):
+        return f"{start}, with .copy(), so that the large array can be freed."
+    if storing.keeper or (paths.elements_in(views) or 0) > thresholds.MAX_PLAIN_NUMBERS:
+        return f"{start}, with .clone(), so that the large tensor can be freed. .detach() does not copy."
+    method = ".item()" if paths.elements_in(views) == 1 else ".tolist()"
+    return f"{start}, with {method}. .detach() does not copy, and many tiny .clone()s can fragment the heap."

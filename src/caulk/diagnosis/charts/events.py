@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis.charts.model import Mark
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.record.run import Event
 
 COLLECTION = "collection"

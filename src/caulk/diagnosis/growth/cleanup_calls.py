@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import FindingBuilder, line_of
+from caulk.diagnosis.growth.finding_builder import FindingBuilder
+from caulk.diagnosis.heap.sites import line_of
 from caulk.record.census import Place
 from caulk.record.run import Event, Process
 

@@ -10,11 +10,6 @@ from caulk.record.census import Place
 from caulk.record.run import DAEMON, Process, Record
 
 
-def line_of(stack: Sequence[Place]) -> Place | None:
-    """The innermost frame in the user's own code, or the library's where the user has none."""
-    return next((place for place in stack if place.user), stack[0] if stack else None)
-
-
 def name_of(process: Process) -> str:
     role = f"{process.role} {process.role_name!r}" if process.role_name else process.role
     name = process.name if process.role == DAEMON or not role else role
@@ -78,7 +73,7 @@ class FindingBuilder:
         # No line number, and a line only where there is no holder, so that edits elsewhere leave it the same.
         culprit = next((index for index, link in enumerate(path) if link.culprit), None)
         if culprit is not None:
-            identity = "".join(link.text for link in path[: culprit + 1])
+            identity = "".join(link.in_full or link.text for link in path[: culprit + 1])
         elif site:
             identity = f"{os.path.basename(site.file)} {site.function}"
         else:

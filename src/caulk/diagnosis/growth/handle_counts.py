@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.trends import fit
 from caulk.diagnosis.trends.fit import Curve
 from caulk.diagnosis.trends.window import ReadingWindow

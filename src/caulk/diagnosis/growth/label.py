@@ -9,6 +9,7 @@ from caulk import units
 from caulk.diagnosis.growth.component import Component, HolderComponent, OtherProcesses
 from caulk.diagnosis.growth.object_store import in_object_store
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import Storing, storing_in
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import LEAK, Finding, Inconclusive, Link
@@ -83,6 +84,9 @@ class Label:
         finding = dataclasses.replace(self.finding, evidence=(*self.finding.evidence, *evidence))
         return dataclasses.replace(self, finding=finding)
 
+    def stored_by(self, storing: Storing) -> "Label":
+        return dataclasses.replace(self, finding=storing.told_in(self.finding))
+
     def ending_in(self, bytes_to_come: float | None) -> "Label":
         to_come = None if bytes_to_come is None else round(bytes_to_come)
         return dataclasses.replace(self, finding=dataclasses.replace(self.finding, bytes_to_come=to_come))
@@ -140,4 +144,4 @@ def label_holder(
         evidence.append(stored.evidence)
         to_come = to_come if kind == "filling" else stored.room
     label = label_at(data, [holder], kind, fix, evidence, data.line_of(holder), data.path_to(holder), severity)
-    return dataclasses.replace(label, holder=holder).ending_in(to_come)
+    return dataclasses.replace(label, holder=holder).stored_by(storing_in(data, holder)).ending_in(to_come)

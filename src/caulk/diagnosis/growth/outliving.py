@@ -1,12 +1,14 @@
 """Memory that stays for long after the program is done with it."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.largest import locate
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_of
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import WASTE, Finding
 from caulk.record.census import Place
@@ -32,6 +34,7 @@ def still_held(data: ProcessData, holder: Holder, size: float, evidence: list[st
     """An `unreleased` finding."""
     site, path = locate(data, holder)
     summary = f"{units.size(size)} still held"
-    return data.builder.finding(
+    finding = data.builder.finding(
         "unreleased", WASTE, data.process, evidence, fix, site, path, size, summary, data.memory
     )
+    return dataclasses.replace(finding, library=storing_of(data, holder, list(holder.subtree())).keeper)

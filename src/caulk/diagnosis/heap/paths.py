@@ -1,5 +1,8 @@
 """Words for holders."""
 
+import itertools
+import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -27,7 +30,9 @@ _FORMS = {
     census.INSIDE: "<{}>",
     census.OTHERS: ".*",
 }
-_NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
+NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
+_INNER_ENV = re.compile(r"(\w*_)?v?env")  # what a wrapper calls the env that it wraps
+_LONGEST_CHAIN = 1  # of inner envs, that is shown in full
 KEPT_BY_THE_SHELL = {
     census.OUTPUT_HISTORY: (
         "IPython keeps each cell's result, in Out and _. `%xdel _2` drops that of cell 2, and `%reset -f out` all "
@@ -38,6 +43,11 @@ KEPT_BY_THE_SHELL = {
         "such as 1/0, takes its place, and gc.collect() then frees them."
     ),
 }
+
+
+def is_autograd_context(node: Node) -> bool:
+    """Whether it is the `ctx` of a custom autograd function, whose class torch names after the function's."""
+    return node.edge == census.INSIDE and node.type.endswith("Backward")
 
 
 def short_type(node: Node) -> str:
@@ -67,9 +77,15 @@ def variable(holder: Holder) -> str:
     for index, link in enumerate(lineage):
         if start and (link.latest.edge == census.INSIDE or link.latest.name.startswith("_")):
             break
-        if link.latest.edge in _NAMED:
+        if link.latest.edge in NAMED:
             start = index
     return lineage[start].latest.name + "".join(text_of(link) for link in lineage[start + 1 :]) or "it"
+
+
+def elements_in(node: Node) -> int | None:
+    """How many numbers the node's largest array has. None if it has no array."""
+    shape = re.search(r"\(([\d, ]*)\)$", node.detail)
+    return math.prod(map(int, re.findall(r"\d+", shape[1]))) if shape else None
 
 
 def heaviest_below(window: CensusWindow, holder: Holder, members: Sequence[Holder]) -> list[Holder]:
@@ -88,6 +104,8 @@ def heaviest_below(window: CensusWindow, holder: Holder, members: Sequence[Holde
 
 
 def describe(node: Node) -> str:
+    if is_autograd_context(node):
+        return f"the ctx of {short_type(node).removesuffix('Backward')}"
     if node.detail and not node.items and node.type.endswith(("ndarray", "Tensor", "Parameter")):
         return f"{short_type(node)} {node.detail}"
     if node.items and node.objects == 1:
@@ -98,12 +116,30 @@ def describe(node: Node) -> str:
 def path_of(holder: Holder, below: list[Holder]) -> tuple[Link, ...]:
     """Links for display: the way to the holder, the holder, and what it holds."""
     lineage = holder.lineage
-    way = "".join(map(text_of, lineage[:-1]))
-    links = [
-        Link(way + text_of(holder) or ("" if below else "the script's globals"), describe(holder.latest), culprit=True)
-    ]
     if len(lineage) > 2:
-        links = [Link(way, short_type(lineage[-2].latest)), Link(text_of(holder), links[0].remark, culprit=True)]
-    if below:
-        links.append(Link("".join(map(text_of, below)), describe(below[-1].latest)))
-    return tuple(links)
+        links = [_link(lineage[:-1], short_type(lineage[-2].latest)), _link([holder], describe(holder.latest), True)]
+    elif below or any(map(text_of, lineage)):
+        links = [_link(lineage, describe(holder.latest), True)]
+    else:
+        links = [Link("the script's globals", describe(holder.latest), True)]
+    return (*links, _link(below, describe(below[-1].latest))) if below else tuple(links)
+
+
+def _link(steps: Sequence[Holder], remark: str, culprit: bool = False) -> Link:
+    """The steps as one link. A chain of wrappers becomes the class of the last, as in `env<RecordVideo>`."""
+    text = ""
+    for is_chain, group in itertools.groupby(steps, _is_an_inner_env):
+        chain = list(group)
+        is_long = is_chain and len(chain) > _LONGEST_CHAIN
+        text += f"<{short_type(chain[-1].latest)}>" if is_long else "".join(map(text_of, chain))
+    in_full = "".join(map(text_of, steps))
+    return Link(text, remark, culprit, "" if text == in_full else in_full)
+
+
+def _is_an_inner_env(holder: Holder) -> bool:
+    node, parent = holder.latest, holder.parent
+    if node.edge != census.ATTRIBUTE or not parent or not _INNER_ENV.fullmatch(node.name):
+        return False
+    return bool(parent.latest.envs or parent.latest.closed or re.search("(?i)env", parent.latest.name)) and bool(
+        parent.parent
+    )

@@ -24,6 +24,7 @@ from caulk.record.census import (
 )
 
 NO_FRAMES = Place("", 0, "", 0)
+Stack = tuple[Place, ...]
 
 
 class AllocationSites:
@@ -31,7 +32,7 @@ class AllocationSites:
 
     def __init__(self, window: CensusWindow, tree: HolderTree) -> None:
         count = len(window.moments)
-        self._window = window
+        self._window, self._tree = window, tree
         self.unheld: dict[Place, list[float]] = defaultdict(lambda: [0] * count)
         self.unheld_objects: dict[Place, list[float]] = defaultdict(lambda: [0] * count)  # the part that is Python's
         self.large_blocks: dict[Place, list[float]] = defaultdict(lambda: [0] * count)
@@ -115,6 +116,26 @@ class AllocationSites:
                     sizes[-1][blocks.frames] += blocks.bytes
         return stack_behind_growth(sizes)
 
+    def heaviest_stack(self, holders: Iterable[Holder], *roles: str, unheld: Sequence[Place] = ()) -> Stack:
+        """The stack behind most of what these holders have in these roles, and of these lines' unheld blocks.
+
+        It is one of the line that has most, since a line may reach its allocations by many ways.
+        """
+        wanted, start = set(holders), self._window.start
+        stacks: Counter[Stack] = Counter()
+        for census, numbered in zip(self._window.judged, self._tree.by_number[start:], strict=True):
+            for blocks in census.blocks:
+                if blocks.stack in (FRAMELESS, IMPORTING):
+                    continue
+                stack = census.stacks[blocks.stack]
+                is_held = blocks.node and blocks.role in roles and numbered[blocks.node - 1] in wanted
+                if is_held or (unheld and not blocks.node and _line_of(stack) in unheld):
+                    stacks[tuple(stack)] += blocks.bytes
+        lines: Counter[Place | None] = Counter()
+        for places, size in stacks.items():
+            lines[line_of(places)] += size
+        return max(stacks, key=lambda places: (lines[line_of(places)], stacks[places]), default=())
+
     def share_at(self, line: Place, occasion: str) -> float:
         """The part of a line's growth that was allocated during resets, renders or evaluations."""
         part, whole = (self._window.change(self._by_occasion[line, bit]) for bit in (OCCASIONS[occasion], 0))
@@ -150,8 +171,13 @@ def _stack_of(census: Census, number: int) -> list[Place]:
     return [NO_FRAMES] if number == FRAMELESS else census.stacks[number]
 
 
+def line_of(stack: Sequence[Place]) -> Place | None:
+    """The innermost frame in the user's own code, or the library's where the user has none."""
+    return next((place for place in stack if place.user), stack[0] if stack else None)
+
+
 def _line_of(stack: list[Place]) -> Place:
-    return next((place for place in stack if place.user), stack[0])
+    return line_of(stack) or NO_FRAMES
 
 
 def add(*series: Sequence[float]) -> list[float]:

@@ -54,6 +54,9 @@ def join_slack_and_its_pin(data: ProcessData, labels: list[Label]) -> list[Label
     if pin.is_leak and (slack.growth < thresholds.DOMINANT_SLACK_RATIO * live or pin.kind != "retained"):
         return [*rest, _with_slack(pin, slack)] if slack.growth > thresholds.MIN_SLACK_TO_LEAK_RATIO * live else others
     if pin.kind == "filling" and (not stands_alone or slack.growth < thresholds.DOMINANT_SLACK_RATIO * live):
+        is_large = slack.growth >= max(fragmentation.least_bytes(data), thresholds.SEPARATE_SLACK_RATIO * live)
+        if is_large and pin.holder and pin.finding.bytes_to_come:
+            return [*others, fragmentation.beside_a_buffer(data, slack, pin)]
         return [*rest, _with_slack(pin, slack)]
     if not stands_alone:
         return others

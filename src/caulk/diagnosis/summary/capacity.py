@@ -16,9 +16,15 @@ def rounded_down(count: float) -> int:
 
 
 def too_large_for(buffers: list[Finding], headroom: int) -> dict[Finding, Finding]:
-    """If these filling buffers need more than the headroom: for each that needs much of that, its finding as waste."""
+    """If these filling buffers need more than the headroom: for each that needs much of that, its finding as waste.
+
+    The slack that comes with a buffer may be among them.
+    """
     filled, to_fill = sum(buffer.bytes for buffer in buffers), sum(buffer.bytes_to_come or 0 for buffer in buffers)
-    large = (buffer for buffer in buffers if (buffer.bytes_to_come or 0) >= thresholds.MIN_OVERFLOW_SHARE * to_fill > 0)
+    needs = {buffer: buffer.bytes_to_come or 0 for buffer in buffers if buffer.kind == "filling"}
+    large = (
+        buffer for buffer, need in needs.items() if need >= thresholds.MIN_OVERFLOW_SHARE * sum(needs.values()) > 0
+    )
     return {buffer: _as_waste(buffer, filled, to_fill, headroom) for buffer in large if to_fill > headroom}
 
 

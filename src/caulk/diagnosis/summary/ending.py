@@ -5,8 +5,8 @@ import signal
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary.capacity import rounded_down
 from caulk.diagnosis.verdict import Inconclusive

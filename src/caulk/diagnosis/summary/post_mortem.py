@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of, name_of
+from caulk.diagnosis.growth.finding_builder import name_of
 from caulk.diagnosis.growth.largest import holdings_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.verdict import Holding, PostMortem
 from caulk.record.run import Reading
 

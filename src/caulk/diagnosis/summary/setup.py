@@ -14,6 +14,8 @@ def setup_of(run: RunData) -> Setup:
     return Setup(
         python=next((process.python for process in run.record.processes if process.python), None),
         packages=tuple(sorted(header.packages.items())),
+        command=header.command_line if header.was_started_by_caulk else (),
+        caulk=header.caulk_version,
         imported=tuple(sorted(set(header.imported.values()))),
         settings=tuple(sorted((name, value) for name, value in settings.items() if value is not None)),
     )

@@ -36,7 +36,7 @@ def _merged(group: list[Finding]) -> Finding:
 
 def grade(findings: list[Finding], then: Reading, ignored: Collection[str]) -> list[Finding]:
     """Sets the severity of the findings in one memory."""
-    buffers = [finding for finding in findings if finding.kind == "filling"]
+    buffers = [finding for finding in findings if finding.kind == "filling" or _is_a_buffers_slack(finding)]
     too_large = too_large_for(buffers, then.headroom)
     if then.address_space and then.limit_source != "--limit":
         unmapped = [buffer for buffer in buffers if not buffer.is_preallocated]
@@ -51,6 +51,10 @@ def grade(findings: list[Finding], then: Reading, ignored: Collection[str]) -> l
             finding = dataclasses.replace(finding.as_note("Accepted by `ignore` under [tool.caulk]."), accepted=True)
         graded.append(finding)
     return graded
+
+
+def _is_a_buffers_slack(finding: Finding) -> bool:
+    return (finding.kind, finding.severity) == ("fragmentation", NOTE) and bool(finding.bytes_to_come)
 
 
 def in_order(findings: list[Finding]) -> list[Finding]:

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.verdict import NOTE, Finding, Worker
 from caulk.record.run import Header, Process
 

@@ -24,10 +24,11 @@ def _collected(resolution: Resolution) -> Iterator[Finding]:
         done = fix_log.useful_collections(run.builder, process)
         if not done or any(label.kind == "cycle" for label in resolution.of(run.data_of(process))):
             continue
-        loop, fix, site, path, _ = before_collections(run, process)
-        evidence = [fix_log.account_of(done, "collections"), *loop]
+        cycle, site, path, _ = before_collections(run, process)
+        evidence = [fix_log.account_of(done, "collections"), *cycle.evidence]
         summary = f"{units.size(done.bytes)} of garbage, which the governor collected"
-        finding = run.builder.finding("cycle", NOTE, process, evidence, fix, site, path, done.bytes, summary)
+        finding = run.builder.finding("cycle", NOTE, process, evidence, cycle.fix, site, path, done.bytes, summary)
+        finding = cycle.told_in(finding)
         steps = run.record.readings[-1].steps
         rate = done.bytes / steps if steps else None
         yield dataclasses.replace(finding, bytes_per_step=rate, accumulates=False, governed=True, graded_by_rate=False)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.gpu_cards import room_on
 from caulk.diagnosis.growth.gpu_pools import PoolData
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 

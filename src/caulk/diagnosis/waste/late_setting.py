@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from caulk import settings
-from caulk.diagnosis.growth.finding_builder import fingerprint, line_of
+from caulk.diagnosis.growth.finding_builder import fingerprint
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 from caulk.record.run import Event, Process

@@ -8,6 +8,7 @@ from caulk.diagnosis.growth.buffers import owner_of
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.largest import locate
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.storing import storing_of
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.resolve.resolution import Resolution
@@ -120,6 +121,7 @@ def _finding(
     so_far = sum(holder.latest.bytes * (1 - _needed_share(repeats)) for holder, (repeats, _) in columns.items())
     site, path = locate(data, buffer, list(columns))
     summary = f"{units.size(end)} could be {units.size(needed)}"
-    return data.builder.finding(
+    finding = data.builder.finding(
         "redundant", WASTE if matters else NOTE, data.process, evidence, fix, site, path, so_far, summary
     )
+    return storing_of(data, buffer, list(columns)).told_in(finding)

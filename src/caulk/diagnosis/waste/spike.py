@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.finding_builder import line_of
 from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import NOTE, WASTE, Finding
 from caulk.record.census import Place

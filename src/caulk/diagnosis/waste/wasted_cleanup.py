@@ -115,12 +115,12 @@ def _cycle(run: RunData, site: CleanupCalls) -> Finding:
     It is only a note if the call is cheap, a library's own, or follows each trial of a sweep.
     """
     process, builder = site.processes[0], run.builder
-    loop, fix, place, path, ends_trials = before_collections(run, process)
-    evidence = [f"Reference cycles make these calls necessary: {site.account(builder)}", *loop]
+    cycle, place, path, ends_trials = before_collections(run, process)
+    evidence = [f"Reference cycles make these calls necessary: {site.account(builder)}", *cycle.evidence]
     if site.library_call:
         fix = f"The call is a library's, at {builder.where(site.library_call)}, and keeps memory down."
     else:
-        fix += " Then remove the gc.collect() call."
+        fix = f"{cycle.fix} Then remove the gc.collect() call."
     finding = builder.finding(
         "cycle",
         LEAK if site.share >= thresholds.COSTLY_CYCLE_SHARE and not (ends_trials or site.library_call) else NOTE,
@@ -134,4 +134,4 @@ def _cycle(run: RunData, site: CleanupCalls) -> Finding:
         graded_by_rate=False,
     )
     rate = site.freed_later / site.steps if site.steps else None
-    return dataclasses.replace(finding, bytes_per_step=rate, accumulates=False)
+    return dataclasses.replace(cycle.told_in(finding), bytes_per_step=rate, accumulates=False)

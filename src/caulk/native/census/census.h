@@ -211,7 +211,13 @@ struct closer { /* an edge that leads back to where a walk of garbage began */
     uint8_t edge;
     int64_t count;
 };
-extern struct vector closers;
+struct recursion { /* the functions of one `def`, in garbage, that close over themselves or each other */
+    PyCodeObject *code;
+    PyTypeObject *type; /* of one other thing that they close over */
+    uint32_t file, function, type_name;
+    int64_t count;
+};
+extern struct vector closers, recursions;
 extern PyObject *garbage_start;
 struct running { /* a frame of the user's code */
     uint32_t file, function;

@@ -221,6 +221,16 @@ static void put_aliases(void) {
     close_list("],");
 }
 
+static void put_recursions(void) {
+    put("\"recursions\":[");
+    for (size_t index = 0; index < recursions.count; index++) {
+        struct recursion *one = AT(recursions, struct recursion, index);
+        put("[\"%s\",%d,\"%s\",%d,\"%s\",%" PRId64 "],", TEXT(one->file), one->code->co_firstlineno,
+            TEXT(one->function), is_user_file(one->code->co_filename), TEXT(one->type_name), one->count);
+    }
+    close_list("],");
+}
+
 static void put_openings(void) {
     put("\"openings\":[");
     for (size_t index = 0; index < openings.count; index++) {
@@ -258,10 +268,12 @@ static void put_class(uint32_t index) {
     close_list("]],");
 }
 
-/* Writes the class and bases of each object that is a container or has one, so that their source can be read. */
+/* Writes the class and bases of each object that is a container, has one or starts a cycle, so that their source can be
+ * read. */
 static void put_classes(void) {
     put("\"classes\":[");
     for (uint32_t index = 1; index < nodes.count; index++) {
+        if (NODE(index)->keep && NODE(NODE(index)->parent)->edge == GARBAGE) put_class(index);
         if (!NODE(index)->keep || !NODE(index)->items) continue;
         put_class(index);
         if (NODE(index)->edge == ATTRIBUTE) put_class(NODE(index)->parent);
@@ -323,6 +335,7 @@ int emit_census(int fd, const char *header, const char *devices, int whole) {
     put_samples(whole);
     if (whole) put_kernels(), put_unwound();
     put_openings();
+    put_recursions();
     put_clues();
     put_devices(devices);
     put_stacks();

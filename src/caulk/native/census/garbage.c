@@ -3,8 +3,9 @@
 #include "census.h"
 
 #define MOST_CLOSERS 64
+#define MOST_RECURSIONS 64
 
-struct vector closers;
+struct vector closers, recursions;
 PyObject *garbage_start;
 
 static struct vector unreached;
@@ -64,6 +65,16 @@ static int is_kept_by_its_library(PyObject *object) {
     return type.kind == TENSOR || type.kind == GRAPH_NODE || type.opaque;
 }
 
+/* Reaches what Python code has set on an object that C++ keeps, under a node of that object's type. */
+static void reach_attributes_under(PyObject *object, uint32_t unnamed) {
+    PyObject *attributes = instance_dict(object);
+    if (!attributes || !PyDict_GET_SIZE(attributes) || !visit_once(attributes)) return;
+    struct label label = {INSIDE, .text = Py_TYPE(object)->tp_name};
+    uint32_t node = path_child(unnamed, label, type_of(object).name);
+    NODE(node)->objects++;
+    reach_attributes(attributes, node);
+}
+
 /* Stores the module of the object's class as the detail of the node at which its cycle starts. That tells a library's
  * cycle from the user's. */
 static void note_module(PyObject *object, uint32_t garbage) {
@@ -73,6 +84,43 @@ static void note_module(PyObject *object, uint32_t garbage) {
     if (module && PyUnicode_CheckExact(module) && last->parent == garbage && last->address == (uintptr_t)object) {
         uint32_t detail = copy_name(module);
         NODE(nodes.count - 1)->detail = detail;
+    }
+}
+
+static PyObject *closed_over(PyFunctionObject *function, Py_ssize_t index) {
+    PyObject *cell = PyTuple_GET_ITEM(function->func_closure, index);
+    return cell && PyCell_Check(cell) ? PyCell_GET(cell) : NULL;
+}
+
+/* Whether a chain of at most `steps` closures leads from one function to another. */
+static int closes_over(PyFunctionObject *function, PyObject *target, int steps) {
+    for (Py_ssize_t index = 0; function->func_closure && index < PyTuple_GET_SIZE(function->func_closure); index++) {
+        PyObject *value = closed_over(function, index);
+        if (value == target) return 1;
+        if (steps > 1 && value && PyFunction_Check(value) && closes_over((PyFunctionObject *)value, target, steps - 1))
+            return 1;
+    }
+    return 0;
+}
+
+static void count_recursion(PyFunctionObject *function, PyTypeObject *type) {
+    PyCodeObject *code = (PyCodeObject *)function->func_code;
+    for (size_t index = 0; index < recursions.count; index++) {
+        struct recursion *known = AT(recursions, struct recursion, index);
+        if (known->code == code && known->type == type) return (void)known->count++;
+    }
+    if (recursions.count == MOST_RECURSIONS) return;
+    struct recursion new = {
+        code, type, copy_name(code->co_filename), copy_name(function->func_qualname), copy_text(type->tp_name), 1};
+    *ADD(recursions, struct recursion) = new;
+}
+
+/* Notes a nested function that calls itself. It is a cycle, which keeps all else that the function closes over. */
+static void note_recursion(PyFunctionObject *function) {
+    if (!closes_over(function, (PyObject *)function, 2)) return;
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(function->func_closure); index++) {
+        PyObject *value = closed_over(function, index);
+        if (value && !was_visited(value) && type_of(value).kind != ATOM) count_recursion(function, Py_TYPE(value));
     }
 }
 
@@ -89,11 +137,14 @@ void walk_unreached(void) {
         if (type_of(object).kind == PLAIN || !is_kept_by_its_library(object)) {
             reach(object, unnamed, (struct label){INSIDE});
         } else if (visit_once(object)) {
-            PyObject *attributes = instance_dict(object);
-            if (attributes) reach(attributes, unnamed, (struct label){INSIDE});
+            reach_attributes_under(object, unnamed);
         }
     }
     walk_queue();
+
+    for (size_t index = 0; index < unreached.count; index++)
+        if (PyFunction_Check(objects[index]) && !was_visited(objects[index]))
+            note_recursion((PyFunctionObject *)objects[index]);
 
     /* Instances first: a cycle reads best from the object that the user made. */
     for (int instances = 1; instances >= 0; instances--) {

@@ -10,7 +10,7 @@
 jmp_buf out_of_scratch;
 
 /* Every vector and map is a static variable, so that they can all be found again after a jump. */
-static struct vector *vectors[64];
+static struct vector *vectors[128];
 static struct map *maps[32];
 static int vector_count, map_count;
 

@@ -34,14 +34,16 @@ void env_ages_on_census(void);
 
 /* stacks.c: stacks and names, interned by content so that no code object is kept alive. */
 enum { STACK_FRAMELESS, STACK_IMPORT, STACK_FIRST };
-#define STACK_DEPTH 4
+#define STACK_DEPTH 7
 #define STACK_CAPACITY 65536
 struct place {
     uint32_t file, function; /* names */
     int32_t line;
 };
 struct stack {
-    struct place places[STACK_DEPTH]; /* the innermost frame, then the user's innermost frames; file 0 ends them */
+    /* The innermost frame, the innermost of each other package that led to it from the user's code, and then the user's
+     * innermost frames. File 0 ends them. */
+    struct place places[STACK_DEPTH];
     uint32_t env_phases;
 };
 int stacks_configure(PyObject *library_prefixes);

@@ -7,12 +7,14 @@
 #define LONGEST_NAME 2048
 #define DEEPEST_WALK 256
 #define MAX_PREFIXES 16
+#define MOST_PACKAGES 3 /* in a stack, besides the innermost frame's */
 
 enum origin { LIBRARY, USER, IMPORTER };
 
 static struct name {
     uint64_t hash;
     uint32_t text;
+    uint32_t package; /* of a file: the same for all files of one installed package, and 0 outside any */
     uint8_t origin, evaluation[2]; /* as a library's function, and as the user's */
 } names[NAME_CAPACITY];
 static uint32_t name_slots[2 * NAME_CAPACITY], name_count = 1;
@@ -77,6 +79,12 @@ static uint64_t hash_bytes(const void *data, size_t size) {
     return mix(hash ^ word);
 }
 
+static uint32_t package_of(const char *file) {
+    const char *start = NULL;
+    for (const char *found = file; (found = strstr(found, "-packages/"));) start = found += sizeof "-packages/" - 1;
+    return start ? (uint32_t)hash_bytes(start, strcspn(start, "/")) | 1 : 0;
+}
+
 /* The number of a file's or function's name, which is added if it is new. 0 when the table is full. */
 static uint32_t intern_name(PyObject *text) {
     if (!PyUnicode_IS_READY(text)) return 0;
@@ -87,8 +95,11 @@ static uint32_t intern_name(PyObject *text) {
     if (name_count == NAME_CAPACITY || text_used + LONGEST_NAME > TEXT_CAPACITY) return cap_reached(CAP_NAMES), 0;
     char *copy = texts + text_used;
     size_t length = escape_text(text, copy, LONGEST_NAME);
-    names[name_count] = (struct name){
-        hash, (uint32_t)text_used, classify(copy), {names_evaluation(copy, 0), names_evaluation(copy, 1)}};
+    names[name_count] = (struct name){hash,
+                                      (uint32_t)text_used,
+                                      package_of(copy),
+                                      classify(copy),
+                                      {names_evaluation(copy, 0), names_evaluation(copy, 1)}};
     text_used += length + 1;
     return name_slots[slot] = name_count++;
 }
@@ -105,10 +116,23 @@ static uint32_t intern_stack(const struct stack *stack) {
 
 struct builder {
     struct stack stack;
-    int depth, saw_user, importing;
+    int depth, packages, saw_user, importing;
     PyObject *last_filename;
     uint32_t last_file;
 };
+
+static int has_room(const struct builder *builder) {
+    return builder->depth - builder->packages < STACK_DEPTH - MOST_PACKAGES;
+}
+
+/* Whether the latest frame is the first of another package between the innermost frame and the user's code. */
+static int enters_a_package(const struct builder *builder) {
+    uint32_t package = names[builder->last_file].package;
+    if (!package || builder->saw_user || builder->packages == MOST_PACKAGES) return 0;
+    for (int depth = 0; depth < builder->depth; depth++)
+        if (names[builder->stack.places[depth].file].package == package) return 0;
+    return 1;
+}
 
 /* Offers the next frame outwards. Returns the place whose line is to be filled in, if the frame is kept. */
 static struct place *offer(struct builder *builder, PyCodeObject *code) {
@@ -122,7 +146,10 @@ static struct place *offer(struct builder *builder, PyCodeObject *code) {
     /* A cheap test first: this runs for every frame of every sample. */
     if (origin == USER || PyUnicode_GET_LENGTH(code->co_name) == sizeof "evaluate_policy" - 1)
         builder->stack.env_phases |= names[intern_name(code->co_name)].evaluation[origin == USER] ? AT_EVALUATION : 0;
-    if (builder->depth && origin != USER) return NULL;
+    if (builder->depth && origin != USER) {
+        if (!enters_a_package(builder)) return NULL;
+        builder->packages++;
+    }
     struct place *place = &builder->stack.places[builder->depth++];
     *place = (struct place){builder->last_file, intern_name(code->co_name), 0};
     return place;
@@ -132,7 +159,7 @@ static uint32_t read_stack(int through_imports) {
     PyThreadState *thread = PyGILState_GetThisThreadState();
     struct builder builder = {.stack.env_phases = thread ? env_phase_of(thread) : 0};
     frame *current = thread ? frame_innermost(thread) : NULL;
-    for (int walked = 0; current && builder.depth < STACK_DEPTH && walked < DEEPEST_WALK; walked++) {
+    for (int walked = 0; current && has_room(&builder) && walked < DEEPEST_WALK; walked++) {
         struct place *place = offer(&builder, frame_code(current));
         if (builder.importing && !through_imports) return STACK_IMPORT;
         if (place) place->line = frame_line(current);
@@ -154,7 +181,7 @@ uint32_t stack_of_codes(PyObject *codes, PyObject *offsets) {
     if (!PyList_Check(codes) || !PyList_Check(offsets) || Py_SIZE(codes) != Py_SIZE(offsets)) return STACK_FRAMELESS;
     struct builder builder = {0};
     sampler->lock();
-    for (Py_ssize_t index = 0; index < Py_SIZE(codes) && builder.depth < STACK_DEPTH; index++) {
+    for (Py_ssize_t index = 0; index < Py_SIZE(codes) && has_room(&builder); index++) {
         PyObject *code = PyList_GET_ITEM(codes, index), *offset = PyList_GET_ITEM(offsets, index);
         if (!PyCode_Check(code) || !PyLong_Check(offset)) break;
         struct place *place = offer(&builder, (PyCodeObject *)code);

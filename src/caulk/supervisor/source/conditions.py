@@ -89,7 +89,7 @@ def _drains(loop: Loop, route: Route) -> bool:
     """Whether a `while` loop is there only to take items out: it adds none, and takes no step."""
     for function in route.functions:
         inside = [each for each in function.changes if loop[:2] in [other[:2] for other in each.context.loops]]
-        calls = [call.name for call, at in function.calls if loop[:2] in [other[:2] for other in at.loops]]
+        calls = [call.name for call, at, _ in function.calls if loop[:2] in [other[:2] for other in at.loops]]
         if inside or calls:
             removed = {each.container for each in inside if each.action not in (ADD, STORE)}
             adds = any(each.action in (ADD, STORE) and each.container in removed for each in inside)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from caulk.record import census
 from caulk.record.census import Node, Place
 from caulk.supervisor.source import terms
+from caulk.supervisor.source.outline import Function
 from caulk.supervisor.source.program import Program
 from caulk.supervisor.source.terms import FIELD, GLOBAL, ITEM, LOCAL, SELF, Term
 
@@ -33,6 +34,14 @@ class Clues(NamedTuple):
     files: list[str]  # of the user's modules
 
 
+def totals_of(nodes: list[Node]) -> list[int]:
+    """The bytes of each node with all below it, by its number."""
+    totals = [0, *(node.bytes for node in nodes)]
+    for number in range(len(nodes), 0, -1):
+        totals[nodes[number - 1].parent] += totals[number]
+    return totals
+
+
 class Heap:
     def __init__(self, nodes: list[Node], clues: Clues, program: Program) -> None:
         self.program, self._nodes, self._clues = program, nodes, clues
@@ -44,6 +53,9 @@ class Heap:
 
     def node(self, number: int) -> Node:
         return self._nodes[number - 1]
+
+    def is_running(self, function: Function) -> bool:
+        return (function.file, function.name) in self.running
 
     def lineage(self, number: int) -> Iterator[int]:
         """The node and its ancestors."""

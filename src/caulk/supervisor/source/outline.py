@@ -57,6 +57,14 @@ class Assignment(NamedTuple):
     value: Term
     context: Context
     is_setup: bool  # it runs once for its variable
+    line: int
+    is_update: bool = False  # the new value is made from the old one
+
+
+class Call(NamedTuple):
+    term: Term
+    context: Context
+    line: int
 
 
 @dataclass(eq=False)
@@ -74,7 +82,7 @@ class Function:
     result: Term = NOTHING
     exits: list[Term] = field(default_factory=list)  # the tests on which its outermost loops end
     changes: list[Change] = field(default_factory=list)
-    calls: list[tuple[Term, Context]] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
 
 
@@ -265,7 +273,7 @@ class _Reader:
         elif isinstance(target, ast.Name):
             variable = self._variable(target.id)
             value = make("+", variable, _ONE) if called in _COUNTING else NOTHING
-            self._function.assignments.append(Assignment(variable, value, context, is_setup=False))
+            self._function.assignments.append(Assignment(variable, value, context, False, target.lineno))
             if inner.kind == DISPLAY:
                 self._known[target.id] = make(terms.ONE_OF, *inner.parts)
             elif called not in _COUNTING and source != NOTHING:
@@ -289,9 +297,10 @@ class _Reader:
                 Change(STORE, target.parts[0], target.parts[1], context, node.lineno, method="__setitem__")
             )
         is_own = isinstance(node, ast.Name) and node.id in self._own
-        self._function.assignments.append(Assignment(target, value, context, self._is_setup(target, is_own, context)))
         old = terms.plain(target)
         is_derived = old in terms.walk(terms.plain(value)) or (is_own and target in terms.walk(value))
+        is_setup = self._is_setup(target, is_own, context)
+        self._function.assignments.append(Assignment(target, value, context, is_setup, node.lineno, is_derived))
         if value.kind == "+" and is_derived and value_of(value.parts[1]).kind != terms.NUMBER:
             self._changes.append(
                 Change(
@@ -353,7 +362,7 @@ class _Reader:
         call = self._term(node)
         if call.kind != CALL:
             return
-        self._function.calls.append((call, context))
+        self._function.calls.append(Call(call, context, node.lineno))
         container = call.parts[1] if call.name in _TAKE_THE_CONTAINER and node.args else call.parts[0]
         method = call.name
         if container[:2] == (CALL, "super") and self._function.receiver:

@@ -65,7 +65,7 @@ class Program:
         self._ancestors: dict[str, set[str]] = {}
         for function in self.functions:
             self._named[function.name].append(function)
-            for call, context in function.calls:
+            for call, context, _ in function.calls:
                 self._calls[call.name].append((function, call, context))
             for assignment in function.assignments:
                 self._assigned[_key(assignment.target)].append((function, assignment))
@@ -76,7 +76,7 @@ class Program:
         repeated = [
             (target, self.expand(value, function, 1) if value.kind == CALL and value.name in self._named else value)
             for function in self.functions
-            for target, value, _, is_setup in function.assignments
+            for target, value, _, is_setup, *_ in function.assignments
             if not is_setup
         ]
         for target, value in repeated:
@@ -115,9 +115,13 @@ class Program:
             return False
         return term.kind not in (">", ">=", "==", "!=", "not") and any(map(self.is_step_flag, term.parts))
 
+    def assignments_named(self, term: Term) -> list[tuple[Function, Assignment]]:
+        """The assignments to any variable or attribute of the term's sort and name, in whatever function or class."""
+        return self._assigned.get(_key(term), []) if term.name else []
+
     def assignments_to(self, term: Term) -> list[tuple[Function, Assignment]]:
         """The assignments that may be to this variable or attribute."""
-        found, scope = self._assigned.get(_key(term), []) if term.name else [], _scope(term)
+        found, scope = self.assignments_named(term), _scope(term)
         if term.kind == LOCAL:
             return [(function, each) for function, each in found if each.target == term]
         return [
@@ -140,6 +144,9 @@ class Program:
 
     def are_related(self, one: str, other: str) -> bool:
         return one in self.ancestors(other) or other in self.ancestors(one)
+
+    def is_users_class(self, name: str) -> bool:
+        return name in self._user_classes - _PLAIN_BASES
 
     def is_of_library(self, name: str) -> bool:
         """Whether the class is a library's, or is derived from one."""

@@ -21,6 +21,9 @@ from caulk.workflows.bisect.trial import Bench, Trial
 from caulk.workflows.runs.create import new_folder, say
 from caulk.workflows.runs.load import ignored_fingerprints
 
+LATEST = "latest"
+_ABOVE_ALL = Version("999!0")
+
 
 def bisect(
     package: str, ends: Sequence[str], command: list[str], options: list[str], most_bytes: int, excluded: Sequence[str]
@@ -33,11 +36,12 @@ def bisect(
         raise UsageError("`caulk bisect` needs Linux, as `caulk run` does")
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", package, re.ASCII):
         raise UsageError(f"{package!r} is not a package's name: give it as for pip, with no version or extras")
-    good, bad = map(_version, ends)
-    if good == bad:
-        raise UsageError(f"the good release and the bad one are both {good}: name two that differ")
+    named = [_version(end) for end in ends if end != LATEST]
+    if len(set(named)) < len(named) or not named:
+        raise UsageError(f"the good release and the bad one are both {ends[0]}: name two that differ")
     ignored, original = ignored_fingerprints(), Original(Path.cwd(), most_bytes, excluded)
     installer = installer_for(_python_of(command))
+    good, bad = (_latest(installer, package, named[0]) if end == LATEST else _version(end) for end in ends)
     releases = _releases(installer, package, *sorted((good, bad)))
     try:
         bench = Bench(package, command, options, installer, original, new_folder("bisect-"), ignored)
@@ -69,6 +73,24 @@ def _version(text: str) -> Version:
         return Version(text)
     except InvalidVersion:
         raise UsageError(f"{text!r} is not a version: write `caulk bisect gymnasium 1.1.1 1.4.0 -- ...`") from None
+
+
+def _latest(installer: Installer, package: str, other: Version) -> Version:
+    """The newest release, which must be newer than the other end."""
+    try:
+        found = installer.releases(package, other, _ABOVE_ALL)
+    except InstallError as error:
+        raise UsageError(
+            f"{installer.name} finds no releases of {package} ({error}): check the name and {installer.name}'s index "
+            "settings"
+        ) from error
+    newer = [Version(version.public) for version in found if not version.is_prerelease]
+    if max(newer, default=other) <= Version(other.public):
+        raise UsageError(
+            f"{installer.name} has no {package} newer than {other} for this Python: in place of `{LATEST}`, name an "
+            "older release that may have been good"
+        )
+    return max(newer)
 
 
 def _python_of(command: list[str]) -> str:

@@ -100,7 +100,8 @@ def in_brief(verdict: Verdict) -> str:
 
 
 def _warning(finding: Finding, verdict: Verdict) -> str:
-    site = f" at {finding.site.file}:{finding.site.line}" if finding.site else ""
+    line = finding.stored_at if finding.stored_at and not finding.stored_at.is_likely else finding.site
+    site = f" at {line.file}:{line.line}" if line else ""
     if finding.severity == WASTE:
         return f"A buffer{site} will not fit the {summary.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
     holder = f", held by {finding.holder}" if finding.holder else ""

@@ -15,7 +15,7 @@ from pathlib import Path
 import caulk
 from caulk.errors import UsageError, working_folder
 from caulk.record import store
-from caulk.record.run import Header
+from caulk.record.run import ARGUMENTS, Header
 from caulk.record.writer import Writer
 from caulk.supervisor.identity import identity, is_silent
 from caulk.supervisor.launchers import Task, array_element, attempt_of
@@ -31,6 +31,13 @@ def new_header(program: str) -> Header:
     now = time.time()
     folder, supervisor = working_folder() or "(deleted)", identity(os.getpid()) or ""
     return Header(program, folder, socket.gethostname(), now, now, supervisor, caulk.__version__)
+
+
+def without_arguments(command: list[str]) -> list[str]:
+    """The words of a command that say what is run. The rest may hold secrets."""
+    program, *rest = command
+    named = 2 if rest[:1] == ["-m"] else 1 if rest and rest[0].endswith(".py") else 0
+    return ["python" if program == sys.executable else program, *rest[:named], *([ARGUMENTS] if rest[named:] else [])]
 
 
 def report_command(folder: Path) -> str:

@@ -1,0 +1,90 @@
+"""The part of a run's code that has been read: the user's modules, and the classes whose containers have grown."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from caulk.record.census import Node
+from caulk.supervisor.source.files import Sources
+from caulk.supervisor.source.heap import ITEM_EDGES, Clues, Heap
+from caulk.supervisor.source.outline import Change, Function, Outline, outline_of
+from caulk.supervisor.source.program import Program
+from caulk.supervisor.source.routes import Route, Routes
+from caulk.supervisor.source.terms import FIELD, class_of
+
+_MOST_USER_SOURCE = 1_000_000  # characters of imported modules that are read before any stack names them
+_MOST_SOURCE_AT_ONCE = 200_000  # of those, at one census
+_MOST_CLASS_FILES = 60
+
+
+class Code:
+    """What it learns from a file is kept for later censuses."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.program = Program()
+        self._sources = sources
+        self._outlines: dict[str, Outline] = {}
+        self._routes = Routes(self.program)
+        self._sizes: dict[str, int] = {}  # of the user's modules; 0 for one that has not been read
+        self._class_files: set[str] = set()
+        self._lengths: dict[tuple[int, str], int] = {}  # of containers when first seen, by their count and name
+
+    @property
+    def files_read(self) -> int:
+        return len(self._outlines)
+
+    def is_users(self, file: str) -> bool:
+        return file in self._sizes
+
+    @property
+    def users_functions(self) -> list[Function]:
+        return [function for function in self.program.functions if self.is_users(function.file)]
+
+    def read(self, containers: list[Node], clues: Clues) -> None:
+        """Reads the user's modules, and the classes of the objects whose containers have grown."""
+        room = min(_MOST_SOURCE_AT_ONCE, _MOST_USER_SOURCE - sum(self._sizes.values()))
+        for file in (*(place.file for place in clues.running), *clues.files):
+            if not self._sizes.setdefault(file, 0) and room > 0:
+                self._sizes[file] = len(self._sources.text(file))
+                room -= self._sizes[file]
+                self._sources.read(file)
+        for node in containers:
+            if node.parent in clues.classes:
+                if node.items != self._lengths.setdefault((node.objects, node.name), node.items):
+                    self.read_later(file for _, file in clues.classes[node.parent])
+        for file in self._class_files:
+            self._sources.read(file)
+        if len(self._outlines) < len(self._sources.trees):
+            self._outline_new_files()
+
+    def read_later(self, class_files: Iterable[str]) -> None:
+        if len(self._class_files) < _MOST_CLASS_FILES:
+            self._class_files |= {file for file in class_files if file.endswith(".py")}
+
+    def _outline_new_files(self) -> None:
+        for file in sorted(self._sources.trees.keys() - self._outlines.keys()):
+            self._outlines[file] = Outline()
+            with contextlib.suppress(RecursionError):
+                self._outlines[file] = outline_of(self._sources.trees[file], file)
+        with contextlib.suppress(RecursionError):
+            users = [outline for file, outline in self._outlines.items() if self.is_users(file)]
+            libraries = [outline for file, outline in self._outlines.items() if not self.is_users(file)]
+            program = Program(users, libraries)
+            self.program, self._routes = program, Routes(program)
+
+    def routes_to(self, heap: Heap, number: int) -> Iterator[list[Route]]:
+        """For each change that may be to the node's containers, the routes by which it is."""
+        named = next(above for above in heap.lineage(number) if heap.node(above).edge not in ITEM_EDGES)
+        for name in sorted({heap.node(named).name, *heap.classes(named)}):
+            for function, change in self._routes.changes(name):
+                if _may_change(change, heap, number):
+                    routes = self._routes.to(function, change)
+                    yield [route for route in routes if heap.is_at(route.change.container, number, not change.rebinds)]
+
+
+def _may_change(change: Change, heap: Heap, number: int) -> bool:
+    """False if the change is plainly to another class's attribute, or is made by a method that the class overrides."""
+    if change.container.kind == FIELD and (owner := class_of(change.container.parts[0])):
+        is_shared = heap.program.given_to_constructor(change.container)
+        if not is_shared and owner not in heap.classes(heap.node(number).parent):
+            return False
+    return not any(heap.program.method(owner, change.method) for owner in heap.classes(number))
