@@ -25,7 +25,7 @@ def library_text(library: Library) -> str:
     parts = (
         " ".join(filter(None, (library.package, library.version))),
         f"{line} in {library.function}()" if library.line and library.function else line,
-        " ".join(filter(None, (library.object, library.symbol and f"in {library.symbol}"))),
+        ": ".join(filter(None, (library.object, library.symbol))),
     )
     return ", ".join(filter(None, parts))
 

@@ -57,8 +57,7 @@ def _label(data: ProcessData, sites: list[SiteComponent]) -> Label:
 
 
 def _frame_text(frame: NativeFrame) -> str:
-    symbol = f"{'near ' if frame.is_near else ''}{frame.symbol}" if frame.symbol else ""
-    return f"{os.path.basename(frame.object) or 'generated code'}: {symbol}+{frame.offset:#x}"
+    return f"{os.path.basename(frame.object) or 'generated code'}: {packages.symbol_of(frame)}+{frame.offset:#x}"
 
 
 def _fix(data: ProcessData, line: Place, library: Library | None) -> str:

@@ -58,5 +58,12 @@ def library_of_c_memory(header: Header, stack: Sequence[Place], frames: Sequence
     if own or not caller:
         lines = (found for found in libraries_in(header, stack) if found.package == library.package)
         caller = next(lines, dataclasses.replace(library, file=None))
-    named = (other.symbol for _, other in installed if other.object == frame.object and other.symbol)
-    return dataclasses.replace(caller, object=os.path.basename(frame.object), symbol=next(named, None))
+    named = [other for _, other in installed if other.object == frame.object and other.symbol]
+    symbol = min(named, key=lambda other: other.is_near, default=None)
+    return dataclasses.replace(
+        caller, object=os.path.basename(frame.object), symbol=symbol_of(symbol) if symbol else None
+    )
+
+
+def symbol_of(frame: NativeFrame) -> str:
+    return f"near {frame.symbol}" if frame.is_near else frame.symbol

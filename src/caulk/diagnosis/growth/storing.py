@@ -1,6 +1,7 @@
 """Who puts the memory into a holder: which line, and whose code."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from caulk.record.census import (
     MODULE,
     OWN,
     RECYCLED,
+    SETS,
     STORAGE,
     UPDATES,
     Place,
@@ -86,7 +88,8 @@ def _filled(data: ProcessData, way: list[Holder]) -> Holder:
     """The first holder on the way that gets more items or new values. A table of lists only has them."""
     changed = [link for link in way if any(store.how in (ADDS, UPDATES) for store in stores_of(data, link))]
     found = (link for link in way if _gains_items(data, link) or (link in changed and not link.latest.items))
-    return next(found, changed[0] if changed else way[0])
+    set_anew = (link for link in way if any(store.how == SETS for store in stores_of(data, link)))
+    return next(itertools.chain(found, changed, set_anew), way[0])
 
 
 def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack, making: Stack) -> Site | None:
@@ -113,9 +116,9 @@ def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack
 
 
 def _calls_on_its_owner(data: ProcessData, holder: Holder) -> list[Store]:
-    """The user's lines that hand something to the nearest object above, if a library's code does the storing."""
+    """The user's lines that hand something to the nearest object above, or that put a new link in front of it."""
     for link in reversed(holder.lineage[:-1]):
-        if found := [store for store in stores_of(data, link) if store.user and store.how == CALLS]:
+        if found := [store for store in stores_of(data, link) if store.user and store.how in (CALLS, UPDATES)]:
             return found
     return []
 
@@ -127,7 +130,7 @@ def _keeper(data: ProcessData, target: Holder, stores: list[Store], growing: Sta
         return None
     if any(store.user and store.how in (ADDS, UPDATES) for store in stores):
         return None
-    places = [*(place for place in growing if not place.user), *(store.place for store in stores if not store.user)]
+    places = [*(place for place in growing if not place.user), *(store.place for store in stores if not store.user and store.line)]
     if library := next(iter(packages.libraries_in(header, places)), None):
         return library
     owner = _owning_package(data, target)

@@ -71,14 +71,17 @@ class Code:
             program = Program(users, libraries)
             self.program, self._routes = program, Routes(program)
 
-    def routes_to(self, heap: Heap, number: int) -> Iterator[list[Route]]:
-        """For each change that may be to the node's containers, the routes by which it is."""
+    def changes_to(self, heap: Heap, number: int) -> Iterator[tuple[Function, Change]]:
+        """The changes that may be to the node's containers, by their name and their class."""
         named = next(above for above in heap.lineage(number) if heap.node(above).edge not in ITEM_EDGES)
         for name in sorted({heap.node(named).name, *heap.classes(named)}):
-            for function, change in self._routes.changes(name):
-                if _may_change(change, heap, number):
-                    routes = self._routes.to(function, change)
-                    yield [route for route in routes if heap.is_at(route.change.container, number, not change.rebinds)]
+            yield from (found for found in self._routes.changes(name) if _may_change(found[1], heap, number))
+
+    def routes_to(self, heap: Heap, number: int) -> Iterator[list[Route]]:
+        """For each of those changes, the routes by which it is to them."""
+        for function, change in self.changes_to(heap, number):
+            routes = self._routes.to(function, change)
+            yield [route for route in routes if heap.is_at(route.change.container, number, not change.rebinds)]
 
 
 def _may_change(change: Change, heap: Heap, number: int) -> bool:

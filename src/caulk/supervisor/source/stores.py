@@ -86,6 +86,11 @@ class Stores:
         entered = [route for route in routes if route.is_entered or heap.is_running(route.functions[-1])]
         for route in sorted(entered or routes, key=lambda route: route.change.action != ADD):
             yield self._store(ADDS, route.functions[0], route.change.line)
+        # The calls may lead through code that was not read, as they do through wrappers.
+        for function, change in self._code.changes_to(heap, number) if not routes else ():
+            is_adding = change.action in (ADD, STORE) and _repeats(function, change.context)
+            if is_adding and heap.is_at(change.container, number):
+                yield self._store(ADDS, function, change.line)
 
     def _assigning(self, heap: Heap, number: int) -> Iterator[Store]:
         node = heap.node(number)
