@@ -36,7 +36,7 @@ def assert_in_library(leak, file, text, function):
 
 
 def test_librarys_container_under_the_users_variable(project):
-    make = "toysim.Wrapper(toysim.Wrapper(toysim.Wrapper(toysim.Sim())))"
+    make = "toysim.Wrapper(toysim.Limit(toysim.Check(toysim.Sim())))"
     source = (
         f"{HEADER}class Agent: pass\nagent = Agent()\nagent.env = {make}\nfor step in paced():\n    agent.env.reset()\n"
     )

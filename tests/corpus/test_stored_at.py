@@ -6,6 +6,7 @@ import pytest
 
 HEADER = "import collections, gc, queue\nimport numpy as np\nfrom pace import paced\n"
 LOOP = "for step in paced():\n    frame = np.ones(2500)\n"
+LINK = "kept = None\nclass Link:\n    def __init__(self, before, frame): self.before, self.frame = before, frame\n"
 TORCH = "import torch\nfrom pace import paced\nnet = torch.nn.Linear(4, 1000)\n"
 
 
@@ -27,7 +28,7 @@ def stored_at(project, source):
         ("kept = collections.defaultdict(list)", "kept[step % 3].append(frame)  # here"),
         ("kept = {'frames': [], 'steps': []}", "kept['steps'].append(1)\nkept['frames'].append(frame)  # here"),
         ("kept = np.zeros(0)", "kept = np.concatenate([kept, frame])  # here"),
-        ("kept = None", "link = (kept, frame)\nkept = link  # here"),
+        (LINK, "link = Link(kept, frame)\nkept = link  # here\ndel link"),
         ("kept = np.zeros((10_000, 2500))", "kept[step] = frame  # here"),
         ("kept = []\nkept.append(None)\ndef keep(into, item):\n    into.append(item)  # here", "keep(kept, frame)"),
         (
@@ -48,9 +49,9 @@ def test_it_is_shown_first(project):
 
 
 def test_one_of_two_lines_is_only_likely(project):
-    body = "    if step >= 0:\n        kept = (kept, frame)  # here\n    else:\n        kept = (kept, None)"
-    assert stored_at(project, f"{HEADER}kept = None\n{LOOP}{body}")
-    assert "train.py:8 (likely)" in project.done.stderr
+    body = "    if step >= 0:\n        kept = Link(kept, frame)  # here\n    else:\n        kept = Link(kept, None)"
+    assert stored_at(project, f"{HEADER}{LINK}{LOOP}{body}")
+    assert "train.py:10 (likely)" in project.done.stderr
 
 
 def test_call_on_a_container_of_the_standard_library(project):

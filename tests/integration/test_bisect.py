@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import sys
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -77,6 +80,21 @@ def test_it_finds_the_release_skips_broken_ones_and_touches_nothing(published):
     check_the_search(published, sys.executable, "pip")
 
 
+def test_the_line_in_a_verdict_finds_the_release_that_mends_the_library(published):
+    index = Path(published.environment["PIP_FIND_LINKS"])
+    wheel(index, "envlib", "2.0", HEALTHY)
+    wheel(index, "envlib", "2.1rc1", LEAKS)
+    installed = published.elsewhere / "site-packages"
+    published.python("-m", "pip", "install", "--target", installed, "envlib==1.10")
+    published.environment["PYTHONPATH"] = str(installed)
+    published.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    leak = published.only_leak("import envlib\nfrom pace import paced\nfor step in paced():\n    envlib.step(step)")
+    [line] = re.findall("`caulk (bisect .*?)`", leak["fix"])
+    done = published.caulk(*shlex.split(line.replace(" -- ", " --json -- ")))
+    result = json.loads(done.stdout)
+    assert (result["change"], result["release"], result["release_before"]) == ("better", "2.0", "1.10"), done.stderr
+
+
 @pytest.mark.slow
 def test_it_uses_uv_in_an_environment_with_no_pip(published):
     published.environment["PATH"] += os.pathsep + os.path.dirname(sys.executable)
@@ -129,6 +147,8 @@ def test_the_release_of_gymnasium_that_cured_record_video(project):
         ("envlib old 1.10 -- train.py", "'old' is not a version"),
         ("envlib 1.0 1.0.0 -- train.py", "name two that differ"),
         ("envlib 1.0 1.3 -- train.py", "has no envlib 1.3 for this Python; between the two it has 1.0, 1.1, 1.2"),
+        ("envlib latest 1.10 -- train.py", "no envlib newer than 1.10 for this Python: in place of `latest`, name an"),
+        ("envlib latest latest -- train.py", "name two that differ"),
         ("envlob 1.0 1.10 -- train.py", "no releases of envlob"),
     ],
 )

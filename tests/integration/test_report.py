@@ -117,17 +117,17 @@ def test_redact_leaves_no_canary_and_changes_no_figure(leaky, tmp_path, report):
 
     def outputs(*options):
         texts = [report(file, *options)[1], report(file, "--json", "--html", "page.html", *options)[1]]
-        return [*texts, Path("page.html").read_text()]
+        return [report(file, "--markdown", *options)[1], *texts, Path("page.html").read_text()]
 
     plain, redacted = outputs(), outputs("--redact")
     for canary in (SCRIPT, f"{HELPER}/store.py", KEY, SOURCE, "canary_tool", "canary-host", "That line is: import"):
-        assert all(canary in text for text in plain[1:]), canary
+        assert all(canary in text for text in plain[2:]), canary
     for text in redacted:
         assert not re.findall(
             f".{{0,40}}(?:canary|ca0a0a0a|10[.]9[.]8[.]7|import numpy|{re.escape(str(Path(folder).parent))}).*", text
         )
         assert ".frames" in text
-    before, after = json.loads(plain[1]), json.loads(redacted[1])
+    before, after = json.loads(plain[2]), json.loads(redacted[2])
     assert after["findings"][0]["site"] == {"file": "<file 1>", "line": 9, "function": "add", "source": None}
     assert after["post_mortem"]["held"] and "(OSError)." in after["blind_spots"][0]
 
@@ -139,7 +139,7 @@ def test_redact_leaves_no_canary_and_changes_no_figure(leaky, tmp_path, report):
     assert [(f["kind"], f["fingerprint"]) for f in before["findings"]] == [
         (f["kind"], f["fingerprint"]) for f in after["findings"]
     ]
-    assert redacted[0].count("\n") > 10 and "    host" not in redacted[0]
+    assert redacted[1].count("\n") > 10 and "    host" not in redacted[1]
 
 
 def test_redact_reaches_a_field_that_it_has_never_heard_of(leaky):

@@ -36,6 +36,14 @@ FILES = {
                 self.env.reset()
 
 
+        class Limit(Wrapper):
+            pass
+
+
+        class Check(Wrapper):
+            pass
+
+
         class Log:
             def __init__(self):
                 self._rows = []

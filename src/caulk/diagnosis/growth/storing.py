@@ -118,7 +118,7 @@ def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack
 def _calls_on_its_owner(data: ProcessData, holder: Holder) -> list[Store]:
     """The user's lines that hand something to the nearest object above, or that put a new link in front of it."""
     for link in reversed(holder.lineage[:-1]):
-        if found := [store for store in stores_of(data, link) if store.user and store.how in (CALLS, UPDATES)]:
+        if found := [store for store in stores_of(data, link) if store.user and store.how in (CALLS, UPDATES, SETS)]:
             return found
     return []
 
@@ -130,7 +130,10 @@ def _keeper(data: ProcessData, target: Holder, stores: list[Store], growing: Sta
         return None
     if any(store.user and store.how in (ADDS, UPDATES) for store in stores):
         return None
-    places = [*(place for place in growing if not place.user), *(store.place for store in stores if not store.user and store.line)]
+    places = [
+        *(place for place in growing if not place.user),
+        *(store.place for store in stores if not store.user and store.line),
+    ]
     if library := next(iter(packages.libraries_in(header, places)), None):
         return library
     owner = _owning_package(data, target)

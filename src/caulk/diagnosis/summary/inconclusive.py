@@ -1,5 +1,6 @@
 """Reasons not to call a run healthy although no leak was found: health needs evidence."""
 
+import statistics
 from collections.abc import Callable
 
 from caulk import units
@@ -78,11 +79,19 @@ def _too_little_seen(resolution: Resolution) -> Inconclusive | None:
 
 
 def _is_level(run: RunData) -> bool:
-    """Whether the floor of the whole run's readings has all but stood still since the warm-up."""
+    """Whether the whole run's readings have all but stood still since the warm-up.
+
+    Workers that come and go leave dips that make the floor rough, so the medians of its thirds may show it too.
+    """
     start = thresholds.WARM_UP_SHARE * run.record.header.seconds
     late = [reading for reading in run.record.readings if reading.bytes and reading.time > start]
-    trend = readings.trend_of([reading.time for reading in late], [reading.bytes for reading in late])
-    return trend.state == FLAT and trend.growth < thresholds.MAX_LEVEL_BYTES
+    sizes, third = [reading.bytes for reading in late], len(late) // 3
+    trend = readings.trend_of([reading.time for reading in late], sizes)
+    if trend.is_rising or not third:
+        return False
+    medians = [statistics.median(part) for part in (sizes[:third], sizes[third:-third], sizes[-third:])]
+    growths = [max(medians) - min(medians), *([trend.growth] if trend.state == FLAT else [])]
+    return min(growths) < thresholds.MAX_LEVEL_BYTES
 
 
 def _learning_not_seen(resolution: Resolution) -> Inconclusive | None:

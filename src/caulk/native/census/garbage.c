@@ -72,6 +72,8 @@ static void reach_attributes_under(PyObject *object, uint32_t unnamed) {
     struct label label = {INSIDE, .text = Py_TYPE(object)->tp_name};
     uint32_t node = path_child(unnamed, label, type_of(object).name);
     NODE(node)->objects++;
+    NODE(node)->opaque++, NODE(node)->opaque_type = type_of(object).name; /* its C++ half has no size here */
+    charge(node, object, object_size(object), OWN);
     reach_attributes(attributes, node);
 }
 
