@@ -4,7 +4,8 @@ import ctypes
 import mmap
 import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 _BYTES_A_BLOCK = 64  # of Python's own allocator, on average
@@ -38,6 +39,13 @@ class Pool(NamedTuple):
     peak: int  # the most that was ever in use
 
 
+class Card(NamedTuple):
+    """The size of one GPU, in bytes."""
+
+    for_the_pool: int  # what is free, and what torch's pool has
+    total: int
+
+
 @dataclass
 class Levels:
     """The governor's latest readings, in bytes."""
@@ -49,15 +57,30 @@ class Levels:
     on_gpus: int = 0
     gpu_pool: int = 0
     gpu_peak: int = 0
+    gpu_room: int | None = None  # what tensors can still take, on the fullest GPU
+    cards: dict[int, Card] = field(default_factory=dict)  # those on which torch had a pool
     near_limit: bool = False
     gpu_near_limit: bool = False
 
-    def read_resident(self) -> None:
+    def read_cheaply(self) -> None:
         self.resident = resident()
+        self._take(torch_pools(self.cards or None))
 
     def read_allocators(self) -> None:
         self.in_malloc, self.heap = _heap()
-        pools = torch_pools()
+        self._take(torch_pools())
+
+    def read_cards(self) -> None:
+        self.cards = self.cards | _cards()
+
+    def _take(self, pools: list[Pool]) -> None:
+        if any(pool.device not in self.cards for pool in pools):
+            self.read_cards()
+        known = [(pool, self.cards[pool.device]) for pool in pools if pool.device in self.cards]
+        self.gpu_room = min((max(card.for_the_pool - pool.in_use, 0) for pool, card in known), default=None)
+        self.gpu_near_limit = any(
+            card.for_the_pool - pool.size < min(_NEAR_SHARE * card.total, _MOST_NEAR) for pool, card in known
+        )
         self.on_gpus = sum(pool.in_use for pool in pools)
         self.gpu_pool = sum(pool.size for pool in pools)
         self.gpu_peak = sum(pool.peak for pool in pools)
@@ -107,12 +130,14 @@ def _cuda() -> Any:
     return cuda if getattr(cuda, "_initialized", False) and not cuda._is_in_bad_fork() else None
 
 
-def torch_pools() -> list[Pool]:
-    """torch's pools that hold memory now. It does not start CUDA."""
+def torch_pools(devices: Iterable[int] | None = None) -> list[Pool]:
+    """torch's pools that hold memory now, on those devices or on all. It does not start CUDA."""
     pools = []
     try:
-        core: Any = sys.modules["torch"]._C if _cuda() else None
-        for device in range(core._cuda_getDeviceCount() if core else 0):
+        if not _cuda():
+            return []
+        core: Any = sys.modules["torch"]._C
+        for device in range(core._cuda_getDeviceCount()) if devices is None else devices:
             stats = core._cuda_memoryStats(device)
             if size := stats["reserved_bytes"]["all"]["current"]:
                 used = stats["allocated_bytes"]["all"]
@@ -133,16 +158,16 @@ def jax_pools() -> list[Pool]:
     return pools
 
 
-def gpu_is_nearly_full() -> bool:
-    """Whether any of torch's GPUs is near its limit.
+def _cards() -> dict[int, Card]:
+    """The sizes of torch's GPUs, or none while a graph is being captured.
 
     Only devices with a pool are asked, since asking another would start a context on it.
     """
     try:
-        sizes = [] if _is_capturing() else [_cuda().mem_get_info(pool.device) for pool in torch_pools()]
+        sizes = {} if _is_capturing() else {pool: _cuda().mem_get_info(pool.device) for pool in torch_pools()}
     except _TORCH_ERRORS:
-        return False
-    return any(free < min(_NEAR_SHARE * total, _MOST_NEAR) for free, total in sizes)
+        return {}
+    return {pool.device: Card(free + pool.size, total) for pool, (free, total) in sizes.items()}
 
 
 def _is_capturing() -> bool:

@@ -17,9 +17,10 @@ from caulk.remedy.governor.actions import Action, Collection, FullCollection, Gp
 from caulk.remedy.governor.tally import Tally
 
 _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.5  # seconds between looks
-_LOOKS_SHARE, _RARE_LOOKS_SHARE = 0.06, 0.03  # of the budget: for the resident size, and for each slower reading
+_LOOKS_SHARE, _RARE_LOOKS_SHARE = 0.06, 0.03  # of the budget: for the cheap readings, and for each slower one
 _SAVING_SHARE = 0.3  # of the budget, which is saved up while a full collection is wanted
 _LONGEST_SAVING = 600.0  # seconds whose budget may be spent at once
+_LOOKS_TO_FILL = 16  # a GPU is looked at this often in the time that it would take to fill
 _CALM = 60.0  # seconds away from the limit, after which reaching it is news again
 
 _lock = threading.Lock()  # the actions are the whole process's, and a finalizer may step an env
@@ -110,6 +111,7 @@ class Governor:
         self._limits = Limits(self._limit)
         self._last_limit: tuple[Limit, int] | None = None  # and the resident size then
         self._allocators_due = self._seldom_due = self._saving_since = 0.0
+        self._looked_at = time.monotonic()
         self._reading_costs: dict[str, float] = {}
         self._near_at = dict.fromkeys(self._actions, -math.inf)
         if not self._is_automatic:
@@ -122,10 +124,14 @@ class Governor:
             self._begin()
         if not freezer.is_frozen():
             freezer.freeze()
+        in_use = self._levels.on_gpus
         gap = self._read_levels(began)
+        rise, since, self._looked_at = self._levels.on_gpus - in_use, began - self._looked_at, began
         self._tally.note_look(self._spend(began))
         for action in self._actions:
-            if self._has_just_come_near(action, began):  # a kill costs more than a debt
+            if self._has_just_come_near(action, began) or action.is_urgent(
+                self._levels
+            ):  # a kill costs more than a debt
                 self._run(action)
             elif action.is_wanted(self._levels):
                 wait = self._wait_for(action)
@@ -134,7 +140,15 @@ class Governor:
                 elif action is not self._full:  # looking meanwhile would only put it off
                     gap = max(gap, min(wait, _LONGEST_GAP))
         if self._due != math.inf:
-            self._due = time.monotonic() + gap
+            self._due = time.monotonic() + min(gap, self._gap_for_gpus(rise, since))
+
+    def _gap_for_gpus(self, rise: int, seconds: float) -> float:
+        """The longest safe gap, if memory in use on the GPUs has risen so much in the seconds since the last look."""
+        room = self._levels.gpu_room
+        if room is None:
+            return math.inf
+        gap = seconds * room / (_LOOKS_TO_FILL * rise) if rise > 0 else math.inf
+        return max(min(gap, 2 * seconds), _SHORTEST_GAP)  # a new pace is not known until it has been seen
 
     def _read_levels(self, now: float) -> float:
         """Takes the readings that are due, and returns the gap until the cheapest is due again.
@@ -154,13 +168,14 @@ class Governor:
             self._allocators_due = now + gap_after(levels.read_allocators, _RARE_LOOKS_SHARE)
         if now >= self._seldom_due:
             self._seldom_due = now + max(gap_after(self._read_seldom, _RARE_LOOKS_SHARE), _LONGEST_GAP)
-        gap = gap_after(levels.read_resident, _LOOKS_SHARE)
+        gap = gap_after(levels.read_cheaply, _LOOKS_SHARE)
         levels.near_limit = self._is_near_limit()
         return min(max(gap, _SHORTEST_GAP), _LONGEST_GAP)
 
     def _read_seldom(self) -> None:
         levels = self._levels
-        levels.in_objects, levels.gpu_near_limit = gauges.in_objects(), gauges.gpu_is_nearly_full()
+        levels.in_objects = gauges.in_objects()
+        levels.read_cards()
         if os.name == "posix" and (self._limit or not probe_link.probe()):
             resident = gauges.resident()
             self._last_limit = self._limits.read(resident), resident

@@ -18,6 +18,8 @@ _SECONDS_A_BLOCK = 1.5e-7  # in a full collection, until one has been timed
 _THAW_GAP = 300.0  # seconds
 _UNDONE_SHARE = 1 / 2  # of a trim's gain: a larger jump in resident size between two looks has undone it
 _NEW_HEAP_SHARE = 1 / 8  # of such a jump: if the heap has grown by less, the same pages have come back
+_URGENT_SHARE, _MOST_URGENT_SHARE = 1 / 8, 1 / 2  # of the room on a GPU, which garbage may take whatever the budget
+_LEAST_URGENT_GROWTH = 64e6
 _STILL_FREE_SHARE = 1 / 4  # of a GPU release's gain: if no more is free at the next look, the pool has taken it back
 
 
@@ -47,6 +49,10 @@ class Action:
 
     def is_near(self, levels: Levels) -> bool:
         return levels.near_limit
+
+    def is_urgent(self, levels: Levels) -> bool:
+        """Whether it cannot wait for the budget."""
+        return False
 
     def is_wanted(self, levels: Levels) -> bool:
         usual = max(self.least_growth, self.share_of_size * levels.resident)
@@ -94,6 +100,13 @@ class Collection(Action):
 
     def is_near(self, levels: Levels) -> bool:
         return levels.near_limit or levels.gpu_near_limit
+
+    def is_urgent(self, levels: Levels) -> bool:
+        """A GPU can fill in a second, and torch collects nothing before it raises its error."""
+        growth = levels.on_gpus - self.floor.on_gpus
+        if levels.gpu_room is None or growth < _LEAST_URGENT_GROWTH:
+            return False
+        return growth >= min(_URGENT_SHARE * self.patience, _MOST_URGENT_SHARE) * (levels.gpu_room + growth)
 
 
 class Trim(Action):
@@ -151,6 +164,9 @@ class FullCollection(Collection):
         freezer.thaw()
         super().act()
         freezer.freeze()
+
+    def is_urgent(self, levels: Levels) -> bool:
+        return False
 
     def is_wanted(self, levels: Levels) -> bool:
         overdue = time.monotonic() - self.last_run > _THAW_GAP * self.patience
