@@ -29,7 +29,7 @@ SETTINGS = {
         Setting("XLA_PYTHON_CLIENT_MEM_FRACTION", JAX, BACKEND_START),
         Setting("XLA_CLIENT_MEM_FRACTION", JAX, BACKEND_START),
         Setting("XLA_PYTHON_CLIENT_ALLOCATOR", JAX, BACKEND_START),
-        # At the latest: some CUDA builds parse these two when the library loads.
+        # At the latest: `backend:` is read at import, and by some CUDA builds all the options are.
         Setting("PYTORCH_CUDA_ALLOC_CONF", TORCH, BACKEND_START),
         Setting("PYTORCH_ALLOC_CONF", TORCH, BACKEND_START),
         Setting("TF_FORCE_GPU_ALLOW_GROWTH", TENSORFLOW, BACKEND_START),
@@ -51,7 +51,7 @@ PREALLOCATE, ALLOCATOR = "XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_PYTHON_CLIENT_ALL
 FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")  # every release of JAX reads the first
 TORCH_CONFIGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")  # every release of torch reads the first
 _MEANS_OFF = ("false", "no", "off", "n", "f", "none", "0")
-_ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm")
+_ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm", "address")
 _PYTHON_ALLOCATORS = {"default", "debug", *(f"{x}malloc{y}" for x in ("", "py", "mi") for y in ("", "_debug"))}
 
 
@@ -62,6 +62,12 @@ def settings_in(environment: dict[str, str]) -> dict[str, str]:
     if allocators := [name for name in ("jemalloc", "tcmalloc", "mimalloc") if name in preloaded]:
         found["LD_PRELOAD"] = " ".join(allocators)
     return found | ({"--fix": "on"} if environment.get("CAULK_FIX") else {})
+
+
+def torch_backend(config: str | None) -> str:
+    """The allocator that a value of one of TORCH_CONFIGS chooses. torch reads that option when it is imported."""
+    options = (option.partition(":") for option in (config or "").replace(" ", "").split(","))
+    return next((value for name, _, value in options if name == "backend"), "native")
 
 
 class Fault:

@@ -199,6 +199,10 @@ device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 os.environ["CUDA_VISIBLE_DEVICES"] = "1"  # <- late-setting
 net = torch.nn.Linear(1, 1).to(device)
 os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"  # <- late-setting
+=== the backend of torch, which is chosen at import
+import torch
+os.environ["PYTORCH_ALLOC_CONF"] = "backend:cudaMallocAsync"  # <- late-setting
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:native"  # <- late-setting note
 === an SB3 model
 from stable_baselines3 import PPO
 PPO("MlpPolicy", "CartPole-v1", device="cpu")

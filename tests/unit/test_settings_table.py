@@ -18,6 +18,8 @@ def test_probe_listens_for_every_setting():
         ("JAX", {settings.FRACTIONS[1]: "0.5", settings.ALLOCATOR: "platform"}, settings.FRACTIONS[1]),
         ("JAX", {settings.FRACTIONS[0]: "50%"}, settings.FRACTIONS[0]),
         ("JAX", {settings.FRACTIONS[0]: ".50", settings.PREALLOCATE: "0", settings.ALLOCATOR: "BFC"}, None),
+        ("JAX", {settings.ALLOCATOR: "address"}, None),
+        ("JAX", {settings.ALLOCATOR: "pool"}, settings.ALLOCATOR),
         ("TensorFlow", {"TF_FORCE_GPU_ALLOW_GROWTH": "True"}, "TF_FORCE_GPU_ALLOW_GROWTH"),
         ("JAX", {settings.FRACTIONS[0]: "1e-1"}, None),
         ("JAX", {settings.FRACTIONS[0]: "50"}, settings.FRACTIONS[0]),

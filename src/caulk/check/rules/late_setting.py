@@ -11,7 +11,7 @@ from caulk.check.names import Names
 from caulk.check.steps import IMPORTED, STARTED, Event, IfMain, Launch, Steps
 from caulk.check.timeline import Moment, Trace
 from caulk.diagnosis.verdict import NOTE, WASTE
-from caulk.settings import CUDA, IMPORT, PROCESS_START, faults
+from caulk.settings import CUDA, IMPORT, PROCESS_START, TORCH_CONFIGS, faults, torch_backend
 
 
 class LateSetting:
@@ -71,6 +71,8 @@ def _judge(moment: Moment) -> Iterator[Trap]:
         fix = f"Set it in the shell: {name}={write.value or '...'} python ..."
     elif setting.when == IMPORT and imported:
         message = f"{name} has no effect here: {reader} read it at {_told(imported, write)}."
+    elif imported and name in TORCH_CONFIGS and torch_backend(write.value) != torch_backend(None):
+        message = f"{name} cannot choose a backend here: {reader} chose one at {_told(imported, write)}."
     elif started:
         when = "from the second pass of the loop on" if moment.is_repeat else "here"
         message = f"{name} has no effect {when}: it was read when {_told(started, write)} started {reader}."

@@ -37,11 +37,23 @@ def examine(resolution: Resolution) -> Iterator[Finding]:
 def _read_by(setting: Setting, earlier: list[Event], event: Event) -> Event | None:
     """The event at which a setting was read, if that was before it was assigned."""
     stage, readers = "import" if setting.when == IMPORT else "start", {setting.reader}
+    if setting.name in settings.TORCH_CONFIGS and (imported := _other_backend_at_import(earlier, event)):
+        return imported
     if setting.reader == CUDA:  # the driver knows; on a machine that has none, a framework's start stands for it
         started = event.facts["driver_started"]
         readers = set() if started is False else {JAX, TORCH, TENSORFLOW, *([CUDA] if started else [])}
     reads = (e for e in earlier if e.kind == "reader" and e.facts["stage"] == stage and e.facts["reader"] in readers)
     return next(reads, None)
+
+
+def _other_backend_at_import(earlier: list[Event], event: Event) -> Event | None:
+    """The import of torch, if it chose another allocator than this assignment names."""
+    value = event.facts["value"] or ""
+    for read in earlier if "backend" in value else ():
+        if read.kind == "reader" and (read.facts["reader"], read.facts["stage"]) == (TORCH, "import"):
+            then = next(filter(None, map(read.facts["values"].get, settings.TORCH_CONFIGS)), None)
+            return read if settings.torch_backend(then) != settings.torch_backend(value) else None
+    return None
 
 
 def _late(run: RunData, process: Process, history: list[Event]) -> Iterator[Finding]:
@@ -75,7 +87,7 @@ def _late(run: RunData, process: Process, history: list[Event]) -> Iterator[Find
             why, fix = f"{setting.reader} reads it {setting.when}", f"Set it in the shell: {name}={value} python ..."
         elif read_by:
             reader, where = read_by.facts["reader"], builder.where(line) if line else "an earlier call"
-            why = f"it was read when {where} {'imported' if setting.when == IMPORT else 'started'} {reader}"
+            why = f"it was read when {where} {'imported' if stage == 'import' else 'started'} {reader}"
         else:
             why = "the CUDA driver had already started and read it"
         evidence = [f"{name}={value} had no effect here: {why}."]
