@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-sanitizers bench-census test-ray test-gpu wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -30,9 +30,10 @@ test-libraries: .venv/installed
 	$(BIN)/pytest -n 2 -m libraries -rs tests/integration/test_libraries.py
 
 # One script at a time, so that none is slowed by another.
-corpus: .venv/installed
+corpus: .venv/installed .venv-card/installed
 	rm -rf tests/corpus/records
-	$(BIN)/pytest --record tests/corpus
+	$(BIN)/pytest --record -m 'not slow and not card' tests/corpus
+	.venv-card/bin/pytest --record -m card tests/corpus/test_gpu_findings.py
 
 test-sanitizers: .venv/installed
 	$(BIN)/python tests/sanitizers/run.py
@@ -45,22 +46,41 @@ bench-census: .venv/installed
 test-ray: .venv-ray/installed
 	.venv-ray/bin/pytest -m ray -rs tests/integration/test_ray.py
 
-# With the torch and JAX that PYTHON already has. Offline, what else it lacks comes from `make wheels`, run beforehand.
-# NumPy stands apart: a second one would hide the one that they were built for.
-GPU_NEEDS = jinja2 lz4 nvidia-ml-py packaging psutil pytest rich 'setuptools>=77' tomli
-GPU_PYTHON = PYTHONPATH="$(CURDIR)/src:$(CURDIR)/.gpu-needs" $(PYTHON)
-GPU_INSTALL = $(PYTHON) $(PIP_INSTALL) --upgrade --target .gpu-needs $(if $(wildcard .wheels/*),--no-index --find-links .wheels)
-test-gpu:
-	$(GPU_PYTHON) -c 'import numpy' 2>/dev/null || $(GPU_INSTALL) numpy
-	$(GPU_PYTHON) -c 'import jinja2, lz4, packaging, psutil, pynvml, pytest, rich, setuptools; assert int(setuptools.__version__.split(".")[0]) >= 77' \
-		2>/dev/null || $(GPU_INSTALL) $(GPU_NEEDS)
-	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
-	$(GPU_PYTHON) -m pytest -m gpu -rPs tests/integration/test_gpu.py
-	$(GPU_PYTHON) benchmarks/gpu.py
+# torch's CUDA build on a stand-in for two cards.
+CARD_TESTS = tests/corpus/test_gpu_findings.py tests/integration/test_stand_in.py tests/integration/test_gpu.py
+test-card: .venv-card/installed
+	.venv-card/bin/pytest -n 2 --live -m 'card or gpu' $(CARD_TESTS)
 
-# For the version of PYTHON, which must be that of the GPU machine's.
+bench-card: .venv-card/installed
+	. .venv-card/card.env && python benchmarks/card.py
+
+# With the torch and JAX that PYTHON already has. The rest goes into .gpu-needs/: from .wheels/ if that is there, with
+# the pip that is in it. PYTHON's own NumPy stays in force, since they were built for that one.
+GPU_NEEDS = gymnasium jinja2 lz4 numpy nvidia-ml-py packaging psutil pytest rich 'setuptools>=77' tomli
+GPU_PACKAGES = $(CURDIR)/.gpu-needs/site-packages
+GPU_PYTHON = PYTHONPATH="$(CURDIR)/src:$(GPU_PACKAGES)" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTHON)
+PIP_WHEEL = $(lastword $(wildcard .wheels/pip-*.whl))
+test-gpu: gpu-needs
+	status=0; \
+	$(GPU_PYTHON) -m pytest -m gpu -rPsf tests/integration/test_gpu.py || status=1; \
+	$(GPU_PYTHON) benchmarks/gpu.py || status=1; \
+	exit $$status
+
+gpu-needs:
+	rm -rf .gpu-needs
+	$(if $(PIP_WHEEL),PYTHONPATH=$(PIP_WHEEL)) $(PYTHON) $(PIP_INSTALL) --target "$(GPU_PACKAGES)" --no-warn-conflicts \
+		$(if $(PIP_WHEEL),--isolated --no-index --find-links .wheels) $(GPU_NEEDS)
+	if $(PYTHON) -c 'import numpy' 2>/dev/null; then rm -rf "$(GPU_PACKAGES)"/numpy*; fi
+	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
+
+# For the GPU machine's Python, whichever runs this. pip reads markers for its own, so what 3.10 alone needs is named.
+WHEELS_FOR ?= 3.12
 wheels:
-	$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest .wheels numpy $(GPU_NEEDS)
+	rm -rf .wheels
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --dest .wheels --only-binary :all: \
+		--implementation cp --python-version $(WHEELS_FOR) \
+		$(foreach glibc,_2_28 _2_27 _2_17 2014 2010,--platform manylinux$(glibc)_x86_64) \
+		pip exceptiongroup $(GPU_NEEDS)
 
 # The tests that need no framework, on each interpreter named: make test-pythons PYTHONS="python3.10 python3.14"
 # The corpus runs twice: stored, for the diagnosis, and live, since only that tests the C against the interpreter.
@@ -111,6 +131,16 @@ soak: .venv/installed
 .venv-ray/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv-ray
 	.venv-ray/bin/python $(PIP_INSTALL) -e . torch==2.13.0 'ray[rllib]' pytest
+	touch $@
+
+.venv-card/dependencies: tests/support/card/requirements.txt
+	$(PYTHON) -m venv .venv-card
+	.venv-card/bin/python $(PIP_INSTALL) -r $<
+	touch $@
+
+.venv-card/installed: .venv-card/dependencies $(NATIVE) $(wildcard tests/support/card/*.[ch]) tests/support/card/build_card.py
+	.venv-card/bin/python $(PIP_INSTALL) -e .
+	.venv-card/bin/python tests/support/card/build_card.py
 	touch $@
 
 .venv-demo/installed: $(NATIVE)

@@ -1,6 +1,7 @@
 """caulk's overhead on a GPU training loop, from alternating runs. Exits 1 if it is above the target."""
 
 import argparse
+import math
 import statistics
 import subprocess
 import sys
@@ -68,7 +69,9 @@ def seconds(framework, watched):
     with tempfile.TemporaryDirectory() as folder:
         tool = ["-m", "caulk", "run", "--out", folder] if watched else []
         done = subprocess.run([sys.executable, *tool, __file__, "--train", framework], capture_output=True, text=True)
-    return float(done.stdout) if done.returncode == 0 else None
+    if done.returncode:
+        print(f"{framework} failed{' under caulk' * watched}: {done.stderr.strip()[-2000 if watched else -200 :]}")
+    return None if done.returncode else float(done.stdout)
 
 
 def main():
@@ -87,7 +90,7 @@ def main():
         for _ in range(options.rounds):
             watched = seconds(framework, True)
             plain.append(seconds(framework, False))
-            ratios.append(watched / statistics.mean(plain[-2:]))
+            ratios.append(watched / statistics.mean(plain[-2:]) if watched and all(plain[-2:]) else math.inf)
         worst = max(worst, statistics.median(ratios))
         print(f"{framework}: {statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})")
     return int(worst > TARGET)

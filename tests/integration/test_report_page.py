@@ -8,8 +8,9 @@ import sys
 
 import pytest
 import report_tools
-from paths import RELEASED_RECORDS, SUPPORT
+from paths import CORPUS_RECORDS, RELEASED_RECORDS
 from report_tools import KEY, MARKUP, SOURCE, copied, crowded, edit, record_file
+from stored_runs import unpack
 
 from caulk import units
 from caulk.report import figures, summary
@@ -21,7 +22,7 @@ leaky = report_tools.leaky
 
 pytestmark = pytest.mark.browser
 
-FAKES, RECORDS = SUPPORT / "fake_gpu", RELEASED_RECORDS
+RECORDS = RELEASED_RECORDS
 PIXELS = """(color) => {
     const canvas = document.querySelector("#chart canvas");
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -212,23 +213,12 @@ def test_a_watched_process_has_time_for_its_axis_and_mappings_for_its_parts(show
     assert "outside only" in page.inner_text("#blind-spots")
 
 
-@pytest.mark.frameworks
 def test_a_leak_on_a_gpu_opens_at_its_device(show, project):
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        project.execute("cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name, FAKES / "driver.c", check=True)
-    shutil.copy(FAKES / "fake.py", project.folder)
-    project.environment["LD_LIBRARY_PATH"] = str(project.folder)
-    script = """
-        import fake
-        from pace import paced
-        gpu, kept = fake.Torch(), []
-        for step in paced(300, 3):
-            kept.append(gpu.empty(4_000_000))
-    """
-    project.only_leak(script, "--out", ".caulk/run")
+    [archive] = CORPUS_RECORDS.glob("gpu_findings/leak_has_its_line_*")
+    unpack(archive, project.folder / ".caulk/run")
     analysis = RunAnalysis([record_file(project.folder / ".caulk/run")], frozenset(), redact=True)
     page, [device] = show(analysis), analysis.verdict.devices
-    assert page.locator("#view option:checked").inner_text() == "cuda:0 (Fake 8GB)"
+    assert page.locator("#view option:checked").inner_text() == "cuda:0 (Stand-in 8GB)"
     assert units.size(dict(device.ledger.parts)["retained"]) in page.inner_text("#legend")
     assert "cuda:0" in page.locator("#tree-of option:checked").inner_text() and "kept" in page.inner_text("#tree")
     course = analysis.histories[0].devices[0].outlook.course

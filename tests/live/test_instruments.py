@@ -1,7 +1,7 @@
 """One live run for each instrument, since a stored record does not test the probe or the supervisor."""
 
 import pytest
-from gpu_tools import script
+from gpu_tools import jax_script
 from known_answers import case, check_known_answer
 
 SCRIPTS = {
@@ -48,6 +48,7 @@ def test_settings(project):
 
 
 @pytest.mark.frameworks
-def test_gpu_pools(project, fake_gpu):
-    leak = project.only_leak(script(each="kept.append(gpu.empty(4_000_000))"))
-    assert (leak["memory"], leak["holder"], leak["site"]["line"]) == ("cuda:0", "kept[*]", 7)
+def test_gpu_pools(project, jax_on_a_card):
+    findings = project.judge(jax_script(each="kept.append(values)"))["findings"]
+    [leak] = [finding for finding in findings if finding["memory"] != "host"]  # which is where the arrays really are
+    assert (leak["memory"], leak["holder"], leak["site"]["line"]) == ("cuda:0", "kept[*]", 8)

@@ -14,7 +14,12 @@ FINGERPRINTS = json.loads((RELEASED / "fingerprints.json").read_text())
 
 
 def archives_of(key):
-    """The stored run with that key. If an edit to its script has changed its hash, all the runs of that name."""
+    """The stored run with that key. If an edit to its script has changed its hash, all the runs of that name.
+
+    Where today's script must have other findings, the release's own run is kept here.
+    """
+    if released := list(RELEASED.glob(f"runs/{key}-*.tar.xz")):
+        return released
     name = key.partition("-")[0]
     return list(CORPUS_RECORDS.glob(f"{key}.tar.xz")) or sorted(CORPUS_RECORDS.glob(f"{name}-*.tar.xz"))
 

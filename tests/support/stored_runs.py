@@ -45,7 +45,8 @@ def unpack(archive, folder):
 def pack(record, done, project_folder, archive):
     """Stores a finished run, with this machine's paths and name replaced."""
     site_packages = f"/venv/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
-    paths = {project_folder: "/project", ROOT / "src": site_packages, sys.prefix: "/venv", sys.base_prefix: "/python"}
+    paths = dict.fromkeys([ROOT / "src", *(path for path in sys.path if path.endswith("site-packages"))], site_packages)
+    paths = {project_folder: "/project", **paths, sys.prefix: "/venv", sys.base_prefix: "/python"}
 
     def scrub(text):
         for path, replacement in paths.items():

@@ -49,7 +49,7 @@ def int64_fields(file, struct):
 @pytest.mark.parametrize(
     ("file", "name", "in_python"),
     [
-        ("census/devices.c", "LISTED_SIZE", "supervisor.pools:_REMEMBERED_SIZE"),
+        ("census/devices.c", "TORCH_ROUNDING", "supervisor.pools:_TORCH_ROUNDING"),
         ("census/graphs.c", "DEEP", "diagnosis.thresholds:DEEP_GRAPH_NODES"),
         ("census/ray_store.c", "BY_REFERENCE", "supervisor.ray_census:_REFERENCE"),
         ("census/torch_layout.h", "INLINE_AXES", "probe.torch_layout:_INLINE_AXES"),

@@ -14,7 +14,7 @@ from caulk.diagnosis.resolve.resolution import Resolution, resolve
 from caulk.diagnosis.summary import severity, step_phase, workers
 from caulk.diagnosis.summary.blind_spots import blind_spots
 from caulk.diagnosis.summary.forecast import against_address_space, forecast_of, most_pressing
-from caulk.diagnosis.summary.gpus import device_of
+from caulk.diagnosis.summary.gpus import blind_spots_on_gpus, device_of
 from caulk.diagnosis.summary.inconclusive import why_inconclusive
 from caulk.diagnosis.summary.leak_test import under_leak_test
 from caulk.diagnosis.summary.ledger import ledger_from_outside, ledger_of
@@ -95,7 +95,7 @@ def conclude(examination: Examination) -> Verdict:
         ledger=ledger_of(resolution) if run.host_data else ledger_from_outside(run),
         reason=inconclusive and inconclusive.reason,
         seconds_needed=inconclusive and inconclusive.seconds_needed,
-        blind_spots=(*blind_spots(record, run.host_data), *unjudged_steps),
+        blind_spots=(*blind_spots(record, run.host_data), *blind_spots_on_gpus(run), *unjudged_steps),
         watched=header.watched,
         ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(run),

@@ -161,7 +161,7 @@ MIN_SHARED_ITEMS_SHARE = 0.4
 MIN_ENV_PHASE_SHARE = 0.7
 # Fewer resets, renders or evaluations give no rate for each.
 MIN_ENV_PHASE_TIMES = 3
-# A tensor's host sample only hints at its line, beside the GPU's own history.
+# A tensor's host sample only hints at its line, beside the samples of the GPU's blocks.
 HOST_SAMPLE_DISCOUNT_RATIO = 1000
 
 # --- Capacity ---
@@ -293,6 +293,8 @@ SEPARATE_SLACK_RATIO = 0.5
 MIN_FRAGMENTATION_BYTES = 16e6
 # torch's pool grows by 20 MB at a time.
 MIN_GPU_FRAGMENTATION_BYTES = 256e6
+# From this share, a pool's free part has grown because more was in use for a moment.
+MIN_PEAK_SHARE_OF_POOL_GROWTH = 0.7
 # Of slack, to be added to the leak that pins it.
 MIN_SLACK_BYTES = 2e6
 # Less slack hardly changes that leak's rate.
@@ -383,6 +385,12 @@ MIN_OUTSIDE_SECONDS = 2.5
 MAX_NEW_MAPPINGS_SHARE = 0.1
 # By the GPU driver's figure, which moves in large pieces.
 MIN_DRIVER_BYTES = 128e6
+# Of a pool's growth. Its size is known only at censuses, and the driver's figure is read between them.
+POOL_SIZE_ERROR_SHARE = 0.1
+# Of the bytes asked for. XLA's allocator splits a free block only if it is at least twice the request.
+MAX_ROUNDING_RATIO = 1.0
+# In one fit, which compares every pair of them.
+MAX_DRIVER_LOOKS = 100
 
 # --- redundant ---
 

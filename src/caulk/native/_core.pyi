@@ -32,6 +32,9 @@ def force_censuses(growth: float) -> None:
 def set_torch_layout(packed: bytes) -> None:
     """Tells the census where a tensor's fields lie, as a `struct torch_layout` of census/torch_layout.h."""
 
+def sample_device_blocks() -> bool:
+    """Starts sampling the blocks of torch's CUDA allocator. False if its calls cannot be redirected."""
+
 def read_flags(tensor: object) -> tuple[int, int] | None:
     """The length of a tensor's first axis and, on the host, how many of its flags are set. None for anything else."""
 

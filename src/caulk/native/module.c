@@ -150,6 +150,7 @@ static PyMethodDef functions[] = {
     {"near_limit", near_limit, METH_NOARGS, NULL},
     {"ledger", ledger, METH_NOARGS, NULL},
     {"set_torch_layout", tensors_set_layout, METH_O, NULL},
+    {"sample_device_blocks", device_samples_start, METH_NOARGS, NULL},
     {"read_flags", tensors_read_flags, METH_O, NULL},
     {"peek", peek_from_python, METH_VARARGS, NULL},
     {"count_calls", clock_count_calls, METH_VARARGS, NULL},

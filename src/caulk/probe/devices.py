@@ -22,7 +22,7 @@ exit_hooks: list[Callable[[], None]] = []
 def add_reader(framework: str, reader: Callable[[], list[dict[str, Any]]]) -> None:
     """Adds a framework's reader of its pools.
 
-    For each GPU in use it gives ordinal, pool, in_use and peak, and perhaps limit, stacks, blocks and peak_stack.
+    For each GPU it gives the ordinal, and what it knows of pool, in_use, peak, limit, requested and allocations.
     """
     _readers[framework] = reader
     expect_some()
@@ -64,4 +64,4 @@ def _read() -> tuple[str, int, bool]:
         return "[]", 0, False
     import json  # the framework has loaded it
 
-    return json.dumps(pools), sum(pool.get("in_use", 0) for pool in pools), any("blocks" in pool for pool in pools)
+    return json.dumps(pools), sum(pool.get("requested", pool.get("in_use", 0)) for pool in pools), True

@@ -222,6 +222,9 @@ class Pool:
     peak_stack: int  # 0 if unknown
     held: list[list[int]]  # node, bytes, and the part of those that is pinned
     blocks: list[Blocks]
+    # Not in every record of format 3.
+    rounding: int | None = None  # the part of in_use that no array asked for and no holder is charged; None if unknown
+    has_statistics: bool = True  # otherwise in_use and peak are only the sum of the arrays that have a holder
 
     @property
     def taken(self) -> int:

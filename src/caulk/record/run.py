@@ -108,7 +108,8 @@ class Reading:
     zombies: int = 0
     shm: list[int] = field(default_factory=list)  # the size of /dev/shm, and its free bytes
     address_space: list[int] = field(default_factory=list)  # `ulimit -v` and the room under it, where that is least
-    gpus: dict[str, dict[str, Any]] = field(default_factory=dict)  # by UUID: index, name, total, free and by_process
+    # By UUID: index, name, total, free and by_process; and, if known, the time, steps and resets when they were read.
+    gpus: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Since format 3.
     object_store: list[int] = field(default_factory=list)  # the size of Ray's, and the bytes that it has touched
 

@@ -1,6 +1,8 @@
 """A verdict's opening sentences, and a finding's rate, for the report and for the warnings."""
 
 import signal
+from collections import Counter
+from collections.abc import Callable
 
 from caulk import units
 from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Buffer, Finding, Governing, Phase, Verdict
@@ -138,21 +140,56 @@ def _about_memory(verdict: Verdict) -> str:
     if verdict.verdict == "steady":
         return "Memory is steady: no leak was found."
     if verdict.verdict == "bounded":
-        level = units.size(plateau or 0)
+        level = units.size(plateau or 0) + _where_the_limit_is(verdict)
         ends = "it levels off at" if verdict.forecast.seconds_left is None else "to level off it needs"
         return f"Memory is bounded: no leak was found, and {ends} {level}. {_outlook(verdict)}"
-    rate = sum(
-        finding.bytes_per_second for finding in verdict.findings if finding.severity == LEAK and finding.accumulates
-    )
-    if _HOUR * rate < _LEAST_HOURLY:
+    rates = _hourly_by_memory(verdict, lambda finding: finding.severity == LEAK and finding.accumulates)
+    if rates.total() < _LEAST_HOURLY:
         first = verdict.findings[0]
         if first.trial and not first.accumulates:
             return _about_a_trial(first, *first.trial)
         return f"{_WITHOUT_GROWTH.get(first.kind, 'Memory is growing slowly.')} {_outlook(verdict)}"
+    if rates.keys() | {_memory_of_forecast(verdict)} != {HOST.name}:
+        return f"Memory is growing: {_growth_in_each_memory(verdict, rates)} {_outlook(verdict)}"
     end = f", until it is at {units.size(plateau)}" if plateau else ""
     if not plateau and sum(node.verdict == "growing" for node in verdict.nodes) > 1:
         end = " on all the nodes together"
-    return f"Memory is growing: {units.size(_HOUR * rate)} an hour{end}. {_outlook(verdict)}"
+    return f"Memory is growing: {units.size(rates.total())} an hour{end}. {_outlook(verdict)}"
+
+
+def _memory_of_forecast(verdict: Verdict) -> str:
+    source = verdict.forecast.limit_source or ""
+    return next((device.memory for device in verdict.devices if source.endswith(device.memory)), HOST.name)
+
+
+def _where_the_limit_is(verdict: Verdict) -> str:
+    return "" if (memory := _memory_of_forecast(verdict)) == HOST.name else f" on {memory}"
+
+
+def _hourly_by_memory(verdict: Verdict, counts: Callable[[Finding], bool]) -> Counter[str]:
+    rates: Counter[str] = Counter()
+    for finding in filter(counts, verdict.findings):
+        rates[finding.memory.name] += round(_HOUR * finding.bytes_per_second)
+    return +rates
+
+
+def _growth_in_each_memory(verdict: Verdict, leaks: Counter[str]) -> str:
+    """The rates of a run with a GPU. The forecast follows, so its memory has a rate even if nothing leaks there."""
+    pressed, filling = _memory_of_forecast(verdict), ""
+    growing_cards = sum(device.forecast.seconds_left is not None for device in verdict.devices)
+    on_gpus = sum(rate for memory, rate in leaks.items() if memory != HOST.name)
+    if growing_cards > 1 and on_gpus:  # one finding may be of several ranks, each with a card of its own
+        rates = {"the GPUs together": on_gpus, "the host": leaks[HOST.name]}
+    else:
+        rates = {"the host" if memory == HOST.name else memory: rate for memory, rate in leaks.most_common()}
+    if not (leaks[pressed] if pressed == HOST.name else on_gpus):
+        if rate := _hourly_by_memory(verdict, lambda finding: bool(finding.bytes_to_come))[pressed]:
+            filling = (
+                f" A buffer fills {'the host' if pressed == HOST.name else pressed} at {units.size(rate)} an hour."
+            )
+    return (
+        ", and ".join(f"{units.size(rate)} an hour on {where}" for where, rate in rates.items() if rate) + f".{filling}"
+    )
 
 
 def _about_a_trial(finding: Finding, number: int, count: int) -> str:
@@ -175,7 +212,7 @@ def _will_not_fit(verdict: Verdict) -> str:
 
 def _besides_the_buffer(verdict: Verdict) -> str:
     if verdict.verdict == "bounded":
-        level = units.size(verdict.forecast.plateau_bytes or 0)
+        level = units.size(verdict.forecast.plateau_bytes or 0) + _where_the_limit_is(verdict)
         return f"Memory is bounded: no leak was found, and to level off it needs {level}. {_outlook(verdict)}"
     return f"{_outlook(verdict)} Whether anything leaks is inconclusive. {verdict.reason}".strip()
 

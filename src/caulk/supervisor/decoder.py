@@ -84,7 +84,7 @@ class Decoder:
         last_whole = complete(census, member.last_whole)
         census["nodes"] = list(census["nodes"])  # the last whole census stays as it was
         _charge_object_store(member, census)
-        pools = census["pools"] = digest_pools(census, member.device_lines)
+        pools = census["pools"] = digest_pools(census)
         census["repeats"] = find_repeats(census.pop("rows"))
         shared, crowded = set(census.pop("shared")), set(census.pop("crowded", ()))
         census["spent"] = find_spent(nodes, pools, shared, running, files, self._sources)
@@ -95,7 +95,7 @@ class Decoder:
         member.last_whole = last_whole
         self._names.learn(running, files)
         stored = self._names.in_census(census, crowded)
-        return {key: stored[key] for key in stored if key != "on_devices"}
+        return {key: stored[key] for key in stored if key not in ("on_devices", "device_lines")}
 
     def _place_in_run(self, member: Member, census: dict[str, Any]) -> None:
         """Replaces the process's own clock and counts by the whole run's."""

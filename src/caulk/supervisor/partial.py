@@ -22,7 +22,7 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
         return number and number + shift
 
     census["nodes"] += [node._replace(parent=moved(node.parent)) for node in nodes[first:]]
-    for field in ("samples", "closers", "on_devices", "evictions", "stores"):
+    for field in ("samples", "closers", "on_devices", "device_lines", "evictions", "stores"):
         census[field] += [[moved(number), *rest] for number, *rest in last_whole[field] if not 0 < number <= first]
     for field in ("stacks", "stack_occasions"):
         census[field] = last_whole[field] | census[field]

@@ -7,7 +7,7 @@ from typing import Any
 from caulk.record.census import ITEMS, LOCAL, MODULE, OWN, Node
 from caulk.record.run import IN_OBJECT_STORE
 
-_FIRST_STACK = 1 << 19  # above the sampler's numbers, and below those of torch's history
+_FIRST_STACK = 1 << 19  # above the sampler's numbers
 _REFERENCE = -2  # as in native/census/ray_store.c; other rows are arrays
 
 

@@ -99,7 +99,7 @@ class RecordBuilder:
 
     def _store_census(self, member: Member, text: bytes) -> None:
         census = self._decoder.census(member, text)
-        self._gpus.reported |= {pool.uuid for pool in census["pools"] if pool.uuid}
+        self._gpus.note_pools(member.process.pid, census["pools"])
         self._store_lines()
         self._write(self._writer.add_census, member.process.number, census)
 
@@ -130,11 +130,12 @@ class RecordBuilder:
         self._headroom = _UNLIMITED if limit.source == "--limit" else limit.headroom
         self._share_headroom()
         members = {str(member.process.number): member for member in self.tree.living.values()}
+        totals, numbers = self.tree.totals(), {member.process.pid: number for number, member in members.items()}
         reading = Reading(
             now,
             size,
             *limit,
-            *self.tree.totals(),
+            *totals,
             by_process={number: member.bytes + member.pinned for number, member in members.items()},
             handles={number: member.handles for number, member in members.items() if member.handles},
             inherited={number: member.inherited for number, member in members.items() if member.inherited is not None},
@@ -143,7 +144,7 @@ class RecordBuilder:
             shm=self.limits.shm(),
             address_space=self.tree.address_space(),
             object_store=self.tree.ray.store,
-            gpus=self._gpus.read(now, {member.process.pid: number for number, member in members.items()}),
+            gpus=self._gpus.read(now, numbers, totals.steps, totals.resets),
         )
         self._highest = max(self._highest or reading, reading, key=lambda seen: seen.bytes)
         if last or limit.near or now - self._stored_at >= min(now / _STORED_READINGS, _LONGEST_GAP):

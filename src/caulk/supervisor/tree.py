@@ -43,7 +43,6 @@ class Member:
     targets: DescriptorTargets = field(default_factory=DescriptorTargets)
     mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
     promised: int = 0  # bytes that its buffers are yet to take
-    device_lines: dict[tuple[int, int], Any] = field(default_factory=dict)  # the stack of each address and size
     address_limit: int | None = None
     mapped: int = 0
     stack: str = ""  # its address, when the probe was last seen to be there

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "card.h"
@@ -31,7 +32,17 @@ static int open_state(int pid, int flags) {
     return open(path, flags | O_CLOEXEC, 0600);
 }
 
+/* A context maps its card's device file, and a forked child does not inherit that. */
+static void make_context(int card) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/nvidia%d", getenv("CARD_STATE"), card);
+    int file = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    madvise(mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0), 1, MADV_DONTFORK);
+    close(file);
+}
+
 void card_set_use(int card, size_t bytes) {
+    if (!own_use[card]) make_context(card);
     own_use[card] = CONTEXT_BYTES + bytes;
     int state = open_state(getpid(), O_WRONLY | O_CREAT);
     if (pwrite(state, own_use, sizeof own_use, 0) != sizeof own_use) perror("CARD_STATE"), abort();
@@ -101,6 +112,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *id, long *handle) { return *han
 int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NVML_NOT_SUPPORTED; }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NVML_NOT_SUPPORTED; }
 int nvmlDeviceGetComputeRunningProcesses(long handle, unsigned *count, void *into) { return *count = 0; }
+int nvmlDeviceGetMinorNumber(long handle, unsigned *minor) { return *minor = (unsigned)handle - 1, 0; }
 int nvmlDeviceGetName(long handle, char *name, unsigned size) { return strcpy(name, CARD_NAME), 0; }
 
 int nvmlDeviceGetUUID(long handle, char *uuid, unsigned size) {

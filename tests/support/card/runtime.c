@@ -1,6 +1,6 @@
 /* A CUDA runtime with no card behind it. Device memory is address space that cannot be touched, and kernels do
  * nothing, so computed values are meaningless. What torch does on the host is real: its caching allocator, statistics,
- * autograd threads and out-of-memory errors. build.py makes every function that is not here return success. */
+ * autograd threads and out-of-memory errors. build_card.py makes every function that is not here return success. */
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <pthread.h>
@@ -17,6 +17,7 @@
 #define PAGE (1ull << 21)
 #define MOST_BLOCKS 65536
 #define HOST (-1)
+#define FREE_MICROSECONDS 1000 /* cudaFree waits for the device, so it is never cheap */
 
 /* The driver is loaded at the first call, as the real runtime loads it. */
 #define DRIVER(name) ((__typeof__(name) *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))
@@ -154,7 +155,7 @@ static struct block release(void *address) {
 
 cudaError_t cudaMalloc(void **address, size_t size) { return allocate(address, size, current); }
 cudaError_t cudaHostAlloc(void **address, size_t size, unsigned flags) { return allocate(address, size, HOST); }
-cudaError_t cudaFree(void *address) { return release(address), 0; }
+cudaError_t cudaFree(void *address) { return release(address), usleep(FREE_MICROSECONDS), 0; }
 cudaError_t cudaFreeHost(void *address) { return release(address), 0; }
 
 cudaError_t cudaMemGetInfo(size_t *room, size_t *total) {

@@ -72,7 +72,7 @@ def _summed(builder: FindingBuilder, call: str, line: Place | None, series: list
 
     processes = tuple(builder.processes[number] for number in dict.fromkeys(events[0].process for events in series))
     lives, seconds = sum(process.last_seen - process.began for process in processes), total("microseconds") / 1e6
-    callers = (place for place in series[-1][-1].stack[:1] if not place.user and "torch/cuda/" not in place.file)
+    callers = (place for place in series[-1][-1].stack[:1] if not place.user)
     return CleanupCalls(
         call=call,
         line=line,

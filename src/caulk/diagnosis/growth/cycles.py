@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import fix_log
 from caulk.diagnosis.growth.cleanup_calls import COLLECT
 from caulk.diagnosis.growth.cycle_makers import Cycle, describe_cycle
 from caulk.diagnosis.growth.largest import locate
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import Link, Site
+from caulk.diagnosis.verdict import HOST, Link, Memory, Site
 from caulk.record.census import BEFORE_COLLECT
 from caulk.record.run import Process
 
@@ -26,17 +27,28 @@ def is_kept_down_by_calls(run: RunData, data: ProcessData) -> bool:
     )
 
 
+def is_kept_down_by_the_governor(data: ProcessData) -> bool:
+    """Whether the garbage that the censuses find is only waiting for the governor's next collection."""
+    done = fix_log.useful_collections(data.builder, data.process)
+    most = max(data.garbage.series[data.window.start :]) if data.garbage else 0
+    return done is not None and most <= done.bytes / done.paid
+
+
 class Collected(NamedTuple):
     cycle: Cycle
     site: Site | None = None
     path: tuple[Link, ...] = ()
     ends_trials: bool = False  # closed envs or collectors are in it
+    memory: Memory = HOST
 
 
 def before_collections(run: RunData, process: Process) -> Collected:
     """The garbage that the program's or the governor's collections free, from the censuses just before some."""
     censuses = run.record.censuses.get(process.number, [])
     moments = [run.snapshot(process, census) for census in censuses if census.trigger == BEFORE_COLLECT]
+    for pool in (pool for pool in run.pools if pool.process is process):
+        before = (index for index, (census, _) in enumerate(pool.seen) if census.trigger == BEFORE_COLLECT)
+        moments += [pool.snapshot(run.builder, index) for index in before]
     waiting = {data: data.garbage.holder for data in moments if data.garbage and data.garbage.holder.children}
     if not waiting:
         return Collected(Cycle([], "Break the reference cycles among these objects."))
@@ -48,7 +60,8 @@ def before_collections(run: RunData, process: Process) -> Collected:
         if garbage.total("bytes")[0] >= thresholds.NEGLIGIBLE_GARBAGE_SHARE * most
     ][-1]
     start = heaviest_garbage(waiting[data])
-    return Collected(describe_cycle(data, start), *locate(data, start), bool(waiting[data].total("closed")[0]))
+    ends_trials = bool(waiting[data].total("closed")[0])
+    return Collected(describe_cycle(data, start), *locate(data, start), ends_trials, data.memory)
 
 
 def heaviest_garbage(root: Holder) -> Holder:

@@ -30,6 +30,15 @@ def card_at(run: RunData, memory: Memory, time: float) -> dict[str, Any]:
     return next((card for moment, card in reversed(seen) if moment <= time), seen[0][1] if seen else {})
 
 
+def _reserved(pool: PoolData, card: dict[str, Any]) -> int:
+    """What a pool has of the card. JAX's cuda_async allocator may have its whole share, and gives only that limit."""
+    last = pool.last
+    if last.pool or not last.limit or not card:
+        return last.pool or last.in_use
+    at_most = card["by_process"].get(str(pool.process.number), card["total"] - card["free"])
+    return max(last.limit if at_most >= last.limit else 0, last.in_use)
+
+
 def room_on(run: RunData, memory: Memory, time: float) -> Reading | None:
     """The card as a Reading: its limit, and what its pools can still hand out. None if its size is unknown."""
     pools, card = [pool.last for pool in pools_on(run, memory)], card_at(run, memory, time)
@@ -37,7 +46,7 @@ def room_on(run: RunData, memory: Memory, time: float) -> Reading | None:
     if total is None:
         return None
     in_use = sum(pool.in_use for pool in pools) or sum(card.get("by_process", {}).values())
-    taken = sum(pool.pool or pool.in_use for pool in pools)
+    taken = sum(_reserved(pool, card) for pool in pools_on(run, memory))
     limit, source, headroom = total, memory.name, card.get("free", total - taken) + (taken - in_use if pools else 0)
     if len(pools) == 1 and pools[0].limit and pools[0].limit - in_use < headroom:
         limit, source, headroom = pools[0].limit, f"JAX's share of {memory.name}", pools[0].limit - in_use

@@ -59,16 +59,19 @@ def recast(census: Census, pool: Pool) -> Census:
         if blocks.node
     ]
     placed = sum(size for size, _ in held.values()) + sum(blocks.bytes for blocks in pool.blocks if not blocks.node)
-    rest = Blocks(0, FRAMELESS, UNHELD_NATIVE, max(pool.in_use - placed, 0), 0)
+    live = pool.in_use - (pool.rounding or 0)
+    rest = Blocks(0, FRAMELESS, UNHELD_NATIVE, max(live - placed, 0), 0)
     return dataclasses.replace(
         census,
         nodes=nodes,
         blocks=[*pool.blocks, *hints, rest],
         resident=pool.taken,
-        malloc_free=pool.taken - pool.in_use,
+        malloc_free=pool.taken - live,
         arena_free=0,
         minor_bytes=0,
         young=None,
         repeats=[],
         openings=[],
+        native_blocks=[],
+        pools=[pool],
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.growers import Grower
-from caulk.diagnosis.heap.sites import AllocationSites, add, subtract
+from caulk.diagnosis.heap.sites import NO_FRAMES, AllocationSites, add, subtract
 from caulk.diagnosis.heap.tree import HolderTree
 from caulk.diagnosis.trends.window import CensusWindow
 from caulk.record.census import GARBAGE, GRAPH, OWN, RECYCLED, STORAGE, Place
@@ -125,6 +125,19 @@ def attach_to_any_graph(
     if keepers:
         max(keepers, key=lambda keeper: keeper.figure("graphs")[-1]).graph_lines += free
         free.clear()
+
+
+def attach_rounding(window: CensusWindow, lines: AllocationSites, growers: list[Grower], free: list[Place]) -> None:
+    """Gives a GPU's unheld growth to the holder that grows most, if it may be the rounding of that one's blocks.
+
+    XLA's allocator does not tell how much was asked for, and hands out a free block of up to twice that whole.
+    """
+    if NO_FRAMES not in free or not growers or any(pool.rounding is not None for pool in window.moments[-1].pools):
+        return
+    largest = max(growers, key=lambda grower: window.growth(grower.figure("bytes")))
+    if window.growth(lines.unheld[NO_FRAMES]) < thresholds.MAX_ROUNDING_RATIO * window.growth(largest.figure("bytes")):
+        largest.native_lines.append(NO_FRAMES)
+        free.remove(NO_FRAMES)
 
 
 def _owners(

@@ -7,7 +7,13 @@ from caulk.diagnosis.growth.capacity import bound_of
 from caulk.diagnosis.growth.component import Component, HolderComponent, SiteComponent
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.growth.growers import Grower, split_holders
-from caulk.diagnosis.growth.native_owners import attach_to_any_graph, attach_unheld, garbage_of, not_in_live_blocks
+from caulk.diagnosis.growth.native_owners import (
+    attach_rounding,
+    attach_to_any_graph,
+    attach_unheld,
+    garbage_of,
+    not_in_live_blocks,
+)
 from caulk.diagnosis.growth.shared_items import move_shared
 from caulk.diagnosis.growth.unsampled import Unsampled, find_unsampled
 from caulk.diagnosis.heap import paths
@@ -45,6 +51,7 @@ class ProcessData:
         loose_lines = attach_unheld(window, tree, sites, growers, taken, self.record.source_lines)
         if memory != HOST:
             attach_to_any_graph(window, tree, sites, growers, loose_lines)
+            attach_rounding(window, sites, growers, loose_lines)
         move_shared(window, tree, sites, growers)
         self.not_live = not_in_live_blocks(window, tree, sites)
         unsampled = None

@@ -82,6 +82,9 @@ class RunData:
         known = self.record.censuses.get(process.number, [])
         return [census for census in known if census.trigger not in ONE_OFF_TRIGGERS and census.time <= until]
 
+    def data_in_each_memory(self, process: Process) -> list[ProcessData]:
+        return [data for data in self.all_data if data.process is process]
+
     def snapshot(self, process: Process, census: Census) -> ProcessData:
         """The data of one census, which has holders and lines, and no trends."""
         return ProcessData(process, Window([census], 0, "time"), self.builder)

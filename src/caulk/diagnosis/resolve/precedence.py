@@ -13,6 +13,7 @@ from caulk.diagnosis.causes import (
     filling,
     fragmentation,
     gpu_driver,
+    gpu_peak,
     handles,
     kernel_cache,
     native,
@@ -58,6 +59,7 @@ CAUSES = (
     Cause(kernel_cache.examine, in_leak_tests=False),
     Cause(_each_process(native.examine)),
     Cause(_each_process(unsampled.examine)),
+    Cause(_each_process(gpu_peak.examine)),
     Cause(_each_process(fragmentation.examine)),
     # These look beyond one process's censuses.
     Cause(copy_on_write.examine, in_leak_tests=False),

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.gpu_cards import card_at, pools_on, room_on
+from caulk.diagnosis.growth.gpu_cards import card_at, memories_of, pools_on, room_on
 from caulk.diagnosis.growth.gpu_pools import PoolData
 from caulk.diagnosis.growth.largest import holdings_of
 from caulk.diagnosis.growth.run import RunData
@@ -29,9 +29,28 @@ def device_of(
         name=card.get("name") or (known.name if known else None),
         total_bytes=card.get("total") or (known.total if known else None),
         processes=tuple(_uses(run, pools, card.get("by_process", {}))),
-        ledger=_ledger(resolution, pools),
+        ledger=_ledger(resolution, memory, pools),
         forecast=forecast_of(findings, room, run.record.header.seconds - end, pace) if room else Forecast(),
     )
+
+
+def blind_spots_on_gpus(run: RunData) -> Iterator[str]:
+    """What the driver and the allocators did not tell, in sentences."""
+    for memory in memories_of(run) if run.window else ():
+        looks = [reading.gpus[memory.card] for reading in run.record.readings if memory.card in reading.gpus]
+        pools = pools_on(run, memory)
+        if not looks and any(pool.data for pool in pools):
+            yield f"The driver gave no figures for {memory.name}, so memory outside the pools is not seen."
+        elif looks and not any(look["by_process"] for look in looks):
+            yield (
+                f"The driver did not say which processes use {memory.name}, as in some containers, so memory outside "
+                "torch's and JAX's pools is seen only as the whole card's."
+            )
+        if not all(pool.last.has_statistics for pool in pools):
+            yield (
+                f"JAX's allocator keeps no statistics for {memory.name}, so peaks are not seen there, and only arrays "
+                "that have a holder count as in use."
+            )
 
 
 def _uses(run: RunData, pools: list[PoolData], by_process: dict[str, int]) -> Iterator[DeviceUse]:
@@ -40,19 +59,20 @@ def _uses(run: RunData, pools: list[PoolData], by_process: dict[str, int]) -> It
         moment = pool.snapshot(run.builder, [seen for _, seen in pool.seen].index(last))
         holders = tuple(holdings_of(moment, thresholds.MIN_HOLDING_SHARE * last.in_use)[:_MOST_HOLDERS])
         driver, held = by_process.get(str(pool.process.number)), sum(size for _, size, _ in last.held)
-        peak = max(seen.peak for _, seen in pool.seen)
+        peak = max(seen.peak for _, seen in pool.seen) if last.has_statistics else None
         yield DeviceUse(pool.process.pid, driver, last.framework, last.pool, last.in_use, peak, held, holders)
     for number, size in by_process.items():
         if int(number) in run.processes.keys() - {pool.process.number for pool in pools}:
             yield DeviceUse(run.processes[int(number)].pid, size)
 
 
-def _ledger(resolution: Resolution, pools: list[PoolData]) -> Ledger:
+def _ledger(resolution: Resolution, memory: Memory, pools: list[PoolData]) -> Ledger:
     host_data = [pool.data for pool in pools if pool.data]
     if not host_data:
         return Ledger()
-    parts: Counter[str] = Counter()
-    growth = 0
+    outside = [label.finding for label in resolution.labels if label.kind == "unattributed"]
+    growth = sum(finding.bytes for finding in outside if finding.memory.card == memory.card)
+    parts = Counter({"unattributed": growth})
     for data in host_data:
         first, last = data.window.judged[0], data.window.judged[-1]
         growth += last.resident - first.resident

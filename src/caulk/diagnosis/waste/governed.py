@@ -22,12 +22,15 @@ def _collected(resolution: Resolution) -> Iterator[Finding]:
     run = resolution.run
     for process in run.record.processes:
         done = fix_log.useful_collections(run.builder, process)
-        if not done or any(label.kind == "cycle" for label in resolution.of(run.data_of(process))):
+        labels = (label for data in run.data_in_each_memory(process) for label in resolution.of(data))
+        if not done or any(label.kind == "cycle" for label in labels):
             continue
-        cycle, site, path, _ = before_collections(run, process)
+        cycle, site, path, _, memory = before_collections(run, process)
         evidence = [fix_log.account_of(done, "collections"), *cycle.evidence]
         summary = f"{units.size(done.bytes)} of garbage, which the governor collected"
-        finding = run.builder.finding("cycle", NOTE, process, evidence, cycle.fix, site, path, done.bytes, summary)
+        finding = run.builder.finding(
+            "cycle", NOTE, process, evidence, cycle.fix, site, path, done.bytes, summary, memory
+        )
         finding = cycle.told_in(finding)
         steps = run.record.readings[-1].steps
         rate = done.bytes / steps if steps else None

@@ -49,18 +49,24 @@ def _clears_much(run: RunData, site: CleanupCalls) -> bool:
         data.garbage
         and max(data.garbage.series) >= thresholds.MIN_WAITING_GARBAGE_BYTES
         and is_kept_down_by_calls(run, data)
-        for data in filter(None, map(run.data_of, site.processes))
+        for process in site.processes
+        for data in run.data_in_each_memory(process)
     )
 
 
 def _useless_collection(run: RunData, site: CleanupCalls) -> Finding:
     why = "Reference counts free nearly everything here, and the collector runs by itself for the rest."
+    fix = _removal(run, site)
+    # Only the blocks of torch's own allocator are counted as they are freed.
+    if unseen := [pool for pool in run.pools if pool.process in site.processes and pool.last.rounding is None]:
+        why = f"What it frees on {unseen[0].memory.name} is not counted."
+        fix = f"Check that the card stays level without it. {fix}"
     finding = run.builder.finding(
         "wasted-cleanup",
         WASTE if site.share >= thresholds.COSTLY_CLEANUP_SHARE else NOTE,
         site.processes[0],
         [site.account(run.builder), why],
-        _removal(run, site),
+        fix,
         run.builder.site(site.line, "Called"),
         size=site.freed,
         summary=f"{site.share:.1%} of the run",
@@ -115,7 +121,7 @@ def _cycle(run: RunData, site: CleanupCalls) -> Finding:
     It is only a note if the call is cheap, a library's own, or follows each trial of a sweep.
     """
     process, builder = site.processes[0], run.builder
-    cycle, place, path, ends_trials = before_collections(run, process)
+    cycle, place, path, ends_trials, memory = before_collections(run, process)
     evidence = [f"Reference cycles make these calls necessary: {site.account(builder)}", *cycle.evidence]
     if site.library_call:
         fix = f"The call is a library's, at {builder.where(site.library_call)}, and keeps memory down."
@@ -131,6 +137,7 @@ def _cycle(run: RunData, site: CleanupCalls) -> Finding:
         path,
         site.freed_each,
         f"{units.size(site.freed_each)} of garbage at each gc.collect()",
+        memory,
         graded_by_rate=False,
     )
     rate = site.freed_later / site.steps if site.steps else None

@@ -48,6 +48,9 @@ PyObject *guest_call(PyObject *callable, PyObject *const *arguments, size_t coun
 PyObject *guest_try(PyObject *callable, PyObject *const *arguments, size_t count);
 PyObject *guest_is_programs_error(PyObject *module, PyObject *error);
 
+/* redirect.c: sends a loaded library's calls of an imported function to `replacement`. False if it cannot. */
+int redirect_calls(const char *library, const char *symbol, void *replacement, void **original);
+
 /* rss.c */
 int64_t resident_in_status(const char *text); /* of /proc/self/status */
 

@@ -56,8 +56,9 @@ static const char *take(int fd, const char *trigger, struct device_report device
     size_deferred();
     buffers_finish();
     jax_arrays_finish();
+    claim_device_books();
     int64_t unheld = blocks_unheld(), drift = unheld - unheld_when_whole;
-    int64_t unheld_on_devices = devices.in_use - device_bytes_held();
+    int64_t unheld_on_devices = devices.requested - device_bytes_held();
     int changed =
         llabs(drift) > TOLERATED_DRIFT || llabs(unheld_on_devices - on_devices_when_whole) > 4 * TOLERATED_DRIFT;
     int whole = *scope == WHOLE || (*scope == EITHER && changed);
@@ -73,10 +74,11 @@ static const char *take(int fd, const char *trigger, struct device_report device
         buffers_finish();
         jax_arrays_finish();
         walk_graphs();
+        claim_device_books();
     }
     blocks_finish();
     if (schedule_is_running() && !leak_test_is_on()) chase_update(whole);
-    devices_finish(devices.wants_addresses);
+    devices_finish(devices, whole);
     count_openings();
     written++;
     int is_manual = counters->manual_steps != 0;

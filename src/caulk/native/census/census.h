@@ -76,7 +76,7 @@ struct node {
     uintptr_t address, last_row;
     int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
     int64_t envs, handles, closed, closed_by; /* closed_by: a stack */
-    int64_t total, detail_size, arrays, on_devices;
+    int64_t total, detail_size, arrays, on_devices, tensors_on_devices;
     int64_t shared; /* objects and buffers that something else refers to as well */
 };
 extern struct vector nodes, texts;
@@ -280,13 +280,24 @@ struct device_buffer {
     uintptr_t address; /* 0: the sum of many */
     uint32_t node, stack;
     int64_t bytes, used, most_used, pinned;
+    int64_t count, rounding; /* of a sum: its buffers, and the least that their allocator adds to them */
     int ordinal; /* -1: spread over several */
     char framework;
 };
-extern struct vector device_buffers;
+struct device_line { /* the samples of one stack and holder, which may be none */
+    uint32_t node, stack;
+    int ordinal;
+    int64_t sampled, estimate; /* their own bytes, and those that they stand for */
+};
+extern struct vector device_buffers, device_lines;
+extern struct device_peak device_peaks[MOST_DEVICES];
 void use_device_buffer(struct device_buffer, int64_t used);
 int64_t device_bytes_held(void);
-void devices_finish(int keep_addresses);
+struct device_buffer *tensor_buffer_at(uintptr_t address); /* or NULL; only until devices_finish */
+void devices_finish(struct device_report, int whole);
+
+/* device_books.c */
+void claim_device_books(void);
 
 /* ray_store.c */
 PyObject *address_of(PyObject *module, PyObject *exporter);

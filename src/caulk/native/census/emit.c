@@ -318,11 +318,24 @@ static void put_devices(const char *json) {
     for (size_t index = 0; index < device_buffers.count; index++) {
         struct device_buffer *buffer = AT(device_buffers, struct device_buffer, index);
         if (NODE(buffer->node)->emitted_as)
-            put("[%u,\"%s\",%d,%" PRIuPTR ",%" PRId64 ",%" PRId64 ",%u],", NODE(buffer->node)->emitted_as,
+            put("[%u,\"%s\",%d,%" PRIuPTR ",%" PRId64 ",%" PRId64 ",%u,%" PRId64 ",%" PRId64 "],",
+                NODE(buffer->node)->emitted_as,
                 buffer->framework == JAX   ? "jax"
                 : buffer->framework == RAY ? "ray"
                                            : "torch",
-                buffer->ordinal, buffer->address, buffer->bytes, buffer->pinned, named(buffer->stack));
+                buffer->ordinal, buffer->address, buffer->bytes, buffer->pinned, named(buffer->stack), buffer->count,
+                buffer->rounding);
+    }
+    close_list("],\"device_lines\":[");
+    for (size_t index = 0; index < device_lines.count; index++) {
+        struct device_line *line = AT(device_lines, struct device_line, index);
+        put("[%u,%d,%u,%" PRId64 ",%" PRId64 "],", NODE(line->node)->emitted_as, line->ordinal, named(line->stack),
+            line->sampled, line->estimate);
+    }
+    close_list("],\"device_peaks\":[");
+    for (int ordinal = 0; ordinal < MOST_DEVICES; ordinal++) {
+        struct device_peak peak = device_peaks[ordinal];
+        if (peak.bytes) put("[%d,%" PRId64 ",%u],", ordinal, peak.bytes, named(peak.stack));
     }
     close_list("],");
 }

@@ -39,6 +39,8 @@ static struct site *this_site(void) {
     return &sites[site_count++];
 }
 
+static double live_bytes(void) { return spikes_live_bytes() + (double)device_samples_in_use(); }
+
 static PyObject *collect(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     struct site *site = schedule_is_running() ? this_site() : NULL;
     if (!site) return PyObject_Vectorcall(original, arguments, (size_t)count, keywords);
@@ -47,12 +49,12 @@ static PyObject *collect(PyObject *module, PyObject *const *arguments, Py_ssize_
         site->census_after = 16 * site->calls, censuses++;
         if (schedule_one_off("collect")) return NULL;
     }
-    double began = seconds_now(), before = spikes_live_bytes();
+    double began = seconds_now(), before = live_bytes();
     PyObject *result = PyObject_Vectorcall(original, arguments, (size_t)count, keywords);
     double now = seconds_now();
     site->calls++;
     site->seconds += now - began;
-    site->freed += site->last_freed = Py_MAX(before - spikes_live_bytes(), 0);
+    site->freed += site->last_freed = Py_MAX(before - live_bytes(), 0);
     if (now - site->told_at >= TELL_GAP) tell(site);
     return result;
 }

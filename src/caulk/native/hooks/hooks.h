@@ -78,6 +78,24 @@ void spikes_on_allocation(const struct sample *, double live);
 void spikes_before_free(const struct sample *, double live);
 void spikes_on_refusal(size_t size, uint32_t stack);
 
+/* device_samples.c: the blocks of torch's CUDA allocator. */
+#define DEVICE_SAMPLE_CAPACITY 8192
+#define MOST_DEVICES 64
+struct device_sample {
+    uintptr_t address;
+    int64_t size;
+    double weight; /* the bytes that this block stands for */
+    uint32_t stack;
+    int ordinal;
+};
+struct device_peak {
+    int64_t bytes;
+    uint32_t stack;
+};
+PyObject *device_samples_start(PyObject *module, PyObject *unused);
+int64_t device_samples_in_use(void); /* on all cards; takes the lock */
+size_t device_samples_copy(struct device_sample *into, struct device_peak *peaks); /* takes the lock */
+
 /* gc_calls.c: the program's calls of gc.collect. */
 void gc_calls_restart(void);
 void gc_calls_flush(void);
@@ -104,8 +122,8 @@ void closed_each(void (*visit)(PyObject *, uint32_t stack)); /* those that are a
 enum scope { NOTHING, PARTIAL, WHOLE, EITHER };
 struct device_report { /* from probe/devices.py */
     const char *json;
-    long long in_use;
-    int wants_addresses;
+    long long requested; /* the bytes in use, less the allocators' rounding where that is known */
+    int has_pools;
 };
 typedef const char *census_writer(int fd, const char *trigger, struct device_report, enum scope *scope,
                                   int within_headroom);

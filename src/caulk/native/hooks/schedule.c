@@ -92,7 +92,7 @@ static enum scope write_and_send(const char *trigger, struct device_report devic
 /* Gets the frameworks' own figures for their GPUs. That takes Python, so it is done just before the census. */
 static PyObject *read_devices(struct device_report *devices) {
     PyObject *reader = declared("devices", "read"), *answer = reader ? guest_try(reader, NULL, 0) : NULL;
-    if (answer) PyArg_ParseTuple(answer, "sLp", &devices->json, &devices->in_use, &devices->wants_addresses);
+    if (answer) PyArg_ParseTuple(answer, "sLp", &devices->json, &devices->requested, &devices->has_pools);
     return answer; /* it owns the text */
 }
 

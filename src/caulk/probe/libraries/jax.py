@@ -102,7 +102,9 @@ def _read_pools(bridge: Any) -> list[dict[str, Any]]:
     backend = bridge._backends.get("cuda")
     pools = []
     for device in backend.local_devices() if backend else ():
-        if (stats := device.memory_stats()) and (stats.get("num_allocs") or stats.get("pool_bytes")):
+        if not (stats := device.memory_stats()):  # the platform and vmm allocators keep none
+            pools.append({"ordinal": device.local_hardware_id})
+        elif stats.get("num_allocs") or stats.get("pool_bytes"):
             figures = {"in_use": stats["bytes_in_use"], "peak": stats["peak_bytes_in_use"]}
             pools.append(
                 {

@@ -1,4 +1,4 @@
-"""torch's CUDA allocator: its figures, the lines in its history, and calls of empty_cache().
+"""torch's CUDA allocator: its figures, the lines of its blocks, and calls of empty_cache().
 
 Nothing here runs before torch has started CUDA by itself, and every call reads only the allocator's own books.
 """
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_EARLY_CENSUSES = 4  # with the history on, for the lines of what set-up allocates
-_RISES = 3  # new highs, in the last four censuses, that turn it on again
-_TRACE_ENTRIES = 4000  # of several kB each
-_MOST_BLOCKS = 50_000  # a snapshot of more takes seconds, and by then the sampler has their host halves' lines
 _TAKEN_BACK = 0.5
 _LONGEST_WAIT = 1 << 16  # steps
 _TELL_GAP = 0.5
@@ -35,126 +31,27 @@ def _pool(stats: dict[str, Any]) -> int:
     return int(stats["reserved_bytes"]["all"]["current"])
 
 
-def _snapshot(cuda: Any) -> Any:
-    """The allocator's blocks and history, without the import of the whole compiler that torch would make for them.
-
-    To name frames it looks for `torch._inductor`, and that look imports it. So a blank stands there meanwhile. The
-    three calls are made from C, with no bytecode between them at which another thread could see the blank."""
-    from functools import partial
-
-    torch = sys.modules["torch"]
-    if "_inductor" in vars(torch) or "torch._inductor" in sys.modules:
-        return cuda.memory._snapshot()
-    take = torch._C._cuda_memorySnapshot
-    takes_pool = cuda.memory.memory_snapshot.__code__.co_argcount > 0  # from 2.8 on
-    calls = (
-        partial(vars(torch).setdefault, "_inductor", None),
-        partial(take, None) if takes_pool else partial(take),
-        partial(vars(torch).pop, "_inductor"),
-    )
-    try:
-        return list(map(partial.__call__, calls))[1]
-    finally:
-        if vars(torch).get("_inductor", torch) is None:
-            del torch._inductor
+def _read_pools(core: Any) -> list[dict[str, Any]]:
+    pools = []
+    for ordinal, stats in _stats(core).items():
+        used = stats["allocated_bytes"]["all"]
+        pools.append({"ordinal": ordinal, "pool": _pool(stats), "in_use": used["current"], "peak": used["peak"]})
+        if stats["allocation"]["all"]["peak"] and "requested_bytes" in stats:  # not under backend:cudaMallocAsync
+            pools[-1]["requested"] = stats["requested_bytes"]["all"]["current"]
+            pools[-1]["allocations"] = stats["allocation"]["all"]["current"]
+    return pools
 
 
-class _History:
-    """Reads the pools, with the lines in the allocator's history.
-
-    The history costs microseconds an allocation, so it is on only at first, and while memory in use keeps rising.
-    """
-
-    def __init__(self, cuda: Any, core: Any) -> None:
-        self._cuda, self._core = cuda, core
-        self._on = self._switching = False
-        self._levels: list[int] = []
-        try:
-            self._ours = not getattr(core, "_cuda_isHistoryEnabled", bool)()
-        except RuntimeError:  # the cudaMallocAsync backend has no history
-            self._ours = False
-        for name in ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"):
-            if hasattr(core, name):
-                setattr(core, name, self._yielding(getattr(core, name)))
-        self._switch(True)
-        devices.exit_hooks.append(lambda: self._switch(False))
-
-    def _yielding(self, switch: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps torch's switch of the history, so that ours goes off before the program's own begins.
-
-        Otherwise torch would shrink its ring without emptying it.
-        """
-
-        def record_memory_history(*arguments: Any, **keywords: Any) -> Any:
-            if not self._switching:
-                self._switch(False)
-                self._ours = False
-            return switch(*arguments, **keywords)
-
-        return record_memory_history
-
-    def _switch(self, on: bool) -> None:
-        if not self._ours or on == self._on:
-            return
-        self._switching = True
-        try:
-            record = self._cuda.memory._record_memory_history
-            if on:
-                record("all", "alloc", "python", _TRACE_ENTRIES)
-            else:
-                record(None)
-            self._on = on
-        except library.own_errors():
-            self._ours = self._on = False
-        finally:
-            self._switching = False
-
-    def read(self) -> list[dict[str, Any]]:
-        stats = _stats(self._core)
-        pools = {
-            ordinal: {"ordinal": ordinal, "pool": _pool(found), "in_use": used["current"], "peak": used["peak"]}
-            for ordinal, found in stats.items()
-            for used in [found["allocated_bytes"]["all"]]
-        }
-        few = sum(found["allocation"]["all"]["current"] for found in stats.values()) <= _MOST_BLOCKS
-        if self._on and few:
-            snapshot = _snapshot(self._cuda)
-            for ordinal, pool in pools.items():
-                pool.update(_lines(snapshot, ordinal))
-        if pools:
-            self._levels = [*self._levels[-_EARLY_CENSUSES:], sum(pool["in_use"] for pool in pools.values())]
-        rises = sum(level > max(self._levels[:index]) for index, level in enumerate(self._levels) if index)
-        self._switch(few and (len(self._levels) < _EARLY_CENSUSES or rises >= _RISES))
-        return list(pools.values())
-
-
-def _lines(snapshot: dict[str, Any], ordinal: int) -> dict[str, Any]:
-    numbers: dict[tuple[Any, ...], int] = {}
-    is_users: dict[str, bool] = {}
-
-    def number(frames: list[dict[str, Any]]) -> int:
-        """Numbers a stack, in the form of the sampler's: the innermost frame, then the user's innermost."""
-        places: list[tuple[str, int, str, bool]] = []
-        for frame in frames:
-            file = frame["filename"]
-            user = is_users[file] if file in is_users else is_users.setdefault(file, _core.is_user_file(file))
-            if (user or not places) and len(places) < 4:
-                places.append((file, frame["line"], frame["name"], user))
-        return numbers.setdefault(tuple(places), len(numbers))
-
-    blocks = []
-    for segment in (segment for segment in snapshot["segments"] if segment["device"] == ordinal):
-        address = segment["address"]
-        for block in segment["blocks"]:
-            if block["state"] == "active_allocated" and block.get("frames"):
-                blocks.append((address, block["size"], number(block["frames"])))
-            address += block["size"]
-    level, highest, frames = 0, 0, []
-    for entry in snapshot["device_traces"][ordinal]:
-        level += entry.get("size", 0) * {"alloc": 1, "free_completed": -1}.get(entry["action"], 0)
-        if level > highest:
-            highest, frames = level, entry.get("frames", [])
-    return {"blocks": blocks, "peak_stack": number(frames), "peak_over_now": highest - level, "stacks": list(numbers)}
+def _callers_stack() -> int:
+    """The number of the stack that called empty_cache(), without our function and torch's of that name."""
+    frame, codes, offsets = sys._getframe(1).f_back, [], []
+    while frame and frame.f_code.co_name == "empty_cache" and not _core.is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    while frame:
+        codes.append(frame.f_code)
+        offsets.append(frame.f_lasti)
+        frame = frame.f_back
+    return _core.stack_number_of(codes, offsets)
 
 
 class _CacheReleases:
@@ -183,7 +80,7 @@ class _CacheReleases:
             before, began = self._reserved(), time.monotonic()
             release()
             now, freed = time.monotonic(), max(before - self._reserved(), 0)
-            stack = _core.stack_number()
+            stack = _callers_stack()
             site = self._sites.setdefault(
                 stack, dict.fromkeys(("calls", "microseconds", "bytes", "returns", "waited"), 0)
             )
@@ -224,8 +121,12 @@ def _cuda(cuda: Any) -> None:
     def on_start() -> None:
         try:  # an error here would stop CUDA from starting
             environment.on_start("torch")
-            devices.add_reader("torch", _History(cuda, core).read)
+            devices.add_reader("torch", lambda: _read_pools(core))
             _CacheReleases(core)
+            if not _core.sample_device_blocks():
+                _core.tell(
+                    "problem The GPU blocks of this build of torch cannot be sampled, so few of them have lines."
+                )
         except library.own_errors() as error:
             _core.tell(f"problem The GPU memory of this version of torch cannot be read ({described(error)}).")
 

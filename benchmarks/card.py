@@ -1,0 +1,104 @@
+"""What caulk costs a program that keeps many blocks on a GPU. Exits 1 if a figure is above its target.
+
+It needs only the host's side of torch, so it runs on the stand-in (`make bench-card`) as it does on a card.
+"""
+
+import argparse
+import collections
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+MOST_BYTES_A_BLOCK, MOST_CENSUS_SHARE = 100, 0.05
+FIRST_STEP, LAST_STEP, BLOCKS_A_STEP = 2000, 52_000, 4
+
+
+def own_memory():
+    with open("/proc/self/status") as status:
+        return next(1024 * int(line.split()[1]) for line in status if line.startswith("RssAnon"))
+
+
+def fill_a_buffer():
+    """A healthy run: a bounded buffer of tiny tensors. Prints how much the process has grown for each block."""
+    import torch
+
+    import caulk
+
+    replay = collections.deque(maxlen=1_000_000)
+    for step in range(LAST_STEP):
+        if step == FIRST_STEP:
+            before = own_memory()
+        caulk.step()
+        replay.append(tuple(torch.empty(4, device="cuda") for _ in range(BLOCKS_A_STEP)))
+        time.sleep(0.0002)
+    print((own_memory() - before) / (BLOCKS_A_STEP * (LAST_STEP - FIRST_STEP)))
+
+
+def chain_a_graph(seconds):
+    """A leaking run: a recurrent state that chains every step's graph."""
+    import torch
+
+    import caulk
+
+    embed, mix = torch.nn.Linear(4, 512).cuda(), torch.nn.Linear(512, 512).cuda()
+    observation, state = torch.zeros(1, 4, device="cuda"), torch.zeros(1, 512, device="cuda")
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        caulk.step()
+        state = torch.tanh(embed(observation) + mix(state))
+        time.sleep(0.0002)
+
+
+def run(*arguments):
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def watched(*arguments):
+    """What this script prints under `caulk run`, and the report."""
+    with tempfile.TemporaryDirectory() as folder:
+        printed = run("-m", "caulk", "run", "--out", folder, __file__, *arguments)
+        return printed, json.loads(run("-m", "caulk", "report", folder, "--json"))
+
+
+def bytes_for_each_block(rounds):
+    plain, added = [], []
+    for _ in range(rounds):
+        plain.append(float(run(__file__, "--be", "healthy")))
+        printed, report = watched("--be", "healthy")
+        added.append(float(printed) - plain[-1])
+    print(
+        f"Host memory for each live block: {statistics.median(plain):.0f} B plainly, and caulk adds "
+        f"{statistics.median(added):.1f} B ({min(added):.1f} to {max(added):.1f}). The verdict: {report['verdict']}."
+    )
+    return statistics.median(added) < MOST_BYTES_A_BLOCK and report["verdict"] == "bounded"
+
+
+def census_share(seconds):
+    _, report = watched("--be", "leaking", "--seconds", str(seconds))
+    found = [(finding["kind"], finding["memory"]) for finding in report["findings"] if finding["severity"] == "leak"]
+    print(
+        f"Censuses took {report['census_share']:.1%} of {report['seconds']:.0f} s, with {report['steps']:,} steps "
+        f"in one graph. The leaks: {found}."
+    )
+    return report["census_share"] < MOST_CENSUS_SHARE and ("autograd", "cuda:0") in found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["blocks", "censuses"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--be", choices=["healthy", "leaking"], help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.be:
+        return fill_a_buffer() if options.be == "healthy" else chain_a_graph(options.seconds)
+    are_blocks_cheap = options.only == "censuses" or bytes_for_each_block(options.rounds)
+    are_censuses_rare = options.only == "blocks" or census_share(options.seconds)
+    return int(not (are_blocks_cheap and are_censuses_rare))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
