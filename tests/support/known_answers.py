@@ -47,6 +47,8 @@ def check_known_answer(project, name, with_twin):
     finding = report["findings"][0]
     assert {finding["kind"], *(alarm["kind"] for alarm in alarms_in(report))} <= set(truth["kinds"])
     assert not truth["lines"] or (finding["site"]["file"] == name and finding["site"]["line"] in truth["lines"])
+    assert "stored_lines" not in truth or finding["stored_at"]["line"] in truth["stored_lines"]
+    assert (finding["library"] or {}).get("package") == truth.get("library")
     assert (truth["holder"] or "") in (finding["holder"] or "")
     assert all(words.lower() in " ".join(finding["evidence"]).lower() for words in truth.get("says", []))
     assert finding["grows_at"] == truth.get("grows_at", finding["grows_at"])

@@ -11,7 +11,7 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import Stack, line_of
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import Finding, Library, Site
+from caulk.diagnosis.verdict import LEAK, Finding, Library, Site
 from caulk.record.census import (
     ADDS,
     ATTRIBUTE,
@@ -41,16 +41,14 @@ class Storing:
     maker: Library | None = None  # the package whose objects in the user's container have made most of it
 
     @property
-    def library(self) -> Library | None:
-        return self.keeper or self.maker
-
-    @property
     def at_fault(self) -> Library | None:
         """The package that both makes the memory and keeps it."""
         return None if self.is_handed_over else self.keeper
 
     def told_in(self, finding: Finding) -> Finding:
-        return dataclasses.replace(finding, stored_at=self.site, library=self.library)
+        """The finding with these. The maker explains a buffer's size, but has no part in the user's own leak."""
+        library = self.keeper or (None if finding.severity == LEAK else self.maker)
+        return dataclasses.replace(finding, stored_at=self.site, library=library)
 
 
 def storing_in(data: ProcessData, component: HolderComponent) -> Storing:
@@ -95,9 +93,11 @@ def _filled(data: ProcessData, way: list[Holder]) -> Holder:
 def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack, making: Stack) -> Site | None:
     """A sample of the container's own table is proof. The source is sure only where it leaves no choice."""
     sampled = line_of(growing)
-    if sampled and sampled.user:
-        return data.builder.site(sampled, "Stored")
     stores = [store for store in stores if store.how != DEFINES]
+    beside = [store.place for store in stores if sampled and _in_one_function(store.place, sampled)]
+    only_makes_room = beside and sampled not in beside  # as `append(None)` does, before the item is put there
+    if sampled and sampled.user and not only_makes_room:
+        return data.builder.site(sampled, "Stored")
     written = [store for store in stores if store.user] or _calls_on_its_owner(data, target)
     if not written and sampled:
         return data.builder.site(sampled, "Stored")
@@ -115,10 +115,15 @@ def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack
     return site and dataclasses.replace(site, is_likely=not is_sure)
 
 
+def _in_one_function(one: Place, other: Place) -> bool:
+    return (one.file, one.function) == (other.file, other.function)
+
+
 def _calls_on_its_owner(data: ProcessData, holder: Holder) -> list[Store]:
     """The user's lines that hand something to the nearest object above, or that put a new link in front of it."""
     for link in reversed(holder.lineage[:-1]):
-        if found := [store for store in stores_of(data, link) if store.user and store.how in (CALLS, UPDATES, SETS)]:
+        hows = (CALLS, UPDATES) if link.latest.items else (CALLS, UPDATES, ADDS)
+        if found := [store for store in stores_of(data, link) if store.user and store.how in hows]:
             return found
     return []
 

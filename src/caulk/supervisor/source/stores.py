@@ -81,7 +81,9 @@ class Stores:
             route
             for routes in self._code.routes_to(heap, number)
             for route in routes
-            if route.change.action in (ADD, STORE) and _repeats(route.functions[-1], route.change.context)
+            if route.change.action in (ADD, STORE)
+            and _repeats(route.functions[-1], route.change.context)
+            and not _adds_none(route.functions[0], route.change.line)
         ]
         entered = [route for route in routes if route.is_entered or heap.is_running(route.functions[-1])]
         for route in sorted(entered or routes, key=lambda route: route.change.action != ADD):
@@ -161,6 +163,10 @@ def _round_cycles(heap: Heap, closers: Iterable[Closer]) -> Iterator[tuple[int, 
 
 def _repeats(function: Function, context: Context) -> bool:
     return bool(context.loops) or function.name not in (TOP_LEVEL, *CONSTRUCTORS)
+
+
+def _adds_none(function: Function, line: int) -> bool:
+    return any(call.line == line and call.term.parts[1:] == (terms.NONE,) for call in function.calls)
 
 
 def _may_hold_on(value: Term) -> bool:
