@@ -36,12 +36,41 @@ def test_each_block_gets_its_own_verdict(project, launched):
     leaky, healthy = map(json.loads, done.stdout.splitlines())
     (leak,) = leaky["findings"]
     assert (leaky["verdict"], leak["kind"], leak["holder"]) == ("growing", "retained", "kept[*]")
-    assert leak["site"]["line"] in (9, 11) and leak["bytes_per_step"] == pytest.approx(20_000, rel=0.1)
+    assert leak["site"]["line"] == 9 and leak["bytes_per_step"] == pytest.approx(20_000, rel=0.1)
     assert (healthy["verdict"], healthy["findings"]) == ("steady", [])
     assert leaky["steps"] == healthy["steps"] == 1500
     assert ("Without `caulk run`" in " ".join(leaky["blind_spots"])) != launched
     assert "LEAK  retained" in done.stderr
     assert project.report()["steps"] == (3000 if launched else 1500)
+
+
+BULK = """
+    import caulk, json, numpy as np
+    from pace import paced
+    {}
+    history = []
+    with caulk.monitor(quiet=True) as run:
+        for step in paced(3000, 3):
+            small = [np.ones(1), np.ones(1), np.ones(1)]
+            large = {}
+            history.append([*small, large])
+    print(json.dumps(run.as_json()["findings"][0]["site"]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("imports", "large", "launched"),
+    [
+        ("", "np.ones(500)", False),
+        ("", "bytes(4000)", False),
+        ("", "np.ones(120)", True),  # NumPy recycles such data, so only the array's object has a sure line
+        pytest.param("import torch", "torch.ones(1000)", False, marks=pytest.mark.frameworks),
+    ],
+)
+def test_the_line_is_that_of_most_bytes_and_not_of_most_objects(project, imports, large, launched):
+    script = project.write(BULK.format(imports, large))
+    done = project.caulk("run", script) if launched else project.python(script)
+    assert json.loads(done.stdout)["line"] == 8, done.stderr
 
 
 def test_blocks_error_comes_through_and_misuse_is_explained(project):

@@ -36,7 +36,7 @@ static PyObject *start(PyObject *module, PyObject *name) {
     restart_counts();
     if (*address) schedule_start();
     sampler->arm(&observer, (const void *)PyType_Type.tp_call);
-    pyalloc_hook();
+    pyalloc_hook(*address && !sampler->sees_malloc()); /* a leak test has no address, and counts its bytes exactly */
     Py_RETURN_NONE;
 }
 

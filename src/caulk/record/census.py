@@ -75,6 +75,7 @@ class Blocks(NamedTuple):
     role: str
     bytes: int
     large_blocks: int
+    data: int = 0  # the arrays' data that these objects stand for, where its own samples are missing or recycled
 
 
 class Young(NamedTuple):

@@ -41,6 +41,7 @@ class AllocationSites:
         self.callers: dict[Place, Counter[Place]] = defaultdict(Counter)
         self._by_occasion: dict[tuple[Place, int], list[float]] = defaultdict(lambda: [0] * count)  # 0: all of it
         self._joined: dict[Holder, dict[tuple[str, Place], list[float]]] = defaultdict(dict)
+        self._data: dict[Holder, dict[Place, list[float]]] = defaultdict(dict)  # that small objects stand for
         self._young: dict[Holder | Place, list[float]] = defaultdict(lambda: [0] * count)
         for index, census in enumerate(window.moments):
             for young in census.young or ():
@@ -63,8 +64,10 @@ class AllocationSites:
                     if bit & occasions == bit:
                         self._by_occasion[line, bit][index] += blocks.bytes
                 if blocks.node:
-                    joined = self._joined[tree.by_number[index][blocks.node - 1]]
-                    joined.setdefault((blocks.role, line), [0] * count)[index] += blocks.bytes
+                    holder = tree.by_number[index][blocks.node - 1]
+                    self._joined[holder].setdefault((blocks.role, line), [0] * count)[index] += blocks.bytes
+                    if blocks.data:
+                        self._data[holder].setdefault(line, [0] * count)[index] += blocks.data
                 else:
                     self.unheld[line][index] += blocks.bytes
                     self.unheld_objects[line][index] += blocks.bytes if blocks.role == UNHELD_PYTHON else 0
@@ -145,11 +148,13 @@ class AllocationSites:
         """The line behind the holders' growth, and whether it only stores what another line made.
 
         An object from a free list sits in a block that some earlier object had, perhaps from another line. So those
-        count only if there is nothing else, and even the line that grows their container is better evidence.
+        count only if there is nothing else, and even the line that grows their container is better evidence. An array's
+        small object counts for all its data where that has no such sample, or else a large and a small array would tie.
         """
         certain = self.joined(holders, OWN)
-        for line in attached:
-            certain[line] = add(certain[line], self.unheld[line]) if line in certain else self.unheld[line]
+        data = [pair for holder in holders for pair in self._data.get(holder, {}).items()]
+        for line, series in (*data, *((line, self.unheld[line]) for line in attached)):
+            certain[line] = add(certain[line], series) if line in certain else series
         own, recycled, storage = (
             {line: self._gain(series) for line, series in lines.items() if line != NO_FRAMES}
             for lines in (certain, self.joined(holders, RECYCLED), self.joined(holders, STORAGE))

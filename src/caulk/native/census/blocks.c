@@ -14,6 +14,7 @@ struct chunk {
 };
 
 struct vector blocks;
+int sees_malloc;
 static struct vector chunks, snapshot, tallies;
 static struct map chunk_numbers;
 static struct recent_chunk {
@@ -48,9 +49,13 @@ void blocks_begin(void) {
     size_t count = sampler->snapshot(samples);
     sort_by_address(samples, count);
     int python_is_current = pyalloc_is_hooked();
+    static int looked;
+    if (!looked++) sees_malloc = sampler->sees_malloc();
     uintptr_t end = 0;
     for (size_t index = 0; index < count; index++) {
-        if (samples[index].address < end || (samples[index].stream == STREAM_PYTHON && !python_is_current)) continue;
+        enum stream stream = samples[index].stream;
+        int is_pythons = stream == STREAM_PYTHON || (stream != STREAM_MAPPING && !sees_malloc);
+        if (samples[index].address < end || (is_pythons && !python_is_current)) continue;
         ADD(blocks, struct block)->sample = samples[index];
         end = samples[index].address + samples[index].size;
     }
@@ -156,6 +161,11 @@ int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
         if (block->sample.size >= LAZY_SIZE && block->covered > block->sample.size) block->covered = block->sample.size;
     }
     return bytes;
+}
+
+void credit_owner(const void *owner, size_t size, int is_recycled) {
+    struct block *block = is_recycled || !sees_malloc ? block_around(owner) : NULL;
+    if (block && block->sample.stream == STREAM_PYTHON) block->data += size;
 }
 
 void claim_for_graph(uint32_t node, const void *inside) {

@@ -109,6 +109,8 @@ void size_ndarray(PyObject *object, uint32_t node) {
     int in_bytes = !owned && root->base && PyBytes_Check(root->base);
     int is_new = (owned && root == array && charge_if_slight(node, root->data, size, RECYCLED)) ||
                  (!in_bytes && use_buffer(node, root->data, size, used, !owned, NULL));
+    if (is_new && owned) credit_owner(root, size, size < NUMPY_CACHED);
+    else if (is_new) credit_owner(array, used, 0);
     if (rows_wanted(node, used) && !in_bytes && (is_new || 2 * used <= size)) read_rows(array, node, size, !owned);
     if (root->base && type_of(root->base).kind == TENSOR) {
         if (visit_once(root->base)) {

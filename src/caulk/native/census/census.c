@@ -40,8 +40,6 @@ static int64_t sampled_python_bytes(void) {
 
 static const char *take(int fd, const char *trigger, struct device_report devices, enum scope *scope,
                         int within_headroom) {
-    static int sees_malloc = -1;
-    if (sees_malloc < 0) sees_malloc = sampler->sees_malloc();
     int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
     double time = seconds_now();
     if (within_headroom) scratch_bound(resident);

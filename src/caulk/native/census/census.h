@@ -143,8 +143,10 @@ struct block {
     uint32_t node; /* without a role: a holder whose C struct points here */
     uint8_t role;  /* 0: no holder */
     uint64_t covered;
+    uint64_t data; /* of the array that it is, if no sample of that data can tell its line */
 };
 extern struct vector blocks;
+extern int sees_malloc; /* known once blocks_begin has run */
 void blocks_begin(void);
 int visit_once(const void *); /* true the first time */
 int was_visited(const void *);
@@ -153,6 +155,8 @@ void blocks_prefetch(const void *);
 uint8_t *tally_of(PyObject *tracked, int create); /* a byte beside it, zero at first; NULL if there is none */
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
+/* Lets an array's own sample stand for its data, if that is not sampled or may lie in an earlier array's block. */
+void credit_owner(const void *owner, size_t size, int is_recycled);
 void claim_for_graph(uint32_t node, const void *inside);
 void follow_pointer(uint32_t node, uintptr_t word);
 void follow_pointers(uint32_t node, PyObject *);

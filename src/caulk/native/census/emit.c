@@ -13,7 +13,7 @@
 struct tally {
     uint32_t node, stack, role;
     int64_t bytes, young;
-    double large_blocks;
+    double large_blocks, data;
 };
 static struct vector output, tallies, named_stacks;
 static struct map tally_numbers, stacks_written, classes_written;
@@ -130,6 +130,7 @@ static void put_samples(int whole) {
         struct tally *tally = held ? tally_for(NODE(block.node)->emitted_as, stack, block.role)
                                    : tally_for(0, stack, block.sample.stream == STREAM_PYTHON ? 'p' : 'n');
         tally->bytes += bytes;
+        if (held) tally->data += (double)block.data * block.sample.weight / (double)block.sample.size;
         if (block.sample.born > last_written) tally->young += bytes;
         if (!held && block.sample.size >= LAZY_SIZE)
             tally->large_blocks += block.sample.weight / (double)block.sample.size;
@@ -137,8 +138,9 @@ static void put_samples(int whole) {
     put("\"samples\":[");
     for (size_t index = 0; index < tallies.count; index++) {
         struct tally *tally = AT(tallies, struct tally, index);
-        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64 "],", tally->node, named(tally->stack), tally->role, tally->bytes,
+        put("[%u,%u,\"%c\",%" PRId64 ",%" PRId64, tally->node, named(tally->stack), tally->role, tally->bytes,
             (int64_t)(tally->large_blocks + 0.5));
+        put(tally->data ? ",%.0f]," : "],", tally->data);
     }
     close_list("],\"young\":[");
     for (size_t index = 0; index < tallies.count; index++) {

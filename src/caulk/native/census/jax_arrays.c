@@ -137,6 +137,7 @@ static void size_on_host(size_t index) {
     struct deferred entry = *AT(deferred, struct deferred, index);
     int64_t size = size_of(entry.object);
     if (size <= 0) return;
+    credit_owner(entry.object, (size_t)size, 0);
     int64_t start = is_one_buffer(entry.object) && is_ready(entry.object) ? ask_integer(jax.pointer, entry.object) : -1;
     if (start > 0) {
         struct block *block = NULL;

@@ -116,6 +116,10 @@ void size_tensor(struct deferred *entry) {
     struct tensor tensor, gradient;
     if (!read_tensor(entry->object, &tensor)) return;
     size_storage(&tensor, entry->node, entry->passive);
+    if (tensor.memory != 'c' && tensor.storage.data && !entry->passive) {
+        size_t used = (size_t)tensor.words[torch_layout.offset + 1] * tensor.dtype->item_size;
+        credit_owner(entry->object, Py_MIN(used, tensor.storage.size), 0);
+    }
     char **autograd = (char **)tensor.words[torch_layout.autograd];
     if (!autograd) return;
     entry->has_graph = grad_fn_of(entry->object) != NULL;

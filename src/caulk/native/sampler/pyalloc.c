@@ -1,4 +1,6 @@
-/* Samples Python's small objects, which come from its own arenas and never pass through malloc. */
+/* Samples Python's small objects, which come from its own arenas and never pass through malloc.
+ *
+ * Where malloc is not seen, as under caulk.monitor, the larger ones are sampled here too. */
 #include "../base/cpython.h"
 #include "sampler.h"
 
@@ -9,15 +11,20 @@ static PyObjectArenaAllocator inner_arenas;
 static const PyMemAllocatorDomain domains[2] = {PYMEM_DOMAIN_MEM, PYMEM_DOMAIN_OBJ};
 static const uint64_t *filter;
 static int64_t countdown, arena_growth;
-static int hooked;
+static int64_t large_countdowns[2];
+static int hooked, samples_large;
 
 /* The usual paths end in a tail call, and the rare ones are kept out of line, so that a hook needs no stack frame. */
 static inline int sample_is_due(size_t size) {
-    return size <= LARGEST_SMALL_OBJECT && UNLIKELY((countdown -= (int64_t)((size + 15) & ~(size_t)15)) < 0);
+    if (UNLIKELY(size > LARGEST_SMALL_OBJECT))
+        return samples_large && size <= PY_SSIZE_T_MAX && (large_countdowns[size >= LARGE_BLOCK] -= (int64_t)size) < 0;
+    return UNLIKELY((countdown -= (int64_t)((size + 15) & ~(size_t)15)) < 0);
 }
 
 static void *sampled(void *block, size_t size) {
-    countdown = sampler->record(block, (size + 15) & ~(size_t)15, STREAM_PYTHON);
+    int large = size >= LARGE_BLOCK;
+    if (size <= LARGEST_SMALL_OBJECT) countdown = sampler->record(block, (size + 15) & ~(size_t)15, STREAM_PYTHON);
+    else large_countdowns[large] = sampler->record(block, size, large ? STREAM_LARGE : STREAM_SMALL);
     return block;
 }
 
@@ -65,7 +72,8 @@ static void arena_free(void *context, void *arena, size_t size) {
     inner_arenas.free(inner_arenas.ctx, arena, size);
 }
 
-void pyalloc_hook(void) {
+void pyalloc_hook(int with_large) {
+    samples_large = with_large;
     const char *chosen = getenv("PYTHONMALLOC");
     if (filter || (chosen && !strncmp(chosen, "malloc", 6))) return;
     filter = sampler->filter;

@@ -79,7 +79,7 @@ extern const struct sampler *sampler;                    /* NULL until `_core.lo
 const struct sampler *sampler_find(const char *library); /* opens that file if none is preloaded; NULL on failure */
 
 /* pyalloc.c: samples of Python's small objects. */
-void pyalloc_hook(void);
+void pyalloc_hook(int with_large); /* for when malloc is not seen */
 int pyalloc_is_hooked(void);
 void pyalloc_sample_soon(void);
 int64_t pyalloc_arena_growth(void);
