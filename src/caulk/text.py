@@ -20,6 +20,16 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def cell_name(number: int) -> str:
+    """What stands for the file of a notebook's cell, as in IPython's tracebacks."""
+    return f"Cell In[{number}]"
+
+
+def file_and_line(file: str, line: int) -> str:
+    """`train.py:7`, or `Cell In[3], line 7`. An installed file is named from its package on."""
+    return f"{file}, line {line}" if file.startswith("Cell In[") else f"{file.rpartition('-packages/')[2]}:{line}"
+
+
 def draw_path(path: Sequence[_Link], label: str) -> Iterator[str]:
     """The lines of a holder path, each link under the last."""
     for depth, link in enumerate(path):

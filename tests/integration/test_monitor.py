@@ -140,8 +140,7 @@ CELLS = [
 ]
 
 
-@pytest.mark.frameworks
-def test_in_a_notebook(project, monkeypatch):
+def run_notebook(project, monkeypatch, cells):
     import nbclient
     import nbformat
 
@@ -153,9 +152,15 @@ def test_in_a_notebook(project, monkeypatch):
     )
     for name in ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(project.folder))
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     where = {"metadata": {"path": str(project.folder)}}
     nbclient.NotebookClient(notebook, kernel_name="ours", allow_errors=True, resources=where).execute()
+    return notebook
+
+
+@pytest.mark.frameworks
+def test_in_a_notebook(project, monkeypatch):
+    notebook = run_notebook(project, monkeypatch, CELLS)
     printed = ["".join(output.get("text", "") for output in cell.outputs) for cell in notebook.cells]
     assert "Held by       IPython's output history[2]" in printed[2] and "%xdel _2" in printed[2]
     assert "And by" not in printed[2] and "40 MB  host    IPython's output history" in printed[2]
@@ -164,3 +169,38 @@ def test_in_a_notebook(project, monkeypatch):
     page = notebook.cells[-1].outputs[-1].data["text/html"]
     assert "Memory is growing" in page and "frames" in page and "Without `caulk run`" in page
     assert "&lt;b&gt;bold" in page and "<b>" not in page
+
+
+TRAINING = [
+    "import caulk, collections, json, numpy as np\nfrom pace import paced\npassword = 'correct horse'",
+    "class Agent:\n    def __init__(self):\n        self.frames = []\n\n    def see(self):\n"
+    "        frame = np.ones(2500)\n        self.frames.append(frame)",
+    "agent = Agent()",
+    "with caulk.monitor() as run:\n    for step in paced():\n        agent.see()",
+]
+
+
+@pytest.mark.frameworks
+def test_a_site_names_its_cell_also_after_the_kernel_has_gone(project, monkeypatch):
+    again = [TRAINING[1], TRAINING[2], TRAINING[3] + "\n", "caulk.assert_flat(agent.see)"]
+    cells = run_notebook(project, monkeypatch, [*TRAINING, *again]).cells
+    first, second = (cells[index].outputs[-1].data["text/plain"] for index in (3, 6))
+    assert "Cell In[2], line 6   frame = np.ones(2500)" in first and "ipykernel_" not in first
+    assert "Cell In[2], line 7" in first and ".frames   list" in first
+    assert "Cell In[5], line 6   frame = np.ones(2500)" in second
+    assert "Cell In[5], line 6" in cells[7].outputs[-1].evalue
+    site = project.report()["findings"][0]["site"]
+    assert site == {"file": "Cell In[5]", "line": 6, "function": "see", "source": "frame = np.ones(2500)"}
+    assert not any(b"horse" in record.read_bytes() for record in project.folder.glob(".caulk/*/*.sqlite"))
+
+
+@pytest.mark.frameworks
+def test_a_site_names_its_cell_in_a_shell_under_the_launcher(project):
+    project.environment["IPYTHONDIR"] = str(project.folder)
+    cells = [*TRAINING[:3], "for step in paced():\n    agent.see()"]
+    finding = project.only_leak(f"""
+        from IPython.core.interactiveshell import InteractiveShell
+        for cell in {cells!r}:
+            InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
+    """)
+    assert (finding["site"]["file"], finding["site"]["line"], finding["stored_at"]["line"]) == ("Cell In[2]", 6, 7)

@@ -24,6 +24,7 @@ ONE_ENV, VECTOR, OTHER = range(3)
 _MOST_IN_A_STEP = 2**32
 
 _bounds: list[str] = []
+_greetings: list[Callable[[], None]] = []
 _batch_readers: dict[type, Reader] = {}
 
 
@@ -43,10 +44,18 @@ def bounded(container: str, capacity: str) -> None:
     _core.tell(_bounds[-1])
 
 
+def for_each_supervisor(tell: Callable[[], None]) -> None:
+    """Calls `tell` now, and again whenever the probe is started anew."""
+    _greetings.append(tell)
+    tell()
+
+
 def declare_again() -> None:
-    """Repeats what `bounded` has declared, for a new supervisor or a leak test's log."""
+    """Repeats what has been declared, for a new supervisor or a leak test's log."""
     for message in _bounds:
         _core.tell(message)
+    for tell in _greetings:
+        tell()
 
 
 def classes(table: str, *members: type) -> None:

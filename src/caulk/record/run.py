@@ -46,6 +46,7 @@ class Header:
     part: str = ""  # tells it from the run's other records on its host: "task 3", or "node 18d238f5" under Ray
     job: str = ""  # the launcher's name for the run, if it has several tasks
     command: list[str] = field(default_factory=list)  # how it was started, with ARGUMENTS in place of those
+    cells: dict[str, int] = field(default_factory=dict)  # a notebook's: each one's number, by its code's file name
 
     @property
     def command_line(self) -> tuple[str, ...]:

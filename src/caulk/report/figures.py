@@ -2,10 +2,11 @@
 
 from caulk import units
 from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Library, Site, Verdict
+from caulk.text import file_and_line
 
 
 def where(site: Site) -> str:
-    return f"{site.file.rpartition('-packages/')[2]}:{site.line}"
+    return file_and_line(site.file, site.line)
 
 
 def sites(finding: Finding) -> list[Site]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from caulk import units
 from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Buffer, Finding, Governing, Phase, Verdict
 from caulk.report.places import silence
+from caulk.text import file_and_line
 
 _LEAST_HOURLY = 1e6
 _WITHOUT_GROWTH = {
@@ -203,7 +204,7 @@ def _will_not_fit(verdict: Verdict) -> str:
     buffers = [finding for finding in verdict.findings if finding.kind == "filling" and finding.severity == WASTE]
     if not (buffer := max(buffers, key=lambda finding: finding.bytes_to_come or 0, default=None)):
         return ""
-    at = f" at {buffer.site.file}:{buffer.site.line}" if buffer.site else ""
+    at = f" at {file_and_line(buffer.site.file, buffer.site.line)}" if buffer.site else ""
     size, fits = units.size(buffer.bytes + (buffer.bytes_to_come or 0)), buffer.capacity_that_fits
     smaller = f" A capacity of {fits:,} would fit, in place of {buffer.capacity:,}." if fits else ""
     verb = "did" if verdict.ended == "out-of-memory" else "will"

@@ -15,7 +15,7 @@ from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
 from caulk.supervisor.source.capacities import Bounds, promised_bytes
 from caulk.supervisor.source.code import Code
-from caulk.supervisor.source.files import Sources
+from caulk.supervisor.source.files import Cell, Sources
 from caulk.supervisor.source.heap import Clues, Number
 from caulk.supervisor.source.recursions import RecursionMakers
 from caulk.supervisor.source.spent import find_in_use, find_spent
@@ -37,6 +37,7 @@ class Decoder:
         self._native_stacks = NativeStacks()
         code = Code(sources)
         self._bounds, self._stores, self._makers = Bounds(code), Stores(code), RecursionMakers(code, sources)
+        self._named_cells: set[str] = set()
         self._known_lines: set[tuple[str, int]] = set()
         self._new_lines: dict[tuple[str, int], str] = {}
 
@@ -44,6 +45,18 @@ class Decoder:
         """Notes a container's name and the name of its capacity, which a probe knows from a library."""
         container, capacity = text.split()
         self._bounds.declare(container, capacity)
+
+    def add_cell(self, message: str) -> None:
+        """Notes a notebook's cell: a line with its number and its file name, and then its text."""
+        heading, _, text = message.partition("\n")
+        number, _, file = heading.partition(" ")
+        self._sources.add_cell(file, Cell(int(number), text))
+        self._names.learn([], [file])
+
+    def cell_numbers(self) -> dict[str, int]:
+        """By file name, the latest number of each cell that censuses and events have named."""
+        cells = self._sources.cells
+        return {file: cells[file].number for file in self._named_cells if file in cells}
 
     def take_lines(self) -> dict[tuple[str, int], str]:
         """The text of the source lines that censuses and events have named since the last call."""
@@ -69,6 +82,8 @@ class Decoder:
         nodes = [Node(*row) for row in census["nodes"]]
         require(Node, *nodes)
         running, files = [Place(*row) for row in census.pop("running")], census.pop("files")
+        # Only cells whose code is seen to run: others may have been edited and run again since.
+        files += sorted(self._sources.cells.keys() & {row[0] for stack in census["stacks"].values() for row in stack})
         numbers = [Number(*row) for row in census.pop("numbers")]
         clues = Clues(numbers, dict(census.pop("classes", ())), running, files)
         census["nodes"], census["evictions"] = self._bounds.read(nodes, clues)
@@ -87,7 +102,8 @@ class Decoder:
         pools = census["pools"] = digest_pools(census)
         census["repeats"] = find_repeats(census.pop("rows"))
         shared, crowded = set(census.pop("shared")), set(census.pop("crowded", ()))
-        census["spent"] = find_spent(nodes, pools, shared, running, files, self._sources)
+        spent = find_spent(nodes, pools, shared, running, files, self._sources)
+        census["spent"] = [row for row in spent if row.file not in self._sources.cells]  # a later cell may read it
         census["in_use"] = find_in_use(nodes, running, self._sources)
         self._read_lines([*census["stacks"].values(), [(*spent[2:], 1) for spent in census["spent"]]])
         ray_census.name_actor(census["nodes"], member.process.role)
@@ -109,6 +125,7 @@ class Decoder:
         """Looks up the user's lines in these stacks. One whose file is yet to come is looked up again next time."""
         places = {(file, line) for stack in stacks for file, line, _, user in stack if user} - self._known_lines
         require(Place, *(Place(file, line, "", 1) for file, line in places))
+        self._named_cells |= {file for file, _ in places if file in self._sources.cells}
         for file, line in places:
             text = self._new_lines[file, line] = self._sources.line(file, line)
             if text or not self._sources.may_come(file):

@@ -86,6 +86,8 @@ class RecordBuilder:
             self._packages.add_modules(message.text.split())
         elif message.kind == "bounded":
             self._decoder.declare_bound(message.text)
+        elif message.kind == "cell":
+            self._decoder.add_cell(message.text)
         elif message.kind == "flush":
             self.take_reading(last=True)
         elif message.kind == "problem":
@@ -171,6 +173,7 @@ class RecordBuilder:
     def _commit(self, now: float) -> None:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time() - (self.now() - now)  # nothing later than the reading is in it
+        self.header.cells |= self._decoder.cell_numbers()
         departed = self.tree.take_departed()
         for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:
             for text in caps.told_by(bits):

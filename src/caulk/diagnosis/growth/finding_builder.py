@@ -8,6 +8,7 @@ from functools import cached_property
 from caulk.diagnosis.verdict import HOST, Action, Finding, Link, Memory, Site
 from caulk.record.census import Place
 from caulk.record.run import DAEMON, Process, Record
+from caulk.text import cell_name, file_and_line
 
 
 def name_of(process: Process) -> str:
@@ -44,10 +45,12 @@ class FindingBuilder:
         return latest
 
     def _file_name(self, line: Place) -> str:
+        if line.file in self.record.header.cells:
+            return cell_name(self.record.header.cells[line.file])
         return line.file.removeprefix(self.record.header.folder.rstrip(os.sep) + os.sep) if line.user else line.file
 
     def where(self, line: Place) -> str:
-        return f"{self._file_name(line).rpartition('-packages/')[2]}:{line.line}"
+        return file_and_line(self._file_name(line), line.line)
 
     def site(self, line: Place | None, verb: str = "Allocated") -> Site | None:
         if line is None:
@@ -75,7 +78,9 @@ class FindingBuilder:
         if culprit is not None:
             identity = "".join(link.in_full or link.text for link in path[: culprit + 1])
         elif site:
-            identity = f"{os.path.basename(site.file)} {site.function}"
+            # A cell's number changes each time that it runs, and the file name of its code does not.
+            files = {cell_name(number): file for file, number in self.record.header.cells.items()}
+            identity = f"{os.path.basename(files.get(site.file, site.file))} {site.function}"
         else:
             identity = "" if process.python else process.name
         return Finding(

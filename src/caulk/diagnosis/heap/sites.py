@@ -133,7 +133,7 @@ class AllocationSites:
                 stack = census.stacks[blocks.stack]
                 is_held = blocks.node and blocks.role in roles and numbered[blocks.node - 1] in wanted
                 if is_held or (unheld and not blocks.node and _line_of(stack) in unheld):
-                    stacks[tuple(stack)] += blocks.bytes
+                    stacks[tuple(stack)] += blocks.bytes + blocks.data
         lines: Counter[Place | None] = Counter()
         for places, size in stacks.items():
             lines[line_of(places)] += size

@@ -10,6 +10,7 @@ from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.trends import fit
 from caulk.diagnosis.verdict import LEAK, Inconclusive, Verdict
 from caulk.record.census import Census
+from caulk.text import file_and_line
 
 _ADVICE = "To judge the steps alone, use --steps."
 
@@ -51,7 +52,7 @@ def why_inconclusive(of_steps: RunData, verdict: Verdict) -> Inconclusive | None
     if leak is None or (verdict.updates and not _has_updates(of_steps)):  # the learning came afterwards
         return None
     rate = f", {units.size(leak.bytes_per_step)} a step" if leak.bytes_per_step else ""
-    site = f" at {leak.site.file}:{leak.site.line}" if leak.site else ""
+    site = f" at {file_and_line(leak.site.file, leak.site.line)}" if leak.site else ""
     holder = f", held by {leak.holder}" if leak.holder else ""
     return Inconclusive(
         f"Memory grew with the env steps, and then the program did other work without them: {leak.kind}{rate}{site}"

@@ -74,6 +74,7 @@ static void arena_free(void *context, void *arena, size_t size) {
 
 void pyalloc_hook(int with_large) {
     samples_large = with_large;
+    countdown = large_countdowns[0] = large_countdowns[1] = 0; /* a sampler that was dormant has left long ones */
     const char *chosen = getenv("PYTHONMALLOC");
     if (filter || (chosen && !strncmp(chosen, "malloc", 6))) return;
     filter = sampler->filter;

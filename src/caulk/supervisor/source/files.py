@@ -6,11 +6,13 @@ import os
 import tokenize
 import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 from caulk.supervisor.source.masking import masked_lines
 
 _LARGEST_FILE = 2_000_000
 _LONGEST_LINE = 160
+_MOST_CELLS = 2000
 _UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, tokenize.TokenError)
 
 
@@ -21,15 +23,31 @@ def read_file(file: str) -> str:
         return stream.read()
 
 
+class Cell(NamedTuple):
+    """A cell of a notebook. It is in no file, so the probe sends it."""
+
+    number: int
+    text: str
+
+
 class Sources:
     def __init__(
         self, read_text: Callable[[str], str] = read_file, may_come: Callable[[str], bool] = lambda file: False
     ) -> None:
         """`may_come` tells whether a file that is not here yet will be sent from another machine."""
-        self._read_text, self.may_come = read_text, may_come
+        self._read_file, self.may_come = read_text, may_come
+        self.cells: dict[str, Cell] = {}  # by the file name that its code has
         self.trees: dict[str, ast.Module] = {}
         self._texts: dict[str, str] = {}  # of the files that were parsed; empty if one could not be
         self._lines: dict[str, list[str]] = {}
+
+    def add_cell(self, file: str, cell: Cell) -> None:
+        self.cells[file] = cell
+        if len(self.cells) > _MOST_CELLS:
+            del self.cells[next(iter(self.cells))]
+
+    def _read_text(self, file: str) -> str:
+        return self.cells[file].text if file in self.cells else self._read_file(file)
 
     def text(self, file: str) -> str:
         """A file's text. Empty if it cannot be read. It is neither parsed nor kept."""

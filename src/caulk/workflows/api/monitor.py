@@ -177,12 +177,12 @@ class monitor:
                 dataclasses.replace(reading, limit=limit, limit_source="limit=", headroom=limit - reading.bytes)
                 for reading in record.readings
             ]
-        _add_cells(record)
+        _add_typed_lines(record)
         return record
 
 
-def _add_cells(record: Record) -> None:
-    """Fills in the source lines of cells. A notebook's source is in no file that the supervisor could read."""
+def _add_typed_lines(record: Record) -> None:
+    """Fills in the source lines that only this process has, such as those typed at Python's own prompt."""
     sources = Sources(lambda file: "".join(linecache.getlines(file)))
     for (file, line), known in record.source_lines.items():
         record.source_lines[file, line] = known or sources.line(file, line)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from caulk.limits import Limits
+from caulk.probe.libraries.ipython import cell_numbers
 from caulk.record.census import DESCRIPTOR, GARBAGE, THREAD, Census
 from caulk.record.run import Event, ExactCounts, Process, Reading, Record
 from caulk.supervisor import proc
@@ -57,6 +58,7 @@ def record_of(lines: list[bytes]) -> Record:
     processes: list[Process] = [member.process for member in tree.living.values()]
     for child in processes[1:]:
         child.parent_pid = child.parent_pid or pid
+    header.cells = cell_numbers()
     cells = Sources(lambda file: "".join(linecache.getlines(file)))
     source_lines = {place: text or cells.line(*place) for place, text in decoder.take_lines().items()}
     garbage = [_garbage(census) for census in censuses]

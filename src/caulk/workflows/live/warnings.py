@@ -5,7 +5,7 @@ from collections.abc import Callable
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.record.run import Reading
 from caulk.report import places, summary
-from caulk.text import printable
+from caulk.text import file_and_line, printable
 from caulk.workflows.live.background import LiveResult
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
@@ -101,7 +101,7 @@ def in_brief(verdict: Verdict) -> str:
 
 def _warning(finding: Finding, verdict: Verdict) -> str:
     line = finding.stored_at if finding.stored_at and not finding.stored_at.is_likely else finding.site
-    site = f" at {line.file}:{line.line}" if line else ""
+    site = f" at {file_and_line(line.file, line.line)}" if line else ""
     if finding.severity == WASTE:
         return f"A buffer{site} will not fit the {summary.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
     holder = f", held by {finding.holder}" if finding.holder else ""
