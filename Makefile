@@ -103,6 +103,7 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/python $(PIP_INSTALL) memray
 	$(BIN)/python benchmarks/step_counter.py
+	$(BIN)/python benchmarks/unwinding.py
 	$(BIN)/python benchmarks/overhead.py
 
 bench-remedies: .venv/installed

@@ -168,7 +168,11 @@ static int tick(enum trigger trigger, double now) {
     state.busy = 1;
     now = seconds_now();
     counters->census_wanted = 0;
-    if (!state.taken++) state.began = now;
+    if (!state.taken++) {
+        state.began = now;
+        /* Imports leave the samples far apart, and a loop that allocates little would take long to close them up. */
+        sampler->restart_pace(), pyalloc_sample_soon();
+    }
     double before = seconds_worked();
     int needs_whole = !state.whole_is_known || now >= state.whole_due || forced.growth;
     enum scope scope = needs_whole ? WHOLE : asked || now >= plan->whole_allowed ? EITHER : PARTIAL;

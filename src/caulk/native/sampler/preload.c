@@ -223,4 +223,5 @@ EXPORT const struct sampler caulk_sampler = {
     samples_fix_python_interval,
     samples_caps_reached,
     samples_slow_down,
+    samples_restart_pace,
 };

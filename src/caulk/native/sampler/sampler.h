@@ -72,6 +72,7 @@ struct sampler {
     void (*fix_python_interval)(double bytes); /* 0 lets it follow the budget again */
     int (*caps_reached)(void);
     void (*slow_down)(double times); /* the budget of samples a second; 1 restores it */
+    void (*restart_pace)(void);      /* goes back to the first intervals, and widens them again as needed */
 };
 
 /* loader.c */

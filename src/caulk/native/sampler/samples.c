@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #define SLOTS (2 * SAMPLER_CAPACITY)
+#define FINEST 8192.0 /* intervals, in bytes */
+#define COARSE 65536.0
 #define MAX_INTERVAL 524288.0
 #define SAMPLES_A_SECOND 500.0 /* for each stream */
 #define SAMPLES_A_ROUND 128
@@ -31,11 +33,11 @@ static double lightest; /* rises each time that the table fills */
 static double budget = SAMPLES_A_SECOND;
 static int caps;
 
+static const double first_intervals[] = {FINEST, COARSE, COARSE};
 static struct pace {
     double floor, interval, round_began, fixed;
     int taken;
-} paces[] = {
-    {.floor = 8192, .interval = 8192}, {.floor = 8192, .interval = 65536}, {.floor = 65536, .interval = 65536}};
+} paces[] = {{FINEST, FINEST}, {FINEST, COARSE}, {COARSE, COARSE}};
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static THREAD_LOCAL int held, paused;
@@ -70,6 +72,13 @@ void samples_fix_python_interval(double bytes) {
 void samples_slow_down(double times) {
     samples_lock();
     budget = SAMPLES_A_SECOND / times;
+    samples_unlock();
+}
+
+void samples_restart_pace(void) {
+    samples_lock();
+    for (size_t stream = 0; stream < STREAM_MAPPING; stream++)
+        paces[stream].interval = fmin(paces[stream].interval, first_intervals[stream]);
     samples_unlock();
 }
 

@@ -22,6 +22,7 @@ const struct observer *samples_enter(void); /* takes the lock, unless it returns
 void samples_fix_python_interval(double bytes);
 int samples_caps_reached(void);
 void samples_slow_down(double times);
+void samples_restart_pace(void);
 void samples_pause(int paused);
 void samples_lock(void);
 void samples_unlock(void);
