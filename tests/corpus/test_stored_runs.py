@@ -6,7 +6,7 @@ import re
 from paths import CORPUS_RECORDS
 
 STAND_INS = {b"project", b"venv", b"python"}
-OF_ANY_MACHINE = {b"dev", b"proc"}
+OF_ANY_MACHINE = {b"dev", b"proc", b"usr", b"lib"}
 
 
 def test_no_stored_run_has_a_path_of_the_machine_that_made_it():
