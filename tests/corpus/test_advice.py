@@ -109,6 +109,13 @@ def test_librarys_cycle(project):
     assert_flat(project, f"{source}    if step % 20 == 0:\n        gc.collect(0)\n")
 
 
+def test_librarys_cycle_through_an_attribute_beside_another_in_the_standard_library(project):
+    start = f"{HEADER}import json\nfrom toysim import video\ngc.disable()\nfor step in paced(400):\n"
+    leak = project.only_leak(f"{start}    json.dumps([1], indent=1)\n    video.Clip()")
+    assert_in_library(leak, "toysim/video.py", "def frame_at", "frame_at")
+    assert (leak["kind"], leak["stored_at"]["line"]) == ("cycle", 10)
+
+
 def test_users_function_that_calls_itself(project):
     nested = """
         def search(board):

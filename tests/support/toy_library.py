@@ -76,6 +76,19 @@ FILES = {
 
                 return along(depth)
     """,
+    "toysim/video.py": """
+        import numpy as np
+
+
+        class Clip:
+            def __init__(self):
+                self.frames = np.ones(50_000)
+
+                def frame_at(index):
+                    return self.frames[index]
+
+                self.frame_at = frame_at
+    """,
     "toysim/physics.py": """
         import ctypes
         import os

@@ -185,7 +185,7 @@ class Store(NamedTuple):
 
 
 class Recursion(NamedTuple):
-    """Nested functions in the garbage that call themselves, and so are cycles."""
+    """Nested functions in the garbage whose closures lead back to them, so that they are cycles."""
 
     file: str
     line: int
@@ -197,6 +197,7 @@ class Recursion(NamedTuple):
     call_file: str = ""
     call_line: int = 0
     call_function: str = ""
+    is_its_attribute: int = 0  # of what it keeps; otherwise it calls itself
 
     @property
     def place(self) -> Place:

@@ -107,7 +107,8 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
         fix = library_advice.for_a_librarys_holder(run.record.header, paths.variable(keeper.holder), storing)
     elif opener:
         bug = library_advice.as_a_bug(run.record.header, opener, _MEANWHILE)
-        fix = f"{opener.package} opens these. close() what that line makes when it is done with. If you do, {bug}"
+        close = "close() what that line makes when it is done with"
+        fix = f"{opener.package} opens these: {close}. If you do that already, {bug}"
     elif keeper and data and data.window.change(keeper.figure("closed")) > 0:
         fix = f"The envs in {paths.variable(keeper.holder)} are closed, but each keeps these until it is dropped."
     elif keeper and data and what == SEGMENTS and not keeper.figure("handles")[-1]:

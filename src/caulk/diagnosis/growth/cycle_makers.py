@@ -1,6 +1,7 @@
 """What closes a reference cycle, on which line, and whose code that is."""
 
 import dataclasses
+import statistics
 from collections import Counter
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from caulk.diagnosis.growth.storing import stores_of
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import Finding, Library, Site
-from caulk.record.census import ADDS, ATTRIBUTE, CLOSURE, INDEX, Closer, Place, Recursion, Store
+from caulk.record.census import ADDS, ATTRIBUTE, CLOSURE, INDEX, OWN, RECYCLED, Closer, Place, Recursion, Store
 
 
 class Cycle(NamedTuple):
@@ -35,14 +36,15 @@ def describe_cycle(data: ProcessData, start: Holder) -> Cycle:
     """The cycle that begins at `start`, or that keeps it."""
     name, (loop, references) = paths.short_type(start.latest), _way_round(data, start) or (None, [])
     recursion = _recursion_behind(data, start)
-    if recursion and not references:
+    is_its_own = recursion and recursion.keeps == start.latest.type
+    if recursion and not references and (is_its_own or not loop or not start.latest.detail):
         return _of_a_recursion(data, start, recursion)
     evidence = [f"The cycle: {loop} is the {name} itself."] if loop else []
     if loop and not references:
         evidence = [f"The cycle: {loop} keeps a library's function, whose closure has the {name} itself."]
     users = [reference for reference in references if any(store.user for store in reference.stores)]
     if not users and (library := _librarys(data, start, references)):
-        return Cycle(evidence, _for_a_librarys(data, library), library=library)
+        return Cycle(evidence, _for_a_librarys(data, start, library), library=library)
     if not references:
         fix = (
             "Break the cycle when its objects are done with, by clearing one of its references or making it a weakref."
@@ -74,31 +76,50 @@ def _librarys(data: ProcessData, start: Holder, references: list[_Reference]) ->
     return None
 
 
-def _for_a_librarys(data: ProcessData, library: Library) -> str:
-    return (
+def _for_a_librarys(data: ProcessData, start: Holder, library: Library) -> str:
+    header = data.record.header
+    fix = (
         f"The cycle is {library.package}'s own. To have its garbage collected in time, use `caulk run --fix`, or call "
-        f"gc.collect() every few updates. {library_advice.other_releases(data.record.header, library)}"
+        f"gc.collect() every few updates. {library_advice.other_releases(header, library)}"
     )
+    making = data.sites.heaviest_stack(start.subtree(), OWN, RECYCLED)
+    caller = packages.library_behind(header, making[::-1])
+    if caller and caller.package != library.package:
+        fix += f" The cure may be in {caller.package}, which uses it: `{library_advice.bisect_line(header, caller)}`."
+    return fix
 
 
 def _recursion_behind(data: ProcessData, start: Holder) -> Recursion | None:
-    """The function that calls itself, if it closes over objects like `start` or is as common in the garbage."""
-    objects = start.own("objects")
-    fullest = max(range(len(objects)), key=objects.__getitem__)
+    """The nested function that closes over objects like `start`, or else whose number rises and falls with theirs."""
+    objects, size = start.own("objects"), start.total("bytes")
+    fullest = max(range(len(size)), key=size.__getitem__)
     found = [
         recursion
         for recursion in data.window.moments[fullest].recursions
         if recursion.objects >= thresholds.MIN_RECURSIONS_PER_OBJECT * objects[fullest]
+        and (recursion.keeps == start.latest.type != "function" or _moves_with(data, recursion, size))
     ]
     return max(found, key=lambda recursion: (recursion.keeps == start.latest.type, recursion.objects), default=None)
+
+
+def _moves_with(data: ProcessData, recursion: Recursion, sizes: list[float]) -> bool:
+    counts = [
+        max((other.objects for other in census.recursions if other.place == recursion.place), default=0)
+        for census in data.window.moments
+    ]
+    if min(len(set(counts)), len(set(sizes))) < thresholds.MIN_DISTINCT_SIZES:
+        return not data.window.span() and bool(recursion.user)  # in one census, only the user's is likely enough
+    return statistics.correlation(counts, sizes) > thresholds.MIN_GARBAGE_CORRELATION
 
 
 def _of_a_recursion(data: ProcessData, start: Holder, recursion: Recursion) -> Cycle:
     function, kept = recursion.place.function, recursion.keeps.rpartition(".")[2]
     evidence = [f"The cycle: the nested function {function}() calls itself, so its closure has it and the {kept}."]
-    library = packages.library_at(data.record.header, recursion.place)
-    if library:
-        return Cycle(evidence, _for_a_librarys(data, library), _site(data, recursion.call, is_likely=True), library)
+    if recursion.is_its_attribute:
+        evidence = [f"The cycle: the {kept} keeps the nested function {function}(), whose closure has the {kept}."]
+    if library := packages.library_at(data.record.header, recursion.place):
+        made_at = _site(data, recursion.call, is_likely=True)
+        return Cycle(evidence, _for_a_librarys(data, start, library), made_at, library)
     if not recursion.user:
         return Cycle(evidence, "The standard library makes this cycle: use `caulk run --fix`, which collects it.")
     fix = f"Define {function}() at the top level of its file, and pass it what it now closes over."

@@ -215,10 +215,11 @@ struct closer { /* an edge that leads back to where a walk of garbage began */
     uint8_t edge;
     int64_t count;
 };
-struct recursion { /* the functions of one `def`, in garbage, that close over themselves or each other */
+struct recursion { /* the functions of one `def`, in garbage, whose closures lead back to them */
     PyCodeObject *code;
     PyTypeObject *type; /* of one other thing that they close over */
     uint32_t file, function, type_name;
+    int is_its_attribute;
     int64_t count;
 };
 extern struct vector closers, recursions;

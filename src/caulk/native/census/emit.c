@@ -227,8 +227,9 @@ static void put_recursions(void) {
     put("\"recursions\":[");
     for (size_t index = 0; index < recursions.count; index++) {
         struct recursion *one = AT(recursions, struct recursion, index);
-        put("[\"%s\",%d,\"%s\",%d,\"%s\",%" PRId64 "],", TEXT(one->file), one->code->co_firstlineno,
-            TEXT(one->function), is_user_file(one->code->co_filename), TEXT(one->type_name), one->count);
+        put("[\"%s\",%d,\"%s\",%d,\"%s\",%" PRId64 ",\"\",0,\"\",%d],", TEXT(one->file), one->code->co_firstlineno,
+            TEXT(one->function), is_user_file(one->code->co_filename), TEXT(one->type_name), one->count,
+            one->is_its_attribute);
     }
     close_list("],");
 }

@@ -105,24 +105,37 @@ static int closes_over(PyFunctionObject *function, PyObject *target, int steps) 
     return 0;
 }
 
-static void count_recursion(PyFunctionObject *function, PyTypeObject *type) {
+static int has_as_attribute(PyObject *object, PyObject *function) {
+    PyObject *dict = instance_dict(object), *key, *value;
+    for (Py_ssize_t position = 0; dict && PyDict_Next(dict, &position, &key, &value);)
+        if (value == function) return 1;
+    int count, separate;
+    PyObject **values = dict ? NULL : instance_values(object, &count, &separate);
+    for (int index = 0; values && index < count; index++)
+        if (values[index] == function) return 1;
+    return 0;
+}
+
+static void count_recursion(PyFunctionObject *function, PyTypeObject *type, int is_its_attribute) {
     PyCodeObject *code = (PyCodeObject *)function->func_code;
     for (size_t index = 0; index < recursions.count; index++) {
         struct recursion *known = AT(recursions, struct recursion, index);
         if (known->code == code && known->type == type) return (void)known->count++;
     }
     if (recursions.count == MOST_RECURSIONS) return;
-    struct recursion new = {
-        code, type, copy_name(code->co_filename), copy_name(function->func_qualname), copy_text(type->tp_name), 1};
+    uint32_t file = copy_name(code->co_filename), name = copy_name(function->func_qualname);
+    struct recursion new = {code, type, file, name, copy_text(type->tp_name), is_its_attribute, 1};
     *ADD(recursions, struct recursion) = new;
 }
 
-/* Notes a nested function that calls itself. It is a cycle, which keeps all else that the function closes over. */
+/* Notes a nested function whose closure leads back to it: it calls itself, or is an attribute of what it closes over. */
 static void note_recursion(PyFunctionObject *function) {
-    if (!closes_over(function, (PyObject *)function, 2)) return;
-    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(function->func_closure); index++) {
+    int calls_itself = closes_over(function, (PyObject *)function, 2);
+    for (Py_ssize_t index = 0; function->func_closure && index < PyTuple_GET_SIZE(function->func_closure); index++) {
         PyObject *value = closed_over(function, index);
-        if (value && !was_visited(value) && type_of(value).kind != ATOM) count_recursion(function, Py_TYPE(value));
+        if (!value || was_visited(value) || type_of(value).kind == ATOM) continue;
+        if (calls_itself || (type_of(value).kind == PLAIN && has_as_attribute(value, (PyObject *)function)))
+            count_recursion(function, Py_TYPE(value), !calls_itself);
     }
 }
 

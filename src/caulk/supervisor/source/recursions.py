@@ -1,4 +1,4 @@
-"""Finds the user's call behind a library's nested function that calls itself."""
+"""Finds the user's call behind a library's nested function that is a cycle."""
 
 import ast
 import contextlib
@@ -22,13 +22,13 @@ class RecursionMakers:
 
     def with_call(self, recursion: Recursion, clues: Clues) -> Recursion:
         """The recursion, with the user's call that is nearest to making it, if the source shows one."""
-        maker = recursion.function.partition(".<locals>")[0].rpartition(".")[2]
+        *owner, maker = recursion.function.partition(".<locals>")[0].split(".")
         if recursion.user or recursion.objects < _FEWEST_FUNCTIONS:
             return recursion
         lineages = (classes for classes in clues.classes.values() if classes and classes[0][0] == recursion.keeps)
         files = dict.fromkeys([recursion.file, *(file for _, file in next(lineages, []) if file.endswith(".py"))])
         functions = [function for file in files for function in self._functions_in(file)]
-        names = {maker}
+        names = {owner[-1] if owner and maker in CONSTRUCTORS else maker}
         for _ in range(_DEEPEST_CALL):
             for function in self._code.users_functions:
                 for call, context, line in function.calls:
