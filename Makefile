@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -24,13 +24,20 @@ test-cases: .venv/installed
 	$(BIN)/pytest -n 2 -m slow --live tests/corpus/test_cases.py
 
 test-long: .venv/installed
-	$(BIN)/pytest -n 2 -m 'slow and not libraries' --live --ignore tests/corpus/test_cases.py --ignore tests/integration/test_ray.py
+	$(BIN)/pytest -n 2 -m 'slow and not libraries and not platforms' --live --ignore tests/corpus/test_cases.py --ignore tests/integration/test_ray.py
 
 test-libraries: .venv/installed
 	$(BIN)/pytest -n 2 -m libraries -rs tests/integration/test_libraries.py
 
+# The tests fetch each old glibc themselves, with micromamba.
+test-platforms: .venv/installed runsc
+	$(BIN)/pytest -n 2 -m platforms -rs --live tests/corpus/test_platform_verdicts.py tests/integration/test_platforms.py
+
+runsc:
+	command -v runsc >/dev/null || $$([ "$$(id -u)" = 0 ] || echo sudo) sh -c 'apt-get update -qq && apt-get install -qq runsc'
+
 # One script at a time, so that none is slowed by another.
-corpus: .venv/installed .venv-card/installed
+corpus: .venv/installed .venv-card/installed runsc
 	rm -rf tests/corpus/records
 	$(BIN)/pytest --record -m 'not slow and not card' tests/corpus
 	.venv-card/bin/pytest --record -m card tests/corpus/test_gpu_findings.py

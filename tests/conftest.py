@@ -23,3 +23,10 @@ def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()
+
+
+@pytest.fixture
+def platform(request, project):
+    """Where the project's Python runs, for a test that is marked with `platforms.on`."""
+    project.platform = request.param
+    return request.param

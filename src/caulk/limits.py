@@ -14,6 +14,7 @@ _FILES = {  # limits, usage, the counter of kills, and the prefix of memory.stat
     1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", "memory.oom_control", "total_"),
     2: (("memory.max", "memory.high"), "memory.current", "memory.events", ""),
 }
+_RECLAIMABLE = ("inactive_file", "active_file", "slab_reclaimable")  # before a kill; v1 does not give the last
 _NEAR_DIVISOR, _NEAR_BYTES = 10, 4e9  # a run is near its limit with under a tenth of it left, and under 4 GB
 _MOUNT_FIELDS = 10  # in a line of mountinfo, at the least
 
@@ -77,11 +78,14 @@ class Limits:
                 return version, [mount / part for part in (inner, *inner.parents)]
         return version, []
 
-    def read(self, tree_bytes: int) -> Limit:
-        """The stated limit if there is one; otherwise whichever would be met first."""
+    def read(self, tree_bytes: int, swapped: int = 0) -> Limit:
+        """The stated limit if there is one; otherwise whichever would be met first.
+
+        `swapped` is the part of `tree_bytes` that is in swap, which counts only against a stated limit.
+        """
         if self._stated:
             return Limit(self._stated, "--limit", self._stated - tree_bytes)
-        return min(self._found(tree_bytes), key=lambda limit: limit.headroom)
+        return min(self._found(max(tree_bytes - swapped, 0)), key=lambda limit: limit.headroom)
 
     def _found(self, tree_bytes: int) -> Iterator[Limit]:
         limit_files, usage_file, _, prefix = _FILES[self._version]
@@ -94,8 +98,9 @@ class Limits:
                 values.append(statistics.get("hierarchical_memory_limit"))
             limit = min((value for value in values if value), default=_NO_LIMIT)
             if limit < _NO_LIMIT:
-                cache = statistics.get(f"{prefix}inactive_file", 0) + statistics.get(f"{prefix}active_file", 0)
-                yield Limit(limit, "cgroup", limit - max((_number(folder / usage_file) or 0) - cache, tree_bytes))
+                reclaimable = sum(statistics.get(prefix + name, 0) for name in _RECLAIMABLE)
+                usage = _number(folder / usage_file)
+                yield Limit(limit, "cgroup", limit - (max(usage - reclaimable, 0) if usage else tree_bytes))
             else:
                 self._limited.remove(folder)
         if self._slurm:
@@ -111,7 +116,15 @@ class Limits:
 
     @property
     def kill_counter(self) -> str:
+        """Whose kills are counted. Empty where there is no count: before Linux 4.13, and under gVisor."""
+        if "oom_kill" not in _fields(self._kill_file):
+            return ""
         return "machine" if self._kill_file.name == "vmstat" else "cgroup"
+
+    @property
+    def kills_together(self) -> bool:
+        """Whether a kill for memory takes every process of the cgroup, as under Kubernetes from 1.28."""
+        return any(_number(folder / "memory.oom.group") for folder in self._cgroups)
 
     @cached_property
     def _kill_file(self) -> Path:
@@ -132,5 +145,10 @@ def _slurm_limit(environment: Mapping[str, str]) -> int | None:
         value = environment.get(name, "")
         return int(value) if value.isdecimal() else 0
 
-    mebibytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * (number("SLURM_CPUS_ON_NODE") or 1)
+    gpus = number("SLURM_GPUS_ON_NODE") or len(environment.get("SLURM_JOB_GPUS", "").split(","))
+    mebibytes = (
+        number("SLURM_MEM_PER_NODE")
+        or number("SLURM_MEM_PER_GPU") * gpus
+        or number("SLURM_MEM_PER_CPU") * (number("SLURM_CPUS_ON_NODE") or 1)
+    )
     return mebibytes * 2**20 or None

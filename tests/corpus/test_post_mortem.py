@@ -1,6 +1,11 @@
 """Whether a run ended for lack of memory, and what held the memory then."""
 
+from dataclasses import replace
+
 import pytest
+from harm_tools import record_of
+
+from caulk.diagnosis.diagnose import diagnose
 
 
 def test_memory_error_names_the_request_and_the_locals_that_held_the_rest(project):
@@ -66,3 +71,22 @@ def test_kill_near_the_limit_names_the_worker_and_its_holder(project):
     assert post_mortem["for_memory"] and "200 MB limit" in " ".join(post_mortem["evidence"])
     assert (held["pid"], held["holder"]) == (int(done.stdout), "actor() local episodes[*]")
     assert held["bytes"] == pytest.approx(180e6, rel=0.15)
+
+
+@pytest.mark.parametrize("killed_together", [False, True])
+def test_a_record_that_stops_near_the_limit_ended_for_memory_if_its_cgroup_dies_as_a_whole(project, killed_together):
+    source = """
+        import caulk, time
+        kept = []
+        while not caulk.near_limit():
+            caulk.step()
+            kept.append(b"x" * (100_000 + len(kept) % 2))
+            time.sleep(0.002)
+        time.sleep(1)
+    """
+    project.judge(source, "--limit", "200MB")
+    record = record_of(project)
+    header = replace(record.header, ended="lost", status=None, kills=None, killed_together=killed_together)
+    post_mortem = diagnose(replace(record, header=header)).post_mortem
+    assert post_mortem.for_memory is (True if killed_together else None)
+    assert ("memory.oom.group" in post_mortem.evidence[0]) == killed_together

@@ -1,6 +1,8 @@
 """caulk.assert_flat, in processes of its own, since it leaves step counters on the env classes."""
 
+import ctypes.util
 import json
+import sys
 import textwrap
 
 import pytest
@@ -120,3 +122,23 @@ def test_bad_limit_is_explained(limits, advice):
 def test_result_in_place_of_the_function_is_explained():
     with pytest.raises(TypeError, match="lambda"):
         caulk.assert_flat(None)
+
+
+@pytest.mark.parametrize("allocator", ["jemalloc", "tcmalloc_minimal"])
+def test_an_allocator_with_no_statistics_passes_nothing_unless_the_sampler_sees_it(project, allocator):
+    if not (library := ctypes.util.find_library(allocator)):
+        pytest.skip(f"needs lib{allocator}")
+    project.environment["LD_PRELOAD"] = library
+    told = checks(
+        project,
+        """
+        import ctypes
+        check("in C", lambda: ctypes.pythonapi.malloc(2000), calls=200)
+        check("list", lambda: kept.append(np.ones(10_000)), calls=200)
+        """,
+    )
+    assert "could not judge: this allocator gives no statistics" in told["in C"]
+    assert "LEAK  retained" in told["list"] and "Not seen: This allocator gives no statistics" in told["list"]
+    project.write("import caulk\ncaulk.assert_flat(lambda: bytes(2000), calls=200)")
+    done = project.caulk("run", "--", sys.executable, "-Werror::RuntimeWarning", "train.py")
+    assert done.returncode == 0, done.stderr

@@ -8,6 +8,7 @@ import os
 import shlex
 
 import pytest
+from harm_tools import censuses_taken
 from isolation import isolated
 from project import CAULK
 from releases import installed
@@ -338,3 +339,47 @@ def test_gymnax_names_the_way_to_count_its_steps(project):
     report, _ = run(project, "gymnax==1.1.0 seaborn==0.13.2 pandas==2.3.3 pytz==2026.6", source)
     (spot,) = report["blind_spots"]
     assert report["steps"] is None and "gymnax" in spot and "caulk.step" in spot
+
+
+def test_a_census_of_an_old_jax_swallows_no_error_of_a_signal_handler(project):
+    """There the accessor of an array's size runs Python, and so would the handler."""
+    source = """
+        import signal, time, caulk, jax.numpy as jnp
+        kept, raised, caught = [jnp.ones(4) for _ in range(4000)], 0, 0
+        def handler(*_):
+            global raised
+            raised += 1
+            raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, handler)
+        for number in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.02)
+                while raised == number: caulk.step(), time.sleep(0.0005)
+            except KeyboardInterrupt:
+                caught += 1
+        print([raised, caught])
+    """
+    report, counts = run(project, "jax==0.6.2 jaxlib==0.6.2", source)
+    assert counts == [300, 300] and report["blind_spots"] == [] and censuses_taken(project) >= 10
+
+
+def test_a_tensorboard_that_is_too_old_for_its_numpy_is_a_usage_error(project):
+    project.environment["PYTHONPATH"] = installed("tensorboard==2.16.2")
+    done = project.caulk("run", "--tensorboard", "logs", project.write("print('ran')"))
+    assert (done.returncode, done.stdout) == (2, "") and "pip install --upgrade tensorboard" in done.stderr
+
+
+def test_the_plugin_on_its_oldest_pytest(project):
+    project.environment["PYTHONPATH"] = os.pathsep.join(map(installed, ["pytest==7.0.0", "py==1.11.0"]))
+    source = """
+        import pytest
+        kept = []
+        @pytest.mark.no_leak
+        def test_flat(tmp_path): bytes(9000 + len(kept))
+        @pytest.mark.no_leak(calls=300)
+        def test_leak(): kept.append(bytes(9000 + len(kept)))
+        @pytest.mark.no_leak(calls=1)
+        def test_short(): pass
+    """
+    done = project.python("-m", "pytest", "-p", "no:xdist", "-p", "no:anyio", project.write(source, "test_it.py"))
+    assert "pytest-7.0.0" in done.stdout and "1 failed, 1 passed, 1 skipped" in done.stdout, done.stdout + done.stderr

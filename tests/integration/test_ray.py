@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 from isolation import isolated, search_path
+from releases import installed
 
 pytestmark = [pytest.mark.ray, pytest.mark.frameworks]
 
@@ -213,8 +214,12 @@ def test_starting_ray_is_no_leak(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_caught", [False, True])
-def test_a_worker_that_the_memory_monitor_kills_gets_a_post_mortem(cluster, is_caught):
+@pytest.mark.parametrize(
+    "release, is_caught", [(None, False), (None, True), ("2.40.0", True), ("2.53.0", False), ("2.55.1", True)]
+)
+def test_a_worker_that_the_memory_monitor_kills_gets_a_post_mortem(cluster, release, is_caught):
+    if release:  # each has its own words for a kill
+        cluster.environment["PYTHONPATH"] = installed(f"ray=={release}")
     main = f"""
         memory = psutil.virtual_memory()
         os.environ["RAY_memory_usage_threshold"] = str((memory.total - memory.available + 2e9) / memory.total)
@@ -229,6 +234,7 @@ def test_a_worker_that_the_memory_monitor_kills_gets_a_post_mortem(cluster, is_c
     report = cluster.run("python -m caulk run train.py", ROLLER, main, status=int(not is_caught))
     assert (report["ended"], report["post_mortem"]["for_memory"]) == ("exited" if is_caught else "out-of-memory", True)
     assert report["post_mortem"]["evidence"][0].startswith("Ray's memory monitor killed actor Roller 'greedy'")
+    assert report["post_mortem"]["evidence"][1].startswith("The node was using")
     assert report["post_mortem"]["held"][0]["holder"] == leaks(report)[0]["holder"] == "Roller.frames[*]"
     assert report["forecast"]["limit_source"] == "Ray's memory monitor"
 

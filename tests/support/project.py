@@ -7,6 +7,8 @@ import sys
 import textwrap
 import time
 
+from platforms import HERE
+
 CAULK = [sys.executable, "-m", "caulk"]
 PATIENCE = 300  # seconds: only so that a hang ends
 
@@ -31,6 +33,7 @@ class Project:
         self.folder = folder
         self.environment = {**os.environ, "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
         self.started = []
+        self.platform = HERE
         self.write(PACED, "pace.py")
 
     def write(self, source, name="train.py"):
@@ -44,10 +47,10 @@ class Project:
         return subprocess.run(command, timeout=PATIENCE, **defaults | options)
 
     def python(self, *arguments, **options):
-        return self.execute(sys.executable, *arguments, **options)
+        return self.execute(*self.platform.python, *arguments, **options)
 
     def caulk(self, *arguments, **options):
-        return self.execute(*CAULK, *arguments, **options)
+        return self.python("-m", "caulk", *arguments, **options)
 
     def start(self, *arguments):
         """In a process group of its own, as a shell would."""

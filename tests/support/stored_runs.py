@@ -42,11 +42,11 @@ def unpack(archive, folder):
     return json.loads((folder / "run.json").read_text())
 
 
-def pack(record, done, project_folder, archive):
+def pack(record, done, project_folder, archive, prefix=sys.prefix):
     """Stores a finished run, with this machine's paths and name replaced."""
     site_packages = f"/venv/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
     paths = dict.fromkeys([ROOT / "src", *(path for path in sys.path if path.endswith("site-packages"))], site_packages)
-    paths = {project_folder: "/project", **paths, sys.prefix: "/venv", sys.base_prefix: "/python"}
+    paths = {project_folder: "/project", **paths, prefix: "/venv", sys.base_prefix: "/python"}
 
     def scrub(text):
         for path, replacement in paths.items():
@@ -116,11 +116,12 @@ class StoredProject(Project):
         """Named by a hash of the script and the options, so that a change to either asks for a new record."""
         script = next(Path(argument) for argument in arguments if argument.endswith(".py"))
         digest = hashlib.sha256(repr((arguments, (self.folder / script).read_text())).encode()).hexdigest()[:8]
-        return self.archives / f"{self.test_name if script.stem == 'train' else script.stem}-{digest}.tar.xz"
+        name = self.test_name if script.stem == "train" else script.stem
+        return self.archives / f"{'-'.join(filter(None, (name, self.platform.name, digest)))}.tar.xz"
 
     def _record(self, arguments, archive):
         with tempfile.TemporaryDirectory() as folder:
             done = super().caulk("run", "--out", folder, *arguments)
             print(done.stderr)
             [record] = Path(folder).glob("*.sqlite")
-            pack(record, done, self.folder, archive)
+            pack(record, done, self.folder, archive, self.platform.prefix)

@@ -47,10 +47,40 @@ def test_the_limit_that_comes_first_is_in_force(tmp_path, files, expected):
 
 
 @pytest.mark.parametrize(
-    "environment", [{"SLURM_MEM_PER_NODE": "4096"}, {"SLURM_MEM_PER_CPU": "1024", "SLURM_CPUS_ON_NODE": "4"}]
+    "environment",
+    [
+        {"SLURM_MEM_PER_NODE": "4096"},
+        {"SLURM_MEM_PER_CPU": "1024", "SLURM_CPUS_ON_NODE": "4"},
+        {"SLURM_MEM_PER_GPU": "2048", "SLURM_GPUS_ON_NODE": "2", "SLURM_CPUS_ON_NODE": "8"},
+        {"SLURM_MEM_PER_GPU": "1024", "SLURM_JOB_GPUS": "0,1,4,5"},
+    ],
 )
 def test_slurm(tmp_path, environment):
     assert limits(tmp_path, V2, **environment).read(GB) == (2**32, "Slurm", 2**32 - GB)
+
+
+def test_slab_that_can_be_reclaimed_is_room(tmp_path):
+    stat = f"inactive_file {GB}\nslab_reclaimable {5 * GB}\nslab_unreclaimable {GB}\n"
+    assert limits(tmp_path, V2 | {"sys/fs/cgroup/job/memory.stat": stat}).read(GB).headroom == 12 * GB
+
+
+def test_a_cgroups_own_usage_outweighs_the_trees_sum(tmp_path):
+    assert limits(tmp_path, V2).read(17 * GB).headroom == 10 * GB
+
+
+def test_swapped_bytes_count_only_against_a_stated_limit(tmp_path):
+    assert limits(tmp_path, {}, SLURM_MEM_PER_NODE="16384").read(17 * GB, swapped=9 * GB).headroom == 2**34 - 8 * GB
+    assert limits(tmp_path, {}, 20 * GB).read(17 * GB, swapped=9 * GB).headroom == 3 * GB
+
+
+def test_a_kernel_with_no_count_of_kills_has_no_counter(tmp_path):
+    assert limits(tmp_path, {"proc/vmstat": "pgfault 7\n"}).kill_counter == ""
+    assert limits(tmp_path, {"proc/vmstat": "oom_kill 0\n"}).kill_counter == "machine"
+
+
+def test_a_cgroup_that_is_killed_as_a_whole_is_known_by_any_ancestor(tmp_path):
+    assert not limits(tmp_path, V2 | {"sys/fs/cgroup/job/task/memory.oom.group": "0\n"}).kills_together
+    assert limits(tmp_path, V2 | {"sys/fs/cgroup/job/memory.oom.group": "1\n"}).kills_together
 
 
 def test_stated_limit_overrides_the_others(tmp_path):

@@ -16,7 +16,7 @@ from caulk.errors import UsageError
 from caulk.report import as_json
 from caulk.text import printable
 from caulk.workflows.env.loops import PHASES
-from caulk.workflows.leak_test.options import FAILED, FEWEST_CALLS, FLAT, UNJUDGED, Options
+from caulk.workflows.leak_test.options import FAILED, FEWEST_CALLS, FLAT, NOT_SEEN, UNJUDGED, Options
 from caulk.workflows.runs.load import ignored_fingerprints
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ def _details(env_id: str, verdict: str, phases: "list[Phase]") -> str:
         script = textwrap.indent(phase.reproducer or "", "    ").rstrip()
         findings = phase.result.findings_text()
         parts += [f"In {phase.name}:", findings, "To see it without caulk:", script]
+    parts += dict.fromkeys(NOT_SEEN + spot for phase in phases for spot in phase.result.blind_spots)
     judged = ", ".join(phase.name for phase in phases if _word(phase) == FLAT)
     ending = {
         "growing": f"{env_id} leaks in {', '.join(phase.name for phase in leaking)}.",
@@ -123,6 +124,7 @@ def _as_json(env_id: str, verdict: str, phases: "list[Phase]") -> str:
             "phase": phase.name,
             "outcome": _word(phase),
             "reason": phase.result.reason,
+            "blind_spots": phase.result.blind_spots,
             "calls": phase.result.calls,
             "findings": json.loads(as_json.render(phase.result.verdict))["findings"] if phase.result.verdict else [],
             "reproducer": phase.reproducer,

@@ -95,7 +95,7 @@ def conclude(examination: Examination) -> Verdict:
         ledger=ledger_of(resolution) if run.host_data else ledger_from_outside(run),
         reason=inconclusive and inconclusive.reason,
         seconds_needed=inconclusive and inconclusive.seconds_needed,
-        blind_spots=(*blind_spots(record, run.host_data), *blind_spots_on_gpus(run), *unjudged_steps),
+        blind_spots=(*blind_spots(run), *blind_spots_on_gpus(run), *unjudged_steps),
         watched=header.watched,
         ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(run),

@@ -366,6 +366,8 @@ MIN_COMPILE_TIME_SHARE = 0.1
 MIN_COPIED_BYTES = 24e6
 # Of Python objects in one holder. Less cannot explain that.
 MIN_INHERITED_BYTES = 32e6
+# Of the run, that forked workers must have lived together, for copying that cannot be seen to leave it unjudged.
+MIN_WORKER_LIFE_SHARE = 0.25
 # Of what a worker copied, which that holder must be able to explain.
 MIN_INHERITED_SHARE = 1 / 3
 # What reading one object can copy, on average, where objects are many.

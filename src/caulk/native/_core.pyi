@@ -129,8 +129,11 @@ def leak_test_census() -> None:
 def leak_test_sample_finely() -> None:
     """Samples more finely until the leak test ends, so that a few hundred small objects have a line."""
 
+def process_bytes(pid: int, /) -> int:
+    """Its anonymous, shared and swapped bytes; 0 if they cannot be read."""
+
 def malloc_in_use() -> int:
-    """The bytes that malloc has handed out, by glibc's own count, which is exact; 0 before glibc 2.33."""
+    """The bytes that malloc has handed out, by glibc's own count, which is exact; 0 under another allocator."""
 
 def malloc_trim() -> None: ...
 def near_limit() -> bool: ...

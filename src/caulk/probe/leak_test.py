@@ -129,7 +129,7 @@ def footprint() -> tuple[int, int]:
     """Resident bytes, with the descendants', and the number of descriptors, threads and descendants."""
     children = _children(getpid())
     handles = len(children) + sum(len(_entries(f"/proc/self/{folder}")) for folder in ("fd", "task"))
-    return _resident(getpid()) + sum(children.values()), handles
+    return _core.process_bytes(0) + sum(children.values()), handles
 
 
 def _entries(folder: str) -> list[str]:
@@ -139,18 +139,33 @@ def _entries(folder: str) -> list[str]:
         return []
 
 
-def _resident(pid: int) -> int:
-    status = _status(pid)
-    return sum(status.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
-
-
 def _children(pid: int) -> dict[int, int]:
     """The resident size of each descendant."""
     found: dict[int, int] = {}
-    for thread in _entries(f"/proc/{pid}/task"):
-        for child in map(int, _text(f"/proc/{pid}/task/{thread}/children").split()):
-            found |= {child: _resident(child), **_children(child)}
+    family = _family()
+    waiting = [pid]
+    while waiting:
+        parent = waiting.pop()
+        children = _listed_children(parent) if family is None else family.pop(parent, [])
+        found |= {child: _core.process_bytes(child) for child in children}
+        waiting += children
     return found
+
+
+def _listed_children(pid: int) -> list[int]:
+    lists = (_text(f"/proc/{pid}/task/{thread}/children") for thread in _entries(f"/proc/{pid}/task"))
+    return [int(child) for listed in lists for child in listed.split()]
+
+
+def _family() -> dict[int, list[int]] | None:
+    """The children of every process, if the kernel does not list them itself, as gVisor may not."""
+    if "children" in _entries(f"/proc/self/task/{getpid()}"):
+        return None
+    family: dict[int, list[int]] = {}
+    for name in filter(str.isdecimal, _entries("/proc")):
+        if after_name := _text(f"/proc/{name}/stat").rpartition(b")")[2].split():
+            family.setdefault(int(after_name[1]), []).append(int(name))
+    return family
 
 
 class Peak:
@@ -158,7 +173,7 @@ class Peak:
 
     def __init__(self) -> None:
         _core.malloc_trim()  # or what an earlier test left free would be used unseen
-        self._start, self.bytes = _resident(getpid()), 0
+        self._start, self.bytes = _core.process_bytes(0), 0
         self.is_known = True
         self.reset()
 

@@ -279,6 +279,7 @@ class Census:
     envs_since: int = 0
     kernels: dict[int, int] = field(default_factory=dict)  # by stack: how many of oneDNN's are alive
     native_blocks: list[NativeBlocks] = field(default_factory=list)
+    sees_pages: bool = True  # false if the kernel would not say which pages of some large arrays are resident
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Census":
@@ -287,6 +288,7 @@ class Census:
             malloc_free=data["malloc_free"],
             arena_free=data["arena_free"],
             sees_malloc=bool(data["sees_malloc"]),
+            sees_pages=bool(data.get("sees_pages", True)),
             minor_bytes=data["minor_bytes"],
             nodes=[Node(*row) for row in data["nodes"]],
             blocks=[Blocks(*row) for row in data["samples"]],

@@ -37,7 +37,7 @@ class Header:
     on_device: bool = False  # that error was a GPU's
     applied: dict[str, str] = field(default_factory=dict)  # the settings that --fix made at launch
     kills: int | None = None  # by the kernel, for memory, during the run
-    kill_counter: str = ""  # "cgroup" or "machine"
+    kill_counter: str = ""  # "cgroup" or "machine"; empty if there is none
     task_limit: int | None = None  # of processes and threads together
     # Since format 3.
     packages: dict[str, str] = field(default_factory=dict)  # the version of each one on the programs' sys.path
@@ -47,6 +47,8 @@ class Header:
     job: str = ""  # the launcher's name for the run, if it has several tasks
     command: list[str] = field(default_factory=list)  # how it was started, with ARGUMENTS in place of those
     cells: dict[str, int] = field(default_factory=dict)  # a notebook's: each one's number, by its code's file name
+    missing: list[str] = field(default_factory=list)  # the instruments that the supervisor needed and lacked
+    killed_together: bool = False  # a kill for memory takes its whole cgroup, and so the supervisor
 
     @property
     def command_line(self) -> tuple[str, ...]:

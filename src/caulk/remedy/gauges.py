@@ -14,20 +14,25 @@ _NEAR_SHARE, _MOST_NEAR = 0.1, 4e9  # a GPU is nearly full with less free than b
 _TORCH_ERRORS = (AttributeError, LookupError, RuntimeError)
 
 
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+_is_narrow = not hasattr(_libc, "mallinfo2")  # before glibc 2.33
+_WRAP = 2**32  # of the narrow figures
+
+
 class _MallocFigures(ctypes.Structure):
     _fields_ = [
-        (name, ctypes.c_size_t)
+        (name, ctypes.c_uint32 if _is_narrow else ctypes.c_size_t)
         for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
     ]
 
 
-_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-_mallinfo2: Any = getattr(_libc, "mallinfo2", None)
+_mallinfo: Any = getattr(_libc, "mallinfo" if _is_narrow else "mallinfo2", None)
 malloc_trim: Any = getattr(_libc, "malloc_trim", None)
-if _mallinfo2:
-    _mallinfo2.restype = _MallocFigures
+if _mallinfo:
+    _mallinfo.restype = _MallocFigures
 if malloc_trim:
     malloc_trim.argtypes = [ctypes.c_size_t]
+_last_in_use = 0
 
 
 class Pool(NamedTuple):
@@ -112,8 +117,13 @@ def resident() -> int:
 
 def _heap() -> tuple[int, int]:
     """What malloc has handed out, and what it has from the kernel. It takes milliseconds if there are many holes."""
-    figures = _mallinfo2() if _mallinfo2 else _MallocFigures()
-    return figures.uordblks + figures.hblkhd, figures.arena + figures.hblkhd
+    global _last_in_use
+    figures = _mallinfo() if _mallinfo else _MallocFigures()
+    in_use = figures.uordblks + figures.hblkhd
+    if _is_narrow:  # only its changes matter, so it is followed across the wrap
+        in_use = _last_in_use + ctypes.c_int32(in_use - _last_in_use).value
+        in_use = _last_in_use = in_use + _WRAP * (in_use < 0)
+    return in_use, in_use + figures.fordblks
 
 
 def in_objects() -> int:

@@ -11,13 +11,14 @@ _TIME_TO_END = 1.0  # seconds
 
 
 class Helper:
-    def __init__(self, command: Sequence[str], group: int) -> None:
+    def __init__(self, command: Sequence[str], group: int, output: int | None = None) -> None:
         """Starts the command in a process group.
 
-        The command must end at the end of its input. A `group` of 0 is a new one.
+        The command must end at the end of its input. A `group` of 0 is a new one. `output` is a descriptor to write to.
         """
         reading, self._lifeline = os.pipe()
         quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+        answering = [] if output is None else [(os.POSIX_SPAWN_DUP2, output, 1)]
         # Our own group is inherited: in a container's pid namespace, it may have no number.
         placing: dict[str, Any] = {} if group == os.getpgrp() else {"setpgroup": group}
         try:
@@ -25,7 +26,7 @@ class Helper:
                 command[0],
                 list(command),
                 os.environ,
-                file_actions=[(os.POSIX_SPAWN_DUP2, reading, 0), *quiet],
+                file_actions=[(os.POSIX_SPAWN_DUP2, reading, 0), *quiet, *answering],
                 setsigmask=signal.valid_signals(),
                 **placing,
             )
@@ -34,6 +35,10 @@ class Helper:
             raise
         finally:
             os.close(reading)
+
+    def nudge(self) -> None:
+        """Gives it a byte of input."""
+        os.write(self._lifeline, b"\n")
 
     def kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)

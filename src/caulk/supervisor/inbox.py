@@ -9,6 +9,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+_SENDER, _DESCRIPTOR = struct.Struct("iII"), struct.Struct("i")  # the first is a pid, a uid and a gid
+_MOST_BYTES = 65536
+
 
 class Message(NamedTuple):
     pid: int
@@ -38,18 +41,36 @@ class Inbox:
             except OSError:
                 return
             with connection, contextlib.ExitStack() as cleanup:
-                pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                pid, uid, _ = _SENDER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _SENDER.size))
                 if uid != os.geteuid():  # an abstract socket has no permissions of its own
                     continue
                 connection.settimeout(1)
                 try:
-                    data, fds, _, _ = socket.recv_fds(connection, 65536, 1)
+                    # gVisor before 2025 gives us our own credentials. The sender's then come with its message.
+                    data, fds, sender = _receive(connection, with_sender=pid == os.getpid())
                 except OSError:
                     continue
                 for fd in fds:
                     cleanup.callback(os.close, fd)
-                kind, _, text = data.decode(errors="replace").partition(" ")
-                yield Message(pid, kind, text, fds[0] if fds else None)
+                pid, uid = sender or (pid, uid)
+                if uid == os.geteuid():
+                    kind, _, text = data.decode(errors="replace").partition(" ")
+                    yield Message(pid, kind, text, fds[0] if fds else None)
 
     def close(self) -> None:
         self._listener.close()
+
+
+def _receive(connection: socket.socket, with_sender: bool) -> tuple[bytes, list[int], tuple[int, int] | None]:
+    """A message, its descriptors, and if asked its sender's pid and uid, which the kernel has checked."""
+    room = socket.CMSG_SPACE(_DESCRIPTOR.size)
+    if with_sender:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        room += socket.CMSG_SPACE(_SENDER.size)
+    data, extras, _, _ = connection.recvmsg(_MOST_BYTES, room)
+    parts = {kind: content for level, kind, content in extras if level == socket.SOL_SOCKET}
+    fds = [fd for (fd,) in _DESCRIPTOR.iter_unpack(parts.get(socket.SCM_RIGHTS, b""))]
+    if not with_sender:
+        return data, fds, None
+    pid, uid, _ = _SENDER.unpack(parts[socket.SCM_CREDENTIALS]) if socket.SCM_CREDENTIALS in parts else (0, -1, -1)
+    return data, fds, (pid, uid)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from caulk.record.run import JAVA_HEAP, MALLOC_HEAP, OTHER_MAPPINGS, SHARED_MEMORY
 
@@ -13,9 +13,26 @@ _MAPPING = re.compile(
     r"(?:.*\n)*?Rss: +(\d+).*\n(?:.*\n)*?Anonymous: +(\d+).*\n(?:.*\n)*?Swap: +(\d+)",
     re.MULTILINE,
 )
+_PAGES = re.compile(
+    r"^\w+-\w+ ...(.) \S+ \S+ \d+ *(.*)\n(?:.*\n)*?Rss: +(\d+).*\nPss: +(\d+).*\n(?:.*\n)*?Shared_Dirty: +(\d+).*\n"
+    r"(?:.*\n)*?Anonymous: +(\d+).*\n(?:.*\n)*?Swap: +(\d+).*(?:\nSwapPss: +(\d+))?",
+    re.MULTILINE,
+)
+_SHARED_MEMORY_NAMES = ("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero")
 
 
-def _text(pid: int, file: str) -> str:
+class Mapping(NamedTuple):
+    """One entry of smaps, in bytes."""
+
+    is_shared_memory: bool
+    resident: int
+    proportional: int  # a page that n processes map counts as one nth
+    shared_dirty: int
+    anonymous: int
+    swapped: int  # proportional too, from Linux 4.3
+
+
+def _text(pid: int | str, file: str) -> str:
     try:
         with open(f"/proc/{pid}/{file}", "rb", buffering=0) as stream:
             return stream.read().decode("latin-1")
@@ -66,8 +83,27 @@ def lacks_mapping(pid: int, name: str) -> bool:
     return bool(maps := _text(pid, "maps")) and name not in maps
 
 
-def fields(pid: int, file: str) -> dict[str, int]:
+def fields(pid: int | str, file: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
+
+
+def machine_fields() -> dict[str, int]:
+    return fields(".", "meminfo")
+
+
+def smaps(pid: int) -> list[Mapping]:
+    return [
+        Mapping(
+            sharing == "s" and name.startswith(_SHARED_MEMORY_NAMES),
+            *(1024 * int(size) for size in (*sizes, swap_share or swap)),
+        )
+        for sharing, name, *sizes, swap, swap_share in _PAGES.findall(_text(pid, "smaps"))
+    ]
+
+
+def size_by_mappings(pid: int, with_shared_memory: bool = True) -> int:
+    """A process's anonymous and shared bytes, where its status does not tell them from its files'."""
+    return sum(one.resident * with_shared_memory if one.is_shared_memory else one.anonymous for one in smaps(pid))
 
 
 def total(kilobytes: dict[str, int], *names: str) -> int | None:
@@ -105,7 +141,7 @@ def split_mappings(smaps: str) -> dict[str, list[int]]:
     for start, end, permissions, name, resident, private, swapped in rows:
         if name.startswith("/memfd:java_heap") or start in java_heap:  # the first is ZGC's
             part = JAVA_HEAP
-        elif name.startswith(("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero")):
+        elif name.startswith(_SHARED_MEMORY_NAMES):
             part = SHARED_MEMORY
         else:
             part = MALLOC_HEAP if name == "[heap]" or start in arenas else OTHER_MAPPINGS

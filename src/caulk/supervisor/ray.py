@@ -14,8 +14,12 @@ MONITOR = "Ray's memory monitor"
 # The titles of daemons, which overwrite their environments.
 _HELPERS = ("ray::DashboardAgent", "ray::RuntimeEnvAgent", "ray-dashboard", "ray::IDLE_", "ray::SPILL", "ray::RESTORE")
 _THRESHOLD = re.compile(rb"usage threshold at (\d+) bytes.*?total system memory bytes: (\d+)")
-_KILL = re.compile(rb"Selected to kill: .*?\bpid=(\d+)")
-_USAGE = re.compile(rb"Memory on the node \(.*?\) was ([\d.]+)GB[^/\n]*/ ([\d.]+)GB")
+# The part of a line that names victims: in the words of Ray 2.40 and 2.53, of 2.55, and of 2.56 to 2.61.
+_VICTIMS = re.compile(
+    rb"where the (?:task|lease) \(.*?\bpid=\d+|killing policy: \[.*?\)\]|Selected to kill: .*?\bpid=\d+"
+)
+_PID = re.compile(rb"\bpid=(\d+)")
+_USAGE = re.compile(rb"Memory on the node \(.*? was ([\d.]+)GB[^/\n]*/ ([\d.]+)GB")
 _MOST_READ = 4_000_000
 _MOST_KILLS = 1000
 _TOTAL_TOLERANCE = 1.01  # Ray's figure for the memory may be a little under ours
@@ -52,11 +56,12 @@ class _Raylet:
             if not self.threshold and (found := _THRESHOLD.search(whole)):
                 self.threshold = int(found[1]), int(found[2])
                 self._offset = max(self._offset, size - _MOST_READ)  # an old node's past is not ours
-            for line in whole.splitlines() if b"to kill" in whole or b"Killing" in whole else ():
+            for line in whole.splitlines() if b"to kill" in whole or b"Memory on the node" in whole else ():
                 if usage := _USAGE.search(line):
                     self._usage = f" The node was using {usage[1].decode()} of its {usage[2].decode()} GiB."
-                if (kill := _KILL.search(line)) and len(self.kills) < _MOST_KILLS:
-                    self.kills[int(kill[1])] = self._usage.strip() or "The node was low on memory."
+                for pid in (pid for victims in _VICTIMS.findall(line) for pid in _PID.findall(victims)):
+                    if len(self.kills) < _MOST_KILLS:
+                        self.kills[int(pid)] = self._usage.strip() or "The node was low on memory."
 
 
 class Ray:

@@ -48,7 +48,7 @@ class RecordBuilder:
         self._decoder, self._gpus = Decoder(tree, began, sources or Sources()), Gpus()
         self.refusals = self._decoder.events.refusals  # by process number: when an allocation last failed
         self._packages, self._has_settings = Packages(header.packages, header.imported), False
-        header.kill_counter = limits.kill_counter
+        header.kill_counter, header.killed_together = limits.kill_counter, limits.kills_together
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_at = self._committed_at = -1.0
         self._bursts = Bursts()
@@ -119,7 +119,7 @@ class RecordBuilder:
         """Looks at the tree, tells the probes how much room is left, and writes as often as the run's age warrants."""
         now = self.now()
         size = self.tree.measure(now)
-        limit = self.tree.ray.tighten(self.limits.read(size))
+        limit = self.tree.ray.tighten(self.limits.read(size, self.tree.swapped))
         arrived = limit.near and (self.near_limit_at is None or now - self.near_limit_at > _NEAR_CENSUS_GAP)
         if limit.near:
             self.near_limit_at = now
@@ -174,6 +174,7 @@ class RecordBuilder:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time() - (self.now() - now)  # nothing later than the reading is in it
         self.header.cells |= self._decoder.cell_numbers()
+        self.header.missing = sorted({*self.header.missing, *self.tree.missing})
         departed = self.tree.take_departed()
         for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:
             for text in caps.told_by(bits):

@@ -36,7 +36,8 @@ class Session:
             with self._surviving():
                 stop.advance(builder)
         self._receive()
-        builder.header.kills = builder.limits.kills() - kills_before
+        if builder.header.kill_counter:
+            builder.header.kills = builder.limits.kills() - kills_before
         stop.note_ending(builder)
         with self._surviving():
             builder.take_reading(last=True)

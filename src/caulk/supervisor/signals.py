@@ -1,5 +1,6 @@
 """Holds back every signal that is sent to the supervisor, so that none ends or stops it and each can be passed on."""
 
+import contextlib
 import os
 import signal
 import struct
@@ -47,10 +48,10 @@ class Signals:
 
     def take(self) -> list[Arrival]:
         """What has come for the program since the last call."""
-        try:
-            rows = _SIGNAL_INFO.iter_unpack(os.read(self.fd, _MOST_AT_ONCE * _SIGNAL_INFO.size))
-        except BlockingIOError:
-            return []
+        rows: list[tuple[int, ...]] = []
+        with contextlib.suppress(BlockingIOError):
+            while len(rows) < _MOST_AT_ONCE:  # one at a time, since gVisor's records may be two bytes too long
+                rows.append(_SIGNAL_INFO.unpack(os.read(self.fd, _SIGNAL_INFO.size)))
         return [Arrival(number, sender) for number, _, code, sender in rows if not _is_about_us(number, code, sender)]
 
     def release(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from caulk.record import instruments
 from caulk.supervisor.child import Child
 from caulk.supervisor.record_builder import RecordBuilder
 
@@ -17,6 +18,7 @@ _TIME_TO_DIE = 10.0  # a large process takes seconds to give its memory back
 _LAST_CENSUS_WAIT = 2.0
 _ESCALATION = ((0.0, signal.SIGINT), (30.0, signal.SIGTERM), (45.0, getattr(signal, "SIGKILL", signal.SIGTERM)))
 _SHELL_SIGNAL_STATUS = 128  # a shell exits with this plus the signal that ended its command
+_KILLED = (-9, _SHELL_SIGNAL_STATUS + 9)  # by SIGKILL
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class UntilExit(StopCondition):
     def note_ending(self, builder: RecordBuilder) -> None:
         assert self._child.status is not None
         builder.header.ended = _ending(self._child.status, builder)
+        if self._child.status in _KILLED and not builder.header.kill_counter:
+            builder.header.missing.append(instruments.KILL_COUNTER)
 
     def finish(self) -> None:
         if self._interruption:
@@ -178,7 +182,7 @@ def _was_lately(moment: float | None, builder: RecordBuilder) -> bool:
 
 def _ending(status: int, builder: RecordBuilder) -> str:
     header, root = builder.header, builder.tree.root.process
-    killed = status in (-signal.SIGKILL, _SHELL_SIGNAL_STATUS + signal.SIGKILL)
+    killed = status in _KILLED
     # Some schedulers poll and kill, which the kernel does not count.
     full = _was_lately(builder.near_limit_at, builder)
     # A worker's error reaches no exit hook, nor does an abort. The root's own would have, had it not been caught.

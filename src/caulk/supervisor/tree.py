@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from caulk.record import instruments
 from caulk.record.census import Place
 from caulk.record.run import DAEMON, Process
-from caulk.supervisor import proc
+from caulk.supervisor import proc, sharing
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.descriptors import DescriptorTargets
 from caulk.supervisor.ray import Ray
@@ -17,6 +18,7 @@ from caulk.supervisor.ray import Ray
 _COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
 _LEAST_WORTH_MAPPING = 8e6
 _MOST_ORIGINS = 256
+_STALE_BYTES = 4e6  # a change in a process's resident size, after which its files' part is measured anew
 _FEWEST_STEPS_TO_MATCH, _STEP_TOLERANCE = 100, 0.1  # for a vector env's count to be taken for its workers' sum
 
 
@@ -34,6 +36,8 @@ class Member:
     counters: Counters = field(default_factory=Counters)
     bytes: int = 0
     shared: int = 0  # the part of `bytes` that other processes account for
+    swapped: int = 0  # likewise a part of `bytes`
+    files_measured: tuple[int, int] = (0, 0)  # its resident size then, and its files' part, if status lacks that
     in_ray: bool = False  # its shared memory is the object store's, and is left out of `bytes`
     shared_memory: int = 0  # if so, its part of that
     pinned: int = 0  # the bytes in the object store that it kept alive at its last census
@@ -62,7 +66,8 @@ class Tree:
         self._search_due = self._sharing_due = self._mappings_due = 0.0
         self._origins: dict[int, list[Place]] = {}
         self._strangers: set[int] = set()
-        self.zombies = 0
+        self.zombies = self.swapped = 0
+        self.missing: set[str] = set()  # the instruments that it has needed and lacked
         self.root = self.member(root_pid, 0.0)
 
     def member(self, pid: int, now: float) -> Member:
@@ -134,7 +139,12 @@ class Tree:
         self._find_driven()
         self.ray.measure()
         in_ray = max(sum(member.shared_memory for member in self.living.values()), *self.ray.store[1:], 0)
-        return in_ray + sum(max(member.bytes - member.shared, 0) for member in self.living.values())
+        total = in_ray + sum(max(member.bytes - member.shared, 0) for member in self.living.values())
+        self.swapped = sum(member.swapped for member in self.living.values())
+        if len(self.living) > 1 and not sharing.is_reported():
+            self.missing.add(instruments.SHARED_PAGES)
+            return min(total, sharing.most_for_others() or total)
+        return total
 
     @staticmethod
     def _look_at(member: Member) -> int | None:
@@ -147,8 +157,11 @@ class Tree:
                 member.mapped = 1024 * status.get("VmSize", 0)
                 member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
                 shared = () if member.in_ray else ("RssShmem",)
-                size = proc.total(status, "RssAnon", "VmSwap", *shared)
-                return member.handle.memory_info().rss if size is None else size
+                size, member.swapped = (
+                    proc.total(status, "RssAnon", "VmSwap", *shared),
+                    proc.total(status, "VmSwap") or 0,
+                )
+                return _size_without_files(member, 1024 * status.get("VmRSS", 0)) if size is None else size
         return None
 
     def _search(self, now: float) -> None:
@@ -209,14 +222,14 @@ class Tree:
             return
         began = time.thread_time()
         for pid, member in self.living.items():
-            rollup = proc.fields(pid, "smaps_rollup") if len(self.living) > 1 else {}
-            shared = () if member.in_ray else ("Pss_Shmem",)
-            share = proc.total(rollup, "Pss_Anon", "SwapPss", *shared)
-            member.shared_memory = (proc.total(rollup, "Pss_Shmem") or 0) if member.in_ray else 0
-            member.shared = 0 if share is None else max(member.bytes - share, 0)
-            if member.process.forked and share is not None:
-                segments = max(member.bytes - 1024 * rollup.get("Anonymous", 0), 0)
-                member.inherited = max(1024 * rollup.get("Shared_Dirty", 0) - segments, 0)
+            share = sharing.share_of(pid) if len(self.living) > 1 and sharing.is_reported() else None
+            member.shared = member.shared_memory = 0
+            if share is None:
+                continue
+            member.shared_memory = share.shared_memory if member.in_ray else 0
+            member.shared = max(member.bytes - share.private - (0 if member.in_ray else share.shared_memory), 0)
+            if member.process.forked:
+                member.inherited = max(share.in_common - max(member.bytes - share.anonymous, 0), 0)
         self._sharing_due = now + max(0.5, _patience(now) * (time.thread_time() - began))
 
     def _measure_mappings(self, now: float) -> None:
@@ -265,6 +278,14 @@ class Tree:
 
     def totals(self) -> Totals:
         return _sum([self._past, *map(self._share, self.living.values())])
+
+
+def _size_without_files(member: Member, resident: int) -> int:
+    """A process's size where its status gives only the total, as under gVisor. Its mappings have the parts."""
+    if abs(resident - member.files_measured[0]) > _STALE_BYTES:
+        own = proc.size_by_mappings(member.process.pid, with_shared_memory=not member.in_ray)
+        member.files_measured = resident, max(resident - own, 0) if own else member.files_measured[1]
+    return max(resident - member.files_measured[1], 0) + member.swapped
 
 
 def _patience(now: float) -> float:

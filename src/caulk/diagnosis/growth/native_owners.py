@@ -190,4 +190,6 @@ def _moves_in_step(window: CensusWindow, lines: AllocationSites, count: list[flo
 def not_in_live_blocks(window: CensusWindow, tree: HolderTree, lines: AllocationSites) -> list[float]:
     """Resident memory that is in no live block."""
     live = [*(root.total("bytes") for root in tree.roots), *lines.unheld.values(), lines.imported]
-    return subtract([census.resident - census.minor_bytes for census in window.moments], *live)
+    rest = subtract([census.resident - census.minor_bytes for census in window.moments], *live)
+    # Arrays that count at their full size make it negative, and their filling must not pass for its growth.
+    return rest if all(census.sees_pages for census in window.judged) else [max(size, 0.0) for size in rest]

@@ -1,8 +1,9 @@
 """What the instruments could not see."""
 
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.process import ProcessData
-from caulk.record.run import DAEMON, MONITOR, Record
+from caulk.diagnosis.growth.run import RunData
+from caulk.diagnosis.summary import instruments
+from caulk.record.run import DAEMON, Record
 
 _MOST_NAMES = 4
 _JAX_ENVS = {
@@ -16,21 +17,10 @@ _JAX_ENVS = {
 }
 
 
-def blind_spots(record: Record, host_data: list[ProcessData]) -> tuple[str, ...]:
+def blind_spots(run: RunData) -> tuple[str, ...]:
     """What the instruments could not see, in sentences."""
-    spots = [*record.header.problems, *_why_no_steps(record)]
-    last = [data.window.judged[-1] for data in host_data]
-    is_monitor = record.header.program == MONITOR and any(process.python for process in record.processes)
-    if is_monitor:
-        spots.append(
-            "Without `caulk run`, C allocations are seen only as a total, so a native leak, a chained autograd graph "
-            "and fragmentation have no line or cause. Short peaks, who opened a file, settings from before the block, "
-            "and workers that are not forked inside it are not seen either."
-        )
-    elif any(not census.sees_malloc for census in last):
-        spots.append("The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines.")
-    elif any(census.malloc_free < 0 for census in last):
-        spots.append("This allocator gives no statistics, so fragmentation cannot be seen.")
+    record = run.record
+    spots = [*record.header.problems, *_why_no_steps(record), *instruments.blind_spots(run)]
     peaks: dict[str, int] = {}
     for reading in record.readings:
         for number, size in reading.by_process.items():

@@ -7,7 +7,7 @@ from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.resolve.resolution import Resolution, finding_of
-from caulk.diagnosis.summary import ending, floor_check, severity
+from caulk.diagnosis.summary import ending, floor_check, instruments, severity
 from caulk.diagnosis.trends import readings
 from caulk.diagnosis.verdict import FLAT, Inconclusive
 
@@ -15,6 +15,11 @@ from caulk.diagnosis.verdict import FLAT, Inconclusive
 def why_inconclusive(resolution: Resolution) -> Inconclusive | None:
     """Why a run in which no leak was found cannot be called healthy, or None if it can."""
     return next(filter(None, (check(resolution) for check in _CHECKS)), None)
+
+
+def _instrument_missing(resolution: Resolution) -> Inconclusive | None:
+    doubt = instruments.doubt(resolution.run)
+    return Inconclusive(f"No leak was found, but {doubt}.") if doubt else None
 
 
 def _of_labels(resolution: Resolution) -> Inconclusive | None:
@@ -106,6 +111,7 @@ def _learning_not_seen(resolution: Resolution) -> Inconclusive | None:
 
 _CHECKS: tuple[Callable[[Resolution], Inconclusive | None], ...] = (
     ending.bad_ending,
+    _instrument_missing,
     _of_labels,
     _without_a_probe,
     _too_little_seen,

@@ -8,7 +8,7 @@ from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.policy import LeakTest
 from caulk.diagnosis.resolve.resolution import Resolution, finding_of, is_worth_stating
-from caulk.diagnosis.summary import severity
+from caulk.diagnosis.summary import instruments, severity
 from caulk.diagnosis.verdict import LEAK, Finding, Verdict
 from caulk.record.census import Census
 from caulk.record.run import ExactCounts, Reading
@@ -43,10 +43,12 @@ def under_leak_test(resolution: Resolution, verdict: Verdict, rules: LeakTest) -
     reasons = (label.inconclusive.reason for label in resolution.labels if label.inconclusive)
     reason = _why_not_flat(host, exact, too_fast, explained + allowed) or next(reasons, None)
     is_moving = bool(leaks or reason) or _is_moving(host, exact, explained + allowed / 2)
+    reason = reason or instruments.doubt(run)  # which no longer round would lift
     return replace(
         verdict,
         verdict="growing" if leaks else "inconclusive" if reason else "steady",
         findings=tuple(leaks),
+        blind_spots=tuple(instruments.blind_spots(run)),
         reason=None if leaks else reason,
         seconds_needed=verdict.seconds if is_moving else None,
     )

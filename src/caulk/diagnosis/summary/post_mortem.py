@@ -30,7 +30,8 @@ def post_mortem_of(run: RunData) -> PostMortem | None:
         key=lambda reading: reading.bytes,
     )
     near = last.headroom < thresholds.NEAR_LIMIT_SHARE * last.limit
-    for_memory = True if header.ended == "out-of-memory" else None if near or header.kills is None else False
+    is_sure = header.ended == "out-of-memory" or (near and header.ended == "lost" and header.killed_together)
+    for_memory = True if is_sure else None if near or header.kills is None else False
     held = tuple(_holdings(run, last)) if for_memory or near else ()
     return PostMortem(for_memory, tuple(_evidence(run, last, for_memory)), held)
 
@@ -68,6 +69,8 @@ def _evidence(run: RunData, last: Reading, for_memory: bool | None) -> Iterator[
     elif header.kills is not None and header.status in _KILLED:
         sender = "so a scheduler that polls memory is the likely sender" if for_memory else "so this was not for memory"
         yield f"The kernel counted no out-of-memory kill in {counter}, {sender}."
+    elif header.ended == "lost" and header.killed_together:
+        yield "A kill for memory takes its whole cgroup (memory.oom.group), and so the supervisor too."
     yield (
         f"At the end the run used {units.size(last.bytes)}, and {units.size(max(last.headroom, 0))} of the "
         f"{units.size(last.limit)} limit ({last.limit_source}) was left."

@@ -26,6 +26,7 @@ extern volatile struct counters *counters;
 int channel_open(const char *address); /* an empty address: there is no supervisor */
 int channel_introduce(void);
 int channel_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
+int memory_file(const char *name);             /* memfd_create, which glibc has only from 2.27 */
 double seconds_now(void);
 void cap_reached(int caps); /* needs no lock */
 
@@ -51,7 +52,23 @@ PyObject *guest_is_programs_error(PyObject *module, PyObject *error);
 /* redirect.c: sends a loaded library's calls of an imported function to `replacement`. False if it cannot. */
 int redirect_calls(const char *library, const char *symbol, void *replacement, void **original);
 
+/* smaps.c. A pid of 0 is this process's. */
+struct mapping {
+    uintptr_t start, end;
+    int64_t resident, anonymous;
+    int is_shared_memory, is_file, is_inaccessible;
+};
+int open_in_proc(int pid, const char *file);
+int smaps_each(int pid, void (*visit)(const struct mapping *, void *), void *context); /* returns how many */
+
 /* rss.c */
-int64_t resident_in_status(const char *text); /* of /proc/self/status */
+int64_t process_bytes(int pid);
+int64_t process_bytes_cheaply(void); /* under the sampler's lock; its figure for files may be a moment old */
+
+/* malloc_figures.c: in bytes, and -1 under another allocator. */
+struct malloc_figures {
+    int64_t in_use, unused;
+};
+struct malloc_figures malloc_figures(void);
 
 #endif

@@ -2,10 +2,12 @@
  * blocks: a message is one short connection that passes a memory file. */
 #include "base.h"
 
+#include <linux/memfd.h>
 #include <pthread.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 
 #define PAGE 4096
@@ -20,6 +22,8 @@ double seconds_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+int memory_file(const char *name) { return (int)syscall(SYS_memfd_create, name, MFD_CLOEXEC); }
 
 void cap_reached(int caps) { __atomic_fetch_or(&counters->caps, caps, __ATOMIC_RELAXED); }
 
@@ -39,6 +43,13 @@ int channel_open(const char *address) {
     return !registered++ && pthread_atfork(NULL, NULL, leave_page) ? -1 : 0;
 }
 
+static void attach(struct msghdr *packet, int type, const void *data, size_t size) {
+    struct cmsghdr *header = (struct cmsghdr *)((char *)packet->msg_control + packet->msg_controllen);
+    *header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, type};
+    memcpy(CMSG_DATA(header), data, size);
+    packet->msg_controllen += CMSG_SPACE(size);
+}
+
 static int send_on(int connection, const char *message, int fd) {
     if (connect(connection, (struct sockaddr *)&supervisor, supervisor_size)) return -1;
     /* Anyone may take an abstract name once its owner has died. */
@@ -48,12 +59,13 @@ static int send_on(int connection, const char *message, int fd) {
         return errno = ECONNREFUSED, -1;
     union {
         struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(int))];
-    } control = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+        char room[CMSG_SPACE(sizeof fd) + CMSG_SPACE(sizeof peer)];
+    } control = {.room = {0}};
     struct iovec text = {(void *)message, strlen(message)};
-    struct msghdr packet = {.msg_iov = &text, .msg_iovlen = 1};
-    if (fd >= 0) packet.msg_control = &control, packet.msg_controllen = sizeof control;
+    struct msghdr packet = {.msg_iov = &text, .msg_iovlen = 1, .msg_control = &control};
+    if (fd >= 0) attach(&packet, SCM_RIGHTS, &fd, sizeof fd);
+    /* gVisor before 2025 names the caller as its own peer, so there the supervisor must be told who we are. */
+    if (peer.pid == getpid()) attach(&packet, SCM_CREDENTIALS, &peer, sizeof peer);
     return sendmsg(connection, &packet, MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
@@ -69,7 +81,7 @@ int channel_send(const char *message, int fd) {
 }
 
 int channel_introduce(void) {
-    int fd = memfd_create("caulk-counters", MFD_CLOEXEC);
+    int fd = memory_file("caulk-counters");
     if (fd < 0) return -1;
     void *page = ftruncate(fd, PAGE) ? MAP_FAILED : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     int result = page == MAP_FAILED ? -1 : channel_send("hello " PY_VERSION, fd), error = errno;

@@ -1,8 +1,6 @@
 /* One census, from start to finish. See census.h. */
 #include "census.h"
 
-#include <dlfcn.h>
-
 /* Walking the libraries' modules and the garbage is nine tenths of the work in most programs. The samples tell how
  * much is there, so that part is left out while it stays within this of what it was, and the supervisor repeats it. */
 #define TOLERATED_DRIFT 1000000
@@ -18,17 +16,6 @@ int malloc_is_glibcs(void) {
     return answer;
 }
 
-/* Bytes that glibc holds but has not handed out; -1 under another allocator, or before glibc 2.33. */
-static int64_t malloc_free_bytes(void) {
-    struct statistics {
-        size_t before[8], free_bytes, trimmable;
-    };
-    static struct statistics (*mallinfo2)(void);
-    static int looked;
-    if (!looked++ && malloc_is_glibcs()) mallinfo2 = dlsym(RTLD_DEFAULT, "mallinfo2");
-    return mallinfo2 ? (int64_t)mallinfo2().free_bytes : -1;
-}
-
 static int64_t sampled_python_bytes(void) {
     double total = 0;
     for (size_t index = 0; index < blocks.count; index++) {
@@ -40,7 +27,7 @@ static int64_t sampled_python_bytes(void) {
 
 static const char *take(int fd, const char *trigger, struct device_report devices, enum scope *scope,
                         int within_headroom) {
-    int64_t resident = process_bytes(), malloc_free = malloc_free_bytes();
+    int64_t resident = process_bytes(0), malloc_free = malloc_figures().unused;
     double time = seconds_now();
     if (within_headroom) scratch_bound(resident);
     cap_reached(sampler->caps_reached());
@@ -85,10 +72,10 @@ static const char *take(int fd, const char *trigger, struct device_report device
     snprintf(header, sizeof header,
              "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64
              ",\"resident\":%" PRId64 ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64
-             ",\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64 ",%" PRId64 ",%" PRId64
+             ",\"sees_pages\":%d,\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64 ",%" PRId64 ",%" PRId64
              "],\"own_steps\":%" PRId64 ",\"evaluation_steps\":%" PRId64 ",\"envs_since\":%" PRId64,
              trigger, (int64_t)(1e6 * time), steps, counters->updates, resident, malloc_free,
-             pyalloc_arena_growth() - sampled_python_bytes(), sees_malloc, whole, drift, env_phase_counts.resets,
+             pyalloc_arena_growth() - sampled_python_bytes(), sees_resident_pages(), sees_malloc, whole, drift, env_phase_counts.resets,
              env_phase_counts.renders, env_phase_counts.evaluations, steps,
              is_manual ? evaluation_steps.manual : evaluation_steps.of_envs,
              is_manual ? 0 : env_ages_oldest());

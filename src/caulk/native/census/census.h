@@ -184,9 +184,15 @@ void pages_end(void);
 int listing_open(const char *path); /* of /proc; one at a time, which pages_end closes after a jump */
 void listing_close(void);
 size_t resident_bytes(const void *start, size_t size);
+int is_all_resident(const void *start, size_t size);
 int is_mapped_file(const void *);
 int is_generated_code(const void *); /* executable, and in no file */
-int64_t process_bytes(void);
+
+/* partly_resident.c: for pages.c, where mincore is of no use. */
+void partly_resident_begin(void);
+int64_t resident_by_mappings(const void *start, size_t size);
+int is_in_filled_part(const void *start, size_t size); /* if each mapping fills from its start */
+int sees_resident_pages(void);                         /* false if this census has had to guess */
 
 /* walk.c */
 struct number {

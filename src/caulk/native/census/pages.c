@@ -1,4 +1,4 @@
-/* What the kernel knows: which pages are really there, which are a file's, and the process's total. */
+/* What the kernel knows: which pages are really there, and which are a file's. */
 #include "census.h"
 
 #include <fcntl.h>
@@ -23,6 +23,7 @@ void pages_begin(void) {
     page = (uintptr_t)getpagesize();
     pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     ranges_read = 0;
+    partly_resident_begin();
 }
 
 int listing_open(const char *path) { return listing = open(path, O_RDONLY | O_CLOEXEC); }
@@ -67,14 +68,30 @@ static int64_t count_in_core(uintptr_t start, uintptr_t end) {
     return total;
 }
 
+/* Whether mincore knows that a page which was never touched is not there. */
+static int mincore_works(void) {
+    static int answer = -1;
+    if (answer >= 0) return answer;
+    unsigned char flag = 1;
+    void *untouched = mmap(NULL, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (untouched == MAP_FAILED) return 1;
+    answer = !mincore(untouched, page, &flag) && !(flag & 1);
+    munmap(untouched, page);
+    return answer;
+}
+
 size_t resident_bytes(const void *start, size_t size) {
     uintptr_t low = (uintptr_t)start & ~(page - 1), high = ((uintptr_t)start + size + page - 1) & ~(page - 1);
     int64_t bytes = pagemap >= 0 ? scan_pages(low, high) : -1;
     if (bytes < 0) {
         if (errno == ENOTTY || errno == EINVAL) pages_end();
-        bytes = count_in_core(low, high);
+        bytes = mincore_works() ? count_in_core(low, high) : resident_by_mappings(start, size);
     }
     return Py_MIN((size_t)bytes, size);
+}
+
+int is_all_resident(const void *start, size_t size) {
+    return resident_bytes(start, size) == size && (pagemap >= 0 || mincore_works() || is_in_filled_part(start, size));
 }
 
 static char *read_whole(const char *path) {
@@ -120,5 +137,3 @@ static int is_in(const struct vector *ranges, const void *address) {
 int is_mapped_file(const void *address) { return is_in(&file_ranges, address); }
 
 int is_generated_code(const void *address) { return is_in(&code_ranges, address); }
-
-int64_t process_bytes(void) { return resident_in_status(read_whole("/proc/self/status")); }

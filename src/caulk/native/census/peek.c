@@ -14,7 +14,7 @@ void peek_end(void) {
 
 int peek(const void *address, void *into, size_t size) {
     if ((uintptr_t)address < LOWEST_ADDRESS || (uintptr_t)address >> 56) return 0;
-    if (file < 0) file = memfd_create("caulk-peek", MFD_CLOEXEC);
+    if (file < 0) file = memory_file("caulk-peek");
     int copied =
         file >= 0 && pwrite(file, address, size, 0) == (ssize_t)size && pread(file, into, size, 0) == (ssize_t)size;
     if (!census_is_running) peek_end();

@@ -120,7 +120,7 @@ static int read_row(uint32_t node, const void *column, int64_t index, struct tab
 static int is_resident(const struct table *row) {
     size_t extent = (size_t)row->item_size;
     for (int axis = 0; axis < row->rank; axis++) extent += (size_t)((row->shape[axis] - 1) * row->strides[axis]);
-    return resident_bytes(row->data, extent) == extent;
+    return is_all_resident(row->data, extent);
 }
 
 static void read_table(uint32_t node, struct table table) {

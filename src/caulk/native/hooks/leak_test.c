@@ -85,11 +85,13 @@ static PyObject *sample_finely(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *malloc_in_use(PyObject *module, PyObject *unused) {
-    struct statistics {
-        size_t before[4], mapped, between[2], in_heap, after[2];
-    } (*mallinfo2)(void) = dlsym(RTLD_DEFAULT, "mallinfo2");
-    struct statistics now = mallinfo2 ? mallinfo2() : (struct statistics){0};
-    return PyLong_FromSize_t(now.mapped + now.in_heap);
+    int64_t in_use = malloc_figures().in_use;
+    return PyLong_FromLongLong(Py_MAX(in_use, 0));
+}
+
+static PyObject *size_of_process(PyObject *module, PyObject *arguments) {
+    int pid;
+    return PyArg_ParseTuple(arguments, "i", &pid) ? PyLong_FromLongLong(process_bytes(pid)) : NULL;
 }
 
 static PyObject *trim(PyObject *module, PyObject *unused) {
@@ -107,6 +109,7 @@ PyMethodDef leak_test_functions[] = {
     {"leak_test_census", census, METH_NOARGS, NULL},
     {"leak_test_sample_finely", sample_finely, METH_NOARGS, NULL},
     {"malloc_in_use", malloc_in_use, METH_NOARGS, NULL},
+    {"process_bytes", size_of_process, METH_VARARGS, NULL},
     {"malloc_trim", trim, METH_NOARGS, NULL},
     {0},
 };

@@ -75,7 +75,7 @@ static enum scope give_up(const char *problem) {
 }
 
 static enum scope write_and_send(const char *trigger, struct device_report devices, enum scope scope) {
-    int fd = memfd_create("caulk-census", MFD_CLOEXEC);
+    int fd = memory_file("caulk-census");
     if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
     const char *problem = write_census(fd, trigger, devices, &scope, 1);
     if (problem) {
@@ -207,7 +207,7 @@ int schedule_census_into(int fd, const char *trigger) {
 }
 
 PyObject *schedule_write_census(PyObject *module, PyObject *unused) {
-    int fd = memfd_create("caulk-census", MFD_CLOEXEC); /* some builds of Python lack os.memfd_create */
+    int fd = memory_file("caulk-census"); /* some builds of Python lack os.memfd_create */
     if (fd < 0) return PyErr_SetFromErrno(PyExc_OSError);
     state.whole_is_known = 0; /* the supervisor does not get this one */
     const char *problem = write_census(fd, "asked", (struct device_report){"[]"}, &(enum scope){WHOLE}, 0);

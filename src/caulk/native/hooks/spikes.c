@@ -3,9 +3,7 @@
  * malloc and free, under the sampler's lock. */
 #include "hooks.h"
 
-#include <fcntl.h>
 #include <math.h>
-#include <sys/syscall.h>
 
 #define TURN 4e6 /* a fall of this many bytes may be the end of a peak */
 #define NOTABLE 32e6
@@ -29,17 +27,6 @@ void spikes_restart(void) {
 }
 
 double spikes_live_bytes(void) { return state.live; }
-
-/* The process's anonymous, shared and swapped bytes. It makes raw calls, since libc's are cancellation points. */
-static int64_t resident_now(void) {
-    char text[2048];
-    int fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return 0;
-    ssize_t size = syscall(SYS_read, fd, text, sizeof text - 1);
-    syscall(SYS_close, fd);
-    text[Py_MAX(size, 0)] = 0;
-    return resident_in_status(text);
-}
 
 static void add_share(const struct sample *sample) {
     shares[sample->stack].bytes += sample->weight;
@@ -74,7 +61,7 @@ static void on_turn(void) {
     double now = seconds_now();
     if (now - state.looked_at < 0.25 && fabs(state.top - state.looked_top) < TURN) return; /* the loop's own rhythm */
     state.looked_at = now, state.looked_top = state.top;
-    int64_t resident = resident_now();
+    int64_t resident = process_bytes_cheaply();
     int higher = resident > HIGHER * (double)state.told_resident + TURN;
     int due = state.top - state.lowest >= NOTABLE && now - state.told_at >= fmax(0.5, (now - state.began) / 100);
     if (!higher && !due) return;

@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -27,6 +26,10 @@
     X(open) X(open64) X(openat) X(openat64) X(fopen) X(fopen64) X(shm_open) X(memfd_create) X(pipe) X(pipe2) X(dup) \
     X(socket) X(socketpair) X(accept) X(accept4) X(eventfd) X(epoll_create1) X(inotify_init1) X(pthread_create)
 // clang-format on
+
+/* Older headers lack the first, and give the second another type. */
+EXPORT int memfd_create(const char *name, unsigned flags);
+EXPORT int eventfd(unsigned count, int flags);
 
 #define FIELD(name) __typeof__(name) *name;
 static struct {
@@ -88,7 +91,10 @@ EXPORT int shm_open(const char *name, int flags, mode_t mode) {
     return noted(fd, fd >= 0 && (flags & O_CREAT) ? name + strspn(name, "/") : NULL);
 }
 
-EXPORT int memfd_create(const char *name, unsigned flags) { return noted(NEXT(memfd_create)(name, flags), NULL); }
+EXPORT int memfd_create(const char *name, unsigned flags) {
+    return noted(next.memfd_create ? next.memfd_create(name, flags) : (int)syscall(SYS_memfd_create, name, flags), NULL);
+}
+
 EXPORT int pipe(int fds[2]) { return noted_pair(NEXT(pipe)(fds), fds); }
 EXPORT int pipe2(int fds[2], int flags) { return noted_pair(NEXT(pipe2)(fds, flags), fds); }
 EXPORT int dup(int fd) { return noted(NEXT(dup)(fd), NULL); }

@@ -24,7 +24,7 @@ static struct {
     int (*munmap)(void *, size_t);
 } next;
 static int resolved;
-static THREAD_LOCAL int resolving;
+static THREAD_LOCAL volatile int resolving; /* old headers wrongly promise that dlsym never calls back */
 static THREAD_LOCAL int64_t countdown[2];
 
 /* Memory for dlsym, which allocates before the real allocator is known. */

@@ -8,6 +8,7 @@ from caulk.diagnosis.verdict import Finding, Verdict
 from caulk.report import terminal
 
 FLAT, FAILED, UNJUDGED = "flat", "failed", "not judged"
+NOT_SEEN = "Not seen: "
 FEWEST_CALLS = 16
 FEWEST_STEPS = 500  # env steps and updates, to judge a single call by
 _MOST_SHOWN = 4  # as many as a verdict prints
@@ -54,6 +55,7 @@ class Result:
     calls: int = 0
     resets_a_step: float = 0.0
     is_lasting: bool = True  # false if it was asked, and the leaks went when the call returned
+    blind_spots: tuple[str, ...] = ()  # a sentence for each instrument that was missing
 
     @property
     def leaks(self) -> tuple[Finding, ...]:
@@ -67,7 +69,8 @@ class Result:
         return terminal.render_findings(shown)
 
     def text(self) -> str:
-        return "\n\n".join(filter(None, (self.reason, self.findings_text())))
+        not_seen = "\n".join(NOT_SEEN + spot for spot in self.blind_spots if self.outcome != UNJUDGED)
+        return "\n\n".join(filter(None, (self.reason, self.findings_text(), not_seen)))
 
 
 def rate_of(finding: Finding) -> float:

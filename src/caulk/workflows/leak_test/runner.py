@@ -197,7 +197,7 @@ class LeakTester:
     def _result(self, verdict: Verdict, record: Record, extent: str) -> Result:
         first, last = censuses_of(record)[0], censuses_of(record)[-1]
         resets = (last.occasions[0] - first.occasions[0]) / max(last.steps - first.steps, 1)
-        make = functools.partial(Result, calls=self.calls, resets_a_step=resets)
+        make = functools.partial(Result, calls=self.calls, resets_a_step=resets, blind_spots=verdict.blind_spots)
         if verdict.findings:
             over = (
                 "" if self._options.per_step is None else f" The limit is {units.size(self._options.per_step)} a step."

@@ -25,6 +25,11 @@ class TensorBoardCurves:
             from tensorboard.summary.writer.record_writer import RecordWriter
         except ImportError as error:
             raise UsageError(f"--tensorboard needs TensorBoard ({error}): pip install tensorboard") from error
+        except Exception as error:  # as from a release that is too old for the NumPy or protobuf beside it
+            why = f"{type(error).__name__}: {error}".partition("\n")[0]
+            raise UsageError(
+                f"--tensorboard needs a TensorBoard that works ({why:.120}): pip install --upgrade tensorboard"
+            ) from error
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for number in itertools.count(1):
