@@ -198,3 +198,15 @@ def test_a_run_that_is_stopped_in_its_imports_says_so(project):
     assert "still importing heavy" in spot
     project.write("import time; time.sleep(60)", "own.py")
     assert project.judge("import own", "--for", "1s")["blind_spots"] == []
+
+
+def test_a_loop_that_steps_on_past_the_time_limit_ends_one_episode(project):
+    source = """
+        import gymnasium as gym, corridor
+        env = gym.wrappers.TimeLimit(corridor.Corridor(), 2)
+        for episode in range(4):
+            env.reset()
+            while not env.step(0)[2]:
+                pass
+    """
+    assert counts(project, source) == (20, 4)

@@ -25,12 +25,17 @@ static struct {
     int64_t resets;
 } upcoming[VECTOR_ENVS];
 
+/* The env whose last step was truncated, until any env is reset. A loop that ignores the flag gets it at every further
+ * step, and those end no more episodes. */
+static void *overrun;
+
 #define OPTIMIZERS 32
 static void *stepped[OPTIMIZERS];
 static int stepped_count;
 
 void clock_restart(void) {
     checked_driver = stepped_count = 0;
+    overrun = NULL;
     nesting_restart();
     env_ages_restart();
     memset(upcoming, 0, sizeof upcoming);
@@ -105,7 +110,9 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
     int has_several = first != Py_False && (PyList_CheckExact(first) || as_flags(first));
     if (family->result == ONE_ENV && (!has_several || family->reader == Py_None)) {
         counters->steps++;
-        counters->episodes += is_true(first) || is_true(second);
+        int is_truncated = size >= 5 && is_true(second);
+        counters->episodes += is_truncated ? overrun != env : is_true(first);
+        if (is_truncated || overrun == env) overrun = is_truncated ? env : NULL;
         return 0;
     }
     struct ndarray *terminated = as_flags(first), *truncated = as_flags(second);
@@ -171,6 +178,7 @@ static PyObject *on_step(PyObject *function, PyObject *const *arguments, size_t 
 static PyObject *on_reset(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     if (!family_of(arguments, flags)) return call_unintercepted(function, arguments, flags, keywords);
     int began = env_phase_begin(AT_RESET);
+    overrun = NULL;
     closed_remove(arguments[0]); /* many envs work as well after close() */
     const struct family *outermost = family_if_outermost(arguments, flags);
     /* An inner env too: a wrapper that only relays steps leaves them to be counted there. */
