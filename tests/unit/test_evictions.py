@@ -24,6 +24,12 @@ class Log:
     def close(self): self.items.clear()
 log = Log()
 """
+EVERY = """
+class Every:
+    def __init__(self, period): self.period = period
+    def __call__(self, count): return self.period and count > 0 and self.is_due(count)
+    is_due = staticmethod(lambda count: False)
+"""
 WRAPPER = """
 class Wrapped(Env):
     def __init__(self): self.items = []
@@ -58,6 +64,16 @@ EACH_ROUND = {
         0,
     ),
     "table": (loop("t['items'].append(x)\nif over:\n for k in t: t[k] = []", "t = {'items': []}"), 0),
+    "table by its items": (
+        loop("t['items'].append(x)\nif over:\n for k, v in t.items(): t[k] = []", "t = {'items': []}"),
+        0,
+    ),
+    "schedule": (loop(ADD + "if due(step): items.clear()", EVERY + "items, due = [], Every(4 * size)"), 400),
+    "local schedule": (
+        EVERY + "def main():\n items, due = [], Every(period=300)\n for step in range(999):\n"
+        "  look(step)\n  items.append(step)\n  if due(step): items.clear()\nmain()",
+        300,
+    ),
     "reset": (loop("log.add(x)\nif over: log.reset()", LOG), 0),
     "wrapper": (loop("pass", WRAPPER % "reset"), 0),
     "outer loop": (
@@ -94,6 +110,8 @@ NEITHER = {
     "count passed": loop(ADD + "if step == 5: items.pop(0)"),
     "budget outgrown": loop(ADD + "used += 3\nif used > 9 and over: items.pop(0)", "items, used = [], 0"),
     "rising budget": loop(ADD + "budget += 4\n" + BUDGET, "items, used, budget = [], 0, 5000"),
+    "schedule switched off": loop(ADD + "if due(step): items.clear()", EVERY + "items, due = [], Every(0)"),
+    "test of something else": loop(ADD + "if due(x): items.clear()", EVERY + "items, due = [], Every(50)"),
     "cleared once": loop(ADD + "if step == 500: items.clear()"),
     "cleared on a condition": loop(ADD + "if reward > 1e9: items.clear()"),
     "cleared after the loop": loop(ADD, after="items.clear()"),

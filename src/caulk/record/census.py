@@ -166,6 +166,7 @@ class Eviction(NamedTuple):
     limit: int  # the number that the code compares with, in a unit that is not known; 0 if that is not known either
     file: str
     line: int
+    used: int = 0  # of the limit, where the code counts what the census counts too
 
 
 class Store(NamedTuple):

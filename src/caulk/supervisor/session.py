@@ -1,6 +1,7 @@
 """The supervisor's loop: it receives the probes' messages and takes readings, until its stop condition is met."""
 
 import contextlib
+import math
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from caulk.supervisor.stop import StopCondition
 
 _SHORTEST_WAIT = 0.01  # seconds
 _READING_GAP = 0.1  # seconds, at the least
+_LONGEST_RECEIVING = 0.5  # seconds, if a reading is due
 _RELAXED_HEADROOM = 1 / 4  # of the limit: with more room than this, readings may be rarer
 
 
@@ -28,7 +30,7 @@ class Session:
         kills_before = builder.limits.kills()
         while not stop.is_met(builder):
             self._wait(stop.poll_seconds or max(reading_due - builder.now(), _SHORTEST_WAIT), stop.fd)
-            self._receive()
+            self._receive(until=max(reading_due, builder.now() + _LONGEST_RECEIVING))
             if (now := builder.now()) >= reading_due:
                 reading_due = now + _READING_GAP
                 with self._surviving():
@@ -50,10 +52,13 @@ class Session:
         else:
             select.select([or_readable], [], [], seconds)
 
-    def _receive(self) -> None:
+    def _receive(self, until: float = math.inf) -> None:
+        """Takes the waiting messages. Those that are left at `until` wait, so that a backlog holds up no reading."""
         with self._surviving():
             for message in self._inbox.messages() if self._inbox else ():
                 self._builder.receive(message)
+                if self._builder.now() >= until:
+                    break
 
     def _take_reading(self) -> float:
         """Takes a reading and passes it on. Returns the seconds until the next, by what this one cost."""

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from caulk.record.census import AT_A_SIZE, EACH_ROUND, Eviction, Node
 from caulk.supervisor.source import rings
+from caulk.supervisor.source.budgets import budget_used
 from caulk.supervisor.source.code import Code
 from caulk.supervisor.source.conditions import Case, cases_of
 from caulk.supervisor.source.heap import Clues, Heap, totals_of
@@ -16,6 +17,8 @@ _AS_GOOD_AS_NONE = 2**31 - 1  # what multiprocessing.Queue() takes for its size
 _MOST_CONTAINERS = 200  # that are looked into at one census, the largest first
 _MOST_SECONDS = 0.5  # of CPU time for them; the rest wait for the next census
 _MOST_ANSWERS = 5000  # that are remembered
+_LEAST_PUT_OFF = 0.02  # seconds of CPU time that a look took, and found nothing
+_PATIENCE = 500  # times that, until the next look at a container with that path
 
 
 class _OutOfTime(Exception):
@@ -29,6 +32,7 @@ class Bounds:
         self._code = code
         self._declared: set[tuple[str, str]] = set()
         self._answers: dict[Hashable, tuple[Hashable, tuple[int, Eviction | None]]] = {}  # by address and path
+        self._put_off: dict[Hashable, tuple[int, float, float]] = {}  # by path: the files read, a length and a time
         self._deadline = 0.0
 
     def declare(self, container: str, capacity: str) -> None:
@@ -57,13 +61,24 @@ class Bounds:
         path = node.address, tuple(heap.node(above).name for above in heap.lineage(number))
         state = self._code.files_read, node.items, node.objects
         last_state, bound = self._answers.pop(path, (None, (0, None)))
-        if state != last_state:
+        if state != last_state and not self._is_put_off(path[1], node):
+            began = time.thread_time()
             with contextlib.suppress(RecursionError, _OutOfTime):
                 last_state, bound = state, self._bound(heap, number)
+                if not any(bound) and (cost := time.thread_time() - began) >= _LEAST_PUT_OFF:
+                    self._put_off[path[1]] = state[0], _length(node), time.monotonic() + _PATIENCE * cost
         self._answers[path] = last_state, bound
         if len(self._answers) > _MOST_ANSWERS:
             del self._answers[next(iter(self._answers))]
         return bound
+
+    def _is_put_off(self, path: Hashable, node: Node) -> bool:
+        """Whether a costly look has just found nothing here, and neither the code nor the length is much different.
+
+        A library's record type has a dict that hundreds of its methods change, and a run has such records everywhere.
+        """
+        files_read, length, until = self._put_off.get(path, (0, 0.0, 0.0))
+        return time.monotonic() < until and files_read == self._code.files_read and _length(node) < 2 * length
 
     def _with_declared(self, node: Node, clues: Clues) -> Node:
         names = {capacity for container, capacity in self._declared if container == node.name}
@@ -76,7 +91,7 @@ class Bounds:
 
     def _bound(self, heap: Heap, number: int) -> tuple[int, Eviction | None]:
         node = heap.node(number)
-        usage = rings.usage_of(self._cases(heap, number), heap.classes(number), node.items / max(node.objects, 1))
+        usage = rings.usage_of(self._cases(heap, number), heap.classes(number), _length(node))
         limits = list(rings.limits(usage))
         capacity = max((int(limit.value) * node.objects for limit in limits if limit.is_capacity), default=0)
         if 0 < capacity < _AS_GOOD_AS_NONE:
@@ -87,7 +102,8 @@ class Bounds:
         if limits and not capacity:
             limit = max(limits, key=lambda limit: limit.value)
             estimate = rings.items_within_budget(limit, usage) * node.objects
-            return estimate, _eviction(number, AT_A_SIZE, limit.value, limit.case)
+            used = budget_used(limit.case)
+            return estimate, _eviction(number, AT_A_SIZE, limit.value, limit.case)._replace(used=used)
         return 0, None
 
     def _cases(self, heap: Heap, number: int) -> list[Case]:
@@ -114,6 +130,10 @@ class Bounds:
     def _check_time(self) -> None:
         if time.thread_time() > self._deadline:
             raise _OutOfTime
+
+
+def _length(node: Node) -> float:
+    return node.items / max(node.objects, 1)
 
 
 def _may_have_a_bound(node: Node) -> bool:

@@ -109,7 +109,7 @@ def _note(case: Case, condition: Term) -> bool:
     holds = case.evaluator.holds(condition)
     if holds is not None:
         return holds
-    modulus = _period(condition)
+    modulus = _period(condition) or _scheduled_period(case, condition)
     if not modulus and (case.mentions_length(condition) or case.evaluator.is_container(condition)):
         if (outcome := _note_length(case, condition)) is not None:
             return outcome
@@ -137,6 +137,25 @@ def _period(condition: Term) -> Term | None:
     """The n of `count % n == k` or `not count % n`."""
     sides = map(value_of, condition.parts if condition.kind in ("==", "not") else ())
     return next((side.parts[1] for side in sides if side.kind == "%"), None)
+
+
+def _scheduled_period(case: Case, condition: Term) -> Term | None:
+    """The n of `due(count)`, where `due` is an object that was made as `Every(n)`."""
+    call, program = value_of(condition), case.evaluator.heap.program
+    if call.kind != terms.CALL or len(call.parts) != 2 or not program.is_running_count(call.parts[1]):
+        return None
+    if call.name == terms.CALLED:
+        made = [value_of(call.parts[0])]
+    elif call.parts[0] == terms.NOTHING:
+        variables = (Term(kind, call.name) for kind in (terms.GLOBAL, terms.LOCAL))
+        made = [each.value for variable in variables for _, each in program.assignments_named(variable)]
+    else:
+        made = [each.value for _, each in program.assignments_to(make(terms.FIELD, call.parts[0], name=call.name))]
+    if len(made) != 1 or made[0].kind != terms.CALL or len(made[0].parts) < 2:
+        return None
+    first = made[0].parts[1]
+    period = first.parts[0] if first.kind == terms.KEYWORD else first
+    return period if (case.evaluator_now.value(period) or 0) > 1 else None
 
 
 def _note_length(case: Case, condition: Term) -> bool | None:

@@ -57,6 +57,9 @@ class Heap:
     def is_running(self, function: Function) -> bool:
         return (function.file, function.name) in self.running
 
+    def children(self, number: int) -> list[int]:
+        return [child for child, node in enumerate(self._nodes, 1) if node.parent == number]
+
     def lineage(self, number: int) -> Iterator[int]:
         """The node and its ancestors."""
         while number:

@@ -260,12 +260,12 @@ class _Reader:
         """Gives a loop's variables their values."""
         inner = value_of(source)
         called = inner.name if inner.kind == CALL else ""
-        if called in ("tqdm", "list") and len(inner.parts) > 1:
+        if called in ("tqdm", "list", "sorted", "reversed") and len(inner.parts) > 1:
             self._iterate(target, inner.parts[1], context)
         elif isinstance(target, ast.Tuple):
             sources = {
                 "zip": inner.parts[1:],
-                "items": (NOTHING, *inner.parts[:1]),
+                "items": (make(CALL, *inner.parts[:1], name="keys"), *inner.parts[:1]),
                 "enumerate": (make(CALL, NOTHING, name="count"), *inner.parts[1:2]),
             }.get(called, ())
             for index, part in enumerate(target.elts):

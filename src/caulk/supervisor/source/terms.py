@@ -16,6 +16,7 @@ CHOICE = "choice"  # parts: (test, value if true, value if false)
 NAMED = "named"  # parts: (variable, the value that it has here)
 ONE_OF = "one of"  # a loop's variable, over these parts
 VARIABLES = (LOCAL, GLOBAL, SELF)
+CALLED = "()"  # the name of a CALL of its receiver itself
 
 _LARGEST_TERM = 150  # parts; substitution can double a term at each statement
 _LARGEST_NUMBER = 1e15  # as in native/census/walk.c
@@ -120,6 +121,8 @@ def term_of(node: ast.AST | None, variable: Callable[[str], Term]) -> Term:
         function = convert(node.func)
         if function.kind == NAMED and function.parts[1].kind in (FIELD, GLOBAL):  # add = items.append
             function = function.parts[1]
+        elif function.kind == NAMED and function.parts[1].kind == CALL:  # due = Every(100)
+            return make(CALL, function, *arguments, name=CALLED)
         receiver = function.parts[0] if function.kind == FIELD else NOTHING
         if function.name == "get" and arguments and arguments[0].kind == TEXT:
             return make(ITEM, receiver, arguments[0], name=arguments[0].name)
