@@ -117,9 +117,25 @@ def _read_pools(bridge: Any) -> list[dict[str, Any]]:
     return pools
 
 
+def _on_callback(*arguments: Any) -> None:
+    """Takes a census if one is due. While all of the training is one compiled call, no other Python runs."""
+    _core.census_if_due()
+
+
+def _debug_callbacks(debugging: Any) -> None:
+    library.after_each_call(debugging.debug_callback_p, "impl", _on_callback)
+
+
+def _host_callbacks(callback: Any) -> None:
+    for name in vars(callback).keys() & {"pure_callback_impl", "io_callback_impl"}:
+        library.after_each_call(callback, name, _on_callback)
+
+
 SIZERS = {"jax._src.array": _arrays}
 HOOKS = {
     "jax._src.xla_bridge": _bridge,
     **SIZERS,
+    "jax._src.debugging": _debug_callbacks,
+    "jax._src.callback": _host_callbacks,
     "jax._src.monitoring": lambda module: module.register_event_duration_secs_listener(_on_duration),
 }
