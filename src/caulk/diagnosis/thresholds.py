@@ -161,6 +161,8 @@ MIN_SHARED_ITEMS_SHARE = 0.4
 MIN_ENV_PHASE_SHARE = 0.7
 # Fewer resets, renders or evaluations give no rate for each.
 MIN_ENV_PHASE_TIMES = 3
+# Of the steps. With that many in evaluations, a rate is fitted along the steps of training alone.
+MIN_LONG_EVALUATION_SHARE = 0.15
 # A tensor's host sample only hints at its line, beside the samples of the GPU's blocks.
 HOST_SAMPLE_DISCOUNT_RATIO = 1000
 
@@ -197,6 +199,10 @@ USABLE_HEADROOM_SHARE = 0.8
 
 # Items to the steps of a round. A step may add a few, and with more the code is skipped.
 SKIPPED_EVICTION_RATIO = 4
+# Of the growth of a table's entries, during which it may still gain keys.
+TABLE_SET_UP_SHARE = 0.3
+# That grow from one line, for them to be one finding.
+MIN_TABLE_ENTRIES = 3
 # That each env ended, after which a container that never shrank is not emptied by them. Atari's lives are up to six.
 MIN_EPISODES_WITHOUT_EMPTYING = 10
 # To the mean so far. Episodes get longer as an agent learns, but not so suddenly.
@@ -525,6 +531,8 @@ MIN_HEALTHY_OUTSIDE_SECONDS = 5.0
 AMPLE_SECONDS = 60.0
 # How long a run that was too short is told to go on.
 USUALLY_ENOUGH_SECONDS = 15.0
+# Of a run with no steps, which must follow its last compile for the compiles to be set-up.
+MIN_AFTER_COMPILES_SHARE = 1 / 3
 # By which the readings of a flat run may rise.
 MAX_LEVEL_BYTES = 2e6
 # A process with no probe is worth naming from this size.

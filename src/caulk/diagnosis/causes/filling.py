@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.buffers import owner_of, users_name_for
+from caulk.diagnosis.growth.buffers import as_one, owner_of, users_name_for
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
-from caulk.diagnosis.heap.sites import add
-from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.verdict import NOTE, UNDECIDED, Inconclusive
 from caulk.record.census import ITEMS
 
@@ -35,7 +33,7 @@ def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:
     else:
         name = paths.variable(buffer)
     evidence = f"{name} is {bounds[0].full:.0%} full, and ends at {end}."
-    label = label_holder(data, _as_one(buffer, parts), "filling", None, [evidence], NOTE)
+    label = label_holder(data, as_one(buffer, parts), "filling", None, [evidence], NOTE)
     first, *aliases = _fingerprints(data, parts)
     finding = dataclasses.replace(
         storing_in(data, parts[0]).told_in(label.finding),
@@ -59,17 +57,6 @@ def _has_linked_items(data: ProcessData, part: HolderComponent) -> bool:
     aliases = (alias for alias in data.window.moments[-1].aliases if alias.referrer == alias.node)
     linked = sum(alias.objects for alias in aliases if holders[alias.node - 1] is items)
     return items is not None and linked >= thresholds.MIN_LINKED_ITEMS_SHARE * items.latest.objects
-
-
-def _as_one(buffer: Holder, parts: Sequence[HolderComponent]) -> HolderComponent:
-    return dataclasses.replace(
-        parts[0],
-        series=add(*(part.series for part in parts)),
-        holder=buffer,
-        members=tuple(member for part in parts for member in part.members),
-        graph_lines=tuple(line for part in parts for line in part.graph_lines),
-        native_lines=tuple(line for part in parts for line in part.native_lines),
-    )
 
 
 def _fingerprints(data: ProcessData, parts: Sequence[HolderComponent]) -> tuple[str, ...]:

@@ -1,14 +1,17 @@
 """A reachable container grows without bound."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 from caulk import units
-from caulk.diagnosis.growth import library_advice
+from caulk.diagnosis.growth import library_advice, tables
+from caulk.diagnosis.growth.buffers import as_one
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.trends.fit import Series
 from caulk.record.census import ATTRIBUTE, DEFAULT, INSIDE, MODULE, UNNAMED, Node
 
@@ -20,6 +23,17 @@ def examine(data: ProcessData) -> Iterator[Label]:
             yield label_holder(data, grower, "retained", fix, list(_evidence(data, grower)))
 
 
+def label_table(data: ProcessData, entries: Sequence[Label]) -> Label:
+    """One label for the entries of a table that have grown alike. Their own fingerprints still accept it."""
+    parts = [entry.holder for entry in entries if entry.holder]
+    table = parts[0].holder.lineage[-2]
+    whole = as_one(table, parts)
+    whole = dataclasses.replace(whole, members=(table, *whole.members))
+    label = label_holder(data, whole, "retained", _fix(data, whole), list(_evidence(data, whole)))
+    finding = dataclasses.replace(label.finding, aliases=tuple(entry.finding.fingerprint for entry in entries))
+    return dataclasses.replace(label, finding=finding, components=tuple(one for e in entries for one in e.components))
+
+
 def _evidence(data: ProcessData, grower: HolderComponent) -> Iterator[str]:
     window, name, items = data.window, paths.variable(grower.holder), grower.holder.own("items")
 
@@ -29,6 +43,9 @@ def _evidence(data: ProcessData, grower: HolderComponent) -> Iterator[str]:
     first, last = map(units.size, ends(grower.series))
     if grower.trend.swing:
         yield f"{name} shrinks again and again, but what stays in it each time went from {first} to {last}."
+    elif entries := tables.growing_entries(window, grower.holder, grower.members):
+        first, last = map(units.count, ends(add(*(entry.own("items") for entry in entries))))
+        yield f"The entries of {name} went from {first} to {last} items in all, and no bound on them was found."
     elif window.change(items) > 0:
         first, last = map(units.count, ends(items))
         yield f"{name} went from {first} to {last} items, and no bound on it was found."
@@ -68,7 +85,11 @@ def _fix(data: ProcessData, grower: HolderComponent) -> str:
         )
     if grower.trend.swing:
         return f"Empty {name} altogether at the end of each round, or bound how much of it may stay."
-    return " ".join(filter(None, (_about_the_items(below), _about_the_container(node, kind, name, parent))))
+    if tables.growing_entries(data.window, holder, grower.members):
+        advice = f"Empty each entry of {name} once it has been used, or bound each with collections.deque(maxlen=...)."
+    else:
+        advice = _about_the_container(node, kind, name, parent)
+    return " ".join(filter(None, (_about_the_items(below), advice)))
 
 
 def _about_what_c_holds(way: list[Node]) -> str:
@@ -79,8 +100,9 @@ def _about_what_c_holds(way: list[Node]) -> str:
             f"{field} keeps a tensor whose graph keeps ctx, a cycle through C++ that Python cannot collect. In "
             "forward(), use ctx.save_for_backward(tensor) in its place, and read ctx.saved_tensors in backward()."
         )
+    objects = f"{paths.short_type(held)} objects".strip()
     return (
-        f"Only C code refers to these {paths.short_type(held)} objects. Unregister or close what they are passed to; "
+        f"Only C code refers to these {objects}. Unregister or close what they are passed to; "
         "if there is no way to, the extension leaks references, so try another version of it."
     )
 

@@ -1,9 +1,11 @@
 """Which arrays and containers make one buffer, and what the user calls it."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.component import HolderComponent
+from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
 from caulk.record.census import INDEX, INSIDE, ITEMS, KEY
 
@@ -47,3 +49,15 @@ def _common_holder(holders: Sequence[Holder]) -> Holder | None:
     levels = zip(*(holder.lineage for holder in holders), strict=False)
     shared = [level[0] for level in levels if len(set(level)) == 1]
     return shared[-1] if len(shared) > 1 else None
+
+
+def as_one(owner: Holder, parts: Sequence[HolderComponent]) -> HolderComponent:
+    """The parts as one component of the holder that has them all."""
+    return dataclasses.replace(
+        parts[0],
+        series=add(*(part.series for part in parts)),
+        holder=owner,
+        members=tuple(member for part in parts for member in part.members),
+        graph_lines=tuple(line for part in parts for line in part.graph_lines),
+        native_lines=tuple(line for part in parts for line in part.native_lines),
+    )

@@ -9,7 +9,7 @@ from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.trends.window import CensusWindow
-from caulk.record.census import ITEMS
+from caulk.record.census import ITEMS, Eviction
 
 
 class Bound(NamedTuple):
@@ -50,6 +50,14 @@ def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound
     ):
         return Bound(series[-1] / allocated[-1], reserved[-1], True, rows_of(grower.members))
     return None
+
+
+def bound_by_budget(holder: Holder, series: list[float], eviction: Eviction | None) -> Bound | None:
+    """The bound of a container that is held to a budget, of which the census can tell how much is used."""
+    if not eviction or not 0 < eviction.used <= eviction.limit or not holder.nodes[-1]:
+        return None
+    full = eviction.used / eviction.limit
+    return Bound(full, series[-1] / full - series[-1], False, eviction.limit)
 
 
 def shape_of(holder: Holder) -> tuple[int, ...]:

@@ -6,6 +6,8 @@ from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.heap.sites import AllocationSites
+from caulk.diagnosis.trends import fit
+from caulk.diagnosis.trends.fit import Series
 from caulk.diagnosis.trends.window import CensusWindow
 from caulk.diagnosis.verdict import Finding
 from caulk.record.census import OCCASIONS, Place
@@ -35,12 +37,35 @@ def with_occasion(
 
 def by_training_steps(finding: Finding, window: CensusWindow, sites: AllocationSites, line: Place | None) -> Finding:
     """The finding with its rate for each step outside evaluations, if those add nothing to it."""
-    first, last = window.judged[0], window.judged[-1]
-    steps = last.own_steps - first.own_steps
-    share = (last.evaluation_steps - first.evaluation_steps) / steps if steps > 0 else 0
-    if not finding.bytes_per_step or not line or not 0 < share < 1 or sites.share_at(line, "evaluation") > share / 2:
+    share = _idle_share(window, sites, line)
+    if not finding.bytes_per_step or not share:
         return finding
     return dataclasses.replace(finding, bytes_per_step=finding.bytes_per_step / (1 - share))
+
+
+def slope_across_evaluations(
+    window: CensusWindow, sites: AllocationSites, line: Place | None, series: Series, onset: float | None
+) -> float | None:
+    """The mean slope of growth that pauses in long evaluations, or None if it is not such growth.
+
+    Along all the steps it is a staircase, whose fit may be that of one flight. Along those of training it is straight.
+    """
+    share = _idle_share(window, sites, line)
+    if window.axis != "steps" or share < thresholds.MIN_LONG_EVALUATION_SHARE:
+        return None
+    pairs = zip(window.judged, series[window.start :], strict=True)
+    points = {one.own_steps - one.evaluation_steps: size for one, size in pairs if one.steps >= (onset or 0)}
+    if len(points) < thresholds.MIN_TREND_POINTS:
+        return None
+    slope = fit.slope(list(points), list(points.values()))
+    return slope * (1 - share) * window.span("own_steps") / window.span() if slope > 0 else None
+
+
+def _idle_share(window: CensusWindow, sites: AllocationSites, line: Place | None) -> float:
+    """The share of the judged steps that are evaluations', if the line allocates little in those. Otherwise 0."""
+    steps = window.span("own_steps")
+    share = window.span("evaluation_steps") / steps if steps > 0 else 0
+    return share if line and 0 < share < 1 and sites.share_at(line, "evaluation") <= share / 2 else 0.0
 
 
 def _gains_one_each_time(window: CensusWindow, holder: HolderComponent, counts: list[int]) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from caulk import units
 from caulk.diagnosis.growth.component import Component, HolderComponent, OtherProcesses
+from caulk.diagnosis.growth.env_phase import slope_across_evaluations
 from caulk.diagnosis.growth.object_store import in_object_store
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.storing import Storing, storing_in
@@ -60,6 +61,10 @@ class Label:
         """Its growth along the window's axis. Components too small to rise alone are fitted together."""
         if self.pace is not None or not self.data:
             return self.pace or 0.0
+        if self.components and self.components[0].trend.is_rising:
+            onset = self.components[0].trend.onset
+            if slope := slope_across_evaluations(self.data.window, self.data.sites, self.line, self.series, onset):
+                return slope
         rest = [component.series for component in self.in_process if not component.trend.is_rising]
         together = max(self.data.window.slope(add(*rest)), 0) if rest else 0.0
         return together + sum(component.trend.slope for component in self.in_process)

@@ -43,7 +43,7 @@ def other_releases(header: Header, library: Library) -> str:
 def for_a_librarys_holder(header: Header, name: str, storing: Storing, or_else: str = "") -> str:
     """The advice on a container that a library both fills and keeps. `or_else` is another way to live with it."""
     assert storing.keeper
-    meanwhile = IN_A_WORKER
+    name, meanwhile = "It" if name == "it" else name, IN_A_WORKER
     if storing.owner:
         meanwhile = f"replace {storing.owner} with a new one now and then, and call gc.collect() after that"
     bug = as_a_bug(header, storing.keeper, f"{or_else}, or {meanwhile}" if or_else else meanwhile)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth.capacity import bound_of
+from caulk.diagnosis.growth import tables
+from caulk.diagnosis.growth.capacity import bound_by_budget, bound_of
 from caulk.diagnosis.growth.component import Component, HolderComponent, SiteComponent
 from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.growth.growers import Grower, split_holders
@@ -80,6 +81,8 @@ class ProcessData:
         least = 0 if grows else thresholds.MIN_GROWER_BYTES
         kept, trend = self._measure(series, least, self.sites.lasting(series, grower.members, lines))
         bound = bound_of(self.window, grower, series) if len(series) > 1 else None
+        eviction = self._eviction_of(grower.holder) or self._eviction_of_entries(grower)
+        bound = bound or bound_by_budget(grower.holder, series, self._own_eviction(grower.holder))
         return HolderComponent(
             kept,
             trend,
@@ -91,7 +94,7 @@ class ProcessData:
             unsampled_bytes,
             grower.shares_with,
             bound,
-            None if bound else self._eviction_of(grower.holder),
+            None if bound else eviction,
         )
 
     def _unheld(self, growing: list[Place], attached: set[Place]) -> Iterator[SiteComponent]:
@@ -112,13 +115,23 @@ class ProcessData:
         return self.window.without_set_up(series), trend
 
     def _eviction_of(self, holder: Holder) -> Eviction | None:
-        """What the last census that had this holder knew of code that empties it, or else a container that it is in."""
-        for link in reversed(holder.lineage):
-            index = max((index for index, node in enumerate(link.nodes) if node), default=0)
-            for eviction in self.window.moments[index].evictions:
-                if self.tree.by_number[index][eviction.node - 1] is link:
-                    return eviction
-        return None
+        """The code that empties this holder, or else a container that it is in."""
+        return next(filter(None, map(self._own_eviction, reversed(holder.lineage))), None)
+
+    def _own_eviction(self, holder: Holder) -> Eviction | None:
+        """What the last census that had this holder knew of code that empties it."""
+        index = max((index for index, node in enumerate(holder.nodes) if node), default=0)
+        holders = self.tree.by_number[index]
+        return next((one for one in self.window.moments[index].evictions if holders[one.node - 1] is holder), None)
+
+    def _eviction_of_entries(self, grower: Grower) -> Eviction | None:
+        """The code that empties each growing entry of a table, unless they are well past its limit."""
+        entries = tables.growing_entries(self.window, grower.holder, grower.members)
+        evictions = [self._own_eviction(entry) for entry in entries]
+        if not entries or not all(evictions) or not (first := evictions[0]):
+            return None
+        is_skipped = tables.length_of(entries[0]) > thresholds.SKIPPED_EVICTION_RATIO * first.limit > 0
+        return None if is_skipped else first
 
     @property
     def components(self) -> list[Component]:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.causes import filling, fragmentation
+from caulk.diagnosis.causes import filling, fragmentation, retained
 from caulk.diagnosis.growth.buffers import are_one_buffer
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.record.census import ITEMS, KEY, UNNAMED, Place
 
 
 def join_parts_of_a_buffer(data: ProcessData, labels: list[Label]) -> list[Label]:
@@ -25,6 +26,18 @@ def join_parts_of_a_buffer(data: ProcessData, labels: list[Label]) -> list[Label
     return others + [filling.label_buffer(data, parts) for parts in buffers]
 
 
+def join_entries_of_a_table(data: ProcessData, labels: list[Label]) -> list[Label]:
+    """A dict of metrics has a list for each, which one line fills. Each alone may be too small to state."""
+    tables: dict[object, list[Label]] = {}
+    for label in labels:
+        if label.kind == "retained" and label.is_leak and label.holder and label.line:
+            if label.holder.holder.latest.edge in (KEY, ITEMS) and label.holder.holder.latest.items:
+                tables.setdefault((label.holder.holder.parent, label.line), []).append(label)
+    joined = [entries for entries in tables.values() if len(entries) >= thresholds.MIN_TABLE_ENTRIES]
+    others = [label for label in labels if not any(label in entries for entries in joined)]
+    return others + [retained.label_table(data, entries) for entries in joined]
+
+
 def fold_in_side_effects(data: ProcessData, labels: list[Label]) -> list[Label]:
     """A small leak from the same line as a much larger one is its index or its cache, and has the same fix."""
     leaks = [label for label in labels if label.kind == "retained" and label.is_leak and label.holder and label.line]
@@ -37,6 +50,26 @@ def fold_in_side_effects(data: ProcessData, labels: list[Label]) -> list[Label]:
         elif main is not label:
             kept.append(label)
     return kept + list(largest.values())
+
+
+def fold_in_what_graphs_hold(data: ProcessData, labels: list[Label]) -> list[Label]:
+    """A graph keeps Python objects that only C refers to, as a checkpoint's inputs. They go when the graph does."""
+    for graphs in [label for label in labels if label.kind == "autograd" and label.holder]:
+        lines = {graphs.line, *(graphs.holder.graph_lines if graphs.holder else ())} - {None}
+        held = [label for label in labels if _is_held_by_c(label) and lines & _lines_and_callers(data, label)]
+        if held:
+            joined = graphs.joined_by([component for label in held for component in label.components])
+            labels = [joined if label is graphs else label for label in labels if label not in held]
+    return labels
+
+
+def _is_held_by_c(label: Label) -> bool:
+    holder = label.holder if label.kind == "retained" else None
+    return holder is not None and holder.holder.lineage[0].latest.edge == UNNAMED
+
+
+def _lines_and_callers(data: ProcessData, label: Label) -> set[Place]:
+    return {label.line, *data.sites.callers[label.line]} if label.line else set()
 
 
 def join_slack_and_its_pin(data: ProcessData, labels: list[Label]) -> list[Label]:
@@ -73,6 +106,8 @@ def _with_slack(pin: Label, slack: Label) -> Label:
 
 MERGES: tuple[Callable[[ProcessData, list[Label]], list[Label]], ...] = (
     join_parts_of_a_buffer,
+    join_entries_of_a_table,
     fold_in_side_effects,
+    fold_in_what_graphs_hold,
     join_slack_and_its_pin,
 )

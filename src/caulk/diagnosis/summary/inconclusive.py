@@ -9,6 +9,7 @@ from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.resolve.resolution import Resolution, finding_of
 from caulk.diagnosis.summary import ending, floor_check, instruments, severity
 from caulk.diagnosis.trends import readings
+from caulk.diagnosis.trends.selection import settled_at
 from caulk.diagnosis.verdict import FLAT, Inconclusive
 
 
@@ -88,7 +89,7 @@ def _is_level(run: RunData) -> bool:
 
     Workers that come and go leave dips that make the floor rough, so the medians of its thirds may show it too.
     """
-    start = thresholds.WARM_UP_SHARE * run.record.header.seconds
+    start = max(thresholds.WARM_UP_SHARE * run.record.header.seconds, settled_at(run.record))
     late = [reading for reading in run.record.readings if reading.bytes and reading.time > start]
     sizes, third = [reading.bytes for reading in late], len(late) // 3
     trend = readings.trend_of([reading.time for reading in late], sizes)

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import itertools
+import statistics
 from collections.abc import Iterator, Sequence
 
 from caulk.diagnosis import thresholds
@@ -67,7 +68,7 @@ def _starts(run: RunData, seen: list[Reading]) -> Iterator[tuple[str, float]]:
             yield f"{_TRIAL} {number}", _time_of(seen, steps + 1) if number > 1 else began
     elif learning is None:
         yield "collecting" if run.has_yet_to_learn else "stepping", began
-    elif learning - began >= thresholds.MIN_PHASE_SECONDS:
+    elif learning - began >= thresholds.MIN_PHASE_SECONDS and any(now.steps and not now.updates for now in seen):
         yield from (("collecting", began), ("learning", learning))
     else:
         yield "learning", began
@@ -89,12 +90,19 @@ def _phase(run: RunData, name: str, start: float, end: float) -> Phase:
 
 
 def _evaluations(run: RunData) -> Iterator[Phase]:
-    """One phase for all the evaluations, whose time is estimated from their share of the steps between censuses."""
+    """One phase for all the evaluations, whose time is estimated from their share of the steps between censuses.
+
+    That is never more than the time that the updates there have left.
+    """
     start, seconds, steps = float("inf"), 0.0, 0
     for process in run.record.processes:
-        for before, now in itertools.pairwise(run.censuses(process)):
+        gaps = list(itertools.pairwise(run.censuses(process)))
+        plain = [(a, b) for a, b in gaps if b.evaluation_steps == a.evaluation_steps and b.updates > a.updates]
+        pace = statistics.median((b.time - a.time) / (b.updates - a.updates) for a, b in plain) if plain else 0.0
+        for before, now in gaps:
             if (count := now.evaluation_steps - before.evaluation_steps) > 0:
                 start, steps = min(start, before.time), steps + count
-                seconds += (now.time - before.time) * count / max(now.own_steps - before.own_steps, count)
+                rest = max(now.time - before.time - pace * (now.updates - before.updates), 0)
+                seconds += min(rest, (now.time - before.time) * count / max(now.own_steps - before.own_steps, count))
     if steps:
         yield Phase("evaluation", start, seconds, steps, None)

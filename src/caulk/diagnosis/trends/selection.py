@@ -115,6 +115,23 @@ def _long_enough(readings: list[Reading], axis: str) -> ReadingWindow | None:
 
 
 def settled_at(record: Record) -> float:
+    """The time before which growth is set-up, for what is judged by time."""
+    return max(_ray_started_at(record), _compiled_at(record))
+
+
+def _compiled_at(record: Record) -> float:
+    """When the compiles ended, in a run with no steps or updates that went on for long afterwards.
+
+    A program whose training is one compiled call may spend half of a short run compiling it.
+    """
+    if not record.readings or record.readings[-1].steps or record.readings[-1].updates:
+        return 0.0
+    last = max((event.time for event in record.events if event.kind == "compile"), default=0.0)
+    least = max(thresholds.USUALLY_ENOUGH_SECONDS, thresholds.MIN_AFTER_COMPILES_SHARE * record.header.seconds)
+    return last if record.header.seconds - last >= least else 0.0
+
+
+def _ray_started_at(record: Record) -> float:
     """When Ray had started, if the run has it. Until then its processes, threads and sockets rise as a leak's do."""
     daemons = [process for process in record.processes if process.role == DAEMON]
     if not daemons:

@@ -27,6 +27,8 @@ def find_trials(censuses: list[Census]) -> list[Trial]:
         return []
     # An env that lasts makes the newer ones an interlude, and no trial.
     starts = sorted({0, *itertools.accumulate((census.envs_since for census in reversed(stepping)), min)})
+    first = next((census for census in stepping if census.own_steps > census.evaluation_steps), stepping[-1])
+    starts = [start for start in starts if not 0 < start <= first.evaluation_steps]  # it began with an evaluation
     trials = [
         Trial(start, [census for census in stepping if start < census.own_steps <= end])
         for start, end in itertools.pairwise([*starts, stepping[-1].own_steps])
