@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from caulk.record.census import ATTRIBUTE, MODULE, Node
+from caulk.record.run import Header
 from caulk.supervisor.session import Session
 from caulk.supervisor.source import capacities
 from caulk.supervisor.source.code import Code
@@ -15,7 +16,7 @@ class SlowBuilder:
 
     def __init__(self):
         self.time, self.readings = 0.0, []
-        self.limits, self.header = SimpleNamespace(kills=lambda: 0), SimpleNamespace()
+        self.limits, self.header = SimpleNamespace(kills=lambda: 0), Header("a.py", "/", "host", 0, 0, "", "0")
 
     def now(self):
         return self.time
