@@ -79,6 +79,23 @@ def test_arrays_in_one_mapping_are_told_apart(project, platform):
 
 
 @on(GVISOR)
+def test_arrays_that_fill_in_a_few_jumps_beside_openblas_buffers_are_bounded(project, platform):
+    project.environment["OPENBLAS_NUM_THREADS"] = "2"  # its buffers have a NUMA policy of their own
+    source = """
+        import numpy as np
+        from pace import paced
+
+        columns = [np.zeros((5000, 4000), np.uint8) for _ in range(60)]
+        for step in paced(1500, 8):
+            for column in columns:
+                column[step] = 1
+    """
+    report = project.judge(source)
+    assert (report["verdict"], report["findings"][0]["holder"], report["blind_spots"]) == ("bounded", "columns[*]", [])
+    assert report["forecast"]["plateau_bytes"] == pytest.approx(1230 * MB, rel=0.03)
+
+
+@on(GVISOR)
 def test_arrays_whose_pages_cannot_be_told_leave_the_run_unjudged(project, platform):
     project.environment["PATH"] = search_path()
     project.caulk("run", "--", "env", "-u", "LD_PRELOAD", "python", project.write(NEIGHBOURS))

@@ -363,8 +363,8 @@ def test_a_census_of_an_old_jax_swallows_no_error_of_a_signal_handler(project):
     assert counts == [300, 300] and report["blind_spots"] == [] and censuses_taken(project) >= 10
 
 
-def test_a_tensorboard_that_is_too_old_for_its_numpy_is_a_usage_error(project):
-    project.environment["PYTHONPATH"] = installed("tensorboard==2.16.2")
+def test_a_tensorboard_that_is_too_old_for_its_protobuf_is_a_usage_error(project):
+    project.environment["PYTHONPATH"] = installed("tensorboard==2.10.0")
     done = project.caulk("run", "--tensorboard", "logs", project.write("print('ran')"))
     assert (done.returncode, done.stdout) == (2, "") and "pip install --upgrade tensorboard" in done.stderr
 

@@ -17,8 +17,14 @@ from caulk.record.census import ITEMS
 
 def examine(data: ProcessData) -> Iterator[Label]:
     for holder in data.holders:
-        if holder.bound and (holder.grows or holder.trend.state == UNDECIDED):
+        if holder.bound and (holder.grows or holder.trend.state == UNDECIDED or _fills_in_jumps(data, holder)):
             yield label_buffer(data, [holder])
+
+
+def _fills_in_jumps(data: ProcessData, holder: HolderComponent) -> bool:
+    """Whether much of a preallocated buffer was written, with more to come. Large pages make that a few jumps."""
+    is_unfinished = holder.bound and holder.bound.preallocated and holder.bound.bytes_to_come
+    return bool(is_unfinished) and data.window.change(holder.series) >= thresholds.MAX_FLAT_BYTES
 
 
 def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:

@@ -11,7 +11,7 @@
 #define MOST_GUESSED 8e6
 
 /* From numaif.h, which comes with libnuma. */
-enum { POLICY_DEFAULT = 0, POLICY_BIND = 2, POLICY_INTERLEAVE = 3, OF_ADDRESS = 2, NODES_ALLOWED = 4 };
+enum { POLICY_BIND = 2, POLICY_INTERLEAVE = 3, OF_ADDRESS = 2, NODES_ALLOWED = 4 };
 
 struct span {
     uintptr_t start, end;
@@ -83,17 +83,29 @@ static struct lack lack_of(struct span span) {
     return lack;
 }
 
-static int set_policy(struct span span, int policy) {
-    unsigned long first_node = policy != POLICY_DEFAULT;
-    return (int)syscall(SYS_mbind, span.start, span.end - span.start, policy, &first_node, 64, 0);
+struct policy {
+    int mode;
+    unsigned long nodes;
+};
+struct loan {
+    struct span span;
+    struct policy own; /* to be put back: OpenBLAS, for one, gives its buffers a policy */
+};
+
+static void set_policy(struct span span, struct policy policy) {
+    syscall(SYS_mbind, span.start, span.end - span.start, policy.mode, &policy.nodes, 64, 0);
 }
 
-/* Not on a machine with more nodes, and not if the program has given the span a policy itself. */
-static int may_set_apart(struct span span) {
-    unsigned long allowed = 0;
-    int policy = -1;
-    return !syscall(SYS_get_mempolicy, NULL, &allowed, 64, NULL, NODES_ALLOWED) && allowed == 1 &&
-           !syscall(SYS_get_mempolicy, &policy, NULL, 0, span.start, OF_ADDRESS) && policy == POLICY_DEFAULT;
+static int get_policy(uintptr_t address, int flags, struct policy *policy) {
+    return !syscall(SYS_get_mempolicy, &policy->mode, &policy->nodes, 64, address, flags);
+}
+
+/* Notes the span's own policy. False on a machine with more nodes, or if its two ends differ. */
+static int may_set_apart(struct loan *loan) {
+    struct policy allowed = {0}, last = {0};
+    return get_policy(0, NODES_ALLOWED, &allowed) && allowed.nodes == 1 &&
+           get_policy(loan->span.start, OF_ADDRESS, &loan->own) && get_policy(loan->span.end - 1, OF_ADDRESS, &last) &&
+           last.mode == loan->own.mode && last.nodes == loan->own.nodes;
 }
 
 static void read_gaps(void) {
@@ -102,27 +114,29 @@ static void read_gaps(void) {
     if (!smaps_each(0, note_gap, NULL)) guessed = MOST_GUESSED;
     for (size_t index = 0; index < blocks.count; index++) {
         struct sample *sample = &AT(blocks, struct block, index)->sample;
-        struct span span = pages_of(sample->address, sample->size);
-        if (lack_of(span).unsure && may_set_apart(span)) *ADD(apart, struct span) = span;
+        struct loan loan = {pages_of(sample->address, sample->size)};
+        if (lack_of(loan.span).unsure && may_set_apart(&loan)) *ADD(apart, struct loan) = loan;
     }
     if (!apart.count) return;
     /* Nothing from here on can jump out. Neighbours get different policies. */
+    struct loan *loans = AT(apart, struct loan, 0);
     for (size_t index = 0; index < apart.count; index++)
-        set_policy(*AT(apart, struct span, index), index % 2 ? POLICY_BIND : POLICY_INTERLEAVE);
+        set_policy(loans[index].span, (struct policy){index % 2 ? POLICY_BIND : POLICY_INTERLEAVE, 1});
     gap_count = 0;
     smaps_each(0, note_gap, NULL);
-    for (size_t index = 0; index < apart.count; index++) set_policy(*AT(apart, struct span, index), POLICY_DEFAULT);
+    for (size_t index = 0; index < apart.count; index++) set_policy(loans[index].span, loans[index].own);
 }
 
 int64_t resident_by_mappings(const void *start, size_t size) {
     read_gaps();
     struct lack lack = lack_of(pages_of((uintptr_t)start, size));
-    if (lack.unsure && looks < MOST_LOOKS && may_set_apart(lack.span)) {
+    struct loan loan = {lack.span};
+    if (lack.unsure && looks < MOST_LOOKS && may_set_apart(&loan)) {
         struct lack afresh = {lack.span};
         looks++;
-        set_policy(lack.span, POLICY_BIND);
+        set_policy(lack.span, (struct policy){POLICY_BIND, 1});
         if (smaps_each(0, add_lack_of, &afresh)) lack = afresh;
-        set_policy(lack.span, POLICY_DEFAULT);
+        set_policy(lack.span, loan.own);
     }
     guessed += lack.unsure;
     return Py_MAX((int64_t)(lack.span.end - lack.span.start) - lack.sure, 0);
