@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-verdicts soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-plan bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -129,6 +129,9 @@ bench-collector: .venv/installed
 bench-reports: .venv/installed
 	$(BIN)/python benchmarks/week.py
 	$(BIN)/python benchmarks/merge.py
+
+bench-plan: .venv/installed
+	$(BIN)/python benchmarks/plan.py
 
 bench-verdicts: .venv/installed
 	$(BIN)/python benchmarks/verdicts.py

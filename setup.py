@@ -12,7 +12,7 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = Path("src/caulk/native")
 CODEC = Path("src/caulk/rl/_buffer/codec")
-PRELOAD = [NATIVE / "sampler" / name for name in ("preload.c", "samples.c", "openings.c")]
+PRELOAD = [NATIVE / "sampler" / name for name in ("preload.c", "samples.c", "openings.c", "overcommit.c")]
 OPERATORS = NATIVE / "sampler" / "operators.c"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
 VERSION = sysconfig.get_python_version()

@@ -13,6 +13,7 @@ _WHOLE_TOLERANCE = 1e-6  # 1.1k is not exactly 1100 in floating point
 _ROUNDS_TO_THOUSAND, _ROUNDS_TO_TEN = 999.5, 9.95
 _SHORTENED_COUNT = 100_000  # from here on, 100k
 _DECIMALS_BELOW, _SECONDS_BELOW = 10, 120  # seconds
+_GIVEN_LIMITS = ("--limit", "limit=", "Slurm", "cgroup", "ulimit -v")  # sources that a person has set
 _HOURS_BELOW = 48
 
 
@@ -75,6 +76,19 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 def size(value: float) -> str:
     return _scaled(value, (" B", " kB", " MB", " GB", " TB", " PB"))
+
+
+def binary(value: int) -> str:
+    """A whole number of mebibytes as Slurm and Docker write it, such as 36G or 768M."""
+    return f"{value // 2**30}G" if value % 2**30 == 0 else f"{value // 2**20}M"
+
+
+def limit(value: int, source: str | None) -> str:
+    """A limit in the units in which it was given: 64G stays that, where a size would be 69 GB."""
+    if source not in _GIVEN_LIMITS or value % 2**20 or not value % MEGABYTE:
+        return size(value)
+    is_in_quarters = value > 2**30 and value % 2**28 == 0 and value % (100 * 2**20) != 0  # as 1.5G is, and not 64000M
+    return f"{value / 2**30:g}G" if is_in_quarters else binary(value)
 
 
 def count(value: float) -> str:

@@ -19,7 +19,7 @@ SUPPORT = HERE.parent / "support"
 PACKAGE = HERE.parent.parent / "src" / "caulk"
 NATIVE = PACKAGE / "native"
 SAMPLER = NATIVE / "sampler"
-PRELOAD = [SAMPLER / name for name in ("preload.c", "samples.c", "openings.c")]
+PRELOAD = [SAMPLER / name for name in ("preload.c", "samples.c", "openings.c", "overcommit.c")]
 UNWINDER = [SAMPLER / name for name in ("unwind.c", "frame_rules.c", "objects.c", "readable.c")]
 COMPILER = os.environ.get("CC", "gcc")
 FLAGS = ["-std=gnu11", "-O1", "-g", "-Wall", "-fno-strict-aliasing", "-fno-omit-frame-pointer"]

@@ -8,7 +8,13 @@ from paths import ROOT
 
 NATIVE = ROOT / "src" / "caulk" / "native"
 LAYERS = ["base", "sampler", "hooks", "census", "module.c"]
-PRELOADED = ["sampler/preload.c", "sampler/samples.c", "sampler/openings.c", "sampler/operators.c"]
+PRELOADED = [
+    "sampler/preload.c",
+    "sampler/samples.c",
+    "sampler/openings.c",
+    "sampler/operators.c",
+    "sampler/overcommit.c",
+]
 SOURCES = {path.relative_to(NATIVE).as_posix(): path.read_text(encoding="utf-8") for path in NATIVE.rglob("*.[ch]")}
 
 

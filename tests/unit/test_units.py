@@ -28,3 +28,11 @@ def test_units_are_read(parse, text, value):
 def test_nonsense_units_are_refused(parse, text):
     with pytest.raises(UsageError):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    "typed, shown", [("64G", "64G"), ("1.5G", "1.5G"), ("512MiB", "512M"), ("64000M", "64000M"), ("16GB", "16 GB")]
+)
+def test_limit_keeps_its_units(typed, shown):
+    assert units.limit(units.parse_size(typed), "--limit") == shown
+    assert units.limit(units.parse_size(typed), "machine RAM").endswith("B")

@@ -9,6 +9,7 @@ from caulk.imports import unshadowed
 ADDRESS_VARIABLE = "CAULK_SUPERVISOR"
 RECORD_VARIABLE = "CAULK_RECORD"
 PLAN_VARIABLE = "CAULK_FIX"  # the names of the remedies to apply, with spaces between
+OVERCOMMIT_VARIABLE = "CAULK_OVERCOMMIT"  # as in native/sampler/overcommit.c
 PLUGINS_VARIABLE = "CAULK_LIBRARIES"  # the entry points that the launcher found; unset if there are none
 SITE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 

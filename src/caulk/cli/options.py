@@ -12,11 +12,16 @@ LEAK_STATUS, INCONCLUSIVE_STATUS = 3, 125
 
 def add_shared(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=_out, metavar="DIR", help="where the record goes (default: a new folder in .caulk/)")
+    add_out(parser)
     add(
         "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
     )
     add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
+
+
+def add_out(parser: argparse.ArgumentParser) -> None:
+    where = "where the record goes (default: a new folder in .caulk/)"
+    parser.add_argument("--out", type=_out, metavar="DIR", help=where)
 
 
 def add_budget(parser: argparse.ArgumentParser, what: str = "") -> None:

@@ -1,21 +1,43 @@
 """The program that a command line names."""
 
+import argparse
 import importlib.machinery
 import importlib.util
 import os
 import shutil
 import sys
+from collections.abc import Collection
 
 from caulk import imports
 from caulk.errors import UsageError
 
 
-def command_of(words: list[str]) -> tuple[list[str], str]:
-    """The command line, and a name for it."""
+def add_words(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--program-word", action="append", default=[], dest="program", help=argparse.SUPPRESS)
+
+
+def mark_words(arguments: list[str], with_values: Collection[str]) -> list[str]:
+    """Hides the program's words from argparse, which would take its options for ours and drop a `--`."""
+    index = 1
+    while index < len(arguments) and arguments[index].startswith("-"):
+        if arguments[index] in ("-", "--") or arguments[index].startswith("-m"):
+            break
+        index += 2 if arguments[index] in with_values else 1
+    return [*arguments[:index], *(f"--program-word=:{word}" for word in arguments[index:])]
+
+
+def words_of(options: argparse.Namespace) -> list[str]:
+    return [word[1:] for word in options.program]
+
+
+def command_of(words: list[str], ours: str = "run") -> tuple[list[str], str]:
+    """The command line, and a name for it. `ours` is the start of our own, for the advice in an error."""
     if words and words[0].startswith("-m") and len(words[0]) > 2:
         words = ["-m", words[0][2:], *words[1:]]
     if words in ([], ["--"], ["-m"]):
-        raise UsageError("name what to run: `caulk run train.py`, `caulk run -m MODULE` or `caulk run -- COMMAND`")
+        raise UsageError(
+            f"name what to run: `caulk {ours} train.py`, `caulk {ours} -m MODULE` or `caulk {ours} -- COMMAND`"
+        )
     if words[0] == "--":
         if not shutil.which(words[1]):
             advice = "leave out the `--` for a Python script" if words[1].endswith(".py") else "check its name and PATH"
@@ -28,7 +50,7 @@ def command_of(words: list[str]) -> tuple[list[str], str]:
         return [sys.executable, *words], words[1]
     script = words[0]
     if script != "-" and not os.access(script, os.R_OK):
-        advice = f"for a command, write `caulk run -- {script} ...`" if shutil.which(script) else "check the path"
+        advice = f"for a command, write `caulk {ours} -- {script} ...`" if shutil.which(script) else "check the path"
         raise UsageError(f"there is no script {script!r} that can be read: {advice}")
     if script.endswith(".ipynb"):
         raise UsageError(f"{script!r} is a notebook: use `with caulk.monitor():` in a cell, or export it as a script")

@@ -6,8 +6,8 @@ import os
 import signal
 from typing import Any
 
+from caulk.cli import program
 from caulk.cli.options import add_budget, add_shared, folder, gate
-from caulk.cli.program import command_of
 from caulk.supervisor.stop import Budget
 from caulk.workflows.run import run
 
@@ -29,24 +29,16 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add(
         "--fix", action="store_true", help="run the governor, compact SB3's replay buffer, and make late settings early"
     )
-    add("--program-word", action="append", default=[], dest="program", help=argparse.SUPPRESS)
+    program.add_words(parser)
     return parser
 
 
 def mark_program(arguments: list[str]) -> list[str]:
-    """Hides the program's words from argparse, which would take its options for ours and drop a `--`."""
-    index = 1
-    if arguments[:1] != ["run"]:
-        return arguments
-    while index < len(arguments) and arguments[index].startswith("-"):
-        if arguments[index] in ("-", "--") or arguments[index].startswith("-m"):
-            break
-        index += 2 if arguments[index] in _WITH_VALUES else 1
-    return [*arguments[:index], *(f"--program-word=:{word}" for word in arguments[index:])]
+    return program.mark_words(arguments, _WITH_VALUES) if arguments[:1] == ["run"] else arguments
 
 
 def execute(options: argparse.Namespace) -> int:
-    command, name = command_of([word[1:] for word in options.program])
+    command, name = program.command_of(program.words_of(options))
     budget = Budget(options.seconds, options.steps)
     outcome = run(command, name, options.out, options.limit, budget, options.fix, options.tensorboard)
     status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status

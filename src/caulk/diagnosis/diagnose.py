@@ -88,7 +88,9 @@ def conclude(examination: Examination) -> Verdict:
         episodes=last.episodes if last and last.steps else None,
         resets=last.resets if last and last.steps else None,
         updates=(last and last.updates) or None,
-        peak_bytes=max([*(reading.bytes for reading in record.readings), *peak_totals(run)], default=None),
+        peak_bytes=max(
+            [*(reading.bytes for reading in record.readings), *(size for _, size in peak_totals(run))], default=None
+        ),
         census_share=max((process.census_seconds / header.seconds for process in probed), default=None),
         findings=tuple(findings),
         forecast=forecast,

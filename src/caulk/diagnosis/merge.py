@@ -9,6 +9,7 @@ from typing import TypeVar
 from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.diagnose import Examination, conclude, room_of
+from caulk.diagnosis.planning.demand import Demand, demands_of
 from caulk.diagnosis.summary import severity, workers
 from caulk.diagnosis.summary.forecast import forecast_of, most_pressing
 from caulk.diagnosis.verdict import (
@@ -44,6 +45,7 @@ class Part:
     processes: int  # that had a probe
     has_grown: bool  # from outside, in the second half
     age: float = 0.0  # the seconds that its record has gone on since it was judged
+    demands: tuple[Demand, ...] = ()  # for a plan
 
 
 def part_of(examination: Examination) -> Part:
@@ -53,7 +55,9 @@ def part_of(examination: Examination) -> Part:
     node, verdict = workers.node_of(header), conclude(examination)
     late = [reading.bytes for reading in run.record.readings if reading.time >= header.seconds / 2]
     has_grown = bool(late) and max(late) - late[0] >= thresholds.MIN_UNJUDGED_GROWTH_BYTES
-    return Part(header.host, node, node != header.host, verdict, room_of(run), judged, probed, has_grown)
+    room = room_of(run)
+    demands = demands_of(examination.resolution, verdict, room)
+    return Part(header.host, node, node != header.host, verdict, room, judged, probed, has_grown, demands=demands)
 
 
 def brought_forward(part: Part, header: Header, last: Reading) -> Part:

@@ -552,6 +552,30 @@ LONGEST_BISECT_TRIAL_SECONDS = 600
 # A function that calls itself is taken for a cycle's cause if the garbage has one for this share of its objects.
 MIN_RECURSIONS_PER_OBJECT = 0.5
 
+# --- caulk plan ---
+
+# How far off a measured size may be, and a buffer's size from its first items.
+PLAN_ERROR_SHARE = 0.04
+# The same on a GPU, where the pool needs room between its blocks.
+PLAN_ERROR_SHARE_ON_A_GPU = 0.15
+# The same for a rate, which moves with the length of the episodes.
+PLAN_RATE_ERROR_SHARE = 0.15
+# The most that unexplained growth may add to each byte of a buffer or a leak.
+MAX_PLANNED_OVERHEAD = 0.5
+# A long job has a higher peak than its start had.
+HIGHER_SPIKE_RATIO = 1.5
+# At least this much is allowed for gradients, the optimizer's state and batches, if no update was seen.
+UNSEEN_LEARNING_BYTES = 500e6
+# An array with less still to be written is left out.
+MIN_PLANNED_ARRAY_BYTES = 1e6
+# An array is taken for a buffer if it has a row written for this many steps.
+MOST_ENVS_PER_ROW = 64
+# A request is so much above the top of the range: a scheduler that polls counts the libraries' own pages too.
+REQUEST_MARGIN_SHARE = 0.03
+MIN_REQUEST_MARGIN_BYTES = 300e6
+# A smaller request is rounded to quarters.
+WHOLE_GIBIBYTES_FROM = 4
+
 # --- Leak tests ---
 
 # A holder's growth costs the allocator a little more than the census counts.

@@ -221,7 +221,7 @@ def _besides_the_buffer(verdict: Verdict) -> str:
 def limit_of(verdict: Verdict) -> str:
     forecast = verdict.forecast
     of_node = f" of {forecast.node}" if forecast.node else ""
-    return f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source}){of_node}"
+    return f"{units.limit(forecast.limit_bytes or 0, forecast.limit_source)} limit ({forecast.limit_source}){of_node}"
 
 
 def _outlook(verdict: Verdict) -> str:

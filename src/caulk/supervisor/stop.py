@@ -64,11 +64,14 @@ class UntilExit(StopCondition):
         return builder.header.status is not None
 
     def advance(self, builder: RecordBuilder) -> None:
-        seconds, steps = self._budget.seconds, self._budget.steps
         if self._interruption:
             self._interruption.advance()
-        elif (seconds and builder.now() >= seconds) or (steps and builder.tree.totals().steps >= steps):
+        elif self.is_spent(builder):
             self._interruption = _Interruption(builder, self._child)
+
+    def is_spent(self, builder: RecordBuilder) -> bool:
+        seconds, steps = self._budget.seconds, self._budget.steps
+        return bool((seconds and builder.now() >= seconds) or (steps and builder.tree.totals().steps >= steps))
 
     def note_ending(self, builder: RecordBuilder) -> None:
         assert self._child.status is not None

@@ -3,28 +3,22 @@
 import contextlib
 import os
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from caulk import boot
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record import store
 from caulk.report import terminal
-from caulk.supervisor import plugins, proc
-from caulk.supervisor.child import Child
-from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.launchers import task_of
-from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.signals import Signals
 from caulk.supervisor.stop import Budget, UntilExit
-from caulk.supervisor.tree import Tree
 from caulk.text import printable
+from caulk.workflows.launch import launch
 from caulk.workflows.live.tensorboard import TensorBoardCurves
 from caulk.workflows.live.warnings import in_brief
-from caulk.workflows.runs.create import new_header, open_record, report_command, say, without_arguments
+from caulk.workflows.runs.create import new_header, open_record, report_command, say
 from caulk.workflows.runs.load import diagnose_file, ignored_fingerprints
 from caulk.workflows.runs.merge import basis_of, diagnose_run, leave_conclusion
 from caulk.workflows.supervise import supervise
@@ -49,7 +43,6 @@ def run(
     if sys.platform != "linux":
         raise UsageError("`caulk run` needs Linux; `caulk report` can read its records anywhere")
     ignored, header, limits = ignored_fingerprints(), new_header(name), Limits(limit)
-    header.command = without_arguments(command)
     task = task_of(os.environ, command)
     basis = basis_of(ignored)  # now, while the source on disk is still the code that we run
     with contextlib.ExitStack() as cleanup:
@@ -65,21 +58,9 @@ def run(
             from caulk.workflows.fix import PLAN, settings_for  # a plain run does not wait for the checker
 
             header.applied, plan = settings_for(command, say), PLAN
-        inbox = Inbox()
-        environment = boot.environment(inbox.address, str(writer.path.absolute()), plan) | header.applied
-        if entry_points := plugins.find():
-            environment[boot.PLUGINS_VARIABLE] = entry_points
-        began, header.started = time.monotonic(), time.time()
-        try:
-            child = Child(command, _with_the_users_locale(environment), signals)
-        except OSError as error:
-            writer.path.unlink()
-            with contextlib.suppress(OSError):
-                if out is None:
-                    writer.path.parent.rmdir()
-            raise UsageError(f"cannot run {command[0]!r}: {error.strerror}; check the command") from error
-        child.leave_descriptors()
-        builder = RecordBuilder(writer, header, Tree(child.pid), limits, began)
+        builder, inbox, child = launch(
+            command, header, writer, limits, signals, header.applied, plan, keeps_folder=bool(out)
+        )
         with contextlib.closing(inbox), contextlib.closing(child):
             metrics = supervise(
                 builder,
@@ -117,14 +98,3 @@ def _why_not(error: Exception, record: Path) -> str:
     if not os.path.exists(record):
         return f", since {record.parent} was removed during the run: give an --out that the program leaves alone."
     return f" ({error!r}). The record is in {record.parent}."
-
-
-def _with_the_users_locale(environment: dict[str, str]) -> dict[str, str]:
-    """The environment, with LC_CTYPE as the user gave it.
-
-    In the C locale, Python sets LC_CTYPE as it starts. The program must not inherit that from us.
-    """
-    result = {name: value for name, value in environment.items() if name != "LC_CTYPE"}
-    if (given := proc.environment(os.getpid()).get("LC_CTYPE")) is not None:
-        result["LC_CTYPE"] = given
-    return result

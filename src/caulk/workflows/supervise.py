@@ -1,7 +1,7 @@
 """Wires a session to its live warnings and metrics, for `caulk run`, `caulk watch`, a monitor and a Ray node."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from caulk.record.run import Reading
@@ -28,6 +28,7 @@ def supervise(
     tensorboard: TensorBoardCurves | None = None,
     basis: str | None = None,
     on_reading: Callable[[Reading], None] | None = None,
+    listeners: Sequence[Listener] = (),
 ) -> LiveMetrics:
     """Records a run until `stop` is met. Returns its metrics, which are yet to be given the final verdict.
 
@@ -35,7 +36,7 @@ def supervise(
     record under that key now and then, for a reader of many records.
     """
     metrics = LiveMetrics(builder.tree, tensorboard, partial(writer.conclude, basis) if basis else None)
-    listeners: list[Listener] = [metrics]
+    listeners = [metrics, *listeners]
     if report_command:
         listeners.append(LiveWarnings(builder.bytes_still_to_fill, say, report_command))
     diagnosis = BackgroundDiagnosis(writer.path, ignored, listeners)

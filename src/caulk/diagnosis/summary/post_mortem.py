@@ -73,7 +73,7 @@ def _evidence(run: RunData, last: Reading, for_memory: bool | None) -> Iterator[
         yield "A kill for memory takes its whole cgroup (memory.oom.group), and so the supervisor too."
     yield (
         f"At the end the run used {units.size(last.bytes)}, and {units.size(max(last.headroom, 0))} of the "
-        f"{units.size(last.limit)} limit ({last.limit_source}) was left."
+        f"{units.limit(last.limit, last.limit_source)} limit ({last.limit_source}) was left."
     )
     requests = [*run.events("large"), *run.events("refused")]
     if for_memory and requests and header.seconds - requests[-1].time < thresholds.LAST_MOMENTS_SECONDS:

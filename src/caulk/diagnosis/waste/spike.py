@@ -39,12 +39,12 @@ class _Spike(NamedTuple):
     event: Event
 
 
-def peak_totals(run: RunData) -> Iterator[int]:
-    """The run's size at each peak, which the readings may have missed."""
+def peak_totals(run: RunData) -> Iterator[tuple[Event, int]]:
+    """Each peak with the run's size at it, which the readings may have missed."""
     for event in run.events("peak"):
         if near := _around(run, event, -1, 1):
             reading = min(near, key=lambda reading: abs(reading.time - event.time))
-            yield reading.bytes + max(event.facts["bytes"] - reading.by_process[str(event.process)], 0)
+            yield event, reading.bytes + max(event.facts["bytes"] - reading.by_process[str(event.process)], 0)
 
 
 def examine(resolution: Resolution) -> Iterator[Finding]:
@@ -64,7 +64,7 @@ def examine(resolution: Resolution) -> Iterator[Finding]:
         margin = f"leaving {units.size(left)} of" if left > 0 else f"which is {units.size(-left)} over"
         evidence = (
             f"Memory rose from {units.size(base.bytes)} to {units.size(base.bytes + height)} for a moment, "
-            f"{_when(run, event)}, {margin} the {units.size(base.limit)} limit."
+            f"{_when(run, event)}, {margin} the {units.limit(base.limit, base.limit_source)} limit."
         )
         process, site = run.processes[event.process], run.builder.site(line)
         code = f"{site.source} {site.function}(" if site and line and not line.user else site.source if site else ""

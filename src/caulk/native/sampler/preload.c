@@ -11,18 +11,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "overcommit.h"
 #include "samples.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
-static struct {
-    void *(*malloc)(size_t), *(*calloc)(size_t, size_t), *(*realloc)(void *, size_t);
-    void *(*memalign)(size_t, size_t), *(*aligned_alloc)(size_t, size_t), *(*valloc)(size_t);
-    int (*posix_memalign)(void **, size_t, size_t);
-    void (*free)(void *);
-    void *(*mmap)(void *, size_t, int, int, int, off_t), *(*mremap)(void *, size_t, size_t, int, ...);
-    int (*munmap)(void *, size_t);
-} next;
+static struct allocator next;
 static int resolved;
 static THREAD_LOCAL volatile int resolving; /* old headers wrongly promise that dlsym never calls back */
 static THREAD_LOCAL int64_t countdown[2];
@@ -187,6 +181,7 @@ static void arm(const struct observer *observer, const void *interpreter) {
         allocator_code.start = (uintptr_t)next.malloc;
         dl_iterate_phdr(find_segment, &interpreter_code);
         dl_iterate_phdr(find_segment, &allocator_code);
+        overcommit_if_asked(&next);
     }
     countdown[0] = countdown[1] = 0;
     samples_arm(observer);

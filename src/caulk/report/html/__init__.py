@@ -35,7 +35,7 @@ def render(verdict: Verdict, histories: Sequence[History], command: str, is_reda
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=shown
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update(size=units.size, count=units.count, duration=units.duration)
+    environment.filters.update(size=units.size, limit=units.limit, count=units.count, duration=units.duration)
     script = f"/*! uPlot {_asset('uPlot.VERSION')}\n{_asset('uPlot.LICENSE')}*/\n" + "\n".join(map(_asset, _SCRIPTS))
     style = "\n".join(map(_asset, _STYLES))
     started = datetime.datetime.fromtimestamp(min(history.started for history in histories), datetime.timezone.utc)

@@ -135,7 +135,7 @@ def _stack(stack: Stack, most: int) -> _Json:
 
 def _outlook(outlook: Outlook) -> _Json:
     forecast = outlook.forecast
-    label = f"{units.size(forecast.limit_bytes or 0)} limit ({forecast.limit_source})"
+    label = f"{units.limit(forecast.limit_bytes or 0, forecast.limit_source)} limit ({forecast.limit_source})"
     if outlook.ceiling is not None and outlook.ceiling < _NEARLY_ALL * (forecast.limit_bytes or 0):
         label = f"room for {units.size(outlook.ceiling)} of the {label}"
     return {
