@@ -47,10 +47,13 @@ def plan_of(parts: Sequence[Part], verdict: Verdict, asked: Length, limit: int |
     length = _in_both_units(asked, verdict)
     needs = [need_of(demand, _of_a_part(length, part, verdict)) for part in parts for demand in part.demands]
     hosts = [need for need in needs if need.memory == HOST.name]
+    if verdict.ended == "out-of-memory" and not verdict.steps:
+        doubt = "It nearly filled this machine, or was refused memory, before its first step. Plan it on a larger one."
+        return Plan(length, verdict, None, limit=limit, doubt=doubt)
     if asked.steps and not verdict.steps and hosts:
         doubt = "No env steps were seen: give the job's length with --time, or call caulk.step() in its loop."
         return Plan(length, verdict, None, limit=limit, doubt=doubt)
-    if not hosts or verdict.seconds_needed and verdict.seconds < thresholds.MIN_HEALTHY_SECONDS:
+    if not hosts or (verdict.seconds_needed and verdict.seconds < thresholds.MIN_HEALTHY_SECONDS):
         return Plan(length, verdict, None, limit=limit, doubt=verdict.reason or "Too little of the run was seen.")
     demands = [demand for part in parts for demand in part.demands]
     has_yet_to_learn = any(demand.has_yet_to_learn for demand in demands)
