@@ -11,6 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+from caulk.record import store
 
 MOST_BYTES_A_BLOCK, MOST_CENSUS_SHARE = 100, 0.05
 FIRST_STEP, LAST_STEP, BLOCKS_A_STEP = 2000, 52_000, 4
@@ -57,17 +60,19 @@ def run(*arguments):
 
 
 def watched(*arguments):
-    """What this script prints under `caulk run`, and the report."""
+    """What this script prints under `caulk run`, the report, and the censuses' share of the time."""
     with tempfile.TemporaryDirectory() as folder:
         printed = run("-m", "caulk", "run", "--out", folder, __file__, *arguments)
-        return printed, json.loads(run("-m", "caulk", "report", folder, "--json"))
+        report, record = run("-m", "caulk", "report", folder, "--json"), store.read(next(Path(folder).glob("*.sqlite")))
+    share = max(process.census_seconds for process in record.processes) / record.header.seconds
+    return printed, json.loads(report), share
 
 
 def bytes_for_each_block(rounds):
     plain, added = [], []
     for _ in range(rounds):
         plain.append(float(run(__file__, "--be", "healthy")))
-        printed, report = watched("--be", "healthy")
+        printed, report, _ = watched("--be", "healthy")
         added.append(float(printed) - plain[-1])
     print(
         f"Host memory for each live block: {statistics.median(plain):.0f} B plainly, and caulk adds "
@@ -77,13 +82,13 @@ def bytes_for_each_block(rounds):
 
 
 def census_share(seconds):
-    _, report = watched("--be", "leaking", "--seconds", str(seconds))
+    _, report, share = watched("--be", "leaking", "--seconds", str(seconds))
     found = [(finding["kind"], finding["memory"]) for finding in report["findings"] if finding["severity"] == "leak"]
     print(
-        f"Censuses took {report['census_share']:.1%} of {report['seconds']:.0f} s, with {report['steps']:,} steps "
+        f"Censuses took {share:.1%} of {report['seconds']:.0f} s, with {report['steps']:,} steps "
         f"in one graph. The leaks: {found}."
     )
-    return report["census_share"] < MOST_CENSUS_SHARE and ("autograd", "cuda:0") in found
+    return share < MOST_CENSUS_SHARE and ("autograd", "cuda:0") in found
 
 
 def main():
