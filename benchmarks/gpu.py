@@ -9,7 +9,7 @@ import tempfile
 import time
 
 TARGET = 1.03
-WARM_UP, TIMED = 2000, 8000  # updates; small ones, so that the host's share of each is as large as in RL
+WARM_UP, TIMED = 15, 10  # seconds; censuses are frequent at first
 
 
 def torch_update():
@@ -53,16 +53,18 @@ def jax_update():
 
 
 def train(framework):
+    """Prints the seconds that an update takes. It is a small one, so that the host's share is as large as in RL."""
     import caulk
 
     caulk.configure(jax_preallocate=False)
     update = {"torch": torch_update, "jax": jax_update}[framework]()
-    for step in range(WARM_UP + TIMED):
-        if step == WARM_UP:
-            began = time.perf_counter()
-        caulk.step()
-        update()
-    print(time.perf_counter() - began)
+    for length in (WARM_UP, TIMED):
+        began, updates = time.perf_counter(), 0
+        while time.perf_counter() - began < length:
+            caulk.step()
+            update()
+            updates += 1
+    print((time.perf_counter() - began) / updates)
 
 
 def seconds(framework, watched):
@@ -70,13 +72,13 @@ def seconds(framework, watched):
         tool = ["-m", "caulk", "run", "--out", folder] if watched else []
         done = subprocess.run([sys.executable, *tool, __file__, "--train", framework], capture_output=True, text=True)
     if done.returncode:
-        print(f"{framework} failed{' under caulk' * watched}: {done.stderr.strip()[-2000 if watched else -200 :]}")
+        print(done.stderr if watched else done.stderr.strip().rpartition("\n")[2])
     return None if done.returncode else float(done.stdout)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--train", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.train:

@@ -3,8 +3,8 @@
  * The allocator tells torch's profiler of every block that it hands out or takes back, and that call is redirected
  * here. torch's own history would cost several hundred bytes for each live block, and seconds to read.
  *
- * This runs under the allocator's lock, perhaps without the GIL, and allocates nothing. All state is guarded by the
- * sampler's lock. */
+ * This runs under the allocator's lock for that card, perhaps without the GIL, and allocates nothing. The sampler's lock
+ * guards the table, the budgets and the stacks. A block that is not sampled takes no lock. */
 #include "hooks.h"
 
 /* c10::reportMemoryUsageToProfiler(void *, int64_t, size_t, size_t, c10::Device) */
@@ -22,22 +22,28 @@ static void (*report)(void *, int64_t, size_t, size_t, struct device);
 
 /* Each power of two has a budget of its own, so that churn in one size does not hide the blocks of another. */
 static struct size_class {
-    int thinning; /* one block in 2^thinning is sampled */
+    volatile int thinning; /* one block in 2^thinning is sampled */
     double paid_until;
 } size_classes[64];
 
 static struct device_sample slots[SLOTS];
+static uint16_t at_home[SLOTS]; /* how many samples hash to each slot; read without the lock */
 static size_t count;
 static double least_weight; /* above zero once the table has been full */
 static struct device_peak peaks[MOST_DEVICES];
-static int64_t peaks_with_stacks[MOST_DEVICES], levels[MOST_DEVICES];
+static int64_t peaks_with_stacks[MOST_DEVICES];
+static volatile int64_t levels[MOST_DEVICES];
 
-static double random_fraction(void) {
-    static uint64_t state;
-    return (double)(mix(mix(++state)) >> 11) / (double)(1ull << 53);
+static uint64_t random_bits(void) {
+    static volatile uint64_t state; /* two cards may race to one number, which does no harm */
+    return mix(mix(++state));
 }
 
-static size_t home_of(uintptr_t address) { return mix(address) % SLOTS; }
+static double random_fraction(void) {
+    return (double)(random_bits() >> 11) / (double)(1ull << 53);
+}
+
+static size_t home_of(uintptr_t address) { return (mix(address) >> 32) % SLOTS; }
 
 static size_t slot_of(uintptr_t address) {
     size_t slot = home_of(address);
@@ -47,6 +53,7 @@ static size_t slot_of(uintptr_t address) {
 
 /* Empties a slot, and moves up the entries that had to pass it. */
 static void remove_at(size_t hole) {
+    at_home[home_of(slots[hole].address)]--;
     for (size_t slot = (hole + 1) % SLOTS; slots[slot].address; slot = (slot + 1) % SLOTS)
         if ((slot - home_of(slots[slot].address)) % SLOTS >= (slot - hole) % SLOTS)
             slots[hole] = slots[slot], hole = slot;
@@ -78,38 +85,49 @@ static void keep_to_budget(struct size_class *class) {
 
 static void on_allocation(uintptr_t address, int64_t size, int ordinal) {
     struct size_class *class = &size_classes[__builtin_clzll((uint64_t)size)];
-    double one_in = (double)(1ull << class->thinning), weight = one_in * (double)size;
-    if (random_fraction() * one_in >= 1) return;
+    uint64_t one_in = 1ull << class->thinning;
+    if (random_bits() & (one_in - 1)) return;
+    double weight = (double)one_in * (double)size;
+    sampler->lock();
     keep_to_budget(class);
     if (count == DEVICE_SAMPLE_CAPACITY) make_room();
     else if (4 * count < DEVICE_SAMPLE_CAPACITY) least_weight = 0;
-    if (!survives(&weight)) return;
+    if (survives(&weight)) {
+        size_t slot = slot_of(address);
+        if (!slots[slot].address) count++, at_home[home_of(address)]++;
+        slots[slot] = (struct device_sample){address, size, weight, stack_of_this_thread(), ordinal};
+    }
+    sampler->unlock();
+}
+
+static void on_release(uintptr_t address) {
+    if (!__atomic_load_n(&at_home[home_of(address)], __ATOMIC_RELAXED)) return;
+    sampler->lock();
     size_t slot = slot_of(address);
-    count += !slots[slot].address;
-    slots[slot] = (struct device_sample){address, size, weight, stack_of_this_thread(), ordinal};
+    if (slots[slot].address) remove_at(slot);
+    sampler->unlock();
 }
 
 static void on_level(int64_t in_use, int ordinal) {
     if (in_use <= peaks[ordinal].bytes) return;
     peaks[ordinal].bytes = in_use;
-    if (in_use - peaks_with_stacks[ordinal] > in_use / PEAK_STEPS)
-        peaks[ordinal].stack = stack_of_this_thread(), peaks_with_stacks[ordinal] = in_use;
+    if (in_use - peaks_with_stacks[ordinal] <= in_use / PEAK_STEPS) return;
+    sampler->lock();
+    peaks[ordinal].stack = stack_of_this_thread(), peaks_with_stacks[ordinal] = in_use;
+    sampler->unlock();
 }
 
 /* A block that is taken back has a negative size. Those are followed while the probe is stopped too, since it may be
  * started again. */
 static void on_block(void *address, int64_t size, size_t in_use, size_t pool, struct device device) {
     if (address && device.ordinal >= 0 && device.ordinal < MOST_DEVICES) {
-        sampler->lock();
         levels[device.ordinal] = (int64_t)in_use;
         if (size < 0) {
-            size_t slot = slot_of((uintptr_t)address);
-            if (slots[slot].address) remove_at(slot);
+            on_release((uintptr_t)address);
         } else if (size && (schedule_is_running() || leak_test_is_on())) {
             on_allocation((uintptr_t)address, size, device.ordinal);
             on_level((int64_t)in_use, device.ordinal);
         }
-        sampler->unlock();
     }
     report(address, size, in_use, pool, device);
 }
@@ -122,9 +140,7 @@ PyObject *device_samples_start(PyObject *module, PyObject *unused) {
 
 int64_t device_samples_in_use(void) {
     int64_t total = 0;
-    sampler->lock();
     for (int ordinal = 0; ordinal < MOST_DEVICES; ordinal++) total += levels[ordinal];
-    sampler->unlock();
     return total;
 }
 
