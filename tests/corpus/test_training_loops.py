@@ -43,6 +43,20 @@ def test_metrics_that_are_never_flushed_are_told_as_entries_that_grow(project):
     assert "Empty each entry of metrics" in leak["fix"]
 
 
+def test_entries_too_small_to_have_lines_of_their_own_are_one_finding(project):
+    leak = project.only_leak("""
+        from pace import paced
+        metrics = {first + second: [] for first in "abcde" for second in "vwxyz"}
+        for step in paced(2000, 4):
+            for index, values in enumerate(metrics.values()):
+                if index % 2:
+                    values.append(bytes(40) + b"x")
+                else:
+                    values.append(bytearray(40))
+    """)
+    assert leak["holder"].startswith("metrics") and leak["evidence"][0].startswith("The entries of metrics")
+
+
 def test_cache_of_episodes_ends_at_its_budget_of_steps(project):
     report = project.judge("""
         import numpy as np
@@ -163,3 +177,17 @@ def test_what_a_kept_graph_holds_through_checkpointing_is_the_same_finding(proje
             scores.append(score(layer(torch.ones(30, 100))).mean())
     """)
     assert (leak["kind"], leak["holder"]) == ("autograd", "scores[*]")
+
+
+@pytest.mark.frameworks
+def test_a_changing_argument_with_no_name_is_told_by_its_place(project):
+    leak = project.only_leak("""
+        import jax
+        import numpy as np
+        from pace import paced
+
+        apply = jax.jit(lambda weights, *inputs: jax.numpy.tanh(inputs[0] @ weights).sum())
+        for step in paced(100, 6):
+            apply(np.eye(4, dtype="f"), np.ones((step + 1, 4), "f"))
+    """)
+    assert leak["kind"] == "recompile" and leak["fix"].startswith("Pad argument 2 ")

@@ -262,6 +262,29 @@ def test_tianshou(project, releases):
     check(project, releases, source)
 
 
+def test_tianshou_trainer_has_evaluations(project):
+    source = """
+        import gymnasium as gym, tianshou as ts
+        from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+        from tianshou.utils.net.common import Net
+        make = lambda: gym.make("MountainCar-v0")
+        net = Net(state_shape=2, action_shape=3)
+        policy = DiscreteQLearningPolicy(model=net, action_space=make().action_space)
+        dqn = ts.algorithm.DQN(policy=policy, optim=ts.algorithm.optim.AdamOptimizerFactory())
+        train = ts.data.Collector(dqn, ts.env.SubprocVectorEnv([make]), ts.data.VectorReplayBuffer(999, 1))
+        test = ts.data.Collector(dqn, ts.env.SubprocVectorEnv([make]))
+        dqn.run_training(ts.trainer.OffPolicyTrainerParams(
+            training_collector=train, test_collector=test, max_epochs=1, epoch_num_steps=600, batch_size=8,
+            collection_step_num_env_steps=10, test_step_num_episodes=1, show_progress=False,
+        ))
+        print([train.collect_step, test.collect_step])
+    """
+    report, (trained, tested) = run(project, f"tianshou==2.1.0 {TIANSHOU} {TIANSHOU_2} {PETTINGZOO[1]}", source)
+    [evaluation] = [phase for phase in report["phases"] if phase["name"] == "evaluation"]
+    assert report["steps"] == trained + tested
+    assert tested / 2 <= evaluation["steps"] <= tested  # the last one may come after the last census
+
+
 def test_tianshou_on_ray_counts_in_the_actors(project):
     source = """
         import gymnasium as gym, numpy as np, ray, time

@@ -4,6 +4,7 @@ A name that the user's source contains is code. One that the user's code made as
 a dict's key would be. A library's source is not read, so there the shape of the name decides.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from caulk.supervisor.source.vocabulary import Vocabulary
 
 _MOST_NUMBERED = 100_000  # later names share one stand-in
 _NAMING_FACTS = ("function", "stock", "type")  # of events
+_POSITION = re.compile(r"argument \d{1,3}")  # the probe's name for one that goes into *args
 
 
 class Names:
@@ -52,7 +54,8 @@ class Names:
     def in_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
         result = facts | {name: self.qualified(facts[name]) for name in _NAMING_FACTS if facts.get(name)}
         if facts.get("argument"):
-            result["argument"] = ", ".join(map(self.qualified, facts["argument"].split(", ")))
+            given = facts["argument"].split(", ")
+            result["argument"] = ", ".join(one if _POSITION.fullmatch(one) else self.qualified(one) for one in given)
         if facts.get("role"):  # such as "actor Roller"
             result["role"] = " ".join(map(self.qualified, facts["role"].split(" ")))
         if facts.get("lines"):

@@ -30,12 +30,23 @@ def join_entries_of_a_table(data: ProcessData, labels: list[Label]) -> list[Labe
     """A dict of metrics has a list for each, which one line fills. Each alone may be too small to state."""
     tables: dict[object, list[Label]] = {}
     for label in labels:
-        if label.kind == "retained" and label.is_leak and label.holder and label.line:
+        if label.kind == "retained" and label.is_leak and label.holder:
             if label.holder.holder.latest.edge in (KEY, ITEMS) and label.holder.holder.latest.items:
-                tables.setdefault((label.holder.holder.parent, label.line), []).append(label)
-    joined = [entries for entries in tables.values() if len(entries) >= thresholds.MIN_TABLE_ENTRIES]
+                tables.setdefault(label.holder.holder.parent, []).append(label)
+    joined = [entries for entries in map(_filled_alike, tables.values()) if len(entries) >= thresholds.MIN_TABLE_ENTRIES]
     others = [label for label in labels if not any(label in entries for entries in joined)]
     return others + [retained.label_table(data, entries) for entries in joined]
+
+
+def _filled_alike(entries: list[Label]) -> list[Label]:
+    """The most entries that one line fills, if they are enough, and those that are too small to have a sure line."""
+    small = [entry for entry in entries if entry.growth < thresholds.MIN_FINDING_BYTES]
+    by_line: dict[object, list[Label]] = {}
+    for entry in entries:
+        if entry not in small and (line := entry.finding.stored_at or entry.line):
+            by_line.setdefault((line.file, line.line), []).append(entry)
+    most = max(by_line.values(), key=len, default=[])
+    return [*most, *small] if len(most) >= thresholds.MIN_TABLE_ENTRIES else small
 
 
 def fold_in_side_effects(data: ProcessData, labels: list[Label]) -> list[Label]:

@@ -29,6 +29,7 @@ void env_phase_end(void) { owner = NULL; }
 /* Whether a function's name is that of an evaluation: evaluate(), run_eval() or Stable-Baselines3's evaluate_policy(),
  * but not train_and_evaluate() or JAX's eval_jaxpr(). */
 int names_evaluation(const char *function, int user) {
+    if (!strcmp(function, "test_episode") || !strcmp(function, "_collect_test_episodes")) return 1; /* Tianshou's */
     const char *word = strstr(function, "eval");
     if (!word || (word > function && word[-1] != '_') || strstr(function, "train")) return 0;
     return user ? !word[4] || word[4] == '_' || word[4] == 'u' : !strcmp(function, "evaluate_policy");
