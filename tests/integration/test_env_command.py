@@ -69,7 +69,7 @@ def test_each_phase_is_blamed_only_for_its_own_leak(project):
     ends = examine(project, "toy:Toy-v0", "reset=own", "--calls", "1000", "render=native", "construct=global")
     assert ends == (3, "growing", ["leak", "leak", "flat", "leak"])
     construct, reset, render = (project.phases[name]["findings"][0] for name in ("construct", "reset", "render"))
-    assert (construct["holder"], reset["holder"], render["kind"]) == ("toy.KEPT[*]", "env.env.env.log[*]", "native")
+    assert (construct["holder"], reset["holder"], render["kind"]) == ("toy.KEPT[*]", "env<Toy>.log[*]", "native")
     assert reset["bytes_per_step"] == pytest.approx(40_000, rel=0.05) and "libc.malloc" in render["site"]["source"]
     script = project.phases["render"]["reproducer"]
     sizes = [int(line.split()[1]) for line in project.python(project.write(script)).stdout.splitlines()]
