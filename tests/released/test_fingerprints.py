@@ -16,7 +16,7 @@ FINGERPRINTS = json.loads((RELEASED / "fingerprints.json").read_text())
 def archives_of(key):
     """The stored run with that key. If an edit to its script has changed its hash, all the runs of that name.
 
-    Where today's script must have other findings, the release's own run is kept here.
+    Where today's script has its findings in another file or function, the run that gave the list is kept in runs/.
     """
     if released := list(RELEASED.glob(f"runs/{key}-*.tar.xz")):
         return released
