@@ -21,10 +21,10 @@ test-corpus-live: .venv/installed
 	$(BIN)/pytest -n 2 --live tests/corpus
 
 test-cases: .venv/installed
-	$(BIN)/pytest -n 2 -m slow --live tests/corpus/test_cases.py
+	$(BIN)/pytest -n 2 -m slow --live tests/corpus/test_cases.py tests/corpus/test_patches.py
 
 test-long: .venv/installed
-	$(BIN)/pytest -n 2 -m 'slow and not libraries and not platforms' --live --ignore tests/corpus/test_cases.py --ignore tests/integration/test_ray.py
+	$(BIN)/pytest -n 2 -m 'slow and not libraries and not platforms' --live --ignore tests/corpus/test_cases.py --ignore tests/corpus/test_patches.py --ignore tests/integration/test_ray.py
 
 test-libraries: .venv/installed
 	$(BIN)/pytest -n 2 -m libraries -rs tests/integration/test_libraries.py

@@ -15,7 +15,7 @@ import pytest
 from paths import ROOT
 
 from caulk.errors import UsageError
-from caulk.workflows.bisect.scratch import Original
+from caulk.workflows.scratch import Original
 
 HEALTHY = "def step(number):\n    pass\n"
 LEAKS = "import envhelp\nseen = []\ndef step(number):\n    seen.append(b'x' * (20_000 + number % 2))\n"

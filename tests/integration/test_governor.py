@@ -222,12 +222,43 @@ def test_fix_names_the_cycle_that_it_collects_and_hides_no_leak(project):
     (collections,) = [action for action in report["governor"]["actions"] if action["action"] == "collect"]
     assert collections["bytes"] > 100e6 and report["cleanups"] == []
     assert "collections gave back" in project.done.stderr and "Episode.me closes" in project.done.stderr
+    assert "--fix left finding 1 (retained)" in project.done.stderr
 
 
 def test_fix_names_the_fragmentation_that_it_trims(project):
     report = project.judge(f"{HEADER}kept = []\nfor step in paced(2000, 6):\n    hole(kept)", "--fix")
     (finding,) = [finding for finding in report["findings"] if finding["kind"] == "fragmentation"]
     assert finding["holder"] == "kept[*]" and "trims of the heap gave back" in " ".join(finding["evidence"])
+
+
+def test_fix_governs_a_program_with_no_steps_or_updates(project):
+    loop = "for batch in range(1500):\n    Episode(100_000)\n    time.sleep(0.003)"
+    report = project.judge(f"{HEADER}import time\ngc.set_threshold(100_000)\n{loop}", "--fix")
+    assert report["steps"] is None and report["governor"]["actions"][0]["bytes"] > 50e6
+    assert [(finding["kind"], finding["governed"]) for finding in report["findings"]] == [("cycle", True)]
+    assert "--fix left no leak and no waste." in project.done.stderr
+
+
+def test_fix_says_when_the_governor_had_no_turn(project):
+    project.judge("print('done')", "--fix")
+    assert "The governor did not run" in project.done.stderr
+
+
+def test_what_the_program_froze_in_a_governed_set_up_stays_frozen(project):
+    source = f"""{HEADER}
+import time
+for batch in range(500):
+    Episode(100_000)
+    time.sleep(0.003)
+assert gc.get_freeze_count() > 2000
+gc.freeze()
+mark = []
+for step in paced(100, 1):
+    pass
+print(any(one is mark for one in gc.get_objects()), gc.get_freeze_count() > 2000)
+"""
+    project.judge(source, "--fix")
+    assert project.done.stdout == "True True\n"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

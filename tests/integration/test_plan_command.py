@@ -50,7 +50,14 @@ def test_such_a_block_can_be_resized_and_freed_and_only_a_plan_gets_one(project)
 
 def test_program_that_fills_the_machine_is_ended_and_gets_no_figure(project):
     project.environment["SLURM_MEM_PER_NODE"] = "500"
-    source = "import time\nkept = []\nfor _ in range(300):\n    kept.append(b'x' * 10**7)\n    time.sleep(0.02)\nprint('to the end')"
+    source = """
+        import time
+        kept = []
+        for _ in range(300):
+            kept.append(b"x" * 10**7)
+            time.sleep(0.02)
+        print("to the end")
+    """
     done = project.caulk("plan", "--time", "1h", project.write(source))
     assert done.returncode == 125 and "to the end" not in done.stderr
     assert "nearly filled this machine" in " ".join(done.stdout.split())

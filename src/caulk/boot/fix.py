@@ -38,16 +38,16 @@ def _tell_of_buffer(facts: dict[str, str | int | None]) -> None:
 class _Governing:
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._step: Callable[[], float] | None = None
+        self._step: Callable[[bool], float] | None = None
 
-    def __call__(self) -> float:
+    def __call__(self, is_at_a_step: bool) -> float:
         try:
             if self._step is None:
                 with unshadowed():
                     from caulk.remedy.governor import Automatic
 
                     self._step = Automatic(self._began)
-            return self._step()
+            return self._step(is_at_a_step)
         except library.own_errors() as error:
             _core.tell(f"problem The governor switched itself off ({described(error)}).")
             return float("inf")

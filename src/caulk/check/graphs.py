@@ -176,7 +176,7 @@ class Graphs:
     def fates(self, module: Module, target: ast.AST, seen: set[ast.AST]) -> Iterator[str]:
         """Where the graphs in a variable or an attribute may go: to BACKWARD, or to code that is UNKNOWN."""
         for use in module.same_variable(target):
-            if isinstance(use.ctx, ast.Load) and use not in seen:
+            if isinstance(use.ctx, ast.Load) and use not in seen and not module.is_called(use):
                 seen.add(use)
                 yield from self._fate(module, use, seen)
 

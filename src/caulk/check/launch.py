@@ -18,25 +18,21 @@ def late_literals(script: Path) -> dict[str, tuple[str, str]]:
     names = Names(Project())
     module = names.project.read(script, str(script))
     late = {(trap.node, trap.subject) for trap in LateSetting(names).find(module) if not trap.is_silenced}
-    found = list(_writes(Steps(names), module.top, module, True, set()))
-    result = {}
+    return {
+        write.setting.name: (value, f"{write.module.file}:{write.node.lineno}")
+        for write, value in literal_writes(names, module)
+        if (write.node, write.setting.name) in late and write.setting.reader != settings.CUDA
+    }
+
+
+def literal_writes(names: Names, script: Module) -> Iterator[tuple[Write, str]]:
+    """The assignments that the script is sure to make, of a value that works and is the setting's only one."""
+    found = list(_writes(Steps(names), script.top, script, True, set()))
     for write, certain in found:
-        name, value = write.setting.name, write.value
         values = {other.value for other, _ in found if other.setting is write.setting}
-        if (
-            certain
-            and value
-            and values == {value}
-            and (write.node, name) in late
-            and write.setting.reader != settings.CUDA
-        ):
-            if (
-                not settings.faults(write.setting.reader, {name: value})
-                and "\0" not in value
-                and "mimalloc" not in value
-            ):
-                result[name] = value, f"{write.module.file}:{write.node.lineno}"
-    return result
+        if certain and (value := write.value) and values == {value} and "\0" not in value and "mimalloc" not in value:
+            if not settings.faults(write.setting.reader, {write.setting.name: value}):
+                yield write, value
 
 
 def _writes(

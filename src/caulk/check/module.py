@@ -97,6 +97,9 @@ class Module:
         owner = self.scope(node).owner_of(node.id)
         return [use for use in uses if self.scope(use).owner_of(node.id) is owner]
 
+    def is_called(self, node: ast.AST) -> bool:
+        return getattr(self._parents[node], "func", None) is node
+
     def where(self, node: ast.AST, seen_from: Module) -> str:
         cell, line = self.source.place(syntax.start(node)[0])
         if cell:

@@ -14,9 +14,13 @@ def require_stdout() -> None:
 
 def write(text: str) -> None:
     """Writes on stdout. A reader that has gone is no failure, and raises BrokenPipeError as usual."""
+    write_bytes(for_stream(text, sys.stdout).encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def write_bytes(content: bytes) -> None:
     try:
         sys.stdout.flush()
-        sys.stdout.buffer.write(for_stream(text, sys.stdout).encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.buffer.write(content)
         sys.stdout.flush()
     except BrokenPipeError:
         raise

@@ -26,6 +26,11 @@ def mark_words(arguments: list[str], with_values: Collection[str]) -> list[str]:
     return [*arguments[:index], *(f"--program-word=:{word}" for word in arguments[index:])]
 
 
+def mark_words_after_dashes(arguments: list[str]) -> list[str]:
+    index = arguments.index("--") if "--" in arguments else len(arguments)
+    return [*arguments[:index], *(f"--program-word=:{word}" for word in arguments[index + 1 :])]
+
+
 def words_of(options: argparse.Namespace) -> list[str]:
     return [word[1:] for word in options.program]
 

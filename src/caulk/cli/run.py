@@ -6,12 +6,15 @@ import os
 import signal
 from typing import Any
 
+from caulk import units
 from caulk.cli import program
 from caulk.cli.options import add_budget, add_shared, folder, gate
+from caulk.errors import UsageError
 from caulk.supervisor.stop import Budget
+from caulk.workflows.live.on_limit import OnLimit
 from caulk.workflows.run import run
 
-_WITH_VALUES = ("--out", "--limit", "--for", "--steps", "--tensorboard")
+_WITH_VALUES = ("--out", "--limit", "--for", "--steps", "--tensorboard", "--on-limit")
 _USAGE = """caulk run [OPTIONS] SCRIPT.py [ARGS...]
        caulk run [OPTIONS] -m MODULE [ARGS...]
        caulk run [OPTIONS] -- COMMAND [ARGS...]"""
@@ -29,8 +32,19 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add(
         "--fix", action="store_true", help="run the governor, compact SB3's replay buffer, and make late settings early"
     )
+    early = "send this signal once, in time to save a checkpoint, such as SIGUSR1; SIGUSR1@5m gives it five minutes"
+    add("--on-limit", type=_on_limit, metavar="SIGNAL", help=early)
     program.add_words(parser)
     return parser
+
+
+def _on_limit(text: str) -> OnLimit:
+    name, at, time = text.partition("@")
+    name = name.strip().upper()
+    known = {form: one for one in signal.Signals for form in (one.name, one.name.removeprefix("SIG"), str(one.value))}
+    if name not in known:
+        raise UsageError(f"{text!r} is not a signal: write it like SIGUSR1, or SIGUSR1@5m for a handler that is slow")
+    return OnLimit(known[name], units.parse_duration(time) if at else None)
 
 
 def mark_program(arguments: list[str]) -> list[str]:
@@ -40,7 +54,7 @@ def mark_program(arguments: list[str]) -> list[str]:
 def execute(options: argparse.Namespace) -> int:
     command, name = program.command_of(program.words_of(options))
     budget = Budget(options.seconds, options.steps)
-    outcome = run(command, name, options.out, options.limit, budget, options.fix, options.tensorboard)
+    outcome = run(command, name, options.out, options.limit, budget, options.fix, options.tensorboard, options.on_limit)
     status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status
     if status < 0:
         _die_by(-status)

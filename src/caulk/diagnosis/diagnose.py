@@ -21,7 +21,7 @@ from caulk.diagnosis.summary.ledger import ledger_from_outside, ledger_of
 from caulk.diagnosis.summary.phases import phases_of
 from caulk.diagnosis.summary.post_mortem import post_mortem_of
 from caulk.diagnosis.summary.setup import setup_of
-from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Inconclusive, Verdict
+from caulk.diagnosis.verdict import HOST, LEAK, Device, Finding, Forecast, Inconclusive, LimitSignal, Verdict
 from caulk.diagnosis.waste.spike import peak_totals
 from caulk.diagnosis.waste.wasted_cleanup import cleanups_of
 from caulk.record.run import Reading, Record
@@ -110,6 +110,8 @@ def conclude(examination: Examination) -> Verdict:
         usual_bytes=_usual(run),
         setup=setup_of(run),
         phases=phases_of(run, findings),
+        fixed=header.fixed,
+        on_limit=LimitSignal(header.on_limit, header.signalled_at) if header.on_limit else None,
     )
     return under_leak_test(resolution, verdict, run.policy.leak_test) if run.policy.leak_test else verdict
 

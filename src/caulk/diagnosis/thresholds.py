@@ -545,7 +545,7 @@ MIN_UNJUDGED_GROWTH_BYTES = 8e6
 # --- Advice ---
 
 # A tensor with more numbers is no scalar or short row, and .item() or .tolist() is no way to keep it.
-MAX_PLAIN_NUMBERS = 16
+MAX_PLAIN_NUMBERS = 64
 # A run that was cut short gives each trial of `caulk bisect` about its own length, within these.
 SHORTEST_BISECT_TRIAL_SECONDS = 60
 LONGEST_BISECT_TRIAL_SECONDS = 600

@@ -6,6 +6,9 @@ from typing import NamedTuple
 LEAK, WASTE, NOTE = "leak", "waste", "note"
 RISING, FLAT, UNDECIDED = "rising", "flat", "undecided"
 EVERY_TRIAL = 0  # in place of a trial's number
+# The mechanical cures, which `caulk patch` can write.
+DROP_GRAPHS, CUT_CHAIN, COPY_VIEWS, CLOSE_FIGURE = "drop graphs", "cut chain", "copy views", "close figure"
+MOVE_SETTING, REMOVE_CALL, COMPACT_BUFFER, RECYCLE_ENV = "move setting", "remove call", "compact buffer", "recycle env"
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,26 @@ class Worker:
 
 
 @dataclass(frozen=True)
+class KeptArrays:
+    """The arrays or tensors at one place in a variable."""
+
+    route: tuple[tuple[str, str], ...]  # the edge and the name of each step from the variable, as in a census
+    type: str
+    dtype: str
+    shape: tuple[int, ...] | None  # of the largest
+
+
+@dataclass(frozen=True)
+class Cure:
+    """The kind of edit that would mend a finding. Whether the source allows it is for `caulk patch` to find out."""
+
+    action: str
+    name: str = ""  # of the variable, the setting or the call
+    arrays: tuple[KeptArrays, ...] = ()
+    depth: int = 0  # the steps of each route that lead to the container which is filled
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     severity: str
@@ -124,6 +147,7 @@ class Finding:
     stored_at: Site | None = None  # the line that puts the memory into its holder, keeps its graph or makes its cycle
     library: Library | None = None  # whose container or allocation it is
     native_frames: tuple[str, ...] = ()  # of C memory, innermost first
+    cure: Cure | None = None
 
     @property
     def holder(self) -> str | None:
@@ -284,6 +308,14 @@ class Phase:
     trend: str | None  # of the whole run's memory: RISING, FLAT or UNDECIDED; None if it was too short to judge
 
 
+@dataclass(frozen=True)
+class LimitSignal:
+    """What became of --on-limit."""
+
+    signal: str
+    sent_after_seconds: float | None  # None if it was not sent
+
+
 class Inconclusive(NamedTuple):
     """Why a run in which no leak was found cannot be called healthy."""
 
@@ -323,3 +355,5 @@ class Verdict:
     setup: Setup = Setup()
     nodes: tuple[Machine, ...] = ()  # if there are several records
     phases: tuple[Phase, ...] = ()
+    fixed: bool = False  # it ran under --fix
+    on_limit: LimitSignal | None = None

@@ -90,10 +90,10 @@ def is_running() -> bool: ...
 def one_off_census(trigger: str) -> None:
     """Takes a whole census now, which no trend will use."""
 
-def call_at_steps(callback: Callable[[], float]) -> None:
-    """Calls back at a step, or at an update if there are no steps.
+def call_at_steps(callback: Callable[[bool], float]) -> None:
+    """Calls back at a step, or at an update if there are no steps, or at an allocation if there are neither.
 
-    The callback returns the seconds until it is to be called again.
+    The callback is told whether it is one of the first two, and returns the seconds until it is to be called again.
     """
 
 def census_if_due() -> None:

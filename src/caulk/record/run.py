@@ -49,6 +49,10 @@ class Header:
     cells: dict[str, int] = field(default_factory=dict)  # a notebook's: each one's number, by its code's file name
     missing: list[str] = field(default_factory=list)  # the instruments that the supervisor needed and lacked
     killed_together: bool = False  # a kill for memory takes its whole cgroup, and so the supervisor
+    digests: dict[str, str] = field(default_factory=dict)  # of the user's files that it has lines of, by their paths
+    fixed: bool = False  # by --fix
+    on_limit: str = ""  # the name of the signal
+    signalled_at: float | None = None  # when that was sent
 
     @property
     def command_line(self) -> tuple[str, ...]:

@@ -103,6 +103,16 @@ def read_latest(path: Path) -> tuple[Header, Reading]:
     return _read_with(path, take)
 
 
+def read_sources(path: Path) -> tuple[Header, set[str]]:
+    """The header, and the user's files that the record has lines of."""
+
+    def take(db: sqlite3.Connection, version: int) -> tuple[Header, set[str]]:
+        places = db.execute("SELECT place FROM source_lines").fetchall()
+        return _header(db, version), {str(json.loads(place)[0]) for (place,) in places}
+
+    return _read_with(path, take)
+
+
 def _header(db: sqlite3.Connection, version: int) -> Header:
     return Header(**json.loads(db.execute("SELECT json FROM header").fetchone()[0]))
 

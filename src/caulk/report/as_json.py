@@ -31,6 +31,7 @@ def render(verdict: Verdict) -> str:
             "ledger": _ledger(verdict.ledger),
             "devices": [_device(device) for device in verdict.devices],
             "nodes": [dataclasses.asdict(node) for node in verdict.nodes],
+            "on_limit": verdict.on_limit and vars(verdict.on_limit),
             "applied": dict(verdict.applied),
             "governor": verdict.governor and dataclasses.asdict(verdict.governor),
             "buffers": [vars(buffer) for buffer in verdict.buffers],

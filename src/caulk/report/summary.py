@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from caulk import units
-from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Buffer, Finding, Governing, Phase, Verdict
+from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Finding, Phase, Verdict
 from caulk.report.places import silence
 from caulk.text import file_and_line
 
@@ -18,16 +18,16 @@ _WITHOUT_GROWTH = {
 }
 _MOST_TRIALS = 4
 _HOUR, _DAY = 3600, 86400
-_ACTIONS = {
-    "collect": ("collection", "collections"),
-    "full-collect": ("full collection", "full collections"),
-    "trim": ("trim of the heap", "trims of the heap"),
-    "gpu-release": ("release of the GPU cache", "releases of the GPU cache"),
-}
 
 
 def ending(verdict: Verdict) -> str:
-    return f"{_own_ending(verdict)} {silence(verdict)}".strip()
+    return " ".join(filter(None, (_about_the_signal(verdict), _own_ending(verdict), silence(verdict))))
+
+
+def _about_the_signal(verdict: Verdict) -> str:
+    if not verdict.on_limit or (seconds := verdict.on_limit.sent_after_seconds) is None:
+        return ""
+    return f"caulk sent {verdict.on_limit.signal} after {units.duration(seconds)}, since memory was nearing the limit."
 
 
 def _own_ending(verdict: Verdict) -> str:
@@ -77,28 +77,6 @@ def phases(verdict: Verdict) -> str:
 def _phase(phase: Phase) -> str:
     course = {RISING: " (rising)", FLAT: " (flat)"}.get(phase.trend or "", "")
     return f"{phase.name} {units.duration(phase.seconds)}{course}"
-
-
-def governing(governor: Governing) -> str:
-    parts = [
-        f"{units.count(action.runs)} {_ACTIONS.get(action.action, [action.action] * 2)[action.runs != 1]} gave back "
-        f"{units.size(action.bytes)} in {1000 * action.seconds:,.0f} ms"
-        for action in governor.actions
-    ]
-    where = f", in {governor.processes} processes" if governor.processes > 1 else ""
-    return f"Governor{where}: {'; '.join(parts) or 'nothing was called for'}. It took {governor.share:.1%} of the time."
-
-
-def substitution(buffer: Buffer) -> str:
-    size = f" ({units.size(buffer.stock_bytes)} when full)" if buffer.stock_bytes else ""
-    name = f"{buffer.library}'s {buffer.stock or 'replay buffer'}{size}"
-    if buffer.outcome == "replaced":
-        return f"--fix put the compact replay buffer in place of {name}."
-    return (
-        f"--fix left {name} alone: {buffer.reason}."
-        if buffer.outcome == "left"
-        else f"{name} is back: {buffer.reason}."
-    )
 
 
 def _about_handles(verdict: Verdict) -> str:

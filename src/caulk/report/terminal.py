@@ -5,9 +5,9 @@ import textwrap
 
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Verdict
-from caulk.report import places
+from caulk.report import places, remedies
 from caulk.report.figures import library_text, placed, sites, where
-from caulk.report.summary import ending, governing, headline, phases, rate, substitution
+from caulk.report.summary import ending, headline, phases, rate
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
 
@@ -30,12 +30,8 @@ def render(verdict: Verdict, command: str) -> str:
         lines += [f"And {hidden} smaller, in the JSON.", ""]
     for spot in verdict.blind_spots:
         lines += wrapped(f"Not seen: {spot}")
-    if verdict.applied:
-        lines += wrapped("Set at launch by --fix: " + " ".join(f"{name}={value}" for name, value in verdict.applied))
-    for buffer in verdict.buffers[:_MOST_ALARMS]:
-        lines += wrapped(substitution(buffer))
-    if verdict.governor:
-        lines += wrapped(governing(verdict.governor))
+    for sentence in remedies.sentences(verdict):
+        lines += wrapped(sentence)
     pressed = sorted(verdict.devices, key=lambda device: device.forecast.seconds_left or float("inf"))
     for device in pressed[:_MOST_ALARMS] if len(pressed) > _MOST_DEVICES else verdict.devices:
         lines += _device(device)
@@ -47,6 +43,8 @@ def render(verdict: Verdict, command: str) -> str:
         *wrapped(phases(verdict)),
         f"More: {command} --html report.html",
     ]
+    if patch := remedies.patch_command(verdict, command):
+        lines.append(f"The edit as a diff, if the source allows one: {patch}")
     return "\n".join(printable(line) for line in lines) + "\n"
 
 

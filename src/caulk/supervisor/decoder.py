@@ -15,7 +15,7 @@ from caulk.supervisor.pools import digest_pools
 from caulk.supervisor.repeats import find_repeats
 from caulk.supervisor.source.capacities import Bounds, promised_bytes
 from caulk.supervisor.source.code import Code
-from caulk.supervisor.source.files import Cell, Sources
+from caulk.supervisor.source.files import Cell, Sources, digest_of
 from caulk.supervisor.source.heap import Clues, Number
 from caulk.supervisor.source.recursions import RecursionMakers
 from caulk.supervisor.source.spent import find_in_use, find_spent
@@ -32,6 +32,7 @@ class Decoder:
     def __init__(self, tree: Tree, began: float, sources: Sources) -> None:
         """`began` is the run's start on the monotonic clock."""
         self.events = Events(tree)
+        self.digests: dict[str, str] = {}  # of the user's files that censuses and events have named
         self._tree, self._began, self._sources = tree, began, sources
         self._names = Names(sources)
         self._native_stacks = NativeStacks()
@@ -128,6 +129,8 @@ class Decoder:
         self._named_cells |= {file for file, _ in places if file in self._sources.cells}
         for file, line in places:
             text = self._new_lines[file, line] = self._sources.line(file, line)
+            if text and file not in self.digests and file not in self._sources.cells:
+                self.digests[file] = digest_of(self._sources.text(file))
             if text or not self._sources.may_come(file):
                 self._known_lines.add((file, line))
 

@@ -87,6 +87,12 @@ def fields(pid: int | str, file: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
 
 
+def handles_signal(pid: int, number: int) -> bool | None:
+    """Whether a process has a handler for the signal. None if the kernel does not say."""
+    mask = re.search(r"^SigCgt:\s+(\w+)", _text(pid, "status"), re.MULTILINE)
+    return bool(int(mask[1], 16) >> (number - 1) & 1) if mask else None
+
+
 def machine_fields() -> dict[str, int]:
     return fields(".", "meminfo")
 

@@ -174,6 +174,7 @@ class RecordBuilder:
         self._committed_at = self.header.seconds = now
         self.header.heartbeat = time.time() - (self.now() - now)  # nothing later than the reading is in it
         self.header.cells |= self._decoder.cell_numbers()
+        self.header.digests |= self._decoder.digests
         self.header.missing = sorted({*self.header.missing, *self.tree.missing})
         departed = self.tree.take_departed()
         for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:

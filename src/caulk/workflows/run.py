@@ -16,6 +16,7 @@ from caulk.supervisor.signals import Signals
 from caulk.supervisor.stop import Budget, UntilExit
 from caulk.text import printable
 from caulk.workflows.launch import launch
+from caulk.workflows.live.on_limit import LimitSignaller, OnLimit
 from caulk.workflows.live.tensorboard import TensorBoardCurves
 from caulk.workflows.live.warnings import in_brief
 from caulk.workflows.runs.create import new_header, open_record, report_command, say
@@ -38,6 +39,7 @@ def run(
     budget: Budget,
     fix: bool,
     tensorboard: Path | None,
+    on_limit: OnLimit | None = None,
 ) -> Outcome:
     """Starts the command, records it until it ends, and prints the verdict on stderr."""
     if sys.platform != "linux":
@@ -57,10 +59,11 @@ def run(
         if fix:
             from caulk.workflows.fix import PLAN, settings_for  # a plain run does not wait for the checker
 
-            header.applied, plan = settings_for(command, say), PLAN
+            header.fixed, header.applied, plan = True, settings_for(command, say), PLAN
         builder, inbox, child = launch(
             command, header, writer, limits, signals, header.applied, plan, keeps_folder=bool(out)
         )
+        signaller = LimitSignaller(on_limit, builder, say) if on_limit else None
         with contextlib.closing(inbox), contextlib.closing(child):
             metrics = supervise(
                 builder,
@@ -71,6 +74,8 @@ def run(
                 report_command=more,
                 tensorboard=curves,
                 basis=basis if task else None,
+                on_reading=signaller.on_reading if signaller else None,
+                listeners=[signaller] if signaller else [],
             )
         verdict, text = None, ""
         try:

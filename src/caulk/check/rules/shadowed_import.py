@@ -27,6 +27,10 @@ class ShadowedImport:
         self._names = names
 
     def find(self, module: Module) -> Iterator[Trap]:
+        return (trap for _, trap in self.replaced(module))
+
+    def replaced(self, module: Module) -> Iterator[tuple[ast.alias, Trap]]:
+        """Each import that has no effect on its name, with the trap at the one that replaces it."""
         # Imports in different blocks are alternatives (try and except, if and else), or a deliberate override.
         latest: dict[tuple[ast.stmt, str], tuple[ast.alias, str]] = {}
         for alias in sorted(module.nodes(ast.alias), key=syntax.start):
@@ -40,7 +44,7 @@ class ShadowedImport:
                         where = module.where(first.alias, module)
                         message = f"{name} is now {second.written}, which replaces {first.written} from {where}."
                         fix = "Remove one of the imports, or give one another name with `as`."
-                        yield Trap("shadowed-import", NOTE, module, alias, name, message, fix)
+                        yield first.alias, Trap("shadowed-import", NOTE, module, alias, name, message, fix)
                 latest[block, name] = alias, imported
 
     def _bound_by(self, module: Module, alias: ast.alias) -> list[tuple[str, str]]:

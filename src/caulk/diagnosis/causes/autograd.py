@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth import library_advice
+from caulk.diagnosis.growth import cures, library_advice
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
-from caulk.diagnosis.growth.storing import storing_in
+from caulk.diagnosis.growth.storing import Storing, storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import add
+from caulk.diagnosis.verdict import CUT_CHAIN, DROP_GRAPHS
 
 
 def examine(data: ProcessData) -> Iterator[Label]:
     for holder in data.growers:
         if size := _bytes_in_graphs(data, holder):
-            yield label_holder(data, holder, "autograd", *_fix_and_evidence(data, holder, size))
+            yield _label(data, holder, size)
 
 
 def _bytes_in_graphs(data: ProcessData, holder: HolderComponent) -> float:
@@ -35,18 +36,20 @@ def _bytes_in_graphs(data: ProcessData, holder: HolderComponent) -> float:
     return graphs[-1] - min(graphs)
 
 
-def _fix_and_evidence(data: ProcessData, holder: HolderComponent, graph_bytes: float) -> tuple[str, list[str]]:
+def _label(data: ProcessData, holder: HolderComponent, graph_bytes: float) -> Label:
     name, tensors, size = paths.variable(holder.holder), holder.figure("graphs"), units.size(graph_bytes)
     are_many = data.window.change(tensors) > 1 and tensors[-1] > thresholds.MIN_KEPT_GRAPHS
     evidence = f"{units.count(tensors[-1])} kept tensors have a grad_fn, and their graphs hold {size}."
     if not are_many:
         nodes = units.count(max(holder.holder.own("graph_nodes")))
         evidence = f"Each step's graph is chained to the last: {name} has {nodes} or more nodes behind it, {size}."
-    return _fix(data, holder, are_many), [evidence]
+    storing = storing_in(data, holder)
+    cure = cures.cure_of(DROP_GRAPHS if are_many else CUT_CHAIN, holder, storing, lambda node: node.graphs)
+    return label_holder(data, holder, "autograd", _fix(data, holder, storing, are_many), [evidence]).cured_by(cure)
 
 
-def _fix(data: ProcessData, holder: HolderComponent, are_many: bool) -> str:
-    name, storing = paths.variable(holder.holder), storing_in(data, holder)
+def _fix(data: ProcessData, holder: HolderComponent, storing: Storing, are_many: bool) -> str:
+    name = paths.variable(holder.holder)
     no_grad = "If no backward() goes through them, compute them under torch.no_grad()."
     if storing.at_fault:
         or_else = "make that call under torch.no_grad() if it does no training"

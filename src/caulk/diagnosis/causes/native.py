@@ -11,7 +11,7 @@ from caulk.diagnosis.growth.component import SiteComponent
 from caulk.diagnosis.growth.label import Label, label_at
 from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap.sites import NO_FRAMES, add
-from caulk.diagnosis.verdict import HOST, Library
+from caulk.diagnosis.verdict import HOST, RECYCLE_ENV, Cure, Library
 from caulk.record.census import NativeFrame, Place
 
 
@@ -50,10 +50,12 @@ def _label(data: ProcessData, sites: list[SiteComponent]) -> Label:
         evidence = [f"{size} is live from threads that run no Python, so it has no line."]
     frames = data.sites.native_frames(line)
     library = packages.library_of_c_memory(data.record.header, data.sites.heaviest_stack((), unheld=[line]), frames)
-    fix = _fix(data, line, library if library and not packages.is_foundation(library) else None)
+    at_fault = library if library and not packages.is_foundation(library) else None
+    fix = _fix(data, line, at_fault)
     label = label_at(data, sites, "native", fix, evidence, None if line == NO_FRAMES else (line, False))
     finding = dataclasses.replace(label.finding, library=library, native_frames=tuple(map(_frame_text, frames)))
-    return dataclasses.replace(label, finding=finding)
+    cure = Cure(RECYCLE_ENV) if at_fault and data.memory == HOST else None
+    return dataclasses.replace(label, finding=finding).cured_by(cure)
 
 
 def _frame_text(frame: NativeFrame) -> str:

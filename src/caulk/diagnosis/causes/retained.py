@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from caulk import units
-from caulk.diagnosis.growth import library_advice, tables
+from caulk.diagnosis.growth import cures, library_advice, tables
 from caulk.diagnosis.growth.buffers import as_one
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
@@ -13,14 +13,20 @@ from caulk.diagnosis.growth.storing import storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.trends.fit import Series
+from caulk.diagnosis.verdict import CLOSE_FIGURE, Cure
 from caulk.record.census import ATTRIBUTE, DEFAULT, INSIDE, MODULE, UNNAMED, Node
 
 
 def examine(data: ProcessData) -> Iterator[Label]:
     for grower in data.growers:
         if grower.trend.is_rising:
-            fix = _fix(data, grower)
-            yield label_holder(data, grower, "retained", fix, list(_evidence(data, grower)))
+            label = label_holder(data, grower, "retained", _fix(data, grower), list(_evidence(data, grower)))
+            is_figures = _is_pyplots_registry(grower)
+            yield label.cured_by(Cure(CLOSE_FIGURE) if is_figures else cures.recycling(storing_in(data, grower)))
+
+
+def _is_pyplots_registry(grower: HolderComponent) -> bool:
+    return any(link.latest.name == "Gcf" for link in grower.holder.lineage)
 
 
 def label_table(data: ProcessData, entries: Sequence[Label]) -> Label:
@@ -63,7 +69,7 @@ def _fix(data: ProcessData, grower: HolderComponent) -> str:
     parent, storing = holder.parent.latest if holder.parent else None, storing_in(data, grower)
     node, name = holder.latest, paths.variable(holder)
     kind = paths.short_type(node)
-    if any(link.latest.name == "Gcf" for link in holder.lineage):  # pyplot's registry
+    if _is_pyplots_registry(grower):
         return (
             "pyplot keeps every figure until plt.close(figure). Even then it waits in a reference cycle, so it is best "
             "to make one figure and reuse it, with axes.clear()."

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
-from caulk.diagnosis.growth import library_advice
+from caulk.diagnosis.growth import cures, library_advice
 from caulk.diagnosis.growth.component import HolderComponent
 from caulk.diagnosis.growth.label import Label, label_holder
 from caulk.diagnosis.growth.process import ProcessData
-from caulk.diagnosis.growth.storing import storing_in
+from caulk.diagnosis.growth.storing import Storing, storing_in
 from caulk.diagnosis.heap import paths
+from caulk.diagnosis.verdict import COPY_VIEWS
 from caulk.record.census import Node
 
 
@@ -25,11 +26,13 @@ def examine(data: ProcessData) -> Iterator[Label]:
             f"Each {paths.describe(views)} is a view that pins about "
             f"{units.size(views.pinned / max(views.objects, 1))} more of the buffer that it was cut from."
         )
-        yield label_holder(data, grower, "view", _fix(data, grower, views), [evidence])
+        storing = storing_in(data, grower)
+        cure = cures.cure_of(COPY_VIEWS, grower, storing, lambda node: node.pinned)
+        yield label_holder(data, grower, "view", _fix(data, grower, storing, views), [evidence]).cured_by(cure)
 
 
-def _fix(data: ProcessData, grower: HolderComponent, views: Node) -> str:
-    name, storing = paths.variable(grower.holder), storing_in(data, grower)
+def _fix(data: ProcessData, grower: HolderComponent, storing: Storing, views: Node) -> str:
+    name = paths.variable(grower.holder)
     if storing.at_fault:
         return library_advice.for_a_librarys_holder(data.record.header, name, storing)
     start = f"Copy the slice before it goes into {(storing.keeper and storing.owner) or name}"

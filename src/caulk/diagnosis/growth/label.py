@@ -13,7 +13,7 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.storing import Storing, storing_in
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import LEAK, Finding, Inconclusive, Link
+from caulk.diagnosis.verdict import LEAK, Cure, Finding, Inconclusive, Link
 from caulk.record.census import Place
 
 
@@ -91,6 +91,9 @@ class Label:
 
     def stored_by(self, storing: Storing) -> "Label":
         return dataclasses.replace(self, finding=storing.told_in(self.finding))
+
+    def cured_by(self, cure: Cure | None) -> "Label":
+        return dataclasses.replace(self, finding=dataclasses.replace(self.finding, cure=cure))
 
     def ending_in(self, bytes_to_come: float | None) -> "Label":
         to_come = None if bytes_to_come is None else round(bytes_to_come)

@@ -39,6 +39,7 @@ class Storing:
     owner: str | None = None  # the user's name for the object that the keeper's container is in
     is_handed_over: bool = False  # the user's code makes the items, and gives them to the keeper
     maker: Library | None = None  # the package whose objects in the user's container have made most of it
+    filled: Holder | None = None  # the container or variable that the line puts the memory into
 
     @property
     def at_fault(self) -> Library | None:
@@ -66,7 +67,8 @@ def storing_of(data: ProcessData, holder: Holder, members: Sequence[Holder], lin
     makers = {library.package for library in packages.libraries_in(data.record.header, making)}
     is_handed_over = bool(keeper and making and keeper.package not in makers and any(place.user for place in making))
     maker = None if keeper else _maker(data, way, making)
-    return Storing(_site(data, target, stores, growing, making), keeper, _owner(data, target), is_handed_over, maker)
+    site = _site(data, target, stores, growing, making)
+    return Storing(site, keeper, _owner(data, target), is_handed_over, maker, target)
 
 
 def stores_of(data: ProcessData, holder: Holder, attribute: str = "") -> list[Store]:

@@ -82,10 +82,15 @@ def variable(holder: Holder) -> str:
     return lineage[start].latest.name + "".join(text_of(link) for link in lineage[start + 1 :]) or "it"
 
 
-def elements_in(node: Node) -> int | None:
-    """How many numbers the node's largest array has. None if it has no array."""
+def shape_of(node: Node) -> tuple[int, ...] | None:
+    """The shape of the node's largest array. None if it has no array."""
     shape = re.search(r"\(([\d, ]*)\)$", node.detail)
-    return math.prod(map(int, re.findall(r"\d+", shape[1]))) if shape else None
+    return tuple(map(int, re.findall(r"\d+", shape[1]))) if shape else None
+
+
+def elements_in(node: Node) -> int | None:
+    """How many numbers that array has."""
+    return None if (shape := shape_of(node)) is None else math.prod(shape)
 
 
 def heaviest_below(window: CensusWindow, holder: Holder, members: Sequence[Holder]) -> list[Holder]:

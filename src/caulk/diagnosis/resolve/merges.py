@@ -33,7 +33,9 @@ def join_entries_of_a_table(data: ProcessData, labels: list[Label]) -> list[Labe
         if label.kind == "retained" and label.is_leak and label.holder:
             if label.holder.holder.latest.edge in (KEY, ITEMS) and label.holder.holder.latest.items:
                 tables.setdefault(label.holder.holder.parent, []).append(label)
-    joined = [entries for entries in map(_filled_alike, tables.values()) if len(entries) >= thresholds.MIN_TABLE_ENTRIES]
+    joined = [
+        entries for entries in map(_filled_alike, tables.values()) if len(entries) >= thresholds.MIN_TABLE_ENTRIES
+    ]
     others = [label for label in labels if not any(label in entries for entries in joined)]
     return others + [retained.label_table(data, entries) for entries in joined]
 

@@ -8,7 +8,7 @@ from caulk.diagnosis.growth.finding_builder import fingerprint
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.resolve.resolution import Resolution
-from caulk.diagnosis.verdict import NOTE, WASTE, Finding
+from caulk.diagnosis.verdict import MOVE_SETTING, NOTE, WASTE, Cure, Finding
 from caulk.record.run import Event, Process
 from caulk.settings import CUDA, IMPORT, JAX, PROCESS_START, SETTINGS, TENSORFLOW, TORCH, Setting
 
@@ -147,4 +147,5 @@ def _finding(
     finding = run.builder.finding(
         "late-setting", severity, process, evidence, fix, site, summary=f"{name} {_WORDS[flaw]}"
     )
-    return dataclasses.replace(finding, fingerprint=fingerprint("late-setting", f"{name} {flaw}"))
+    cure = Cure(MOVE_SETTING, name) if flaw == _LATE and SETTINGS[name].when != PROCESS_START else None
+    return dataclasses.replace(finding, fingerprint=fingerprint("late-setting", f"{name} {flaw}"), cure=cure)

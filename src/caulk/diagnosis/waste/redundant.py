@@ -1,9 +1,11 @@
 """A buffer stores repeats, or floats that hold byte values."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth import cures
 from caulk.diagnosis.growth.buffers import owner_of
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.largest import locate
@@ -12,7 +14,7 @@ from caulk.diagnosis.growth.storing import storing_of
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.resolve.resolution import Resolution
-from caulk.diagnosis.verdict import NOTE, WASTE, Finding
+from caulk.diagnosis.verdict import COMPACT_BUFFER, NOTE, WASTE, Cure, Finding
 from caulk.record.census import ITEMS, Repeats
 
 
@@ -124,4 +126,10 @@ def _finding(
     finding = data.builder.finding(
         "redundant", WASTE if matters else NOTE, data.process, evidence, fix, site, path, so_far, summary
     )
+    finding = dataclasses.replace(finding, cure=_cure(buffer, list(columns)))
     return storing_of(data, buffer, list(columns)).told_in(finding)
+
+
+def _cure(buffer: Holder, columns: list[Holder]) -> Cure:
+    named = cures.named_above(buffer)
+    return Cure(COMPACT_BUFFER, named.latest.name, tuple(cures.arrays_at(column, named) for column in columns))

@@ -9,7 +9,7 @@ from caulk.diagnosis.growth.cleanup_calls import EMPTY_CACHE, CleanupCalls
 from caulk.diagnosis.growth.cycles import before_collections, is_kept_down_by_calls
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.resolve.resolution import Resolution
-from caulk.diagnosis.verdict import HOST, LEAK, NOTE, WASTE, Cleanup, Finding
+from caulk.diagnosis.verdict import HOST, LEAK, NOTE, REMOVE_CALL, WASTE, Cleanup, Cure, Finding
 
 
 def cleanups_of(run: RunData) -> tuple[Cleanup, ...]:
@@ -71,7 +71,12 @@ def _useless_collection(run: RunData, site: CleanupCalls) -> Finding:
         size=site.freed,
         summary=f"{site.share:.1%} of the run",
     )
-    return dataclasses.replace(finding, pids=tuple(process.pid for process in site.processes))
+    pids = tuple(process.pid for process in site.processes)
+    return dataclasses.replace(finding, pids=pids, cure=None if unseen else _cure(site))
+
+
+def _cure(site: CleanupCalls) -> Cure | None:
+    return None if site.library_call else Cure(REMOVE_CALL, site.call)
 
 
 def _removal(run: RunData, site: CleanupCalls) -> str:
@@ -101,7 +106,7 @@ def _cache_release(run: RunData, site: CleanupCalls) -> Finding | None:
         run.builder.site(site.line, "Called"),
     )
     summary = f"{site.share:.1%} of the run"
-    return run.builder.finding(
+    finding = run.builder.finding(
         "wasted-cleanup",
         severity,
         process,
@@ -113,6 +118,7 @@ def _cache_release(run: RunData, site: CleanupCalls) -> Finding | None:
         summary,
         memory,
     )
+    return dataclasses.replace(finding, cure=_cure(site))
 
 
 def _cycle(run: RunData, site: CleanupCalls) -> Finding:

@@ -37,7 +37,7 @@ static struct {
     double whole_due;
     int64_t steps_due;
     long long progress_left; /* steps and updates until `later` is called */
-    double at_steps_due;
+    volatile double at_steps_due;
     /* One for each trigger, so that censuses during a long compile do not use up those of the steps after it. */
     struct plan {
         volatile double due;
@@ -242,10 +242,10 @@ PyObject *schedule_call_at_steps(PyObject *module, PyObject *callback) {
 
 /* Runs the callback of `_core.call_at_steps`, if it is due. It goes on when the supervisor is gone, since the run may
  * depend on it by then. */
-static int call_at_steps(double now) {
+static int call_at_steps(double now, PyObject *is_at_a_step) {
     if (!at_steps || now < state.at_steps_due) return 0;
     state.at_steps_due = INFINITY; /* not again meanwhile, from another thread or a finalizer */
-    PyObject *callback = Py_NewRef(at_steps), *wait = guest_try(callback, NULL, 0);
+    PyObject *callback = Py_NewRef(at_steps), *wait = guest_try(callback, &is_at_a_step, 1);
     state.at_steps_due = seconds_roughly() + (wait && PyFloat_Check(wait) ? PyFloat_AS_DOUBLE(wait) : 1);
     Py_DECREF(callback);
     Py_XDECREF(wait);
@@ -254,13 +254,13 @@ static int call_at_steps(double now) {
 
 int schedule_on_step(void) {
     double now = state.last_step = seconds_roughly();
-    return count_down() || tick(BY_STEP, now) || call_at_steps(now) ? -1 : 0;
+    return count_down() || tick(BY_STEP, now) || call_at_steps(now, Py_True) ? -1 : 0;
 }
 
 int schedule_on_update(void) {
     double now = state.last_update = seconds_now();
     if (count_down() || (stalled(state.last_step, now, STALL) && tick(BY_UPDATE, now))) return -1;
-    return now - state.last_step > STALL ? call_at_steps(now) : 0;
+    return now - state.last_step > STALL ? call_at_steps(now, Py_True) : 0;
 }
 
 static int idle(double now) {
@@ -268,9 +268,15 @@ static int idle(double now) {
            (now - state.last_import > IMPORTS_SETTLE || now - state.last_census > ENDLESS_IMPORTS);
 }
 
+/* A program with no steps or updates has only the sampler to wake the governor. Its import must not fall inside another. */
+static int is_governor_due(double now) {
+    return at_steps && now >= state.at_steps_due && idle(now) && now - state.last_import > IMPORTS_SETTLE;
+}
+
 static int on_pending_call(void *unused) {
     double now = seconds_now();
     int result = running && (forced.growth || idle(now)) ? tick(BY_TIME, now) : 0;
+    if (!result && is_governor_due(now)) result = call_at_steps(now, Py_False);
     state.pending = 0;
     return result;
 }
@@ -299,7 +305,7 @@ void schedule_on_sample(uint32_t stack) {
     double now = seconds_now();
     if (stack == STACK_IMPORT) {
         state.last_import = now;
-    } else if (is_wanted_at_sample(now)) {
+    } else if (is_wanted_at_sample(now) || is_governor_due(now)) {
         state.pending = 1;
         if (Py_AddPendingCall(on_pending_call, NULL)) state.pending = 0;
     }

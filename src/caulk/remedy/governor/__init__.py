@@ -225,15 +225,29 @@ def _restore(budget: float, limit: int | None) -> Governor:
 
 
 class Automatic:
-    """What `caulk run --fix` calls at steps. It gives way to a governor of the program's own."""
+    """What `caulk run --fix` calls at steps, or at allocations while there are none.
+
+    It gives way to a governor of the program's own.
+    """
 
     def __init__(self, process_began: float) -> None:
-        self._governor = Governor()
-        self._governor._paid_until, self._governor._is_automatic = process_began, True
+        self._governor = _automatic(process_began)
+        self._has_stepped = False
 
-    def __call__(self) -> float:
+    def __call__(self, is_at_a_step: bool) -> float:
         """Returns the seconds until it wants to be called again."""
-        if _programs_own:
+        if _programs_own or not (is_at_a_step or gc.isenabled()):  # between steps, it may be off for a reason
             return _LONGEST_GAP
+        if is_at_a_step and not self._has_stepped:  # what it governed so far was the set-up, so it starts afresh
+            self._has_stepped = True
+            freezer.leave_to_the_program()
+            self._governor.close()
+            self._governor = _automatic(self._governor._paid_until)
         self._governor.step()
         return self._governor._due - time.monotonic()
+
+
+def _automatic(paid_until: float) -> Governor:
+    governor = Governor()
+    governor._paid_until, governor._is_automatic = paid_until, True
+    return governor

@@ -14,6 +14,7 @@ _FROZEN_BY_PYTHON = 2000  # 3.12 starts with some hundreds
 _state: dict[str, Any] = {"gc": gc, "is_frozen": False, "is_ours": False}  # is_ours: the collection that is running
 _users = 0
 _may_freeze = False
+_frozen_by_us = 0
 
 try:
     from caulk.native._core import thawing_callback
@@ -53,9 +54,16 @@ def freeze() -> None:
 
     Call it only at the start, and after a full collection. What is frozen in use may soon be garbage that nothing sees.
     """
+    global _frozen_by_us
     if _may_freeze:
         gc.freeze()
-        _state["is_frozen"] = True
+        _state["is_frozen"], _frozen_by_us = True, gc.get_freeze_count()
+
+
+def leave_to_the_program() -> None:
+    """Gives up the frozen objects, if the program has frozen more since we did."""
+    if is_frozen() and gc.get_freeze_count() > _frozen_by_us:
+        _state["is_frozen"] = False
 
 
 def thaw() -> None:

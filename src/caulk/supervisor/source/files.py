@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import hashlib
 import os
 import tokenize
 import warnings
@@ -21,6 +22,11 @@ def read_file(file: str) -> str:
         return ""
     with tokenize.open(file) as stream:
         return stream.read()
+
+
+def digest_of(text: str) -> str:
+    """What tells later whether a file's text is still the same."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 class Cell(NamedTuple):

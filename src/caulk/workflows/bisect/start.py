@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,11 +14,12 @@ from caulk.errors import UsageError
 from caulk.text import printable
 from caulk.workflows.bisect.installer import Installer, InstallError, installer_for
 from caulk.workflows.bisect.result import outcome_of
-from caulk.workflows.bisect.scratch import Original
 from caulk.workflows.bisect.search import Search
 from caulk.workflows.bisect.trial import Bench, Trial
 from caulk.workflows.runs.create import new_folder, say
 from caulk.workflows.runs.load import ignored_fingerprints
+from caulk.workflows.scratch import Original
+from caulk.workflows.scratch_run import unwind_on_termination
 
 LATEST = "latest"
 _ABOVE_ALL = Version("999!0")
@@ -58,9 +58,7 @@ def bisect(
         say(printable(f"caulk: {version}: {outcome_of(trial)}") + "\n")
         return trial
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the trial and its copy go too
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    unwind_on_termination()
     search = Search(releases, try_release, bad > good)
     search.run()
     if search.newer_is_worse is not None and search.newer_is_worse != (bad > good):

@@ -1,10 +1,5 @@
 """Runs the command once, with one release of the package."""
 
-import contextlib
-import os
-import shutil
-import signal
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +9,10 @@ from packaging.version import InvalidVersion, Version
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.text import package_name
-from caulk.workflows import spawn
 from caulk.workflows.bisect.installer import Installer, InstallError, overlay_with
-from caulk.workflows.bisect.scratch import Original
 from caulk.workflows.runs.merge import diagnose_run
-
-_LOG = "output.log"
+from caulk.workflows.scratch import Original
+from caulk.workflows.scratch_run import LOG, last_words, run_in_copy
 
 
 @dataclass(frozen=True)
@@ -49,49 +42,23 @@ class Bench:
             try:
                 overlay_with(self.installer, f"{self.package}=={version}", overlay)
             except InstallError as error:
-                (folder / _LOG).write_text(error.output, errors="replace")
+                (folder / LOG).write_text(error.output, errors="replace")
                 return Trial(version, folder, skipped=f"it does not install ({error})")
             scratch.parent.mkdir()
             self.original.copy_to(scratch)
-            self._execute(folder, overlay, scratch)
+            paths = {"PYTHONPATH": [overlay], "PATH": [overlay / "bin"]}
+            run_in_copy(self.original, scratch, self.command, self.options, folder, paths)
         try:
             verdict = diagnose_run(folder, self.ignored)
         except UsageError:
-            return Trial(version, folder, skipped=f"it does not run ({_last_words(folder / _LOG)})")
+            return Trial(version, folder, skipped=f"it does not run ({last_words(folder)})")
         return Trial(version, folder, verdict, self._fault(verdict, version, folder))
-
-    def _execute(self, folder: Path, overlay: Path, scratch: Path) -> None:
-        environment = {**os.environ, "PWD": str(scratch)}
-        for name, first in (("PYTHONPATH", overlay), ("PATH", overlay / "bin")):
-            environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
-        program, *arguments = self.command
-        if os.sep in program:  # the user's own script is in the copy, and their environment's Python is not
-            copied = self.original.redirect(os.path.abspath(program), scratch)
-            program = copied if shutil.which(copied) else os.path.abspath(program)
-        words = [program, *(self.original.redirect(word, scratch) for word in arguments)]
-        command = spawn.command("caulk.cli", "run", "--out", str(folder.absolute()), *self.options, "--", *words)
-        with open(folder / _LOG, "wb") as log:
-            process = subprocess.Popen(
-                command,
-                cwd=scratch,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        try:
-            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # until it is reaped, its group's id is ours
-        finally:
-            with contextlib.suppress(OSError):  # workers that it left behind would weigh on the next trial
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
     def _fault(self, verdict: Verdict, version: Version, folder: Path) -> str | None:
         if verdict.ended == "out-of-memory" or verdict.ran_out_of:
             return None
         if verdict.ended == "lost" or (verdict.status and not verdict.interrupted):
-            return f"it does not run ({_last_words(folder / _LOG)})"
+            return f"it does not run ({last_words(folder)})"
         name, packages = package_name(self.package), dict(verdict.setup.packages)
         if packages and not _is_same(packages.get(name, ""), version):
             raise UsageError(
@@ -106,13 +73,3 @@ def _is_same(installed: str, version: Version) -> bool:
         return Version(Version(installed).public) == Version(version.public)
     except InvalidVersion:
         return False
-
-
-def _last_words(log: Path) -> str:
-    """The program's last line, which comes before caulk's verdict."""
-    with open(log, "rb") as stream:
-        stream.seek(max(log.stat().st_size - 20_000, 0))
-        text = stream.read().decode(errors="replace")
-    for opening in ("\nThe program exited with", "\nThe run was ended by"):
-        text = text.rpartition(opening)[0] if opening in text else text
-    return (text.strip().splitlines() or ["no message"])[-1][:200]

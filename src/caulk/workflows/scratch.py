@@ -61,6 +61,9 @@ class Original:
     def _is_excluded(self, path: Path) -> bool:
         return any(fnmatch.fnmatch(text, pattern) for text in (path.name, str(path)) for pattern in self._excluded)
 
+    def has(self, file: Path) -> bool:
+        return file.is_relative_to(self.folder) and (file.relative_to(self.folder), False) in self._entries
+
     def copy_to(self, scratch: Path) -> None:
         try:
             scratch.mkdir()

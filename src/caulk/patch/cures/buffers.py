@@ -1,0 +1,149 @@
+"""Puts a compact, lossless buffer in the place of one that stores frames in full."""
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from caulk.check import syntax
+from caulk.check.libraries import SB3_MODEL
+from caulk.check.module import Module
+from caulk.diagnosis.verdict import Cure, Finding, Verdict
+from caulk.patch.files import Edit, NoPatch
+from caulk.patch.mend import Mend
+from caulk.patch.program import Program, Use, place
+from caulk.patch.removal import remove_import_for
+from caulk.record.census import ATTRIBUTE
+
+_ARRAYS = ("numpy.zeros", "numpy.empty")
+_TENSORS = ("torch.zeros", "torch.empty")
+_DEQUE = "collections.deque"
+_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "nbytes", "append", "extend", "clear", "popleft", "maxlen")
+_FUNCTIONS = ("len", "sample", "choice", "choices")
+_ACCOUNT = "The program now needs caulk to run."
+
+
+def compact_buffer(program: Program, finding: Finding, verdict: Verdict) -> Mend:
+    cure = finding.cure
+    assert cure
+    if (finding.library and finding.library.package) in ("stable-baselines3", "sbx-rl"):
+        return _for_stable_baselines(program)
+    edits: list[Edit] = []
+    names = _variables(cure)
+    for name in names:
+        edits += _compact(program, *_making(program, name))
+    return Mend(edits, f"{' and '.join(names)}: each frame is now stored once, and compressed. {_ACCOUNT}")
+
+
+def _variables(cure: Cure) -> list[str]:
+    """The arrays that are fields of the buffer, or else the buffer itself."""
+    first_steps = (arrays.route[0] if arrays.route else ("", "") for arrays in cure.arrays)
+    return list(dict.fromkeys(name if edge == ATTRIBUTE else cure.name for edge, name in first_steps))
+
+
+def _making(program: Program, name: str) -> tuple[Module, ast.expr, ast.Call]:
+    """The one assignment that makes the buffer of that name: its module, its target and its call."""
+    found = [
+        (module, target, value)
+        for module in program.modules
+        for target in module.uses.get(name, ())
+        if isinstance(target.ctx, ast.Store) and isinstance(value := module.assigned(target), ast.Call)
+        if program.names.dotted(module, value.func) in (*_ARRAYS, *_TENSORS, _DEQUE)
+    ]
+    if len(found) != 1:
+        raise NoPatch(f"{name} is not made by one plain call of np.zeros, torch.zeros or deque in your own code.")
+    return found[0]
+
+
+def _compact(program: Program, module: Module, target: ast.expr, call: ast.Call) -> list[Edit]:
+    file, maker = program.file(module), program.names.dotted(module, call.func)
+    keywords = {keyword.arg: keyword.value for keyword in call.keywords}
+    rl, edits = program.imported(module, "caulk.rl", call)
+    rows = list(_rows_read(program, _own_reads(program, module, target)))
+    if maker == _DEQUE and "maxlen" in keywords and len(call.args) <= 1:
+        edits += remove_import_for(program, module, call.func, "collections")
+        return edits + file.replace(call.func, f"{rl}.CompactDeque")
+    if maker in _ARRAYS and set(keywords) <= {"shape", "dtype"}:
+        has_dtype = len(call.args) + len(keywords) == 2
+        last = [*call.args, *keywords.values()][-1]
+        return (
+            edits + file.replace(call.func, f"{rl}.CompactArray") + file.wrap(last, "", "" if has_dtype else ", float")
+        )
+    dtype = program.names.dotted(module, keywords["dtype"]) if "dtype" in keywords else "torch.float32"
+    if maker in _TENSORS and set(keywords) <= {"dtype"} and dtype in ("torch.uint8", "torch.float32"):
+        shape = ", ".join(map(file.source, call.args))
+        shape = shape if len(call.args) == 1 and not isinstance(call.args[0], ast.Starred) else f"({shape})"
+        edits += file.replace(call, f"{rl}.CompactArray({shape}, {file.string(dtype.removeprefix('torch.'))})")
+        for home, row in rows:
+            torch, imports = program.imported(home, "torch", row)
+            edits += [*imports, *program.file(home).wrap(row, f"{torch}.from_numpy(", ")")]
+        return edits
+    raise NoPatch(f"`{syntax.brief(call)}` ({place(module, call)}) has arguments that a compact buffer does not take.")
+
+
+def _own_reads(program: Program, module: Module, target: ast.expr) -> Iterator[Use]:
+    """The reads of a variable, but for those of an attribute of the same name that is plainly another class's."""
+    owner = program.names.value(module, getattr(target, "value", None))
+    for home, use in program.reads(module, target):
+        other = program.names.value(home, getattr(use, "value", None))
+        if owner is None or other is None or other == owner:
+            yield home, use
+
+
+def _rows_read(program: Program, uses: Iterable[Use]) -> Iterator[Use]:
+    """The expressions that read rows of the buffer. Raises NoPatch at a use that a compact buffer would refuse."""
+    for module, use in uses:
+        match parent := module.parent(use):
+            case ast.Subscript() if parent.value is use and not _is_written_through(module, parent):
+                yield from [(module, parent)] if isinstance(parent.ctx, ast.Load) else []
+            case ast.Attribute() if parent.attr in _ATTRIBUTES:
+                pass
+            case ast.Call() if syntax.last_name(parent.func) in _FUNCTIONS:
+                pass
+            case ast.If() | ast.While() | ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
+                pass
+            case ast.Tuple() | ast.List() if (items := _loop_variables(program, module, parent)) is not None:
+                yield from _rows_read(program, (use for item in items for use in program.reads(module, item)))
+            case _:
+                raise NoPatch(
+                    f"{place(module, use)} uses {syntax.brief(use)} in a way that a compact buffer may refuse."
+                )
+
+
+def _is_written_through(module: Module, row: ast.Subscript) -> bool:
+    """Whether a row is changed in place, as in `frames[i][0] = x` or `frames[i].copy_(x)`."""
+    match module.parent(row):
+        case ast.Subscript(ctx=ast.Store(), value=value):
+            return value is row
+        case ast.Attribute(attr=method):
+            return method.endswith("_") or method == "fill"
+        case ast.AugAssign(target=target):
+            return target is row
+    return False
+
+
+def _loop_variables(program: Program, module: Module, items: ast.expr) -> list[ast.expr] | None:
+    """The variables that take each of the items in turn. None if anything else is done with them."""
+    match module.parent(items):
+        case ast.For(target=ast.Name() as variable) | ast.comprehension(target=ast.Name() as variable):
+            return [variable]
+        case ast.Assign(targets=[ast.Name() as name]):
+            found = [_loop_variables(program, *use) for use in program.reads(module, name)]
+            return None if None in found else [variable for variables in found for variable in variables or ()]
+    return None
+
+
+def _for_stable_baselines(program: Program) -> Mend:
+    models = [
+        (module, call)
+        for module, call in program.calls("DQN", "QRDQN", "SAC", "TD3", "DDPG", "TQC", "CrossQ")
+        if SB3_MODEL.fullmatch(dotted := program.names.dotted(module, call.func)) or dotted.startswith("sbx.")
+    ]
+    if len(models) != 1:
+        raise NoPatch("The model is not made by one plain call in your own code. `caulk run --fix` needs no edit.")
+    module, call = models[0]
+    if any(keyword.arg in (None, "replay_buffer_class", "optimize_memory_usage") for keyword in call.keywords):
+        raise NoPatch(f"{place(module, call)} may choose a buffer of its own. `caulk run --fix` needs no edit.")
+    rl, edits = program.imported(module, "caulk.rl", call)
+    last = max((*call.args, *call.keywords), key=syntax.end)
+    file, argument = program.file(module), f"replay_buffer_class={rl}.SB3ReplayBuffer"
+    edits += file.wrap(last, "", f",{file.space_before(last)}{argument}")
+    return Mend(edits, f"The model now has the compact replay buffer. {_ACCOUNT}")

@@ -1,0 +1,1 @@
+"""`caulk patch`: finds the files of a run, and verifies and applies their patch."""
