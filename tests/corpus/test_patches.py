@@ -54,7 +54,7 @@ def test_every_script_of_a_mechanical_kind_has_its_patch_here():
 
 
 @pytest.mark.slow_when_live
-@pytest.mark.parametrize("name", map(case, NEW_LINES))
+@pytest.mark.parametrize("name", [case(name) for name in NEW_LINES])
 def test_the_diff_is_the_edit_and_no_more(project, ran, name):
     script = ran(name)
     done = project.caulk("patch")
@@ -66,7 +66,7 @@ def test_the_diff_is_the_edit_and_no_more(project, ran, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", map(case, NEW_LINES))
+@pytest.mark.parametrize("name", [case(name) for name in NEW_LINES])
 def test_the_patch_verifies(project, ran, request, name):
     if not request.config.getoption("--live"):
         pytest.skip("it runs the script: add --live")
@@ -77,7 +77,7 @@ def test_the_patch_verifies(project, ran, request, name):
 
 
 @pytest.mark.slow_when_live
-@pytest.mark.parametrize("name", map(case, ["cem_pendulum.py", "render_gridworld.py", "linked_steps_pendulum.py"]))
+@pytest.mark.parametrize("name", [case(name) for name in ["cem_pendulum.py", "render_gridworld.py", "linked_steps_pendulum.py"]])
 def test_a_decision_gets_its_advice_and_no_diff(project, ran, name):
     ran(name)
     done = project.caulk("patch", "--apply")
