@@ -77,7 +77,9 @@ def test_the_patch_verifies(project, ran, request, name):
 
 
 @pytest.mark.slow_when_live
-@pytest.mark.parametrize("name", [case(name) for name in ["cem_pendulum.py", "render_gridworld.py", "linked_steps_pendulum.py"]])
+@pytest.mark.parametrize(
+    "name", [case(name) for name in ["cem_pendulum.py", "render_gridworld.py", "linked_steps_pendulum.py"]]
+)
 def test_a_decision_gets_its_advice_and_no_diff(project, ran, name):
     ran(name)
     done = project.caulk("patch", "--apply")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from caulk import units
-from caulk.diagnosis.planning.answer import Plan
+from caulk.diagnosis.job_plan import Plan
 from caulk.diagnosis.planning.demand import BUFFER, LEAK, UNSURE
 from caulk.diagnosis.planning.plan import BASE, SET_UP, SPIKES, WORKERS, Need, Share
 from caulk.report.terminal import wrapped

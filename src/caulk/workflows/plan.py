@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from caulk import boot
+from caulk.diagnosis.job_plan import Plan, plan_of
 from caulk.diagnosis.merge import Part
-from caulk.diagnosis.planning.answer import Plan, plan_of
 from caulk.diagnosis.planning.plan import Length
 from caulk.errors import UsageError
 from caulk.limits import Limits
