@@ -15,7 +15,7 @@ EACH = ("*", "")
 
 
 def tensors(*route, shape=(), dtype="float32", type="Tensor"):
-    return KeptArrays(route, type, dtype, shape)
+    return KeptArrays("frames", route, type, dtype, shape)
 
 
 def graphs_in(name, *arrays, depth=0):
@@ -121,6 +121,23 @@ def test_a_named_tuple_of_starred_arguments_is_mended_where_it_is_pushed(patched
     views = [tensors(EACH, step, shape=(500,), type="ndarray") for step in (("i", "0"), (".", "following"))]
     lines = patched(source, Cure(verdicts.COPY_VIEWS, "memory", tuple(views)))
     assert lines == ["memory.push(batch[0].copy(), action, batch[1].copy())"]
+
+
+@pytest.mark.parametrize(
+    ("store", "calls"), [("self.losses[key]", ["log('q', loss)"]), ("self.losses", ["log('q', loss)", "log('n', 7)"])]
+)
+def test_a_logger_that_is_given_other_things_too_converts_only_the_tensors(patched, store, calls):
+    source = f"import torch\ndef log(key, value):\n    {store}.append(value)  # here\n" + "\n".join(calls)
+    route = [("k", "q"), EACH] if "key" in store else [EACH]
+    assert patched(source, graphs_in("losses", tensors(*route), depth=len(route) - 1)) == [
+        f"{store}.append(value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value)"
+    ]
+
+
+def test_a_named_tuples_field_is_read_by_its_name(patched):
+    source = TRAINING.format("losses.append(Row(step, loss))", "print(losses[0].n, losses[0].q.item())")
+    cure = graphs_in("losses", tensors(EACH, ("i", "1")))
+    assert patched(f"{source}Row = namedtuple('Row', 'n q')\n", cure)[1] == "print(losses[0].n, losses[0].q)"
 
 
 def test_slices_are_copied_where_they_enter_an_inner_list(patched):
@@ -286,6 +303,18 @@ def test_an_array_keeps_its_default_dtype(patched):
 def test_an_array_that_is_used_as_a_whole_or_in_place_is_left(patched, use):
     source = f"import numpy as np\nframes = np.zeros((n, 84, 84), np.uint8)\nframes[i] = frame  # here\n{use}\n"
     assert "train.py:4 uses frames" in patched(source, FRAMES)
+
+
+def test_an_array_in_a_dict_is_replaced_alone(patched):
+    source = """
+        import numpy as np
+        frames = {"obs": np.zeros((n, 84, 84), np.uint8), "reward": np.zeros(n)}
+        frames["obs"][i] = frame  # here
+        batch = {key: column[rows] for key, column in frames.items()}
+        print(frames["reward"].mean())
+    """
+    lines = patched(source, Cure(verdicts.COMPACT_BUFFER, arrays=(tensors(("k", "obs"), type="ndarray"),)))
+    assert lines[1] == 'frames = {"obs": caulk.rl.CompactArray((n, 84, 84), np.uint8), "reward": np.zeros(n)}'
 
 
 def test_a_model_of_stable_baselines_is_given_the_buffer_in_the_calls_own_layout(patched):

@@ -92,7 +92,8 @@ class Worker:
 class KeptArrays:
     """The arrays or tensors at one place in a variable."""
 
-    route: tuple[tuple[str, str], ...]  # the edge and the name of each step from the variable, as in a census
+    variable: str  # or attribute
+    route: tuple[tuple[str, str], ...]  # the edge and the name of each step from there, as in a census
     type: str
     dtype: str
     shape: tuple[int, ...] | None  # of the largest

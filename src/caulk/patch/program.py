@@ -12,6 +12,7 @@ from caulk.check.graphs import Graphs
 from caulk.check.module import Module
 from caulk.check.names import Names
 from caulk.check.project import Project
+from caulk.check.syntax import Comprehension, Loop
 from caulk.diagnosis.verdict import Site
 from caulk.patch.files import Edit, NoPatch, SourceFile
 from caulk.text import file_and_line
@@ -90,6 +91,11 @@ class Program:
         for home, use in self.mentions(module, variable):
             if isinstance(getattr(use, "ctx", None), ast.Load) and not home.is_called(use):
                 yield home, use
+
+    def reads_in_loop(self, module: Module, variable: ast.expr) -> Iterator[Use]:
+        """The reads of the variable of a `for` or a comprehension, within that."""
+        loop = next(parent for _, parent in module.around(variable) if isinstance(parent, Loop | Comprehension))
+        return (use for use in self.reads(module, variable) if use[0] is module and syntax.contains(loop, use[1]))
 
     def calls(self, *names: str) -> Iterator[tuple[Module, ast.Call]]:
         return ((module, call) for module in self.modules for name in names for call in module.calls.get(name, ()))

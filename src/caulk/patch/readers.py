@@ -9,7 +9,7 @@ from caulk.check.module import Module
 from caulk.diagnosis.verdict import KeptArrays
 from caulk.patch.files import Edit, NoPatch
 from caulk.patch.program import Program, Use, place
-from caulk.patch.stores import EACH_ITEM, Route, Store
+from caulk.patch.stores import EACH_ITEM, Route, Store, convert, positions_of_field
 from caulk.record.census import ATTRIBUTE, INDEX, KEY
 
 _LEAVING_ITEMS_ALONE = ("append", "appendleft", "extend", "insert", "clear", "keys")
@@ -24,9 +24,10 @@ def keep_plain_numbers(program: Program, store: Store) -> list[Edit]:
     if not store.holder:
         raise NoPatch("What reads them is not in sight.")
     edits: list[Edit] = []
-    for arrays, (module, value) in store.values:
-        edits += program.file(module).call_method(value, "item" if is_one_number(arrays) else "tolist")
-        edits += _Readers(program, arrays).adapt(program.reads(store.module, store.holder), arrays.route)
+    for arrays, value in store.values:
+        edits += convert(program, store, value, arrays, "item" if is_one_number(arrays) else "tolist")
+        route = tuple(EACH_ITEM[0] if store.is_mixed and step[0] == KEY else step for step in arrays.route)
+        edits += _Readers(program, arrays).adapt(program.reads(store.module, store.holder), route)
     return edits
 
 
@@ -80,10 +81,10 @@ class _Readers:
                 yield from self._method(module, call, route)
             case ast.Attribute() if edge == ATTRIBUTE:
                 yield from self.adapt([(module, parent)] if parent.attr == name else [], rest)
+            case ast.Attribute() if edge == INDEX and (indexes := positions_of_field(self._program, parent.attr)):
+                yield from self.adapt([(module, parent)] if int(name) in indexes else [], rest)
             case ast.For(target=ast.Name() as item) | ast.comprehension(target=ast.Name() as item):
-                loop = parent if isinstance(parent, ast.For) else module.parent(parent)
-                uses = (use for use in self._program.reads(module, item) if syntax.contains(loop, use[1]))
-                yield from self.adapt((use for use in uses if use[0] is module), rest)
+                yield from self.adapt(self._program.reads_in_loop(module, item), rest)
             case ast.Call(args=[first, *_]) if first is node:
                 yield from self._function(module, parent, route)
             case _:

@@ -9,7 +9,7 @@ from caulk.check.graphs import holder_of
 from caulk.check.module import Module, Scope
 from caulk.check.names import Instance
 from caulk.diagnosis.verdict import Finding, KeptArrays
-from caulk.patch.files import NoPatch
+from caulk.patch.files import Edit, NoPatch
 from caulk.patch.program import Program, Use, place
 from caulk.record.census import ATTRIBUTE, INDEX, ITEMS, KEY
 
@@ -30,6 +30,7 @@ class Store:
     statement: ast.stmt
     holder: ast.expr | None  # the variable, if the statement calls it by its own name
     values: tuple[tuple[KeptArrays, Use], ...]
+    is_mixed: bool = False  # it stores other things too, as a logger does under other keys
 
 
 def find_store(program: Program, finding: Finding) -> Store:
@@ -51,7 +52,35 @@ def find_store(program: Program, finding: Finding) -> Store:
         for arrays in cure.arrays
         for use in _follow(program, module, value, arrays.route[cure.depth + (not is_many) :])
     ]
-    return Store(module, statement, holder_of(container) if named else None, tuple(values))
+    is_mixed = _has_a_varying_key(container) or _has_several_callers(program, module, value)
+    return Store(module, statement, holder_of(container) if named else None, tuple(values), is_mixed)
+
+
+def _has_a_varying_key(container: ast.expr) -> bool:
+    match container:
+        case ast.Subscript(value=table, slice=key) | ast.Call(func=ast.Attribute(value=table), args=[key, *_]):
+            return not isinstance(key, ast.Constant) or _has_a_varying_key(table)
+    return False
+
+
+def _has_several_callers(program: Program, module: Module, value: ast.expr) -> bool:
+    """Whether the value is a parameter, of a function that is called from more than one place."""
+    function = module.scope(value)
+    bindings = function.bindings.get(value.id, ()) if isinstance(value, ast.Name) else ()
+    is_a_parameter = any(isinstance(binding, ast.arg) for binding in bindings)
+    return is_a_parameter and len(list(program.calls(getattr(function.node, "name", "")))) > 1
+
+
+def convert(program: Program, store: Store, value: Use, arrays: KeptArrays, method: str) -> list[Edit]:
+    """Calls a method of a stored value. Where that may be of any type, the call is made only on those that have it."""
+    module, node = value
+    file = program.file(module)
+    if not store.is_mixed or any(isinstance(part, ast.Call) for part in ast.walk(node)):
+        return file.call_method(node, method)
+    library, edits = program.imported(module, "torch" if arrays.type == "Tensor" else "numpy", node)
+    text = file.source(node)
+    test = f"isinstance({text}, {library}.{arrays.type})" + (f" and {text}.numel() == 1" if method == "item" else "")
+    return edits + file.call_method(node, method) + file.wrap(node, "", f" if {test} else {text}")
 
 
 def _additions(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr, bool]]:
@@ -165,13 +194,32 @@ def _fields_of(program: Program, module: Module, maker: ast.expr) -> list[str] |
     """The names of the fields of a named tuple, or of a class that has no constructor of its own."""
     made = program.names.value(module, maker)
     if isinstance(made, Scope) and isinstance(made.node, ast.ClassDef) and "__init__" not in made.bindings:
-        return [syntax.last_name(field.target) for field in made.node.body if isinstance(field, ast.AnnAssign)]
+        return _annotated(made.node)
     for home, mention in program.mentions(module, maker) if syntax.last_name(maker) else ():
-        match home.assigned(mention) if isinstance(getattr(mention, "ctx", None), ast.Store) else None:
-            case ast.Call(func=function, args=[_, fields, *_]) if syntax.last_name(function) == "namedtuple":
-                listed = getattr(fields, "elts", [fields])
-                return " ".join(str(getattr(field, "value", "")) for field in listed).replace(",", " ").split()
+        if isinstance(getattr(mention, "ctx", None), ast.Store) and (fields := _listed(home.assigned(mention))):
+            return fields
     return None
+
+
+def _listed(definition: ast.AST | None) -> list[str]:
+    """The fields in a call of `namedtuple`."""
+    match definition:
+        case ast.Call(func=function, args=[_, fields, *_]) if syntax.last_name(function) == "namedtuple":
+            listed = getattr(fields, "elts", [fields])
+            return " ".join(str(getattr(field, "value", "")) for field in listed).replace(",", " ").split()
+    return []
+
+
+def _annotated(definition: ast.ClassDef) -> list[str]:
+    return [syntax.last_name(field.target) for field in definition.body if isinstance(field, ast.AnnAssign)]
+
+
+def positions_of_field(program: Program, field: str) -> set[int]:
+    """Where the program's named tuples have a field of that name."""
+    tuples = [_listed(call) for _, call in program.calls("namedtuple")]
+    classes = (definition for module in program.modules for definition in module.nodes(ast.ClassDef))
+    tuples += [_annotated(one) for one in classes if "NamedTuple" in map(syntax.last_name, one.bases)]
+    return {fields.index(field) for fields in tuples if field in fields}
 
 
 def _origins(

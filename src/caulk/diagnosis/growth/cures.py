@@ -36,4 +36,6 @@ def named_above(holder: Holder) -> Holder:
 def arrays_at(holder: Holder, named: Holder) -> KeptArrays:
     node = holder.latest
     route = tuple((link.latest.edge, link.latest.name) for link in holder.lineage[len(named.lineage) :])
-    return KeptArrays(route, paths.short_type(node), node.detail.partition(" ")[0], paths.shape_of(node))
+    return KeptArrays(
+        named.latest.name, route, paths.short_type(node), node.detail.partition(" ")[0], paths.shape_of(node)
+    )

@@ -47,7 +47,12 @@ def examine(resolution: Resolution) -> Iterator[Finding]:
 
 def _owner(holder: Holder) -> Holder:
     """The buffer that an array belongs to: a list of transitions, or the object that has the arrays."""
-    container = next(
+    return _transitions_with(holder) or owner_of(holder)
+
+
+def _transitions_with(holder: Holder) -> Holder | None:
+    """The list or deque that has many of these arrays."""
+    return next(
         (
             link.parent
             for link in holder.lineage
@@ -55,7 +60,6 @@ def _owner(holder: Holder) -> Holder:
         ),
         None,
     )
-    return container or owner_of(holder)
 
 
 def _is_done_with(data: ProcessData, buffer: Holder) -> bool:
@@ -126,10 +130,10 @@ def _finding(
     finding = data.builder.finding(
         "redundant", WASTE if matters else NOTE, data.process, evidence, fix, site, path, so_far, summary
     )
-    finding = dataclasses.replace(finding, cure=_cure(buffer, list(columns)))
+    finding = dataclasses.replace(finding, cure=_cure(list(columns)))
     return storing_of(data, buffer, list(columns)).told_in(finding)
 
 
-def _cure(buffer: Holder, columns: list[Holder]) -> Cure:
-    named = cures.named_above(buffer)
-    return Cure(COMPACT_BUFFER, named.latest.name, tuple(cures.arrays_at(column, named) for column in columns))
+def _cure(columns: list[Holder]) -> Cure:
+    arrays = (cures.arrays_at(column, cures.named_above(_transitions_with(column) or column)) for column in columns)
+    return Cure(COMPACT_BUFFER, arrays=tuple(arrays))

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from caulk.check import syntax
 from caulk.check.libraries import SB3_MODEL
 from caulk.check.module import Module
-from caulk.diagnosis.verdict import Cure, Finding, Verdict
+from caulk.diagnosis.verdict import Finding, KeptArrays, Verdict
 from caulk.patch.files import Edit, NoPatch
 from caulk.patch.mend import Mend
 from caulk.patch.program import Program, Use, place
 from caulk.patch.removal import remove_import_for
-from caulk.record.census import ATTRIBUTE
+from caulk.record.census import KEY
 
 _ARRAYS = ("numpy.zeros", "numpy.empty")
 _TENSORS = ("torch.zeros", "torch.empty")
@@ -27,25 +27,33 @@ def compact_buffer(program: Program, finding: Finding, verdict: Verdict) -> Mend
     if (finding.library and finding.library.package) in ("stable-baselines3", "sbx-rl"):
         return _for_stable_baselines(program)
     edits: list[Edit] = []
-    names = _variables(cure)
-    for name in names:
-        edits += _compact(program, *_making(program, name))
-    return Mend(edits, f"{' and '.join(names)}: each frame is now stored once, and compressed. {_ACCOUNT}")
+    done, reasons = [], []
+    for name, key in dict.fromkeys(map(_variable_and_key, cure.arrays)):
+        try:
+            module, target, call = _making(program, name, key)
+            reads = _own_reads(program, module, target)
+            edits += _compact(program, name, module, call, _entries(program, reads, key) if key else reads)
+            done.append(f"{name}[{key!r}]" if key else name)
+        except NoPatch as reason:
+            reasons.append(str(reason))
+    if not done:
+        raise NoPatch(*reasons[:1])
+    account = f"{' and '.join(done)}: each frame is now stored once, and compressed. {_ACCOUNT}"
+    return Mend(edits, " ".join((account, *reasons)))
 
 
-def _variables(cure: Cure) -> list[str]:
-    """The arrays that are fields of the buffer, or else the buffer itself."""
-    first_steps = (arrays.route[0] if arrays.route else ("", "") for arrays in cure.arrays)
-    return list(dict.fromkeys(name if edge == ATTRIBUTE else cure.name for edge, name in first_steps))
+def _variable_and_key(arrays: KeptArrays) -> tuple[str, str | None]:
+    """The key is that of an array in a dict of them."""
+    return arrays.variable, next((name for edge, name in arrays.route[:1] if edge == KEY), None)
 
 
-def _making(program: Program, name: str) -> tuple[Module, ast.expr, ast.Call]:
+def _making(program: Program, name: str, key: str | None) -> tuple[Module, ast.expr, ast.Call]:
     """The one assignment that makes the buffer of that name: its module, its target and its call."""
     found = [
         (module, target, value)
         for module in program.modules
         for target in module.uses.get(name, ())
-        if isinstance(target.ctx, ast.Store) and isinstance(value := module.assigned(target), ast.Call)
+        if isinstance(target.ctx, ast.Store) and isinstance(value := _entry(module.assigned(target), key), ast.Call)
         if program.names.dotted(module, value.func) in (*_ARRAYS, *_TENSORS, _DEQUE)
     ]
     if len(found) != 1:
@@ -53,11 +61,40 @@ def _making(program: Program, name: str) -> tuple[Module, ast.expr, ast.Call]:
     return found[0]
 
 
-def _compact(program: Program, module: Module, target: ast.expr, call: ast.Call) -> list[Edit]:
+def _entry(value: ast.expr | None, key: str | None) -> ast.expr | None:
+    match value:
+        case ast.Dict(keys=keys, values=values):
+            return dict(zip((getattr(one, "value", one) for one in keys), values, strict=True)).get(key)
+        case ast.Call(func=ast.Name("dict"), keywords=keywords):
+            return next((keyword.value for keyword in keywords if keyword.arg == key), None)
+    return None if key else value
+
+
+def _entries(program: Program, tables: Iterable[Use], key: str) -> Iterator[Use]:
+    """The expressions that may be that entry of a dict."""
+    for module, table in tables:
+        parent = module.parent(table)
+        loop = module.parent(module.parent(parent)) if module.is_called(parent) else None
+        match parent, getattr(loop, "target", None):
+            case ast.Subscript(slice=index) as parent, _:
+                if not isinstance(index, ast.Constant) or index.value == key:
+                    yield module, parent
+            case (ast.Attribute(attr="items"), ast.Tuple([_, entry])) | (
+                ast.Attribute(attr="values"),
+                ast.Name() as entry,
+            ):
+                yield from program.reads_in_loop(module, entry)
+            case ast.Attribute(attr="keys") | ast.For() | ast.comprehension(), _:
+                pass
+            case _:
+                raise _may_refuse(module, table)
+
+
+def _compact(program: Program, name: str, module: Module, call: ast.Call, uses: Iterable[Use]) -> list[Edit]:
     file, maker = program.file(module), program.names.dotted(module, call.func)
     keywords = {keyword.arg: keyword.value for keyword in call.keywords}
     rl, edits = program.imported(module, "caulk.rl", call)
-    rows = list(_rows_read(program, _own_reads(program, module, target)))
+    rows = list(_rows_read(program, uses))
     if maker == _DEQUE and "maxlen" in keywords and len(call.args) <= 1:
         edits += remove_import_for(program, module, call.func, "collections")
         return edits + file.replace(call.func, f"{rl}.CompactDeque")
@@ -72,6 +109,8 @@ def _compact(program: Program, module: Module, target: ast.expr, call: ast.Call)
         shape = ", ".join(map(file.source, call.args))
         shape = shape if len(call.args) == 1 and not isinstance(call.args[0], ast.Starred) else f"({shape})"
         edits += file.replace(call, f"{rl}.CompactArray({shape}, {file.string(dtype.removeprefix('torch.'))})")
+        if any(syntax.last_name(getattr(row, "value", None)) != name for _, row in rows):
+            raise NoPatch(f"{name} is read together with other tensors, whose rows need no conversion.")
         for home, row in rows:
             torch, imports = program.imported(home, "torch", row)
             edits += [*imports, *program.file(home).wrap(row, f"{torch}.from_numpy(", ")")]
@@ -101,11 +140,13 @@ def _rows_read(program: Program, uses: Iterable[Use]) -> Iterator[Use]:
             case ast.If() | ast.While() | ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.Is() | ast.IsNot()]):
                 pass
             case ast.Tuple() | ast.List() if (items := _loop_variables(program, module, parent)) is not None:
-                yield from _rows_read(program, (use for item in items for use in program.reads(module, item)))
+                yield from _rows_read(program, (use for item in items for use in program.reads_in_loop(module, item)))
             case _:
-                raise NoPatch(
-                    f"{place(module, use)} uses {syntax.brief(use)} in a way that a compact buffer may refuse."
-                )
+                raise _may_refuse(module, use)
+
+
+def _may_refuse(module: Module, use: ast.expr) -> NoPatch:
+    return NoPatch(f"{place(module, use)} uses {syntax.brief(use)} in a way that a compact buffer may refuse.")
 
 
 def _is_written_through(module: Module, row: ast.Subscript) -> bool:

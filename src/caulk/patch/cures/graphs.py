@@ -10,7 +10,7 @@ from caulk.patch.files import Edit, NoPatch
 from caulk.patch.mend import Mend
 from caulk.patch.program import Program, Use, place
 from caulk.patch.readers import is_one_number, keep_plain_numbers
-from caulk.patch.stores import Store, find_store
+from caulk.patch.stores import Store, convert, find_store
 from caulk.record.census import INDEX
 
 _FEWEST_UPDATES = 3  # after which a second backward pass through a chain would have failed
@@ -30,7 +30,7 @@ def drop_graphs(program: Program, finding: Finding, verdict: Verdict) -> Mend:
     try:
         return Mend(_keep_numbers(program, store, finding), f"{name} now keeps plain numbers, with .item().")
     except NoPatch as reason:
-        edits = [edit for module, value in values for edit in program.file(module).call_method(value, "detach")]
+        edits = [edit for arrays, value in store.values for edit in convert(program, store, value, arrays, "detach")]
         return Mend(edits, f"{name} now keeps its tensors without their graphs. They still pile up. {reason}")
 
 

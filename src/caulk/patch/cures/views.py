@@ -9,7 +9,7 @@ from caulk.patch.files import Edit, NoPatch
 from caulk.patch.mend import Mend
 from caulk.patch.program import Program
 from caulk.patch.readers import keep_plain_numbers
-from caulk.patch.stores import find_store
+from caulk.patch.stores import convert, find_store
 
 _COPYING = {"ndarray": "copy", "Tensor": "clone"}
 
@@ -22,10 +22,10 @@ def copy_views(program: Program, finding: Finding, verdict: Verdict) -> Mend:
             account = f"{name} now keeps plain numbers, and not the tensors that they were cut from."
             return Mend(keep_plain_numbers(program, store), account)
     edits: list[Edit] = []
-    for arrays, (module, value) in store.values:
+    for arrays, value in store.values:
         if arrays.type not in _COPYING:
             raise NoPatch(f"The slices are {arrays.type} objects, which caulk does not know how to copy.")
-        edits += program.file(module).call_method(value, _COPYING[arrays.type])
+        edits += convert(program, store, value, arrays, _COPYING[arrays.type])
     return Mend(edits, f"{name} now keeps copies of its slices, and not the arrays behind them.")
 
 
