@@ -141,3 +141,26 @@ def test_what_verify_lacks_is_said_before_anything_runs(project, ran, words, sai
     ran("bandit_breakout.py")
     done = project.caulk("patch", *words)
     assert done.returncode == 2 and said in done.stderr and not list(project.folder.glob(".caulk/patch-*"))
+
+
+RECURRENT = """
+import torch
+from pace import paced
+
+cell, critic = torch.nn.LSTMCell(4, 128), torch.nn.Sequential(*(torch.nn.Linear(n, m) for n, m in ((4, 999), (999, 1))))
+state, values = None, []
+for step in paced(3000, 5):
+    state = cell(torch.ones(1, 4), state)
+    values.append(critic(torch.ones(4)))
+"""
+
+
+@pytest.mark.slow_when_live
+@pytest.mark.frameworks
+def test_a_chain_beside_a_list_of_other_graphs_has_its_own_finding_and_edit(project):
+    findings = project.judge(RECURRENT)["findings"]
+    assert [(found["holder"][:5], found["site"]["line"]) for found in findings] == [("state", 7), ("value", 8)]
+    assert added_lines(project.caulk("patch").stdout) == [
+        "    state = tuple(part.detach() for part in state)",
+        "    values.append(critic(torch.ones(4)).item())",
+    ]

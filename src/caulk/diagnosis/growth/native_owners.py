@@ -79,11 +79,11 @@ def _attach_graphs(
         deep = [holder for holder in tree.everything() if max(holder.own("graph_nodes")) >= thresholds.DEEP_GRAPH_NODES]
         chain = {line: series for line, series in lines.joined(deep, GRAPH).items() if line in free}
         if chain and window.rise(add(*(lines.unheld[line] for line in chain)), thresholds.MIN_GROWER_BYTES):
-            if keepers:
-                first = max(keepers, key=lambda keeper: keeper.figure("graphs")[-1])
+            if on_the_chain := [keeper for keeper in keepers if any(keeper.figure("carrier"))]:
+                first = max(on_the_chain, key=lambda keeper: keeper.figure("graphs")[-1])
                 graph_lines_of[first] = {**chain, **graph_lines_of[first]}
             else:
-                graph_lines_of = {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
+                graph_lines_of |= {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
                 graph_lines_of[carriers[0]] = {**dict.fromkeys(chain, [0.0]), **graph_lines_of[carriers[0]]}
                 growers += carriers
     for line in list(free):

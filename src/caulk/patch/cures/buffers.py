@@ -79,10 +79,9 @@ def _entries(program: Program, tables: Iterable[Use], key: str) -> Iterator[Use]
             case ast.Subscript(slice=index) as parent, _:
                 if not isinstance(index, ast.Constant) or index.value == key:
                     yield module, parent
-            case (ast.Attribute(attr="items"), ast.Tuple([_, entry])) | (
-                ast.Attribute(attr="values"),
-                ast.Name() as entry,
-            ):
+            case ast.Attribute(attr="items"), ast.Tuple([_, entry]):
+                yield from program.reads_in_loop(module, entry)
+            case ast.Attribute(attr="values"), ast.Name() as entry:
                 yield from program.reads_in_loop(module, entry)
             case ast.Attribute(attr="keys") | ast.For() | ast.comprehension(), _:
                 pass
