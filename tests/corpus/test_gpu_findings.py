@@ -119,6 +119,14 @@ def test_bounded_buffer_of_tiny_tensors_leaks_neither_its_rounding_nor_the_alloc
 
 
 @with_torch
+def test_bounded_buffer_of_views_has_their_bases_on_the_host(project):
+    source = torch_script("kept = collections.deque(maxlen=10**6)", "kept.append(empty(16).view(4, 4))", 60_000, 6)
+    report = project.judge(source)
+    assert (report["verdict"], alarms(report)) == ("bounded", []), project.done.stderr
+    assert report["ledger"]["parts"]["filling"] > 0.75 * report["ledger"]["growth_bytes"]
+
+
+@with_torch
 def test_kept_scalars_are_one_leak_of_a_block_each(project):
     [finding] = on_gpu(report := project.judge(torch_script(each="kept.append(empty(4))", steps=20_000)))
     assert (finding["kind"], finding["holder"], finding["site"]["line"]) == ("retained", "kept[*]", 7)

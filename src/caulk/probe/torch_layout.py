@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # As in native/census/torch_layout.h.
 _IMPL_WORDS, _STORAGE_WORDS, _INLINE_AXES, _TABLE_ROWS, _NAME_BYTES = 32, 10, 5, 256, 30
-_AUTOGRAD_WORDS = 10
+_AUTOGRAD_WORDS, _VIEW_WORDS = 10, 32
 _CPU = 0  # in c10::DeviceType
 _SHAPE, _STRIDES, _OFFSET, _ELEMENTS = (5, 7), (11, 13), 17, 211  # numbers that no other field has
 
@@ -44,6 +44,7 @@ def measure(torch: Any) -> dict[str, int]:
         grad = _words(meta, _AUTOGRAD_WORDS).index(gradient._cdata)
         if without_gradient[grad + 1]:  # a leaf has no grad_fn
             raise ValueError("an AutogradMeta has an unknown layout")
+        view_vtable, base = _view_fields(words[autograd], gradient._cdata)
 
         return {
             "impl": _words(id(view), 4).index(view._cdata),
@@ -61,7 +62,15 @@ def measure(torch: Any) -> dict[str, int]:
             "node_pointer_words": (torch._C._functions.AccumulateGrad.__basicsize__ - object.__basicsize__) // 8,
             "vtable": words[0],
             "undefined": without_gradient[grad],
+            "view_vtable": view_vtable,
+            "base": base,
         }
+
+
+def _view_fields(meta: int, base: int) -> tuple[int, int]:
+    """The vtable of a view's AutogradMeta, and its word for the base. In inference mode a view has none."""
+    words = _words(meta, _VIEW_WORDS) if meta else []
+    return (words[0], words.index(base)) if base in words else (0, 0)
 
 
 def pack(fields: dict[str, int], torch: Any, memories: bytes = b"hc") -> bytes:

@@ -112,6 +112,19 @@ char **grad_fn_of(PyObject *tensor) {
     return autograd ? autograd[torch_layout.grad + 1] : NULL;
 }
 
+/* Claims the samples of a tensor's AutogradMeta, and of the base that a view keeps alive with no Python object. Many
+ * results are views, such as a linear layer's of one row, and these two weigh as much as the rest of the C++ half. */
+static void claim_autograd_meta(char **autograd, uint32_t node) {
+    struct block *block = block_around(autograd);
+    if (block && !block->role) block->node = node, block->role = OWN;
+    if (!torch_layout.view_vtable || (int64_t)autograd[0] != torch_layout.view_vtable) return;
+    char *base = autograd[torch_layout.base]; /* any bytes, in a view that only forward mode follows */
+    int64_t vtable;
+    block = block_around(base);
+    if (block && !block->role && peek(base, &vtable, sizeof vtable) && vtable == torch_layout.vtable)
+        block->node = node, block->role = OWN;
+}
+
 void size_tensor(struct deferred *entry) {
     struct tensor tensor, gradient;
     if (!read_tensor(entry->object, &tensor)) return;
@@ -124,6 +137,7 @@ void size_tensor(struct deferred *entry) {
     if (!autograd) return;
     entry->has_graph = grad_fn_of(entry->object) != NULL;
     NODE(entry->node)->graphs += entry->has_graph;
+    if (!entry->has_graph) claim_autograd_meta(autograd, entry->node); /* otherwise they go with its graph's lines */
     char *grad = autograd[torch_layout.grad];
     if (grad != (char *)torch_layout.undefined && read_impl(grad, 0, &gradient) && gradient.storage.data)
         size_storage(&gradient, entry->node, 0);

@@ -16,6 +16,7 @@ extern struct torch_layout {
     int64_t grad;                                 /* word of an AutogradMeta; grad_fn follows */
     int64_t node_pointer_words;                   /* 2 for a shared_ptr, 1 for an intrusive_ptr */
     int64_t vtable, undefined;                    /* of a plain TensorImpl, and the one that stands for no tensor */
+    int64_t view_vtable, base;                    /* of a view's AutogradMeta, or 0, and its word for the base */
     char memories[256];                           /* by device type: 'h' for the host, 'c' for CUDA */
     struct torch_dtype {
         char name[30];
