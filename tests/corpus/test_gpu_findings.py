@@ -99,6 +99,17 @@ def test_pool_that_follows_a_rising_peak_is_neither_fragmented_nor_steady(projec
 
 
 @with_torch
+@pytest.mark.parametrize("last_rise, kinds", [(300, ["fragmentation"]), (180, [])], ids=["peak rises", "peak is level"])
+def test_pool_that_has_paused_is_not_steady_while_the_peak_rises(project, last_rise, kinds):
+    """From step 180 the large block keeps its size, and the small ones fit into what it has left behind."""
+    small = f"*map(empty, [1_500_000] * ((min(step, {last_rise}) - 180) // 5))"
+    each = f"len([empty(11_000_000 + 300_000 * min(step, 180)), {small}])"
+    report = project.judge(torch_script(each=each, seconds=6))
+    assert [finding["kind"] for finding in on_gpu(report)] == kinds, project.done.stderr
+    assert (report["verdict"] == "steady") == (not kinds)
+
+
+@with_torch
 def test_collections_that_free_the_card_are_not_called_useless(project):
     each = "looped = [empty(100_000_000)]; looped.append(looped); step % 20 or gc.collect()"
     report = project.judge(torch_script("gc.disable()", each))

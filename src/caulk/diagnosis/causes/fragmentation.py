@@ -24,7 +24,8 @@ def examine(data: ProcessData) -> Iterator[Label]:
         return  # pages that were free all along have been touched
     if window.growth([census.resident for census in window.moments]) < thresholds.MIN_RESIDENT_SHARE * trend.growth:
         return  # live memory is shrinking, and the process is not
-    evidence = [f"The allocator's free but resident memory grew by {units.size(trend.growth)}."]
+    free = "The allocator's free but resident memory" if data.memory == HOST else "The free part of torch's pool"
+    evidence = [f"{free} grew by {units.size(trend.growth)}."]
     if done := given_back(data):
         evidence.append(f"{account_of(data, done)} The rest is in pages that are partly in use.")
     is_large = trend.growth >= thresholds.LARGE_SLACK_BYTES

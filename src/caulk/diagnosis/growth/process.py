@@ -15,6 +15,7 @@ from caulk.diagnosis.growth.native_owners import (
     garbage_of,
     not_in_live_blocks,
 )
+from caulk.diagnosis.growth.pool_pause import across_a_pause
 from caulk.diagnosis.growth.shared_items import move_shared
 from caulk.diagnosis.growth.unsampled import Unsampled, find_unsampled
 from caulk.diagnosis.heap import paths
@@ -70,7 +71,8 @@ class ProcessData:
         self.unheld = tuple(self._unheld(loose_lines, attached | set(taken)))
         self.unsampled = self._plain(unsampled.series) if unsampled and not unsampled.owner else None
         left = [0.0] * len(window.moments) if unsampled else window.changes(self.not_live)
-        self.free_heap = self._plain(self.free_part_of(left))
+        free = self._plain(self.free_part_of(left))
+        self.free_heap = free if memory == HOST else across_a_pause(window, free)
         self.remainder = self._plain(subtract(left, self.free_part_of(left)))
 
     def _holder(self, grower: Grower, grows: bool, unsampled: Unsampled | None = None) -> HolderComponent:
