@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.cycle_makers import describe_cycle
-from caulk.diagnosis.growth.cycles import heaviest_garbage, is_kept_down_by_calls, is_kept_down_by_the_governor
+from caulk.diagnosis.growth.cycles import heaviest_garbage, is_kept_down_by_calls, left_to_the_governor
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.outliving import closing_line, end_of_long_stretch, still_held
 from caulk.diagnosis.growth.run import RunData
@@ -15,10 +15,10 @@ from caulk.diagnosis.heap import paths
 
 def examine(run: RunData) -> Iterator[Label]:
     for data in run.all_data:
-        if data.garbage is None or is_kept_down_by_calls(run, data) or is_kept_down_by_the_governor(data):
+        if data.garbage is None or is_kept_down_by_calls(run, data):
             continue
-        sizes = data.garbage.series
-        index = end_of_long_stretch(data, [size >= thresholds.MIN_UNRELEASED_BYTES for size in sizes])
+        sizes, least = data.garbage.series, max(thresholds.MIN_UNRELEASED_BYTES, left_to_the_governor(data))
+        index = end_of_long_stretch(data, [size >= least for size in sizes])
         if index is None:
             continue
         start = heaviest_garbage(data.garbage.holder)

@@ -27,11 +27,10 @@ def is_kept_down_by_calls(run: RunData, data: ProcessData) -> bool:
     )
 
 
-def is_kept_down_by_the_governor(data: ProcessData) -> bool:
-    """Whether the garbage that the censuses find is only waiting for the governor's next collection."""
+def left_to_the_governor(data: ProcessData) -> float:
+    """The garbage that a census may find only because the governor's next collection has yet to come."""
     done = fix_log.useful_collections(data.builder, data.process)
-    most = max(data.garbage.series[data.window.start :]) if data.garbage else 0
-    return done is not None and most <= done.bytes / done.paid
+    return thresholds.MAX_WAITING_GARBAGE_RATIO * done.bytes / done.paid if done else 0
 
 
 class Collected(NamedTuple):
