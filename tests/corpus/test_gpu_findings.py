@@ -1,5 +1,6 @@
 """Findings on a GPU: with torch's CUDA build on the stand-in, and with JAX's statistics faked."""
 
+import json
 import re
 
 import pytest
@@ -333,6 +334,42 @@ def test_torchs_backend_is_late_once_it_is_imported(project, option, is_late):
         (finding["kind"], finding["site"]["line"], "imported torch" in finding["evidence"][0]) for finding in findings
     ]
     assert found == [("late-setting", 2, True)] * is_late
+
+
+def plan(project, *options):
+    """The exit status, the JSON and the text of a plan from the last run."""
+    run = str(max((project.folder / ".caulk").glob("[0-9]*")))
+    as_json, text = (project.caulk("plan", *options, "--limit", "16G", *more, run) for more in (["--json"], []))
+    return text.returncode, json.loads(as_json.stdout), " ".join(text.stdout.split())
+
+
+@with_torch
+def test_plan_has_a_cards_buffer_and_leak_and_a_capacity_that_fits_it(project):
+    start = "replay, log = collections.deque(maxlen=5000), []"
+    project.judge(torch_script(start, "replay.append(empty(2**21)); log.append(empty(2**17))", seconds=6))
+    base = 300e6 + 50e6  # the context and the weights
+
+    status, answer, _ = plan(project, "--steps", "2000")
+    [card] = answer["devices"]
+    assert (status, card["memory"], card["total_bytes"]) == (0, "cuda:0", 8 * 10**9)
+    assert card["needs_bytes"] == pytest.approx(base + 2000 * (2**21 + 2**17), rel=0.03)
+
+    status, answer, text = plan(project, "--steps", "10k")
+    parts = {part["name"]: part["bytes"] for part in answer["devices"][0]["parts"]}
+    assert (parts["replay"], parts["log"]) == pytest.approx((5000 * 2**21, 10_000 * 2**17), rel=0.03)
+    assert status == 3 and "It fits the 16G limit, but not its GPU. It would with a capacity of" in text
+    assert 6e9 < base + answer["capacity_that_fits"] * 2**21 + parts["log"] < 8e9
+
+    status, answer, _ = plan(project, "--steps", "100k")
+    assert (status, answer["capacity_that_fits"]) == (3, None)  # the leak alone is too much
+
+
+@with_torch
+def test_plan_is_unsure_of_a_pool_that_strands_its_blocks(project):
+    project.judge(torch_script(each="empty(11_000_000 + 300_000 * step)", seconds=6))
+    status, answer, text = plan(project, "--steps", "10k")
+    assert (status, answer["fits"]) == (125, None) and "and may or may not fit its GPU" in text
+    assert answer["devices"][0]["needs_bytes"] == pytest.approx(300e6 + 50e6 + 100e6, rel=0.1)
 
 
 @with_jax

@@ -30,16 +30,22 @@ class Plan:
         """Whether the job fits the limit and its cards. None without a limit, or if that cannot be told."""
         if self.limit is None or self.host is None:
             return False if self.limit and (self.verdict.peak_bytes or 0) > self.limit else None
-        answers = [self.host.fits(self.limit), *(card.fits(card.total) for card in self.cards if card.total)]
-        return False if False in answers else None if None in answers or self.doubt else True
+        answers = [need.fits(room) for need, room in self.tight]
+        return False if False in answers else None if answers or self.doubt else True
+
+    @property
+    def tight(self) -> list[tuple[Need, int]]:
+        """The needs that may not fit, each with its room: the limit, or a card's size. Without a limit, none."""
+        rooms = [(self.host, self.limit), *((card, card.total) for card in self.cards)] if self.limit else []
+        return [(need, room) for need, room in rooms if need and room and not need.fits(room)]
 
     @property
     def smaller_capacity(self) -> tuple[str, int, int] | None:
-        """A buffer's name, its capacity, and one with which the job would fit the limit."""
-        found = (
-            self.host and self.limit and not self.host.fits(self.limit) and capacity_that_fits(self.host, self.limit)
-        )
-        return (found[0].name, found[0].capacity or 0, found[1]) if found else None
+        """A buffer's name, its capacity, and one with which the job would fit the limit and its cards."""
+        answers = [capacity_that_fits(need, room) for need, room in self.tight]
+        found = [(answer[0].name, answer[0].capacity or 0, answer[1]) for answer in answers if answer]
+        is_enough = len(found) == len(answers) and len({name for name, _, _ in found}) == 1
+        return min(found, key=lambda one: one[2]) if is_enough else None
 
 
 def plan_of(parts: Sequence[Part], verdict: Verdict, asked: Length, limit: int | None = None) -> Plan:

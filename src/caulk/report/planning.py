@@ -8,6 +8,7 @@ from caulk import units
 from caulk.diagnosis.job_plan import Plan
 from caulk.diagnosis.planning.demand import BUFFER, LEAK, UNSURE
 from caulk.diagnosis.planning.plan import BASE, SET_UP, SPIKES, WORKERS, Need, Share
+from caulk.diagnosis.verdict import HOST
 from caulk.report.terminal import wrapped
 from caulk.text import printable
 
@@ -21,6 +22,8 @@ _LABELS = {
     SPIKES: "Spikes",
     SET_UP: "Set-up",
 }
+_HOST_BASE = "Python, the libraries, the model and the envs"
+_CARD_BASE = "The CUDA context, the model, and all else that does not grow"
 _INDENT = 22
 _SMALL_SHARE = 0.005  # of the peak: smaller parts are shown as one
 
@@ -39,8 +42,7 @@ def as_text(plan: Plan, limit_text: str | None, report_command: str) -> str:
         "",
     ]
     for card in plan.cards:
-        size = f" This card has {units.size(card.total)}." if card.total else ""
-        lines += [*wrapped(f"On {card.memory} it needs {_range(card)}.{size}"), *_shares(card), ""]
+        lines += [*wrapped(f"On {card.memory} it needs {_range(card)}.{_size_of(card)}"), *_shares(card), ""]
     if plan.doubt:
         lines += wrapped(f"These figures are in doubt. {plan.doubt}")
     for text in plan.not_seen:
@@ -68,23 +70,29 @@ def _range(need: Need) -> str:
     return f"about {units.size(need.bytes)} ({least} to {most})"
 
 
+def _size_of(card: Need) -> str:
+    if not card.total:
+        return ""
+    return f" This card has {'only ' if card.fits(card.total) is False else ''}{units.size(card.total)}."
+
+
 def _shares(need: Need) -> Iterator[str]:
     small = [share for share in need.shares if share.most < _SMALL_SHARE * need.most]
     for share in need.shares:
         if share not in small and (share.bytes or share.sort == UNSURE):
             size = share.most if share.sort == UNSURE else share.bytes
-            yield from wrapped(_about(share), f"{_LABELS[share.sort]:<8}{units.size(size):>8}", _INDENT)
+            yield from wrapped(_about(share, need), f"{_LABELS[share.sort]:<8}{units.size(size):>8}", _INDENT)
     if (rest := sum(share.bytes for share in small)) >= units.MEGABYTE:
         yield f"   {'The rest':<8}{units.size(rest):>8}"
 
 
-def _about(share: Share) -> str:
+def _about(share: Share, need: Need) -> str:
     if share.sort == BUFFER:
         if share.fullness is None or share.fullness >= 0.995:
             return f"{share.name}, full"
         return f"{share.name}, {share.fullness:.0%} full by then, of {units.size(share.bytes_when_full or 0)}"
     return {
-        BASE: "Python, the libraries, the model and the envs",
+        BASE: _HOST_BASE if need.memory == HOST.name else _CARD_BASE,
         LEAK: f"{share.name}, which grows without a bound",
         UNSURE: f"{share.name}, if it grows or fills that far",
         WORKERS: f"{share.name} more process{'' if share.name == '1' else 'es'}",
@@ -95,15 +103,22 @@ def _about(share: Share) -> str:
 
 def _against_the_limit(plan: Plan, limit_text: str) -> str:
     assert plan.host and plan.limit
-    on_host = plan.host.fits(plan.limit)
-    if on_host and plan.fits is False:
-        return f"It fits the {limit_text} limit, but not its GPU."
-    verb = "does not fit" if on_host is False else "fits" if plan.fits else "may or may not fit"
-    text = f"It {verb} the {limit_text} limit."
+    on_host, on_cards = plan.host.fits(plan.limit), [card.fits(card.total) for card in plan.cards if card.total]
+    verb = "does not fit" if on_host is False else "fits" if on_host and not plan.doubt else "may or may not fit"
+    text = f"It {verb} the {limit_text} limit"
+    if False in on_cards:
+        text += ", but not its GPU" if verb == "fits" else ", and does not fit its GPU"
+    elif None in on_cards:
+        text += ", and may or may not fit its GPU"
     if found := plan.smaller_capacity:
-        return f"{text} It would with a capacity of {found[2]:,} for {found[0]}, in place of {found[1]:,}."
-    leaks = sum(share.most for share in plan.host.shares if share.sort == LEAK)
-    return f"{text} It would without its leaks." if not on_host and plan.host.most - leaks <= plan.limit else text
+        return f"{text}. It would with a capacity of {found[2]:,} for {found[0]}, in place of {found[1]:,}."
+    if plan.tight and all(need.most - _leaks(need) <= room for need, room in plan.tight):
+        return f"{text}. It would without its leaks."
+    return f"{text}."
+
+
+def _leaks(need: Need) -> int:
+    return sum(share.most for share in need.shares if share.sort == LEAK)
 
 
 def as_json(plan: Plan, run: str) -> str:

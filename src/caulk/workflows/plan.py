@@ -100,7 +100,10 @@ class _UntilFirm(UntilExit):
         before, plan = self._last, plan_of([from_plain(Part, json.loads(result.part))], result.verdict, self._length)
         self._last = plan
         if before and before.host and plan.host and not plan.doubt and not before.has_yet_to_learn:
-            agree = abs(plan.host.bytes - before.host.bytes) <= _AGREEMENT * plan.host.bytes
+            pairs = zip((before.host, *before.cards), (plan.host, *plan.cards), strict=False)
+            agree = len(before.cards) == len(plan.cards) and all(
+                abs(new.bytes - old.bytes) <= _AGREEMENT * new.bytes for old, new in pairs
+            )
             self._is_firm = agree and plan.host.most - plan.host.least <= _WIDEST_FIRM_RANGE * plan.host.bytes
 
     def advance(self, builder: RecordBuilder) -> None:

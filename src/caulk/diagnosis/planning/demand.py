@@ -80,6 +80,10 @@ def _growth_of(label: Label, resolution: Resolution) -> Growth | None:
         return None
     if holder and holder.eviction and holder.eviction.when == EACH_ROUND and not label.is_leak:
         return None  # the readings have its teeth
+    if finding.kind == "fragmentation" and finding.memory != HOST:
+        # A card's level leaves them out, and torch gives them back if it can when the card is full.
+        rates = finding.bytes_per_step, finding.bytes_per_second
+        return Growth(UNSURE, "the pool's free part", finding.pids[0], 0, *rates, finding.bytes_to_come)
     if finding.bytes_to_come is not None and (not label.is_leak or finding.kind == "fragmentation"):
         sort = BUFFER
     elif label.is_slowing or (label in resolution.minor and not _gains_items(label)):
