@@ -29,7 +29,7 @@ print(*listed)
 from caulk.rl import SB3ReplayBuffer
 """
 ALWAYS = {"Batch", "BudgetError", "CheckpointError", "Logger", "ReplayBuffer"}
-WITH_GYMNASIUM = {"Collector", "Evaluation", "ObservationNormalizer", "Recorder", "Rollout"}
+WITH_GYMNASIUM = {"Collector", "Evaluation", "ObservationNormalizer", "Recorder", "RecycledEnv", "Rollout"}
 
 
 @pytest.mark.parametrize(

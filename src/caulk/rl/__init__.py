@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from caulk.rl._adapters.torchrl import TorchRLStorage
     from caulk.rl._buffer.replay import Batch, ReplayBuffer
     from caulk.rl._errors import BudgetError, CheckpointError
+    from caulk.rl._recycling.env import RecycledEnv
     from caulk.rl._training.collector import Collector, Rollout
     from caulk.rl._training.logger import Logger
     from caulk.rl._training.normalizer import ObservationNormalizer
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         "Logger",
         "ObservationNormalizer",
         "Recorder",
+        "RecycledEnv",
         "ReplayBuffer",
         "Rollout",
         "SB3ReplayBuffer",
@@ -41,6 +43,7 @@ _MODULES = {
     "Logger": "_training.logger",
     "ObservationNormalizer": "_training.normalizer",
     "Recorder": "_training.recorder",
+    "RecycledEnv": "_recycling.env",
     "ReplayBuffer": "_buffer.replay",
     "Rollout": "_training.collector",
     "SB3ReplayBuffer": "_adapters.sb3",
@@ -48,6 +51,7 @@ _MODULES = {
 }
 # The optional libraries that a module imports. pip installs the others with the first.
 _LIBRARIES = {
+    "_recycling.env": ["gymnasium"],
     "_training.collector": ["gymnasium"],
     "_training.normalizer": ["gymnasium"],
     "_training.recorder": ["gymnasium"],

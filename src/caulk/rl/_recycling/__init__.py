@@ -1,0 +1,1 @@
+"""An env in a worker process that is replaced once it has grown."""
