@@ -69,7 +69,9 @@ class Pebble(gym.Env):
         self.world, self.body = BulletClient(pybullet.DIRECT), None
 
     def observe(self):
-        return np.array(self.world.getBasePositionAndOrientation(self.body)[0] + self.world.getBaseVelocity(self.body)[0])
+        return np.array(
+            self.world.getBasePositionAndOrientation(self.body)[0] + self.world.getBaseVelocity(self.body)[0]
+        )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -137,7 +139,9 @@ def in_new_process(function, *arguments):
 def compare_memory(names, resets):
     is_met = True
     for name in names or SIMULATORS:
-        (plain_hash, plain, _), (hashed, memory, count) = (in_new_process(play, name, it, resets) for it in (False, True))
+        (plain_hash, plain, _), (hashed, memory, count) = (
+            in_new_process(play, name, it, resets) for it in (False, True)
+        )
         half = len(memory) // 2
         first, second = max(memory[:half]), max(memory[half:])
         print(

@@ -7,6 +7,7 @@ import random
 import resource
 import signal
 import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -285,7 +286,7 @@ def test_the_envs_errors_arrive_and_it_goes_on():
         for _ in range(2):
             with pytest.raises(ZeroDivisionError) as caught:
                 env.step(lambda env: 1 / 0)
-            assert "1 / 0" in str(caught.value.__cause__)
+            assert "in <lambda>" in str(caught.value.__cause__)
             with pytest.raises(TypeError, match="cannot leave its worker.*lock"):
                 env.step(lambda env: threading.Lock())
             with pytest.raises(TypeError, match="lock"):
@@ -404,10 +405,12 @@ env = RecycledEnv(Mine)
 env.in_worker(tell)
 time.sleep(600)
 """
-    program = project.start(project.write(source))
-    pids = list(map(int, program.stdout.readline().split()))
-    kill(program.pid, signal.SIGKILL)
-    wait_until(lambda: len(pids) == 3 and all(map(has_ended, pids)))
+    command = [sys.executable, project.folder / project.write(source)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as program:
+        pids = list(map(int, program.stdout.readline().split()))
+        kill(program.pid, signal.SIGKILL)
+    assert len(pids) == 3
+    wait_until(lambda: all(map(has_ended, pids)))
 
 
 @pytest.mark.integration

@@ -85,5 +85,6 @@ def _fix(data: ProcessData, line: Place, library: Library | None) -> str:
         )
     return (
         "If what this line allocates has a matching free, delete or close call, make that call, or allocate it once "
-        "and reuse it. If it has none, or you make it already, the library leaks: try another version of it."
+        "and reuse it. If it has none, or you make it already, the library leaks: try another version of it. "
+        "For a Gymnasium env, caulk.rl.RecycledEnv(make_env) contains the leak meanwhile."
     )

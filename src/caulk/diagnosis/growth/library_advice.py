@@ -8,7 +8,8 @@ from caulk.diagnosis.verdict import Library
 from caulk.record.run import Header
 
 IN_A_WORKER = (
-    "run that part in a worker process that is replaced now and then, as multiprocessing.Pool(maxtasksperchild=1) does"
+    "run that part in a worker process that is replaced now and then, as multiprocessing.Pool(maxtasksperchild=1) "
+    "does, and caulk.rl.RecycledEnv(make_env) for a Gymnasium env"
 )
 
 

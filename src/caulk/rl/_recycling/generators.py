@@ -78,7 +78,9 @@ def _with_members(space: Any) -> list[Any]:
     """A space, and all the spaces in it."""
     found = [space]
     for value in vars(space).values():
-        members = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else [value]
+        members = (
+            value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else [value]
+        )
         found += [inner for member in members if isinstance(member, gym.Space) for inner in _with_members(member)]
     return found
 

@@ -78,7 +78,9 @@ def generators_in(env: Any) -> list[Found]:
     found: dict[int, Found] = {}
     for route, generator in _search(env):
         if id(generator) not in found:
-            spare = generator if type(generator) in (np.random.Generator, np.random.RandomState, random.Random) else None
+            spare = (
+                generator if type(generator) in (np.random.Generator, np.random.RandomState, random.Random) else None
+            )
             found[id(generator)] = Found([], state_of(generator), spare)
         found[id(generator)].routes.append(route)
     return list(found.values())

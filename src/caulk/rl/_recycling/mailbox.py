@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from caulk.rl._fields import ALIGNMENT, Array
+from caulk.rl._fields import ALIGNMENT, USER_DEFINED, Array
 from caulk.rl._recycling import plain
 
 _HEADER = struct.Struct("QQ")  # where the pickle starts and ends
@@ -64,7 +64,7 @@ class _Area:
     def reduce_array(self, array: Array) -> Any:
         """Is quicker than NumPy's own way, and keeps the order of the axes in memory."""
         dtype = array.dtype
-        if dtype.kind not in _PLAIN_KINDS or not dtype.isbuiltin or not array.size:
+        if dtype.kind not in _PLAIN_KINDS or dtype.isbuiltin == USER_DEFINED or not array.size:
             return array.__reduce__()
         if not array.flags.c_contiguous:
             array = array.copy("K")
