@@ -91,6 +91,7 @@ class Process:
     role_name: str = ""  # an actor's own name, or the start of its id
     killed: str = ""  # by Ray's memory monitor: what that said
     descriptor_targets: list[dict[str, int]] = field(default_factory=list)  # counts by pattern, as their total rose
+    rests: bool = False  # it was flat from outside, so it took no censuses, and others of its pool stood for it
 
     def __post_init__(self) -> None:
         self.origin = [Place(*place) for place in self.origin]

@@ -18,6 +18,7 @@ from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.launchers import rank_in
 from caulk.supervisor.packages import Packages
+from caulk.supervisor.resting import Resting
 from caulk.supervisor.source.files import Sources
 from caulk.supervisor.tree import Member, Tree
 
@@ -51,7 +52,7 @@ class RecordBuilder:
         header.kill_counter, header.killed_together = limits.kill_counter, limits.kills_together
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_at = self._committed_at = -1.0
-        self._bursts = Bursts()
+        self._bursts, self._resting = Bursts(), Resting(tree)
         self._stored_bytes = 0
         self._headroom: int | None = None
         self._highest: Reading | None = None  # since the last that was stored
@@ -70,10 +71,12 @@ class RecordBuilder:
     def receive(self, message: Message) -> None:
         if message.kind == "hello" and message.fd is not None:
             self.tree.adopt(message.pid, self.now(), message.text, Counters.share(message.fd))
-            if len(self.tree.living) <= _FEW_PROCESSES:  # or else its first census waits for the next reading
-                self._share_headroom()
             environment = proc.environment(message.pid)
             self.tree.living[message.pid].process.rank = rank_in(environment, proc.command(message.pid))
+            if self.header.was_started_by_caulk:
+                self._resting.admit(self.tree.living[message.pid])
+            if len(self.tree.living) <= _FEW_PROCESSES:  # or else its first census waits for the next reading
+                self._share_headroom()
             if not self._has_settings:
                 self._has_settings, self.header.settings = True, settings_in(environment)
         elif message.kind == "census" and message.fd is not None and message.pid in self.tree.living:
@@ -127,7 +130,7 @@ class RecordBuilder:
             member.counters.near_limit = limit.near
             if arrived and member.bytes >= _LARGE_SHARE * size:  # a post-mortem needs a recent census
                 member.counters.census_wanted = 1
-        self._bursts.ask(self.tree.living.values(), now)
+        self._bursts.ask([member for member in self.tree.living.values() if not member.process.rests], now)
         # A stated limit is not enforced, so a census cannot run into it.
         self._headroom = _UNLIMITED if limit.source == "--limit" else limit.headroom
         self._share_headroom()
@@ -148,6 +151,8 @@ class RecordBuilder:
             object_store=self.tree.ray.store,
             gpus=self._gpus.read(now, numbers, totals.steps, totals.resets),
         )
+        if self.header.was_started_by_caulk:
+            self._resting.review({number for gpu in reading.gpus.values() for number in gpu["by_process"]})
         self._highest = max(self._highest or reading, reading, key=lambda seen: seen.bytes)
         if last or limit.near or now - self._stored_at >= min(now / _STORED_READINGS, _LONGEST_GAP):
             if self._highest.bytes > _PEAK * max(self._stored_bytes, size):

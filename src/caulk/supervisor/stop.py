@@ -120,7 +120,7 @@ class _Interruption:
         self._began: float | None = None
         self._remaining = list(_ESCALATION)
         self._signalled: set[psutil.Process] = set()  # other than the child
-        members = builder.tree.living.values()
+        members = [member for member in builder.tree.living.values() if not member.process.rests]
         self._awaited = [(member.counters, member.counters.censuses) for member in members if member.counters.steps]
         for counters, _ in self._awaited:
             counters.census_wanted = 1

@@ -223,8 +223,9 @@ class Tree:
         began = time.thread_time()
         for pid, member in self.living.items():
             share = sharing.share_of(pid) if len(self.living) > 1 and sharing.is_reported() else None
-            member.shared = member.shared_memory = 0
-            if share is None:
+            if len(self.living) == 1:
+                member.shared = member.shared_memory = 0
+            if share is None:  # if it has ended since its size was read, that size must not now count in full
                 continue
             member.shared_memory = share.shared_memory if member.in_ray else 0
             member.shared = max(member.bytes - share.private - (0 if member.in_ray else share.shared_memory), 0)
@@ -237,7 +238,8 @@ class Tree:
             return
         began = time.thread_time()
         for pid, member in self.living.items():
-            if not member.process.python and not member.in_ray and member.bytes >= _LEAST_WORTH_MAPPING:
+            may_yet_greet = self.root.process.python and member.process.began == now  # as a new worker is about to
+            if not (member.process.python or may_yet_greet or member.in_ray) and member.bytes >= _LEAST_WORTH_MAPPING:
                 member.mappings = proc.mappings(pid)
         self._mappings_due = now + _patience(now) * (time.thread_time() - began)
 

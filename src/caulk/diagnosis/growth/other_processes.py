@@ -38,4 +38,9 @@ def measure_others(record: Record, host_data: list[ProcessData]) -> OtherProcess
     during = [reading for reading in record.readings if start <= reading.time <= end]
     times = [reading.time for reading in during]
     sizes = [reading.bytes - sum(reading.by_process.get(number, 0) for number in numbers) for reading in during]
-    return OtherProcesses(sizes, readings.trend_of(times, sizes), times)
+    # Each resting worker was flat, though a hundred of them may add up to a rise.
+    resting = [str(process.number) for process in record.processes if process.rests]
+    rest = [
+        size - sum(one.by_process.get(number, 0) for number in resting) for size, one in zip(sizes, during, strict=True)
+    ]
+    return OtherProcesses(sizes, readings.trend_of(times, rest), times)

@@ -27,6 +27,7 @@ class RunData:
         self.processes = self.builder.processes  # by number
         self.killed = sorted((process for process in record.processes if process.killed), key=lambda p: p.last_seen)
         probed = self.lasting([process for process in record.processes if process.python]) if record.readings else []
+        probed = [process for process in probed if not process.rests]
         probed += [process for process in self.killed[-1:] if process.python and process not in probed]
         start = settled_at(record)
         self.host_data: list[ProcessData] = []

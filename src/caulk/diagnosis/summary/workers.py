@@ -32,7 +32,9 @@ def _worker(run: RunData, process: Process) -> Worker:
 
 
 def judged_workers(run: RunData) -> list[Worker]:
-    return [_worker(run, data.process) for data in run.host_data]
+    """Those that were judged by their censuses, and those that were flat from outside."""
+    resting = [process for process in run.lasting(run.record.processes) if process.rests]
+    return [_worker(run, process) for process in (*(data.process for data in run.host_data), *resting)]
 
 
 def with_workers(run: RunData, findings: Iterable[Finding]) -> list[Finding]:

@@ -20,6 +20,7 @@ struct counters {
     int64_t census_wanted, near_limit;
     int64_t headroom;                      /* of the whole run; 0 until the supervisor has answered */
     int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
+    int64_t rests;                         /* so it takes only the censuses that are wanted */
     char ledger[2048];                     /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;

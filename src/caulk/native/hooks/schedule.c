@@ -20,7 +20,7 @@
 #define LONG_STALL 1.5
 #define IMPORTS_SETTLE 0.5
 #define ENDLESS_IMPORTS 10.0
-#define ANSWER_WAIT 2.0 /* for the supervisor to say how much memory is free */
+#define ANSWER_WAIT 20.0 /* for the supervisor to say how much memory is free; many workers may greet it at once */
 
 enum trigger { BY_TIME, BY_UPDATE, BY_STEP };
 static const char *const trigger_names[] = {"time", "update", "step"};
@@ -163,6 +163,7 @@ static int tick(enum trigger trigger, double now) {
     int asked = counters->census_wanted != 0;
     int by_steps = trigger == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
     if (!running || state.busy || !(now >= plan->due || by_steps || asked || forced.growth)) return 0;
+    if (counters->rests && !asked && !forced.growth) return 0;
     if (!counters->headroom && !forced.growth && now - state.last_census < ANSWER_WAIT) return 0;
     int saved_errno = errno;
     state.busy = 1;

@@ -1,0 +1,77 @@
+"""Spares most of a pool of like workers their censuses, for as long as they are flat from outside.
+
+Each worker would walk the heap that it inherited. So a few stand for the pool, and the others rest. Their samplers go
+on, and one that wakes has the lines of all that it has allocated.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from caulk.supervisor.tree import Member, Tree
+
+_AWAKE_OF_A_POOL = 2
+_WAKING_GROWTH = 256e3  # bytes: about the least that a finding has
+_WAKING_COPIES = 4e6  # bytes that it no longer shares. A leak may at first fill the free heap that it inherited.
+_WAKING_HANDLES = 3
+
+
+class _Level(NamedTuple):
+    bytes: int
+    inherited: int | None
+    handles: int
+
+
+class Resting:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._levels: dict[int, _Level] = {}  # by process number: the lowest of each worker that rests
+        self._stepping: set[int] = set()
+
+    def admit(self, member: Member) -> None:
+        """Lets a process that has just got its probe rest, if enough of its pool are awake."""
+        self._admit(member, self._awake())
+
+    def review(self, on_gpus: set[str]) -> None:
+        """Wakes each worker that has grown, or does more than step. `on_gpus` are process numbers.
+
+        It stays awake, unless it has yet to take its first step: until then it is importing, or making its env.
+        """
+        members, awake = self._tree.living.values(), self._awake()
+        for member in members:
+            number, pool = member.process.number, self._pool_of(member)
+            if member.counters.own_steps and number not in self._stepping:
+                self._levels.pop(number, None)
+                self._admit(member, awake)
+            does_more = not pool or member.counters.updates or str(number) in on_gpus
+            if member.process.rests and (does_more or awake[pool] < _AWAKE_OF_A_POOL or self._has_grown(member)):
+                member.process.rests = member.counters.rests = False
+                awake[pool] += 1
+        self._stepping = {member.process.number for member in members if member.counters.own_steps}
+        resting = {member.process.number for member in members if member.process.rests}
+        self._levels = {number: level for number, level in self._levels.items() if number in resting}
+
+    def _admit(self, member: Member, awake: Counter[int | None]) -> None:
+        if not member.process.rests and (pool := self._pool_of(member)) and awake[pool] > _AWAKE_OF_A_POOL:
+            member.process.rests = member.counters.rests = True
+            awake[pool] -= 1
+
+    def _has_grown(self, member: Member) -> bool:
+        now = _Level(member.bytes, member.inherited, sum(member.handles))
+        low = self._levels.get(member.process.number, now)
+        inherited = max(filter(None, (low.inherited, now.inherited)), default=None)
+        low = self._levels[member.process.number] = low._replace(bytes=min(low.bytes, now.bytes), inherited=inherited)
+        return (
+            now.bytes - low.bytes >= _WAKING_GROWTH
+            or (inherited or 0) - (now.inherited or 0) >= _WAKING_COPIES
+            or now.handles - low.handles >= _WAKING_HANDLES
+        )
+
+    def _pool_of(self, member: Member) -> int | None:
+        """For a worker of a Python process, that one's pid. A rank or an actor is no such worker."""
+        process, parent = member.process, self._tree.living.get(member.process.parent_pid)
+        if not (parent and parent.process.python and process.python) or process.is_tracker or process.role:
+            return None
+        return process.parent_pid if process.rank == parent.process.rank else None
+
+    def _awake(self) -> Counter[int | None]:
+        return Counter(self._pool_of(member) for member in self._tree.living.values() if not member.process.rests)
