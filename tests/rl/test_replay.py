@@ -246,7 +246,7 @@ def test_python_numbers_are_taken_if_they_fit_exactly():
         (lambda: ReplayBuffer(2.5), "capacity must be a whole number"),
         (lambda: ReplayBuffer(9, n_envs=0), "n_envs must be at least 1"),
         (lambda: ReplayBuffer(9, alpha=-1), "alpha must be 0 or more"),
-        (lambda: ReplayBuffer(9, max_bytes="1GB"), "max_bytes must be a whole number"),
+        (lambda: ReplayBuffer(9, max_bytes="lots"), "max_bytes must be a number of bytes, or a size"),
         (lambda: ReplayBuffer(9, spill_dir="."), "give max_bytes too"),
         (lambda: ReplayBuffer(9, output="tensorflow"), "output must be"),
         (lambda: ReplayBuffer(9, device="cuda"), "give output='torch'"),

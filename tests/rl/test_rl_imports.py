@@ -28,7 +28,7 @@ assert listed == sorted(names.keys() - {"__builtins__"})
 print(*listed)
 from caulk.rl import SB3ReplayBuffer
 """
-ALWAYS = {"Batch", "BudgetError", "CheckpointError", "Logger", "ReplayBuffer"}
+ALWAYS = {"Batch", "BudgetError", "CheckpointError", "CompactArray", "CompactDeque", "Logger", "ReplayBuffer"}
 WITH_GYMNASIUM = {"Collector", "Evaluation", "ObservationNormalizer", "Recorder", "RecycledEnv", "Rollout"}
 
 

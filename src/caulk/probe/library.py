@@ -44,6 +44,12 @@ def bounded(container: str, capacity: str) -> None:
     _core.tell(_bounds[-1])
 
 
+def gauge(reading: str, end: str) -> None:
+    """Declares that all that an object holds grows in step with its attribute `reading`, which stops at `end`."""
+    _bounds.append(f"bounded {reading} {end} gauge")
+    _core.tell(_bounds[-1])
+
+
 def for_each_supervisor(tell: Callable[[], None]) -> None:
     """Calls `tell` now, and again whenever the probe is started anew."""
     _greetings.append(tell)

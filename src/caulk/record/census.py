@@ -86,6 +86,9 @@ class Young(NamedTuple):
     bytes: int
 
 
+GAUGED = "packed"  # the `detail` of an object whose items and capacity say how full all that it holds is
+
+
 class Place(NamedTuple):
     file: str
     line: int

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from caulk.rl._adapters.sb3 import SB3ReplayBuffer
     from caulk.rl._adapters.torchrl import TorchRLStorage
     from caulk.rl._buffer.replay import Batch, ReplayBuffer
+    from caulk.rl._compact.array import CompactArray
+    from caulk.rl._compact.deque import CompactDeque
     from caulk.rl._errors import BudgetError, CheckpointError
     from caulk.rl._recycling.env import RecycledEnv
     from caulk.rl._training.collector import Collector, Rollout
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
         "BudgetError",
         "CheckpointError",
         "Collector",
+        "CompactArray",
+        "CompactDeque",
         "Evaluation",
         "Logger",
         "ObservationNormalizer",
@@ -39,6 +43,8 @@ _MODULES = {
     "BudgetError": "_errors",
     "CheckpointError": "_errors",
     "Collector": "_training.collector",
+    "CompactArray": "_compact.array",
+    "CompactDeque": "_compact.deque",
     "Evaluation": "_training.recorder",
     "Logger": "_training.logger",
     "ObservationNormalizer": "_training.normalizer",

@@ -64,6 +64,12 @@ def callers() -> list[FrameType]:
     return frames
 
 
+def interrupts_itself(owner: Any) -> bool:
+    """Whether the method that asks is already running on this object, further up the stack."""
+    asking, *above = callers()
+    return any(frame.f_code is asking.f_code and frame.f_locals["self"] is owner for frame in above)
+
+
 def is_from_system(error: OSError) -> bool:
     """Whether a system call raised the error.
 

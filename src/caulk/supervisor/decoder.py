@@ -43,9 +43,9 @@ class Decoder:
         self._new_lines: dict[tuple[str, int], str] = {}
 
     def declare_bound(self, text: str) -> None:
-        """Notes a container's name and the name of its capacity, which a probe knows from a library."""
-        container, capacity = text.split()
-        self._bounds.declare(container, capacity)
+        """Notes a container's or a gauge's name and the name of its capacity, which a probe knows from a library."""
+        name, capacity, *is_gauge = text.split()
+        (self._bounds.declare_gauge if is_gauge else self._bounds.declare)(name, capacity)
 
     def add_cell(self, message: str) -> None:
         """Notes a notebook's cell: a line with its number and its file name, and then its text."""

@@ -9,7 +9,7 @@ from caulk.diagnosis.growth.growers import Grower
 from caulk.diagnosis.heap.sites import add
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.trends.window import CensusWindow
-from caulk.record.census import ITEMS, Eviction
+from caulk.record.census import GAUGED, ITEMS, Eviction
 
 
 class Bound(NamedTuple):
@@ -21,14 +21,15 @@ class Bound(NamedTuple):
 
 def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound | None:
     """How full the grower is and how much is to come, if its growth has a known end."""
-    items, capacities = grower.holder.own("items"), grower.holder.own("capacity")
+    gauged = _gauged(grower)
+    items, capacities = (gauged or grower.holder).own("items"), (gauged or grower.holder).own("capacity")
     lately = window.xs[-1] - thresholds.STOPPED_COUNT_SHARE * window.span()
     recent = [
         size for size, census in zip(capacities, window.moments, strict=True) if size and window.x(census) >= lately
     ]
     is_rising = capacities[-1] > thresholds.MAX_CAPACITY_CHANGE_RATIO * min([capacities[-2], *recent])
     capacity = 0 if is_rising else capacities[-1]
-    slots = grower.holder.children.get((ITEMS, ""))
+    slots = None if gauged else grower.holder.children.get((ITEMS, ""))
     if slots and items[-1] == items[window.start] >= slots.latest.objects:  # made as [None] * capacity
         items, capacity = slots.own("objects"), items[-1]
     elif not capacity and _slots_are_taken_one_by_one(window, grower.holder):  # [{} for _ in range(capacity)]
@@ -50,6 +51,11 @@ def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound
     ):
         return Bound(series[-1] / allocated[-1], reserved[-1], True, rows_of(grower.members))
     return None
+
+
+def _gauged(grower: Grower) -> Holder | None:
+    """The object that says how full the grower is, if the grower is that object or is in it."""
+    return next((link for link in grower.holder.lineage if link.latest.detail == GAUGED), None)
 
 
 def bound_by_budget(holder: Holder, series: list[float], eviction: Eviction | None) -> Bound | None:

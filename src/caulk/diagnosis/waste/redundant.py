@@ -119,7 +119,13 @@ def _finding(
     if buffer.latest.type == "ReplayBuffer" and any(holder.latest.name == "next_observations" for holder in columns):
         fix += " In Stable-Baselines3, use `caulk run --fix`, or replay_buffer_class=caulk.rl.SB3ReplayBuffer."
     else:
-        fix += " caulk.rl.ReplayBuffer does that by itself."
+        is_a_container = (ITEMS, "") in buffer.children and buffer.latest.items > thresholds.MIN_TRANSITIONS
+        stand_in = (
+            f"caulk.rl.CompactDeque(maxlen=...) in place of this {buffer.latest.type}"
+            if is_a_container
+            else "caulk.rl.CompactArray(shape, dtype) in place of each array of observations"
+        )
+        fix += f" {stand_in} does that by itself, and so does caulk.rl.ReplayBuffer."
     are_frames = max(repeats.row_bytes for repeats, _ in columns.values()) >= thresholds.MIN_FRAME_BYTES
     matters = end - needed >= thresholds.WASTED_LIMIT_SHARE * data.record.readings[-1].limit or (
         are_frames and end - needed >= thresholds.WASTED_FRAMES_BYTES

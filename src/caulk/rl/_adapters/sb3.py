@@ -77,7 +77,7 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         *,
         n_steps: int | None = None,
         gamma: float | None = None,
-        max_bytes: int | None = None,
+        max_bytes: int | str | None = None,
         spill_dir: Folder = None,
     ) -> None:
         model = _model_being_set_up()

@@ -38,7 +38,7 @@ class TorchRLStorage(LazyStackStorage):  # type: ignore[misc]  # TorchRL picks t
     """
 
     def __init__(
-        self, max_size: int, *, max_bytes: int | None = None, spill_dir: Folder = None, device: Any = "cpu"
+        self, max_size: int, *, max_bytes: int | str | None = None, spill_dir: Folder = None, device: Any = "cpu"
     ) -> None:
         self._store = Store([], whole_number("max_size", max_size), 1, max_bytes, spill_dir)
         self._item_shape: list[int] = []  # an item's own batch size, as for a whole trajectory

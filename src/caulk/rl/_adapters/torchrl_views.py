@@ -49,7 +49,7 @@ class ReadOnly(torch.Tensor):  # type: ignore[misc]
             for one in (part if isinstance(part, list | tuple) else [part])
         ):
             raise TypeError(
-                "A TorchRLStorage cannot be changed in place: clone() the data, or extend the buffer with it"
+                "A compact buffer's tensors cannot be changed in place: clone() the data, or add it to the buffer anew"
             )
         if name == "__getitem__" and isinstance(column := arguments[0], Column):
             index = arguments[1][0] if isinstance(arguments[1], tuple) and len(arguments[1]) == 1 else arguments[1]

@@ -26,7 +26,7 @@ _BYTES = 32 << 20
 _MOST_BYTES = 2 << 30  # offsets have 32 bits
 _LARGEST_STEP = _MOST_BYTES // 2
 _OFFSET_BITS = 32  # an address is a block's number, then an offset in that block
-_FIRST_FORECAST = 256  # transitions
+_FIRST_FORECAST = 100  # transitions
 _HEADROOM = 1.1  # on an estimate that is given as advice
 
 
@@ -86,9 +86,10 @@ class Blocks:
             self._block_size = int(min(self._block_size, self.room / 4))
         self.spilled: list[Block] = []
         self.resident_blocks: list[Block] = []
-        self.most_resident_blocks = rows // self._block_steps + 2  # `caulk run` takes its forecast from this
-        # The last of them. A second reference to it would make `caulk run` see growth outside the bounded list.
-        self._is_open = False
+        # In transitions. `caulk run` takes the size at the end from these, and from what the blocks have grown by.
+        self._gauge_reading, self._gauge_end = 0, rows * n_envs
+        self._gauge_scale = n_envs * rows / (rows + self._block_steps)  # a full ring has a partly dead block too
+        self._is_open = False  # whether the last resident block takes more records
         self._sealed_bytes = 0
         self._next_forecast = 0
         self._committed = 0  # the address at which the records end that the store's rows may refer to
@@ -146,6 +147,7 @@ class Blocks:
             self._make_room(step, paged(size), len(data))
         block.data[block.size : size] = data
         block.size = size
+        self._gauge_reading = min(int(step * self._gauge_scale), self._gauge_end)
         return True
 
     def begin(self, step: int, data: bytes) -> None:
@@ -158,6 +160,7 @@ class Blocks:
         block.data[: len(data)] = data
         self.resident_blocks.append(block)
         self._is_open = True
+        self._gauge_reading = min(int(step * self._gauge_scale), self._gauge_end)
 
     def drop_before(self, step: int) -> int:
         """Drops the blocks that have only earlier steps. Gives the first step for which it may drop another."""
@@ -224,9 +227,8 @@ class Blocks:
             margin = 1 + 16 / math.sqrt(seen)  # the first episodes may not be typical
             if not self.file and step < self._rows and each * self._rows > margin * self.room:
                 raise self._too_large(each, 0)
-            steps = max(min(self._block_steps, self._block_size / each), 1)
-            most = min(self._rows / steps + 2, self.room / paged(math.ceil(steps * each)) + 1)
-            self.most_resident_blocks = max(int(most), len(self.resident_blocks) + 1)
+            if self.file and each * (self._rows + self._block_steps) > self.room:  # it stops growing when it spills
+                self._gauge_scale = self._gauge_end * each / self.room
         self._next_forecast = step + 1 + max(step // 16, _FIRST_FORECAST // self._n_envs)
 
     def _too_large(self, each: float, at_least: int) -> BudgetError:

@@ -53,7 +53,9 @@ class Loader:
     store: Store
     owner: dict[str, Any]
 
-    def __init__(self, name: str, kind: str, max_bytes: int | None, spill_dir: Folder, size: int | None = None) -> None:
+    def __init__(
+        self, name: str, kind: str, max_bytes: int | str | None, spill_dir: Folder, size: int | None = None
+    ) -> None:
         self._name, self._kind, self._max_bytes, self._spill_dir, self._size = name, kind, max_bytes, spill_dir, size
         self._targets = self._read()
         self._target: memoryview | None = next(self._targets)
@@ -159,7 +161,7 @@ def _field(saved: dict[str, Any]) -> Field:
     return field
 
 
-def load(path: File, kind: str, max_bytes: int | None, spill_dir: Folder) -> tuple[Store, dict[str, Any]]:
+def load(path: File, kind: str, max_bytes: int | str | None, spill_dir: Folder) -> tuple[Store, dict[str, Any]]:
     with open(os.path.expanduser(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size or None  # a pipe has none
         loader = Loader(os.fspath(path), kind, max_bytes, spill_dir, size)

@@ -62,7 +62,7 @@ class ReplayBuffer:
         n_envs: int | None = None,
         autoreset_mode: Any = None,
         alpha: float | None = None,
-        max_bytes: int | None = None,
+        max_bytes: int | str | None = None,
         spill_dir: Folder = None,
         output: str = "numpy",
         device: Any = None,
@@ -162,15 +162,7 @@ class ReplayBuffer:
 
         The first call sets the keys, shapes and dtypes. If a call is refused, the buffer is as it was.
         """
-        if extras is not None and not isinstance(extras, Mapping):
-            raise TypeError(f"extras must be a dict of arrays, not {type(extras).__name__}")
-        leaves = transitions.flatten(("obs",), obs, {})
-        following = transitions.flatten(("obs",), next_obs, {})
-        if following.keys() != leaves.keys():
-            transitions.check_keys(following, leaves, "next_obs")
-        transitions.flatten(("action",), action, leaves)
-        if extras is not None:
-            transitions.flatten(("extras",), extras, leaves)
+        leaves, following = transitions.leaves_of(obs, action, next_obs, extras)
         with self._lock:
             store, envs = self._store, self._envs
             if is_first := not store.steps:
@@ -187,7 +179,7 @@ class ReplayBuffer:
             resetting = self._resetting
             if resetting is not None:
                 values.append((resetting,))
-            values += self._conform(store.fields[self._own :], leaves, following)
+            values += _conform(store.fields[self._own :], leaves, following, envs)
             follows_ending = first if resetting is None else resetting
             if self._check.is_on and not is_first and 1 in follows_ending.tobytes():  # sooner than any()
                 self._check.look(store, values, follows_ending)
@@ -199,6 +191,53 @@ class ReplayBuffer:
                 store.add(values)
             else:
                 store.add(values, setting(self, **self._mark_resets(store, values)))
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any = False,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Copies consecutive steps in, all or none. The arguments are those of `add`, with a leading time axis."""
+        leaves, following = transitions.leaves_of(obs, action, next_obs, extras)
+        axes = transitions.steps_in(reward, self._envs)
+        if not axes[0]:
+            return
+        with self._lock:
+            store = self._store
+            if is_first := not store.steps:
+                store = self._new_store(transitions.fields_of(leaves, axes, is_one_step=False))
+            shape = (axes[0], store.n_envs)
+            rewards = transitions.rewards(reward, axes, store.fields[REWARD].dtype).reshape(shape)
+            ends = transitions.flags("terminated", terminated, axes).reshape(shape)
+            cuts = transitions.flags("truncated", truncated, axes).reshape(shape)
+            theirs = _conform(store.fields[self._own :], leaves, following, axes)
+            resets, changes = self._resets_among(store, ends | cuts)
+            cuts = cuts | resets
+            first = np.concatenate([self._episodes_ended()[None], (ends | cuts)[:-1]])
+            values: Step = [(rewards,), (ends,), (cuts,), (first,)]
+            values += [] if self._alpha is None else [(self._highest * ~resets,)]
+            values += [] if self._resetting is None else [(resets,)]
+            values += theirs if self._envs else [tuple(part[:, None] for part in parts) for parts in theirs]
+            store.extend(values, axes[0], () if is_first else setting(self, **changes))
+            if is_first:
+                self._use(store, **changes)
+
+    def _resets_among(self, store: Store, ended: Array) -> tuple[Array, dict[str, Any]]:
+        """Which of many steps are resets, and the attributes that change once they are added."""
+        resets, resetting = np.zeros_like(ended), self._resetting
+        if resetting is None:
+            return resets, {}
+        for step, row in enumerate(ended):
+            resets[step], resetting = resetting, row & ~resetting
+        kept = resets[-store.rows :]
+        overwritten = store.columns[self._own - 1][0][(store.steps + np.arange(len(kept))) % store.rows]
+        count = self._reset_count + int(np.count_nonzero(kept)) - int(np.count_nonzero(overwritten))
+        return resets, {"_resetting": resetting, "_reset_count": count}
 
     def _mark_resets(self, store: Store, values: Step) -> dict[str, Any]:
         """Keeps this step's resets out of episodes and draws. Gives the attributes that change once it is added."""
@@ -230,18 +269,6 @@ class ReplayBuffer:
         row = (store.steps - 1) % store.rows
         ended: Array = store.columns[TERMINATED][0][row] | store.columns[TRUNCATED][0][row]
         return ended
-
-    def _conform(self, fields: list[Field], leaves: dict[Path, Any], following: dict[Path, Any]) -> list[Any]:
-        if len(leaves) != len(fields) or not all(field.path in leaves for field in fields):
-            transitions.check_keys(leaves, [field.path for field in fields])
-        values = []
-        for field in fields:
-            path = field.path
-            parts: tuple[Array, ...] = (transitions.conform(field, path, leaves[path], self._envs),)
-            if field.parts == PAIR:
-                parts += (transitions.conform(field, ("next_obs", *path[1:]), following[path], self._envs),)
-            values.append(parts)
-        return values
 
     def end_episodes(self) -> None:
         """Marks each unfinished episode as truncated. Call it when you reset the envs yourself, as after `load`."""
@@ -367,7 +394,7 @@ class ReplayBuffer:
         cls,
         path: checkpoint.File,
         *,
-        max_bytes: int | None = None,
+        max_bytes: int | str | None = None,
         spill_dir: Folder = None,
         output: str = "numpy",
         device: Any = None,
@@ -384,6 +411,21 @@ class ReplayBuffer:
         except checkpoint.MISFITS as error:
             raise checkpoint.refusal(os.fspath(path), "is damaged") from error
         return buffer
+
+
+def _conform(
+    fields: list[Field], leaves: dict[Path, Any], following: dict[Path, Any], envs: tuple[int, ...]
+) -> list[Any]:
+    if len(leaves) != len(fields) or not all(field.path in leaves for field in fields):
+        transitions.check_keys(leaves, [field.path for field in fields])
+    values = []
+    for field in fields:
+        path = field.path
+        parts: tuple[Array, ...] = (transitions.conform(field, path, leaves[path], envs),)
+        if field.parts == PAIR:
+            parts += (transitions.conform(field, ("next_obs", *path[1:]), following[path], envs),)
+        values.append(parts)
+    return values
 
 
 def _indices(index: Any) -> Array:

@@ -22,8 +22,9 @@ from caulk.rl._buffer.blocks import Blocks
 from caulk.rl._buffer.codec import numpy_codec
 from caulk.rl._buffer.codec.stacks import StackFinder
 from caulk.rl._buffer.snapshot import Snapshot
-from caulk.rl._fields import ALIGNMENT, MOST_PLANES, PAIR, Array, Field, whole_number
+from caulk.rl._fields import ALIGNMENT, MOST_PLANES, PAIR, Array, Field
 from caulk.rl._signals import Write, callers, holding_if_free, setting, write_at_once
+from caulk.rl._sizes import size_in_bytes
 
 codec: Any
 try:
@@ -34,7 +35,7 @@ except ImportError:
 Folder = str | os.PathLike[str] | None
 Step = list[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
 _LEAST_ALIGNED = 1 << 16  # bytes in an array of a batch
-_DAMAGE = (lz4.block.LZ4BlockError, struct.error, ArithmeticError, LookupError, TypeError, ValueError)
+DAMAGE = (lz4.block.LZ4BlockError, struct.error, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 class _Packer:
@@ -60,7 +61,7 @@ class Store:
         fields: Sequence[Field],
         rows: int,
         n_envs: int,
-        max_bytes: int | None = None,
+        max_bytes: int | str | None = None,
         spill_dir: Folder = None,
         reserved: int = 0,
     ) -> None:
@@ -68,7 +69,7 @@ class Store:
         if spill_dir is not None and max_bytes is None:
             raise ValueError("spill_dir takes what does not fit in max_bytes, so give max_bytes too")
         self.fields, self.rows, self.n_envs, self.reserved = list(fields), rows, n_envs, reserved
-        self.max_bytes = None if max_bytes is None else whole_number("max_bytes", max_bytes)
+        self.max_bytes = None if max_bytes is None else size_in_bytes("max_bytes", max_bytes)
         self.spill_dir = None if spill_dir is None else os.path.abspath(os.path.expanduser(spill_dir))
         self.steps = 0  # ever added
         self.lock = threading.RLock()
@@ -161,12 +162,12 @@ class Store:
             if step - self.rows >= self._next_drop and self._packers:
                 self._next_drop = self.blocks.drop_before(step + 1 - self.rows) - 1
 
-    def extend(self, values: Step, count: int) -> None:
+    def extend(self, values: Step, count: int, also: Sequence[Write] = ()) -> None:
         """Adds all of `count` steps or none. Each array has an axis of steps before that of the envs."""
         with self.lock:
             self._begin()
             start, stop = self.steps, self.steps + count
-            writes: list[Write] = []
+            writes = [*also]
             if self._packers:
                 try:
                     values = self._pack_all(values, count)
@@ -250,13 +251,13 @@ class Store:
                 shape = (self.rows * self.n_envs, *field.shape)
                 return [self.columns[index][one].reshape(shape).take(slots, axis=0) for one in parts]
             sizes = self._packers[index].sizes
-            arrays = _new_arrays(len(parts), (*slots.shape, *field.shape), field.dtype, slots.size * sizes[0])
+            arrays = new_arrays(len(parts), (*slots.shape, *field.shape), field.dtype, slots.size * sizes[0])
             if slots.size:
                 outputs = arrays if part is None else [arrays[0] if one == part else None for one in range(field.parts)]
                 blocks, addresses = self.blocks.all(), self.columns[index][0].take(slots.reshape(-1))
                 try:
                     codec.decode(blocks, blocks[0].number, addresses, tuple(outputs), *sizes)
-                except _DAMAGE as error:
+                except DAMAGE as error:
                     raise ValueError("a stored record is damaged") from error
             return arrays
 
@@ -267,7 +268,7 @@ def _encoder_bytes(field: Field, n_envs: int) -> int:
     return n_envs * ((field.parts + 1) * field.size + 40 * planes + 8) + (field.parts + 3) * field.size
 
 
-def _new_arrays(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> list[Array]:
+def new_arrays(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> list[Array]:
     if size < _LEAST_ALIGNED:  # a copy, where one is needed, is quicker than finding the address
         return [np.empty(shape, dtype) for _ in range(count)]
     # One allocation: glibc would give two of this size back to the system after each batch, and fault them in again.

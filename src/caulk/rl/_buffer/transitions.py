@@ -26,6 +26,29 @@ def flatten(path: Path, value: Any, into: dict[Path, Any]) -> dict[Path, Any]:
     return into
 
 
+def leaves_of(obs: Any, action: Any, next_obs: Any, extras: Any) -> tuple[dict[Path, Any], dict[Path, Any]]:
+    """The values of a transition by path, and those of its next observation."""
+    if extras is not None and not isinstance(extras, Mapping):
+        raise TypeError(f"extras must be a dict of arrays, not {type(extras).__name__}")
+    leaves = flatten(("obs",), obs, {})
+    following = flatten(("obs",), next_obs, {})
+    if following.keys() != leaves.keys():
+        check_keys(following, leaves, "next_obs")
+    flatten(("action",), action, leaves)
+    if extras is not None:
+        flatten(("extras",), extras, leaves)
+    return leaves, following
+
+
+def steps_in(reward: Any, envs: tuple[int, ...]) -> tuple[int, ...]:
+    """The leading axes of the arguments of `extend`, going by its rewards."""
+    shape = _array(("reward",), reward).shape
+    if not shape or shape[1:] != envs:
+        wanted = f"(steps, {envs[0]})" if envs else "(steps,)"
+        raise ValueError(f"reward has shape {shape}, and extend() takes {wanted}. For one step, use add().")
+    return shape
+
+
 def unflatten(leaves: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for path, value in leaves:
@@ -43,10 +66,10 @@ def _array(path: Path, value: Any) -> Array:
         raise TypeError(f"{name_of(path)} is not an array ({error}): pass an array, or a dict of arrays") from None
 
 
-def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
+def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...], is_one_step: bool = True) -> list[Field]:
     """The fields for a first transition, which sets every shape and dtype.
 
-    `envs` is the leading axis, if there is one.
+    `envs` has the leading axes, if there are any.
     """
     fields = []
     for path, value in leaves.items():
@@ -54,7 +77,8 @@ def fields_of(leaves: dict[Path, Any], envs: tuple[int, ...]) -> list[Field]:
             raise TypeError(f"{name_of(path)} is a tuple, whose members may be envs or parts: pass an array or a dict")
         array = _array(path, value)
         if array.shape[: len(envs)] != envs:
-            raise ValueError(f"{name_of(path)} has shape {array.shape}: with n_envs={envs[0]}, that axis comes first")
+            axes = f"with n_envs={envs[0]}, that axis comes first" if is_one_step else f"it must begin with {envs}"
+            raise ValueError(f"{name_of(path)} has shape {array.shape}: {axes}")
         fields.append(field_of(path, array.shape[len(envs) :], array.dtype, 2 if path[0] == "obs" else 1))
     return fields
 

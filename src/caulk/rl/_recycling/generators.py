@@ -78,9 +78,8 @@ def _with_members(space: Any) -> list[Any]:
     """A space, and all the spaces in it."""
     found = [space]
     for value in vars(space).values():
-        members = (
-            value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else [value]
-        )
+        value = list(value.values()) if isinstance(value, Mapping) else value
+        members = value if isinstance(value, tuple | list) else [value]
         found += [inner for member in members if isinstance(member, gym.Space) for inner in _with_members(member)]
     return found
 

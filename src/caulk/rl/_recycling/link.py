@@ -14,6 +14,7 @@ from typing import Any
 from caulk.rl._recycling import keeper
 from caulk.rl._recycling.keeper import CALL, DONE, ENDED, FIRST_ECHO, LEAVE, START, STEP, STEPPED
 from caulk.rl._recycling.mailbox import Mailbox
+from caulk.rl._signals import interrupts_itself
 
 _PATIENCE = struct.pack("ll", 1, 0)  # a second between looks at whether the keeper is still there
 _QUIETLY = getattr(socket, "MSG_NOSIGNAL", 0)
@@ -72,7 +73,7 @@ class Link:
                 "as in lambda: RecycledEnv(make_env)."
             )
         with self._lock:
-            if self._is_waiting:
+            if self._is_waiting and interrupts_itself(self):
                 raise RuntimeError(
                     "A signal handler cannot use a RecycledEnv while it interrupts one of its calls. It can close it."
                 )

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Hashable
 
-from caulk.record.census import AT_A_SIZE, EACH_ROUND, Eviction, Node
+from caulk.record.census import AT_A_SIZE, EACH_ROUND, GAUGED, Eviction, Node
 from caulk.supervisor.source import rings
 from caulk.supervisor.source.budgets import budget_used
 from caulk.supervisor.source.code import Code
@@ -31,6 +31,7 @@ class Bounds:
     def __init__(self, code: Code) -> None:
         self._code = code
         self._declared: set[tuple[str, str]] = set()
+        self._gauges: dict[str, str] = {}
         self._answers: dict[Hashable, tuple[Hashable, tuple[int, Eviction | None]]] = {}  # by address and path
         self._put_off: dict[Hashable, tuple[int, float, float]] = {}  # by path: the files read, a length and a time
         self._deadline = 0.0
@@ -39,9 +40,25 @@ class Bounds:
         """Notes the name of a library's container, and the name of its capacity."""
         self._declared.add((container, capacity))
 
+    def declare_gauge(self, reading: str, end: str) -> None:
+        """Notes the names of two numbers by which a library's object says how full it is."""
+        self._gauges[reading] = end
+
+    def _with_gauges(self, nodes: list[Node], clues: Clues) -> list[Node]:
+        """Gives each object that has a gauge its reading as its items, and its end as its capacity."""
+        sums: dict[tuple[int, str], int] = {}
+        names = {*self._gauges, *self._gauges.values()}
+        for number in clues.numbers if names else ():
+            if number.name in names and number.node and not number.owner:
+                sums[number.node, number.name] = sums.get((number.node, number.name), 0) + int(number.value or 0)
+        for (at, name), reading in sums.items():
+            if name in self._gauges and (end := sums.get((at, self._gauges[name]), 0)):
+                nodes[at - 1] = nodes[at - 1]._replace(items=reading, capacity=end, detail=GAUGED)
+        return nodes
+
     def read(self, nodes: list[Node], clues: Clues) -> tuple[list[Node], list[Eviction]]:
         """The nodes with their capacities, and the evictions of the containers whose capacity is not certain."""
-        nodes = [self._with_declared(node, clues) for node in nodes]
+        nodes = self._with_gauges([self._with_declared(node, clues) for node in nodes], clues)
         totals = totals_of(nodes)
         containers = [number for number, node in enumerate(nodes, 1) if _may_have_a_bound(node)]
         containers = sorted(containers, key=lambda number: -totals[number])[:_MOST_CONTAINERS]
