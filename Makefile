@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-collector bench-reports bench-plan bench-verdicts soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -122,6 +122,12 @@ bench-replay: .venv/installed
 	$(BIN)/python benchmarks/replay.py buffers
 	$(BIN)/python benchmarks/replay.py training
 	$(BIN)/python benchmarks/replay.py million
+	$(BIN)/python benchmarks/compact.py
+
+bench-recycling: .venv/installed
+	$(BIN)/python $(PIP_INSTALL) --upgrade --no-deps --target .venv/simulators mujoco==3.3.4 pybullet absl-py etils glfw pyopengl
+	PYTHONPATH=.venv/simulators $(BIN)/python benchmarks/recycling.py memory
+	PYTHONPATH=.venv/simulators $(BIN)/python benchmarks/recycling.py steps
 
 bench-collector: .venv/installed
 	$(BIN)/python benchmarks/collector.py

@@ -1,5 +1,7 @@
 """The memory outside the judged processes."""
 
+from collections.abc import Collection
+
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.growth.component import OtherProcesses
 from caulk.diagnosis.growth.process import ProcessData
@@ -27,8 +29,8 @@ def concurrent(host_data: list[ProcessData]) -> list[ProcessData]:
     return [data for data in host_data if overlap(data) >= thresholds.MIN_OVERLAP_SHARE * longest.seconds]
 
 
-def measure_others(record: Record, host_data: list[ProcessData]) -> OtherProcesses:
-    """All but the judged processes, while every one of those was being judged."""
+def measure_others(record: Record, host_data: list[ProcessData], bounded: Collection[int] = ()) -> OtherProcesses:
+    """All but the judged processes, while every one of those was being judged. Its trend leaves out `bounded`."""
     if not host_data:
         return OtherProcesses((), Trend(FLAT), ())
     host_data = concurrent(host_data)
@@ -39,7 +41,7 @@ def measure_others(record: Record, host_data: list[ProcessData]) -> OtherProcess
     times = [reading.time for reading in during]
     sizes = [reading.bytes - sum(reading.by_process.get(number, 0) for number in numbers) for reading in during]
     # Each resting worker was flat, though a hundred of them may add up to a rise.
-    resting = [str(process.number) for process in record.processes if process.rests]
+    resting = [str(process.number) for process in record.processes if process.rests or process.number in bounded]
     rest = [
         size - sum(one.by_process.get(number, 0) for number in resting) for size, one in zip(sizes, during, strict=True)
     ]

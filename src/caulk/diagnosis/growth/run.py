@@ -9,6 +9,7 @@ from caulk.diagnosis.growth.finding_builder import FindingBuilder
 from caulk.diagnosis.growth.gpu_pools import find_pools
 from caulk.diagnosis.growth.other_processes import measure_others
 from caulk.diagnosis.growth.process import ProcessData
+from caulk.diagnosis.growth.recycled import recycled_workers
 from caulk.diagnosis.policy import Policy
 from caulk.diagnosis.trends.selection import census_window, reading_window, settled_at
 from caulk.diagnosis.trends.trials import Trial, find_trials, folded, has_many_episodes
@@ -27,7 +28,11 @@ class RunData:
         self.processes = self.builder.processes  # by number
         self.killed = sorted((process for process in record.processes if process.killed), key=lambda p: p.last_seen)
         probed = self.lasting([process for process in record.processes if process.python]) if record.readings else []
-        probed = [process for process in probed if not process.rests]
+        self.pools = list(find_pools(self.builder, stall_share)) if record.readings else []
+        on_gpu = {pool.process.number for pool in self.pools}  # no worker is replaced for what it has there
+        self.recycled = [worker for worker in recycled_workers(record) if worker.process.number not in on_gpu]
+        bounded = {worker.process.number for worker in self.recycled}
+        probed = [process for process in probed if not process.rests and process.number not in bounded]
         probed += [process for process in self.killed[-1:] if process.python and process not in probed]
         start = settled_at(record)
         self.host_data: list[ProcessData] = []
@@ -38,9 +43,8 @@ class RunData:
                 self.host_data.append(ProcessData(process, window, self.builder))
             if not policy.leak_test:
                 self.trial_data += self._trials_of(process, find_trials(settled))
-        self.pools = list(find_pools(self.builder, stall_share)) if record.readings else []
         self.all_data = self.host_data + [pool.data for pool in self.pools if pool.data and pool.process in probed]
-        self.other_processes = measure_others(record, self.host_data)
+        self.other_processes = measure_others(record, self.host_data, bounded)
 
     def _trials_of(self, process: Process, trials: list[Trial]) -> Iterator[ProcessData]:
         """The data of each trial that has censuses enough, or else of them all together."""

@@ -20,6 +20,7 @@ from caulk.diagnosis.causes import (
     outside,
     overflow,
     recompile,
+    recycled,
     retained,
     scopes,
     unsampled,
@@ -64,6 +65,7 @@ CAUSES = (
     # These look beyond one process's censuses.
     Cause(copy_on_write.examine, in_leak_tests=False),
     Cause(outside.examine, in_leak_tests=False),
+    Cause(recycled.examine, in_leak_tests=False),
     Cause(overflow.examine, in_leak_tests=False),
     Cause(gpu_driver.examine, in_leak_tests=False),
 )

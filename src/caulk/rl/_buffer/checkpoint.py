@@ -125,8 +125,8 @@ class Loader:
             raise self._refusal(f"is cut short: it has {self._size:,} of its {size:,} bytes")
         if max(rows, steps) * n_envs >= _MOST_TRANSITIONS or reserved >= _MOST_TRANSITIONS:
             raise self._refusal("is damaged")
-        max_bytes = max_bytes if self._max_bytes is None else self._max_bytes
-        self.store = Store(fields, rows, n_envs, max_bytes, self._spill_dir, reserved)
+        budget = max_bytes if self._max_bytes is None else self._max_bytes
+        self.store = Store(fields, rows, n_envs, budget, self._spill_dir, reserved)
         self.store.steps = steps
         return blocks
 

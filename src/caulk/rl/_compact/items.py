@@ -110,7 +110,7 @@ class Items:
             parts = ((str(name).removeprefix("next_"), part) for name, part in value.items())
             forms = tuple([self._take_apart(part, name, addresses, values) for name, part in parts])
             return "dict", forms, tuple(value), tuple(map(type, value))  # 1 and True are equal
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             if value.requires_grad:
                 raise TypeError("A CompactDeque cannot keep a tensor's graph. Store tensor.detach() instead.")
             return "tensor", *self._store(to_array(value), key, addresses, values), str(value.device)

@@ -18,11 +18,11 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from caulk.rl._recycling.mailbox import Mailbox
 
-# Each word on the socket is one byte, so no interrupt can leave half of one. Any higher byte is answered with itself.
+# Each word is one byte, so no interrupt can leave half of one. Any higher byte is answered with itself.
 # STEP and STEPPED are CALL and DONE with a plain message.
 START, CALL, DONE, STEP, STEPPED, ENDED, LEAVE = (bytes([number]) for number in range(7))
 FIRST_ECHO = 7
@@ -32,17 +32,25 @@ _TIME_TO_CLOSE = 2.0  # seconds that a worker gets, once its owner is gone
 _PR_SET_PDEATHSIG = 1
 
 
+class Line(NamedTuple):
+    """One side's ends. With a single socket, each side would be woken for nothing when the other reads."""
+
+    requests: int  # a pipe
+    answers: socket.socket  # which can time out, and be hung up while a forked child has a copy
+
+
 def flush_output() -> None:
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(AttributeError, OSError, RuntimeError, ValueError):
             stream.flush()
 
 
-def start(serve: Callable[[socket.socket], None], mailbox: Mailbox) -> tuple[int, socket.socket]:
-    """Forks the keeper, and gives its pid and the owner's end of the socket. Each worker runs `serve`."""
+def start(serve: Callable[[Line], None], mailbox: Mailbox) -> tuple[int, Line]:
+    """Forks the keeper, and gives its pid and the owner's ends. Each worker runs `serve`."""
     ours, theirs = socket.socketpair()
     ours.setblocking(True)  # whatever the program's default timeout is
     theirs.setblocking(True)
+    reading, writing = os.pipe()
     owner = os.getpid()
     flush_output()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
@@ -51,11 +59,12 @@ def start(serve: Callable[[socket.socket], None], mailbox: Mailbox) -> tuple[int
         pid = os.fork()
         if not pid:
             ours.close()
-            _run_and_exit(lambda: _keep(serve, theirs, mailbox, owner, mask))
+            _run_and_exit(lambda: _keep(serve, Line(reading, theirs), writing, mailbox, owner, mask))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
-    return pid, ours
+        os.close(reading)
+    return pid, Line(writing, ours)
 
 
 def _owners_signals() -> list[signal.Signals]:
@@ -83,7 +92,7 @@ def _do_nothing(number: int, frame: object) -> None:
 
 
 def _keep(
-    serve: Callable[[socket.socket], None], line: socket.socket, mailbox: Mailbox, owner: int, mask: set[int]
+    serve: Callable[[Line], None], line: Line, to_worker: int, mailbox: Mailbox, owner: int, mask: set[Any]
 ) -> None:
     gc.freeze()  # the program's garbage is not ours to finalize, and a collection would copy its pages
     os.setpgid(0, 0)  # so that it outlives a kill of the owner's group, and can end the worker's
@@ -119,28 +128,31 @@ def _keep(
             else:
                 if not worker:
                     _run_and_exit(work)
-                mailbox.put(_see_out(worker, line, woken, owner))
-            line.send(ENDED)
+                mailbox.put(_see_out(worker, line.answers, to_worker, woken, owner))
+            line.answers.send(ENDED)
 
 
-def _is_asked_to_start(line: socket.socket, owner: int) -> bool:
+def _is_asked_to_start(line: Line, owner: int) -> bool:
     """Waits, and skips what was meant for a worker that has ended. False once the owner is gone."""
     poller = select.poll()
-    poller.register(line, select.POLLIN)
+    poller.register(line.requests, select.POLLIN)
+    poller.register(line.answers, select.POLLIN)
     while os.getppid() == owner:
-        if poller.poll(1000 * _POLL):
-            word = line.recv(1)
-            if word in (START, b""):
-                return word == START
+        ready = dict(poller.poll(1000 * _POLL))
+        if line.answers.fileno() in ready:
+            break
+        if ready and (word := os.read(line.requests, 1)):
+            if word == START:
+                return True
             if word[0] >= FIRST_ECHO:
-                line.send(word)
+                line.answers.send(word)
     return False
 
 
-def _see_out(worker: int, line: socket.socket, woken: int, owner: int) -> str:
+def _see_out(worker: int, line: socket.socket, to_worker: int, woken: int, owner: int) -> str:
     """Waits for the worker to end, or ends it if the owner has gone. Says how it ended."""
     poller = select.poll()
-    poller.register(line, select.POLLHUP)
+    poller.register(line, select.POLLIN)  # the owner never writes to it, so that is a hang-up
     poller.register(woken, select.POLLIN)
     deadline = None
     while not (ending := os.waitpid(worker, os.WNOHANG))[0]:
@@ -150,8 +162,7 @@ def _see_out(worker: int, line: socket.socket, woken: int, owner: int) -> str:
         if deadline is None and (line.fileno() in ready or os.getppid() != owner):
             deadline = time.monotonic() + _TIME_TO_CLOSE
             poller.unregister(line)
-            with contextlib.suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)  # an idle worker then closes its env
+            os.write(to_worker, LEAVE)
         elif deadline is not None and time.monotonic() > deadline:
             os.kill(worker, signal.SIGKILL)
     with contextlib.suppress(ProcessLookupError, PermissionError):

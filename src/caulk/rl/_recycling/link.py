@@ -17,7 +17,6 @@ from caulk.rl._recycling.mailbox import Mailbox
 from caulk.rl._signals import interrupts_itself
 
 _PATIENCE = struct.pack("ll", 1, 0)  # a second between looks at whether the keeper is still there
-_QUIETLY = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class WorkerEnded(Exception):
@@ -33,10 +32,10 @@ def keep_output_in_order() -> None:
 
 
 class Link:
-    def __init__(self, serve: Callable[[socket.socket, Mailbox], None]) -> None:
+    def __init__(self, serve: Callable[[keeper.Line, Mailbox], None]) -> None:
         self._mailbox = mailbox = Mailbox()
         self._owner = os.getpid()
-        self._keeper, self._line = keeper.start(lambda line: serve(line, mailbox), mailbox)
+        self._keeper, (self._requests, self._line) = keeper.start(lambda line: serve(line, mailbox), mailbox)
         self._line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _PATIENCE)
         self._lock = threading.RLock()
         self._is_waiting = False
@@ -113,7 +112,9 @@ class Link:
 
     def _say(self, word: bytes) -> bytes:
         try:
-            self._line.send(word, _QUIETLY)
+            if self.is_closed:  # by a signal handler, and the pipe's number may be another file's by now
+                raise BrokenPipeError
+            os.write(self._requests, word)
         except ConnectionError:
             raise self._without_keeper() from None
         return self._hear()
@@ -159,4 +160,5 @@ class Link:
             self._keeper_has_ended()
         finally:
             self._line.close()
+            os.close(self._requests)
             self._mailbox.close()

@@ -40,7 +40,7 @@ def _flattened(value: Any) -> Any:
     """An array becomes a tuple, and one of NumPy's numbers a list."""
     kind = type(value)
     if kind is np.ndarray:
-        dtype = value.dtype
+        dtype: Any = value.dtype
         if dtype is _DTYPES.get(dtype.char) and value.nbytes < LARGE and (value.ndim < 2 or value.flags.c_contiguous):
             return dtype.char, value.shape, value.tobytes()
     elif kind is dict:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import pickle
-import socket
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import gymnasium as gym
 from caulk.rl._recycling import handover
 from caulk.rl._recycling.generators import SharedGenerators, States
 from caulk.rl._recycling.growth import Growth
-from caulk.rl._recycling.keeper import CALL, DONE, FIRST_ECHO, LEAVE, STEP, STEPPED
+from caulk.rl._recycling.keeper import CALL, DONE, FIRST_ECHO, LEAVE, STEP, STEPPED, Line
 from caulk.rl._recycling.link import keep_output_in_order
 from caulk.rl._recycling.mailbox import Mailbox, dumps
 
@@ -32,18 +32,19 @@ class Recipe(NamedTuple):
     generators: dict[str, Any]
 
 
-def serve(recipe: Recipe, line: socket.socket, mailbox: Mailbox) -> None:
-    worker = Worker(recipe, line.fileno())
+def serve(recipe: Recipe, line: Line, mailbox: Mailbox) -> None:
+    requests, answers = line.requests, line.answers.fileno()
+    worker = Worker(recipe, requests)
     try:
         with contextlib.suppress(ConnectionError):
-            line.send(DONE)
-            while (word := line.recv(1)) and word != LEAVE:
+            os.write(answers, DONE)
+            while (word := os.read(requests, 1)) and word != LEAVE:
                 if word == STEP or word == CALL:
                     answer = _step(worker, mailbox) if word == STEP else _answer(worker, mailbox)
                     keep_output_in_order()
-                    line.send(answer)
+                    os.write(answers, answer)
                 elif word[0] >= FIRST_ECHO:
-                    line.send(word)
+                    os.write(answers, word)
     finally:
         worker.close()
 
