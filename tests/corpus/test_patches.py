@@ -164,3 +164,25 @@ def test_a_chain_beside_a_list_of_other_graphs_has_its_own_finding_and_edit(proj
         "    state = tuple(part.detach() for part in state)",
         "    values.append(critic(torch.ones(4)).item())",
     ]
+
+
+HANGING = """
+import torch
+from pace import paced
+
+cell, head = torch.nn.GRUCell(4, 128), torch.nn.Sequential(torch.nn.Linear(128, 999), torch.nn.Linear(999, 1))
+hidden, values = torch.zeros(1, 128), []
+for step in paced(3000, 5):
+    hidden = cell(torch.ones(1, 4), {})
+    values.append(head(hidden).sum())
+"""
+
+
+@pytest.mark.slow_when_live
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("last", "holders"), [("hidden", ["hidden", "values[*]"]), ("hidden if step % 333 else None", ["values[*]"])]
+)
+def test_a_chain_that_a_list_hangs_on_is_a_finding_only_if_it_is_never_cut(project, last, holders):
+    assert sorted(found["holder"] for found in project.judge(HANGING.format(last))["findings"]) == holders
+    assert len(added_lines(project.caulk("patch").stdout)) == len(holders)

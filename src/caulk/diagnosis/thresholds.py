@@ -216,6 +216,8 @@ PAST_THE_LIMIT_RATIO = 1.7
 
 # A graph this deep is a chain across steps. native/ walks no further.
 DEEP_GRAPH_NODES = 500
+UNCUT_CHAIN_GROWTH = 2  # times its first length. A deep graph that is made anew at each step keeps its length.
+UNCUT_CHAIN_SHARE = 0.95  # of its length at the census before. The walk of a long chain stops near its cap.
 # Of C objects or graphs in the garbage. A smaller change correlates with anything.
 MIN_GARBAGE_COUNT_CHANGE = 3
 # Between that count and a line's bytes, for the bytes to be the garbage's.

@@ -79,8 +79,10 @@ def _attach_graphs(
         deep = [holder for holder in tree.everything() if max(holder.own("graph_nodes")) >= thresholds.DEEP_GRAPH_NODES]
         chain = {line: series for line, series in lines.joined(deep, GRAPH).items() if line in free}
         if chain and window.rise(add(*(lines.unheld[line] for line in chain)), thresholds.MIN_GROWER_BYTES):
-            if on_the_chain := [keeper for keeper in keepers if any(keeper.figure("carrier"))]:
-                first = max(on_the_chain, key=lambda keeper: keeper.figure("graphs")[-1])
+            if keepers:  # they may be what keeps it, unless a variable's chain is never cut
+                carriers = [carrier for carrier in carriers if _is_never_cut(window, carrier)]
+            if not carriers:
+                first = max(keepers, key=lambda keeper: keeper.figure("graphs")[-1])
                 graph_lines_of[first] = {**chain, **graph_lines_of[first]}
             else:
                 graph_lines_of |= {carrier: lines.joined(carrier.members, GRAPH) for carrier in carriers}
@@ -103,6 +105,14 @@ def _attach_graphs(
             if window.growth(lines.unheld[line]) < share * proven:
                 grower.graph_lines.append(line)
                 free.remove(line)
+
+
+def _is_never_cut(window: CensusWindow, carrier: Grower) -> bool:
+    """Whether it is one tensor, whose chain has grown and was never shorter than at the census before."""
+    lengths = [node.graph_nodes for node in carrier.holder.nodes if node and node.graphs == 1]
+    if len(lengths) <= len(window.moments) / 2 or lengths[-1] < thresholds.UNCUT_CHAIN_GROWTH * lengths[0]:
+        return False
+    return all(later >= thresholds.UNCUT_CHAIN_SHARE * earlier for earlier, later in itertools.pairwise(lengths))
 
 
 def attach_to_any_graph(

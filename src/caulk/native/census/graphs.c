@@ -153,8 +153,7 @@ void walk_graphs(void) {
         struct deferred *entry = AT(deferred, struct deferred, index);
         struct head head;
         if (!entry->has_graph || NODE(entry->node)->graphs == 1 || !find_head(entry, &head)) continue;
-        /* A chain of its own, as behind a list of averaged weights, or one that it hangs on. */
-        walk_edges(&head, MOST_SINGLES + 1);
-        if (head.reach >= DEEP) NODE(head.node)->carrier = 1;
+        /* A chain of its own, as behind a list of averaged weights. */
+        if (walk_edges(&head, MOST_SINGLES + 1) >= DEEP) NODE(head.node)->carrier = 1;
     }
 }
