@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-verdicts soak
+.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-attach bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -138,6 +138,19 @@ bench-reports: .venv/installed
 
 bench-plan: .venv/installed
 	$(BIN)/python benchmarks/plan.py
+
+# On each of PYTHONS, and on a build without libpython of the same version as .venv's, which has no caulk.
+STATIC_PYTHON ?= /usr/bin/python3
+bench-attach: .venv/installed
+	$(BIN)/python benchmarks/attach_cost.py
+	$(BIN)/python benchmarks/attach.py torch jax
+	$(BIN)/python benchmarks/attach.py --python $(STATIC_PYTHON)
+	set -e; for python in $(PYTHONS); do \
+		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
+		$$python -m venv $$venv; \
+		$$venv/bin/python $(PIP_INSTALL) -e . gymnasium; \
+		$$venv/bin/python benchmarks/attach.py; \
+	done
 
 bench-verdicts: .venv/installed
 	$(BIN)/python benchmarks/verdicts.py

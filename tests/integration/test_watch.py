@@ -26,15 +26,15 @@ def target(project):
     return start
 
 
-def watch(project, process, *options):
+def watch(project, process, *options, status=0):
     done = project.caulk("watch", str(process.pid), "--json", *options)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return json.loads(done.stdout)
 
 
 def test_growth_has_a_rate_a_forecast_and_no_invented_cause(project, target):
     process = target(each="kept.append(b'x' * (200_000 + step % 2))")
-    report = watch(project, process, "--for", "6s", "--limit", "5GB")
+    report = watch(project, process, "--for", "6s", "--limit", "5GB", "--fail-on-leak", status=3)
     [finding] = report["findings"]
     assert (report["verdict"], report["ended"], process.poll()) == ("growing", "running", None)
     assert (finding["kind"], finding["pid"], finding["site"], finding["holder"]) == (
@@ -47,6 +47,9 @@ def test_growth_has_a_rate_a_forecast_and_no_invented_cause(project, target):
     assert report["forecast"]["seconds_left"] == pytest.approx(left, rel=0.1)
     assert "A probe would have added" in report["blind_spots"][0]
     assert project.report() == report
+    text = " ".join(project.caulk("report").stdout.split())
+    assert "GROWTH unattributed" in text and "LEAK" not in text and f"`caulk attach {process.pid}`" in text
+    assert (finding["severity"], finding["may_be_bounded"]) == ("leak", True)
 
 
 def test_flat_process_is_steady_and_its_end_ends_the_watch(project, target):

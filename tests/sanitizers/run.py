@@ -80,12 +80,18 @@ def codec(folder: Path) -> None:
     execute(sys.executable, HERE / "codec.py", **extensions(folder), PYTHONMALLOC="malloc")
 
 
+def attach(folder: Path) -> None:
+    stress = HERE.parent.parent / "benchmarks" / "attach.py"
+    execute(sys.executable, stress, "threads", "workers", "signals", "--attaches", "10", **extensions(folder))
+
+
 CHECKS: dict[str, Callable[[Path], None]] = {
     "sampler-address": lambda folder: sampler(folder, ADDRESS),
     "sampler-thread": lambda folder: sampler(folder, THREAD),
     "unwinder": unwinder,
     "census": census,
     "codec": codec,
+    "attach": attach,
 }
 
 

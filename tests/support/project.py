@@ -54,22 +54,41 @@ class Project:
 
     def start(self, *arguments):
         """In a process group of its own, as a shell would."""
+        return self.start_command(*CAULK, *arguments)
+
+    def start_command(self, *command):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         self.started.append(
-            subprocess.Popen(
-                [*CAULK, *arguments], cwd=self.folder, env=self.environment, start_new_session=True, **pipes
-            )
+            subprocess.Popen(command, cwd=self.folder, env=self.environment, start_new_session=True, **pipes)
         )
         return self.started[-1]
+
+    def start_plainly(self, source, python=(sys.executable,)):
+        """Starts a script without caulk, and waits for its first line."""
+        process = self.start_command(*python, self.write(source))
+        assert process.stdout.readline(), process.stderr.read()
+        return process
+
+    def attach(self, source, stay):
+        """The report of an attach to a script that never ends."""
+        self.done = self._attach(source, "--for", stay)
+        assert self.done.returncode == 0, self.done.stderr
+        return self.report()
+
+    def _attach(self, source, *options):
+        try:
+            return Project.caulk(self, "attach", str(self.start_plainly(source).pid), *options)
+        finally:
+            self.started[-1].kill()
 
     def report(self, *arguments):
         done = self.caulk("report", *arguments, "--json")
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    def wait_for(self, condition):
+    def wait_for(self, condition, *run):
         deadline = time.monotonic() + PATIENCE
-        while not condition(report := self.report()):
+        while not condition(report := self.report(*run)):
             assert time.monotonic() < deadline, report
             time.sleep(0.3)
         return report

@@ -101,9 +101,16 @@ class StoredProject(Project):
     def caulk(self, command, *arguments):
         if command != "run":
             return caulk_in_process(command, *arguments)
+        return self._stored(arguments, lambda folder: Project.caulk(self, "run", "--out", folder, *arguments))
+
+    def _attach(self, source, *options):
+        arguments = ("attach", self.write(source), *options)
+        return self._stored(arguments, lambda folder: Project._attach(self, source, "--out", folder, *options))
+
+    def _stored(self, arguments, run_into):
         archive = self._archive_of(arguments)
         if self.is_recording and not archive.exists():
-            self._record(arguments, archive)
+            self._record(run_into, archive)
         if not archive.exists():
             pytest.fail(f"{archive.relative_to(ROOT)} is missing: run this test once with --record", pytrace=False)
         self.runs += 1
@@ -119,9 +126,9 @@ class StoredProject(Project):
         name = self.test_name if script.stem == "train" else script.stem
         return self.archives / f"{'-'.join(filter(None, (name, self.platform.name, digest)))}.tar.xz"
 
-    def _record(self, arguments, archive):
+    def _record(self, run_into, archive):
         with tempfile.TemporaryDirectory() as folder:
-            done = super().caulk("run", "--out", folder, *arguments)
+            done = run_into(folder)
             print(done.stderr)
             [record] = Path(folder).glob("*.sqlite")
             pack(record, done, self.folder, archive, self.platform.prefix)

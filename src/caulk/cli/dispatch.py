@@ -10,7 +10,7 @@ from caulk.cli import output
 from caulk.errors import UsageError, explained
 from caulk.text import printable
 
-_COMMANDS = ("run", "plan", "report", "patch", "watch", "check", "compare", "bisect", "env")
+_COMMANDS = ("run", "plan", "report", "patch", "attach", "watch", "check", "compare", "bisect", "env")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,6 +8,8 @@ from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 
 LEAK_STATUS, INCONCLUSIVE_STATUS = 3, 125
+_LARGEST_PID = 2**22
+_MOST_DIGITS = 9
 
 
 def add_shared(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +30,13 @@ def add_budget(parser: argparse.ArgumentParser, what: str = "") -> None:
     add, interrupt = parser.add_argument, f"interrupt {what}after"
     add("--for", type=units.parse_duration, dest="seconds", metavar="TIME", help=f"{interrupt} this long, such as 5m")
     add("--steps", type=units.parse_count, metavar="N", help=f"{interrupt} this many env steps")
+
+
+def process_id(text: str) -> int:
+    word = text.strip()
+    if not (word.isascii() and word.isdecimal() and len(word) <= _MOST_DIGITS and 0 < int(word) <= _LARGEST_PID):
+        raise UsageError(f"{text!r} is not a process id: find the number with `pgrep -f train.py` or `ps`")
+    return int(word)
 
 
 def folder(text: str) -> Path:

@@ -4,13 +4,9 @@ import argparse
 from typing import Any
 
 from caulk import units
-from caulk.cli.options import add_shared, gate
+from caulk.cli.options import add_shared, gate, process_id
 from caulk.cli.report import show
-from caulk.errors import UsageError
 from caulk.workflows.watch import watch
-
-_LARGEST_PID = 2**22
-_MOST_DIGITS = 9
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
@@ -18,20 +14,13 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(
         "watch", help=summary, description=summary, allow_abbrev=False
     )
-    parser.add_argument("pid", type=_pid, metavar="PID")
+    parser.add_argument("pid", type=process_id, metavar="PID")
     add_shared(parser)
     parser.add_argument(
         "--for", type=units.parse_duration, dest="seconds", metavar="TIME", help="stop watching after this long"
     )
     parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
     return parser
-
-
-def _pid(text: str) -> int:
-    word = text.strip()
-    if not (word.isascii() and word.isdecimal() and len(word) <= _MOST_DIGITS and 0 < int(word) <= _LARGEST_PID):
-        raise UsageError(f"{text!r} is not a process id: find the number with `pgrep -f train.py` or `ps`")
-    return int(word)
 
 
 def execute(options: argparse.Namespace) -> int:

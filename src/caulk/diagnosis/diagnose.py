@@ -99,6 +99,7 @@ def conclude(examination: Examination) -> Verdict:
         seconds_needed=inconclusive and inconclusive.seconds_needed,
         blind_spots=(*blind_spots(run), *blind_spots_on_gpus(run), *unjudged_steps),
         watched=header.watched,
+        age_seconds=header.age,
         ran_out_of=header.ran_out_of,
         cleanups=cleanups_of(run),
         post_mortem=post_mortem_of(run),

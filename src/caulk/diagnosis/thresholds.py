@@ -249,6 +249,10 @@ MIN_KEPT_GRAPHS = 8
 MIN_PINNED_SHARE = 0.5
 # The sampler's estimate of less rests on a few samples.
 MIN_NATIVE_BYTES = 2e6
+# After an attach, a line may grow by this many times the older memory that was freed, and still only replace it.
+TURNOVER_MARGIN = 1.3
+# Of that memory: the error in the samples of all the lines that replace it.
+TURNOVER_ERROR_SHARE = 0.1
 # Of a native leak, for a second line of its function to be named.
 MIN_NAMED_LINE_SHARE = 0.05
 # Of a native leak, from Python's allocator, for it to be leaked references.

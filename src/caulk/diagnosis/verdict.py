@@ -149,6 +149,12 @@ class Finding:
     library: Library | None = None  # whose container or allocation it is
     native_frames: tuple[str, ...] = ()  # of C memory, innermost first
     cure: Cure | None = None
+    may_be_bounded: bool = False  # seen only from outside, where a leak and a buffer that is filling look the same
+
+    @property
+    def stated_severity(self) -> str:
+        """The word for a reader. Growth that may be bounded is weighed as a leak, but is not called one."""
+        return "growth" if self.may_be_bounded and self.severity == LEAK else self.severity
 
     @property
     def holder(self) -> str | None:
@@ -358,3 +364,4 @@ class Verdict:
     phases: tuple[Phase, ...] = ()
     fixed: bool = False  # it ran under --fix
     on_limit: LimitSignal | None = None
+    age_seconds: float | None = None  # of the process, when `caulk attach` came

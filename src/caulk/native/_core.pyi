@@ -75,6 +75,20 @@ def find_retainers(
 def address_of(exporter: object) -> int:
     """The address of an object's buffer; 0 if it gives none."""
 
+def begin_attach(with_journal: bool) -> None:
+    """Hooks malloc, just before `start`. With a journal, the hooks that are put in from now on come off at `leave`."""
+
+def is_attached() -> bool: ...
+def leave() -> None:
+    """Ends an attach, if there is one."""
+
+def swap(owner: Any, name: str, value: Any) -> None:
+    """Sets an attribute of a module or a class, in a way that `leave` undoes."""
+
+def resume_hooks() -> bool:
+    """Puts back the hooks that `leave` took off, and says whether it had."""
+
+def hooks_are_off() -> bool: ...
 def stop() -> None: ...
 def restart_in_child() -> None: ...
 def tell(message: str) -> None: ...

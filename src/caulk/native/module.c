@@ -34,9 +34,11 @@ static PyObject *start(PyObject *module, PyObject *name) {
     if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "the probe cannot be started now");
     if (channel_open(address) || (*address && channel_introduce())) return PyErr_SetFromErrno(PyExc_OSError);
     restart_counts();
+    if (late_hooks_are_on()) chase_restart();
     if (*address) schedule_start();
     sampler->arm(&observer, (const void *)PyType_Type.tp_call);
-    pyalloc_hook(*address && !sampler->sees_malloc()); /* a leak test has no address, and counts its bytes exactly */
+    /* A leak test has no address, and counts its bytes exactly. */
+    pyalloc_hook(*address && !late_hooks_are_on() && !sampler->sees_malloc());
     Py_RETURN_NONE;
 }
 
@@ -55,6 +57,7 @@ static PyObject *stop(PyObject *module, PyObject *unused) {
     if (schedule_is_running()) gc_calls_flush();
     schedule_stop();
     if (sampler) sampler->disarm();
+    attach_leave();
     Py_RETURN_NONE;
 }
 
@@ -115,7 +118,12 @@ static PyObject *locals_of(PyObject *module, PyObject *function) {
     return locals;
 }
 
-static PyObject *near_limit(PyObject *module, PyObject *unused) { return PyBool_FromLong(counters->near_limit != 0); }
+static PyObject *is_attached(PyObject *module, PyObject *unused) { return PyBool_FromLong(attach_is_on()); }
+
+/* A program may act on the answer, and an attach must not change what it does. */
+static PyObject *near_limit(PyObject *module, PyObject *unused) {
+    return PyBool_FromLong(counters->near_limit && !attach_is_on());
+}
 
 static PyObject *ledger(PyObject *module, PyObject *unused) {
     counters->ledger_wanted = 1;
@@ -133,6 +141,12 @@ static PyMethodDef functions[] = {
     {"find_retainers", find_retainers, METH_VARARGS, NULL},
     {"write_census", schedule_write_census, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
+    {"begin_attach", attach_begin, METH_O, NULL},
+    {"is_attached", is_attached, METH_NOARGS, NULL},
+    {"leave", attach_leave_now, METH_NOARGS, NULL},
+    {"swap", journal_swap, METH_VARARGS, NULL},
+    {"resume_hooks", journal_resume, METH_NOARGS, NULL},
+    {"hooks_are_off", journal_hooks_are_off, METH_NOARGS, NULL},
     {"restart_in_child", restart_in_child, METH_NOARGS, NULL},
     {"tell", tell, METH_O, NULL},
     {"event", event_from_python, METH_VARARGS, NULL},

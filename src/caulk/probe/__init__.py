@@ -41,22 +41,27 @@ def load() -> None:
     _is_loaded = True
 
 
-def start(address: str, entry_points: str = "") -> None:
+def start(address: str, entry_points: str = "", without: tuple[str, ...] = ()) -> None:
     """Connects to the supervisor at `address`, arms the sampler and hooks the libraries and the plugins.
 
-    It may be started again after `stop`. Its hooks stay in between, and do nothing but count.
+    It may be started again after `stop`. Its hooks stay in between, and do nothing but count, unless an attach
+    has taken them off. The packages named in `without` get no hooks.
     """
     global _is_hooked
     load()
     _core.start(address)
     packages.on_start()
     if _is_hooked:
-        return library.declare_again()
+        library.declare_again()
+        if _core.resume_hooks():
+            library.catch_up()
+            imports.catch_up()
+        return
     _is_hooked = True
     atexit.register(_at_exit)
     os.register_at_fork(after_in_child=_core.restart_in_child)
     os.register_at_fork(after_in_child=devices.forget)
-    imports.watch(libraries.hooks())
+    imports.watch({name: hook for name, hook in libraries.hooks().items() if name.partition(".")[0] not in without})
     if entry_points:
         imports.watch(plugins.hooks(entry_points))
 

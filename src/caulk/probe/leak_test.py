@@ -44,6 +44,7 @@ class Notes:
         give_way("it has a check of its own inside")
         self.spoiled: str | None = None  # why the evidence is no good
         self._census = _within_frame(name, variables)
+        _core.leave()  # `caulk attach` could go in the middle of the test, and take the sampler with it
         self._pid, self._armed = getpid(), not _core.is_running()
         with tempfile.TemporaryFile("a+b", buffering=0) as file:
             self._fd = dup(file.fileno())

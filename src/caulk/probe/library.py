@@ -25,6 +25,7 @@ _MOST_IN_A_STEP = 2**32
 
 _bounds: list[str] = []
 _greetings: list[Callable[[], None]] = []
+_families: list[Callable[[], None]] = []
 _batch_readers: dict[type, Reader] = {}
 
 
@@ -71,7 +72,7 @@ def classes(table: str, *members: type) -> None:
 
 def after_each_call(owner: Any, name: str, notify: Callable[..., None]) -> None:
     """Calls `notify` with the positional arguments, each time that a class's or a module's function returns."""
-    setattr(owner, name, _core.with_listener(vars(owner)[name], notify))
+    _core.swap(owner, name, _core.with_listener(vars(owner)[name], notify))
 
 
 def after_first_call(owner: Any, name: str, notify: Callable[[], None]) -> None:
@@ -126,11 +127,21 @@ def count_calls(
             super(base, cls).__init_subclass__(**keywords)  # type: ignore[arg-type]
         intercept(cls)
 
-    waiting = [base]
-    while waiting:
-        intercept(waiting[-1])
-        waiting += type.__subclasses__(waiting.pop())
-    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment, method-assign]
+    def intercept_family() -> None:
+        waiting = [base]
+        while waiting:
+            intercept(waiting[-1])
+            waiting += type.__subclasses__(waiting.pop())
+
+    intercept_family()
+    _families.append(intercept_family)
+    _core.swap(base, "__init_subclass__", classmethod(init_subclass))
+
+
+def catch_up() -> None:
+    """Counts calls on the classes that were made while the hooks were off."""
+    for intercept_family in _families:
+        intercept_family()
 
 
 def count_steps(

@@ -53,6 +53,11 @@ class Header:
     fixed: bool = False  # by --fix
     on_limit: str = ""  # the name of the signal
     signalled_at: float | None = None  # when that was sent
+    age: float | None = None  # the seconds that the process had run when `caulk attach` came; it is `watched` too
+
+    @property
+    def was_attached(self) -> bool:
+        return self.age is not None
 
     @property
     def command_line(self) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ def render(verdict: Verdict) -> str:
             "ran_out_of": verdict.ran_out_of,
             "exit_status": verdict.status,
             "seconds": round(verdict.seconds, 3),
+            "age_seconds": verdict.age_seconds,
             "steps": verdict.steps,
             "episodes": verdict.episodes,
             "resets": verdict.resets,
@@ -79,6 +80,7 @@ def finding_of(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "severity": finding.severity,
+        "may_be_bounded": finding.may_be_bounded,
         "memory": finding.memory.name,
         "device_uuid": finding.memory.uuid,
         "pid": finding.pids[0],

@@ -69,7 +69,7 @@ def _end(verdict: Verdict) -> str:
 def _pair(pair: Pair) -> list[str]:
     finding = pair.after or pair.before
     assert finding
-    severities = " -> ".join(dict.fromkeys(side.severity for side in pair[:2] if side))
+    severities = " -> ".join(dict.fromkeys(side.stated_severity for side in pair[:2] if side))
     state, cost = _state(pair), rate(finding)
     if pair.before and pair.after and state == "changed":
         cost = f"was {rate(pair.before)}, now {cost}"

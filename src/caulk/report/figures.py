@@ -36,7 +36,7 @@ def signed(size: float) -> str:
 
 
 def grade(finding: Finding) -> str:
-    return "fine" if (finding.severity, finding.kind) == (NOTE, "filling") else finding.severity
+    return "fine" if (finding.severity, finding.kind) == (NOTE, "filling") else finding.stated_severity
 
 
 def culprit(finding: Finding) -> str:

@@ -15,6 +15,7 @@ from caulk.text import printable
 _TONES = {
     "growing": "red",
     "leak": "red",
+    "growth": "red",
     "inconclusive": "yellow",
     "waste": "yellow",
     "steady": "green",
@@ -149,7 +150,7 @@ def _growers(verdict: Verdict, history: History) -> Iterator[Text]:
         told.add(culprit)
         on = "" if finding.memory.name == HOST.name else f" on {finding.memory.name}"
         site = f"  {figures.where(finding.site)}" if finding.site and finding.path else ""
-        label = (f"{grade:6}", f"bold {_TONES.get(grade, 'blue')}")
+        label = (f"{grade:7}", f"bold {_TONES.get(grade, 'blue')}")
         yield _line(label, f"{finding.kind}{on}  {summary.rate(finding)}  ", (culprit, "bold"), (site, "dim"))
     grown: Counter[str] = Counter()
     for holders in history.whole.holders:

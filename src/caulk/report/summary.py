@@ -34,7 +34,11 @@ def _own_ending(verdict: Verdict) -> str:
     after = f"after {units.duration(verdict.seconds)}"
     if verdict.watched and verdict.ended != "lost":
         endings = {"running": "it is still running", "exited": "it ended", "out-of-memory": "it ran out of memory"}
-        return f"The process was watched for {units.duration(verdict.seconds)}, and {endings[verdict.ended]}."
+        seen = f"was watched for {units.duration(verdict.seconds)}, and {endings[verdict.ended]}."
+        if verdict.age_seconds is None:
+            return f"The process {seen}"
+        counts = " Steps count from then." if verdict.steps else ""
+        return f"The process had run for {units.duration(verdict.age_seconds)} when caulk attached.{counts} It {seen}"
     if verdict.ended == "running":
         return f"The run is still going, {after}."
     if verdict.ended == "lost":
@@ -54,7 +58,14 @@ def _own_ending(verdict: Verdict) -> str:
 def headline(verdict: Verdict) -> str:
     handles, left = _about_handles(verdict), verdict.forecast.seconds_left
     memory = "" if handles and (left is None or left > _DAY) else _about_memory(verdict).strip()
-    return " ".join(filter(None, (handles, memory, _about_waste(verdict), _about_the_governor(verdict))))
+    rest = _about_the_outside_view(verdict), _about_waste(verdict), _about_the_governor(verdict)
+    return " ".join(filter(None, (handles, memory, *rest)))
+
+
+def _about_the_outside_view(verdict: Verdict) -> str:
+    growing = [finding for finding in verdict.findings if finding.severity == LEAK]
+    is_unknown = growing and all(finding.may_be_bounded for finding in growing)
+    return "From outside, caulk cannot tell whether the growth has an end." if is_unknown else ""
 
 
 def _about_the_governor(verdict: Verdict) -> str:
@@ -127,6 +138,8 @@ def _about_memory(verdict: Verdict) -> str:
         first = verdict.findings[0]
         if first.trial and not first.accumulates:
             return _about_a_trial(first, *first.trial)
+        if first.kind == "handles" and first.may_be_bounded:
+            return f"Handles are piling up. {_outlook(verdict)}"
         return f"{_WITHOUT_GROWTH.get(first.kind, 'Memory is growing slowly.')} {_outlook(verdict)}"
     if rates.keys() | {_memory_of_forecast(verdict)} != {HOST.name}:
         return f"Memory is growing: {_growth_in_each_memory(verdict, rates)} {_outlook(verdict)}"

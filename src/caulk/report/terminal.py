@@ -6,7 +6,7 @@ import textwrap
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Verdict
 from caulk.report import places, remedies
-from caulk.report.figures import library_text, placed, sites, where
+from caulk.report.figures import grade, library_text, placed, sites, where
 from caulk.report.summary import ending, headline, phases, rate
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
@@ -84,7 +84,7 @@ def _post_mortem(post_mortem: PostMortem) -> list[str]:
 
 
 def finding_lines(number: int, finding: Finding, verdict: Verdict) -> list[str]:
-    label = finding.severity.upper() if finding.severity != NOTE else "fine" if finding.kind == "filling" else "note"
+    label = grade(finding) if finding.severity == NOTE else grade(finding).upper()
     title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
     title += "" if finding.summary else f", {units.size(finding.bytes)} so far"
     if finding.kind == "filling" and finding.bytes_to_come and finding.bytes_per_step and verdict.steps:

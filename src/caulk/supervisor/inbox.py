@@ -21,7 +21,9 @@ class Message(NamedTuple):
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, other_user: int | None = None) -> None:
+        """It hears only our own user's processes, and `other_user`'s, as when root has attached to one of those."""
+        self._users = (os.geteuid(), other_user)
         self.address = f"caulk-{secrets.token_hex(12)}"
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind("\0" + self.address)
@@ -42,7 +44,7 @@ class Inbox:
                 return
             with connection, contextlib.ExitStack() as cleanup:
                 pid, uid, _ = _SENDER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _SENDER.size))
-                if uid != os.geteuid():  # an abstract socket has no permissions of its own
+                if uid not in self._users:  # an abstract socket has no permissions of its own
                     continue
                 connection.settimeout(1)
                 try:
@@ -53,7 +55,7 @@ class Inbox:
                 for fd in fds:
                     cleanup.callback(os.close, fd)
                 pid, uid = sender or (pid, uid)
-                if uid == os.geteuid():
+                if uid in self._users:
                     kind, _, text = data.decode(errors="replace").partition(" ")
                     yield Message(pid, kind, text, fds[0] if fds else None)
 

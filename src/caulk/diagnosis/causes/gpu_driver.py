@@ -82,7 +82,10 @@ def _of_process(run: RunData, window: ReadingWindow, memory: Memory, process: Pr
     evidence = f"The driver's figure for {process.name} (pid {process.pid}) grew by {units.size(trend.growth)}"
     evidence += f" outside {_names_of(pools)}." if pools else ", and no torch or JAX pool was seen in it."
     fix = "Close each renderer, simulator or session that it makes, or make one and reuse it."
-    fix += "" if process.python else " For torch or JAX, start it with `caulk run`."
+    header = run.record.header
+    may_attach = header.watched and not header.was_attached
+    way_in = f"use `caulk attach {process.pid}`" if may_attach else "start it with `caulk run`"
+    fix += "" if process.python else f" For torch or JAX, {way_in}."
     finding = run.builder.finding("unattributed", LEAK, process, [evidence], fix, size=trend.growth, memory=memory)
     return Label(_with_resets(window.add_rates(finding, trend.slope), outside))
 

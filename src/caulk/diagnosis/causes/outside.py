@@ -14,7 +14,14 @@ from caulk.record.run import JAVA_HEAP, Process, Reading
 
 _RESIDENT, _WRITABLE = 0, 1
 
-_START_IT = "If it is Python, start it with `caulk run` for the cause and the line; if not, use a heap profiler."
+_ATTACH = (
+    "If it is Python, `caulk attach {pid}` tells a leak from a buffer and gives the line, with no restart; if not, use "
+    "a heap profiler."
+)
+_START_IT = (
+    "The probe could not get into it. If it is Python, start it with `caulk run` for the cause and the line; if not, "
+    "use a heap profiler."
+)
 _WITHOUT_A_PROBE = (
     "If it is Python, give it the version that caulk was installed with, keep PYTHONPATH, and leave out -I, -E and -S: "
     "caulk then finds the cause and the line. If not, use a heap profiler, such as heaptrack."
@@ -73,12 +80,14 @@ def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding |
         text = f"{process.name} is filling memory that it had already reserved, up to {units.size(writable.ys[-1])}."
         finding = run.builder.finding("filling", NOTE, process, [text, *evidence], None, size=trend.growth)
         return window.add_rates(dataclasses.replace(finding, bytes_to_come=to_come, is_preallocated=True), trend.slope)
+    header = run.record.header
     if is_java:
         kind, fix = "native", _JAVA_FIX
         evidence.append("That is off-heap memory, which -Xmx does not limit.")
     else:
         kind = "unattributed"
-        fix = _WITHOUT_A_PROBE if run.record.header.was_started_by_caulk else _START_IT
+        fix = _START_IT if header.was_attached else _ATTACH.format(pid=process.pid)
+        fix = _WITHOUT_A_PROBE if header.was_started_by_caulk else fix
         evidence.append("Without a probe, the cause is not known, nor whether this is a buffer with an end.")
     finding = window.add_rates(
         run.builder.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 
-from caulk.diagnosis.verdict import HOST, Action, Finding, Link, Memory, Site
+from caulk.diagnosis.verdict import HOST, LEAK, Action, Finding, Link, Memory, Site
 from caulk.record.census import Place
 from caulk.record.run import DAEMON, Process, Record
 from caulk.text import cell_name, file_and_line
@@ -97,4 +97,5 @@ class FindingBuilder:
             summary=summary,
             memory=memory,
             graded_by_rate=graded_by_rate,
+            may_be_bounded=severity == LEAK and not process.python and process.role != DAEMON,
         )

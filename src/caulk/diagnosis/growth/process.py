@@ -17,6 +17,7 @@ from caulk.diagnosis.growth.native_owners import (
 )
 from caulk.diagnosis.growth.pool_pause import across_a_pause
 from caulk.diagnosis.growth.shared_items import move_shared
+from caulk.diagnosis.growth.turnover import level_replacing_lines
 from caulk.diagnosis.growth.unsampled import Unsampled, find_unsampled
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import AllocationSites, add, subtract
@@ -47,6 +48,9 @@ class ProcessData:
         self.process, self.trial = process, trial
         self.tree = tree = build_tree(window.moments)
         self.sites = sites = AllocationSites(window, tree)
+
+        if memory == HOST and self.record.header.was_attached:
+            level_replacing_lines(window, tree, sites)
 
         split, garbage = split_holders(window, tree, sites), garbage_of(tree, sites)
         growers, taken = split.growing, garbage.native_lines if garbage else []

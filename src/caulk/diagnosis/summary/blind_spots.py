@@ -6,6 +6,10 @@ from caulk.diagnosis.summary import instruments
 from caulk.record.run import DAEMON, Record
 
 _MOST_NAMES = 4
+_BEFORE_AN_ATTACH = (
+    "Graphs and C memory from before the attach are in no finding's size. Growth that comes only now and then, as at "
+    "an evaluation, needs a longer `--for`."
+)
 _JAX_ENVS = {
     "gymnax": "gymnax",
     "brax": "Brax",
@@ -21,6 +25,8 @@ def blind_spots(run: RunData) -> tuple[str, ...]:
     """What the instruments could not see, in sentences."""
     record = run.record
     spots = [*record.header.problems, *_why_no_steps(record), *instruments.blind_spots(run)]
+    if record.header.was_attached and any(process.python for process in record.processes):
+        spots.append(_BEFORE_AN_ATTACH)
     peaks: dict[str, int] = {}
     for reading in record.readings:
         for number, size in reading.by_process.items():
@@ -61,8 +67,10 @@ def _why_no_steps(record: Record) -> list[str]:
 
 
 def _way_in(record: Record, names: str) -> str:
+    if record.header.was_attached:
+        return "It cannot come into a process that only waits, or is not Python. `caulk run` starts a program with it."
     if record.header.watched:
-        return "A Python program gets one if it is started with `caulk run`."
+        return "A Python program gets one from `caulk attach`, without a restart."
     if "python" not in names:
         return "There is one for Python only."
     return (

@@ -41,6 +41,8 @@ def doubt(run: RunData) -> str | None:
 def _instrument(name: str, run: RunData) -> Instrument:
     if name == instruments.SAMPLER and (run.record.header.program == MONITOR or run.policy.leak_test):
         return _SAMPLER_IN_A_TEST if run.policy.leak_test else _SAMPLER_IN_A_MONITOR
+    if name == instruments.SAMPLER and run.record.header.was_attached:
+        return _SAMPLER_IN_AN_ATTACH
     unknown = f"a later caulk noted that it could not read this: {name}"
     return _INSTRUMENTS.get(name) or Instrument(f"{unknown.capitalize()}.", lambda run, missing: unknown)
 
@@ -105,4 +107,5 @@ _SAMPLER_IN_A_MONITOR = Instrument(
     "and fragmentation have no line or cause. Short peaks, who opened a file, settings from before the block, "
     "and workers that are not forked inside it are not seen either."
 )
+_SAMPLER_IN_AN_ATTACH = Instrument("malloc could not be hooked, so arrays and C memory have no lines.")
 _SAMPLER_IN_A_TEST = Instrument("Without `caulk run`, C allocations are seen only as a total, and have no line.")

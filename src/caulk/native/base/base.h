@@ -17,7 +17,7 @@ struct counters {
     int64_t out_of_descriptors; /* which leaves none for a message */
     int64_t ledger_wanted, caps;
     /* Written by the supervisor. */
-    int64_t census_wanted, near_limit;
+    int64_t census_wanted, near_limit;     /* the first is -1 when an attach is over */
     int64_t headroom;                      /* of the whole run; 0 until the supervisor has answered */
     int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
     int64_t rests;                         /* so it takes only the censuses that are wanted */
@@ -26,6 +26,8 @@ struct counters {
 extern volatile struct counters *counters;
 int channel_open(const char *address); /* an empty address: there is no supervisor */
 int channel_introduce(void);
+void channel_close(void);
+int channel_send_to(const char *address, const char *message); /* to a supervisor that need not be ours */
 int channel_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
 int memory_file(const char *name);             /* memfd_create, which glibc has only from 2.27 */
 double seconds_now(void);

@@ -43,6 +43,11 @@ int channel_open(const char *address) {
     return !registered++ && pthread_atfork(NULL, NULL, leave_page) ? -1 : 0;
 }
 
+void channel_close(void) {
+    supervisor_size = 0;
+    leave_page();
+}
+
 static void attach(struct msghdr *packet, int type, const void *data, size_t size) {
     struct cmsghdr *header = (struct cmsghdr *)((char *)packet->msg_control + packet->msg_controllen);
     *header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, type};
@@ -51,7 +56,6 @@ static void attach(struct msghdr *packet, int type, const void *data, size_t siz
 }
 
 static int send_on(int connection, const char *message, int fd) {
-    if (connect(connection, (struct sockaddr *)&supervisor, supervisor_size)) return -1;
     /* Anyone may take an abstract name once its owner has died. */
     struct ucred peer;
     socklen_t size = sizeof peer;
@@ -69,15 +73,27 @@ static int send_on(int connection, const char *message, int fd) {
     return sendmsg(connection, &packet, MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-int channel_send(const char *message, int fd) {
-    if (fd < 0 && leak_test_is_on() && !strchr(message, '\n')) leak_test_log_write(message);
-    if (!supervisor_size) return errno = ECONNREFUSED, -1;
+static int send_to(const struct sockaddr_un *name, socklen_t size, const char *message, int fd) {
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (connection < 0) return -1;
-    int result = send_on(connection, message, fd), error = errno;
+    int result = connect(connection, (struct sockaddr *)name, size) ? -1 : send_on(connection, message, fd);
+    int error = errno;
     close(connection);
     errno = error;
     return result;
+}
+
+int channel_send(const char *message, int fd) {
+    if (fd < 0 && leak_test_is_on() && !strchr(message, '\n')) leak_test_log_write(message);
+    if (!supervisor_size) return errno = ECONNREFUSED, -1;
+    return send_to(&supervisor, supervisor_size, message, fd);
+}
+
+int channel_send_to(const char *address, const char *message) {
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    size_t length = strnlen(address, sizeof name.sun_path - 1);
+    memcpy(name.sun_path + 1, address, length);
+    return send_to(&name, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length), message, -1);
 }
 
 int channel_introduce(void) {

@@ -49,8 +49,9 @@ void blocks_begin(void) {
     size_t count = sampler->snapshot(samples);
     sort_by_address(samples, count);
     int python_is_current = pyalloc_is_hooked();
-    static int looked;
-    if (!looked++) sees_malloc = sampler->sees_malloc();
+    static int looked, is_preloaded;
+    if (!late_hooks_are_on() && !looked++) is_preloaded = sampler->sees_malloc();
+    sees_malloc = is_preloaded || late_hooks_are_on();
     uintptr_t end = 0;
     for (size_t index = 0; index < count; index++) {
         enum stream stream = samples[index].stream;
@@ -198,7 +199,9 @@ void follow_pointers(uint32_t node, PyObject *object) {
 void charge_pointed_to(void) {
     for (size_t index = 0; index < blocks.count; index++) {
         struct block *block = AT(blocks, struct block, index);
-        if (!block->role && block->node) charge(block->node, (void *)block->sample.address, block->sample.size, OWN);
+        if (block->role || !block->node) continue;
+        if (late_hooks_are_on() && NODE(block->node)->objects > 1) continue; /* see block_unheld_rest */
+        charge(block->node, (void *)block->sample.address, block->sample.size, OWN);
     }
 }
 
@@ -211,20 +214,30 @@ int64_t block_estimate(const struct block *block) {
                                  : 0;
 }
 
+/* An estimate for the rest of a block that the walk knows only part of, such as a tensor's C++ half. */
+static int64_t rest_of(const struct block *block) {
+    int has_rest = block->role && block->role != GRAPH && block->covered < block->sample.size + 32 &&
+                   !(block->sample.size >= LAZY_SIZE && block->covered + 4096 > block->sample.size);
+    return has_rest ? block_estimate(block) : 0;
+}
+
+/* After an attach only the newer blocks have samples, so a full buffer that was charged their rests would seem to grow
+ * as it turns over. They count as unheld instead, where the diagnosis tells turnover from growth. */
+int64_t block_unheld_rest(const struct block *block) { return late_hooks_are_on() ? rest_of(block) : 0; }
+
 int64_t blocks_unheld(void) {
     int64_t total = 0;
-    for (size_t index = 0; index < blocks.count; index++)
-        if (!AT(blocks, struct block, index)->role) total += block_estimate(AT(blocks, struct block, index));
+    for (size_t index = 0; index < blocks.count; index++) {
+        struct block *block = AT(blocks, struct block, index);
+        total += block->role ? block_unheld_rest(block) : block_estimate(block);
+    }
     return total;
 }
 
-/* Charges each holder an estimate for the rest of the blocks that the walk knows only part of, such as a tensor's C++
- * half. */
+/* Charges each holder the rests of its blocks. */
 void blocks_finish(void) {
-    for (size_t index = 0; index < blocks.count; index++) {
+    for (size_t index = 0; !late_hooks_are_on() && index < blocks.count; index++) {
         struct block *block = AT(blocks, struct block, index);
-        if (block->role && block->role != GRAPH && block->covered < block->sample.size + 32 &&
-            !(block->sample.size >= LAZY_SIZE && block->covered + 4096 > block->sample.size))
-            NODE(block->node)->bytes += block_estimate(block);
+        if (block->role) NODE(block->node)->bytes += rest_of(block);
     }
 }

@@ -169,8 +169,10 @@ struct unwound {
     uint32_t stack, native_stack;
     int64_t bytes;
 };
+void chase_restart(void); /* for when the samples have been cleared */
 void chase_update(int whole);
 const struct unwound *chase_largest(size_t *count); /* the unheld bytes that have a native stack, largest first */
+int64_t block_unheld_rest(const struct block *); /* of a held block: the bytes that its holder is not charged */
 int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */
 
 /* aliases.c */

@@ -18,6 +18,8 @@ static struct history {
 } histories[STACK_CAPACITY];
 static uint32_t census_count, stack_count;
 
+void chase_restart(void) { memset(histories, 0, stack_count * sizeof *histories); }
+
 static void follow(struct history *history, int64_t bytes, int whole) {
     int64_t *high = &history->highs[whole];
     if (whole) history->is_unheld = bytes >= LEAST_RISE;

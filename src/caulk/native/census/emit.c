@@ -120,8 +120,10 @@ static double last_written;
 static void put_samples(int whole) {
     for (size_t index = 0; index < blocks.count; index++) {
         struct block block = *AT(blocks, struct block, index);
+        int64_t rest = whole ? block_unheld_rest(&block) : 0;
         block.covered = 0;
         uint32_t stack = block.sample.stack;
+        if (rest) tally_for(0, stack, 'n')->bytes += rest;
         int held = block.role && block.role != GRAPH;
         if (!held && !whole) continue;
         if (held && (stack == STACK_IMPORT || !NODE(block.node)->emitted_as)) continue;

@@ -70,7 +70,7 @@ PyObject *gc_calls_watch(PyObject *module, PyObject *gc) {
     method.ml_doc = ((PyCFunctionObject *)found)->m_ml->ml_doc;
     PyObject *ours = PyCFunction_NewEx(&method, gc, ((PyCFunctionObject *)found)->m_module);
     int failed =
-        !ours || PyModule_AddObjectRef(module, "plain_collect", found) || PyObject_SetAttrString(gc, "collect", ours);
+        !ours || PyModule_AddObjectRef(module, "plain_collect", found) || journal_set_attribute(gc, "collect", ours);
     Py_XDECREF(ours);
     return failed ? NULL : Py_NewRef(Py_None);
 }

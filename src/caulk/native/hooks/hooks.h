@@ -166,6 +166,24 @@ int intercept(PyObject *function,
 int is_function_type(PyTypeObject *);
 PyObject *intercept_with_listener(PyObject *module, PyObject *arguments);
 PyObject *intercept_type_test(PyObject *module, PyObject *test);
+void intercept_undo(PyObject *function, vectorcallfunc interceptor);
+
+/* journal.c: the hooks that an attach has put in, so that they can be taken off and put back. */
+int journal_begin(void); /* -1 on an error */
+void journal_note(PyObject *function, vectorcallfunc interceptor);
+int journal_set_attribute(PyObject *owner, const char *name, PyObject *value); /* -1 on an error */
+void journal_switch(int on);
+PyObject *journal_swap(PyObject *module, PyObject *arguments);
+PyObject *journal_resume(PyObject *module, PyObject *unused);
+PyObject *journal_hooks_are_off(PyObject *module, PyObject *unused);
+
+/* attach.c: comes into a running program, and leaves it. */
+int attach_is_on(void);
+int attach_is_look_due(double now); /* needs no GIL */
+void attach_look(double now);       /* leaves if the supervisor has gone */
+void attach_leave(void);            /* does nothing unless this is an attach */
+PyObject *attach_begin(PyObject *module, PyObject *with_journal);
+PyObject *attach_leave_now(PyObject *module, PyObject *unused);
 
 /* leak_test.c: censuses at counts that the caller chooses. */
 extern PyMethodDef leak_test_functions[];

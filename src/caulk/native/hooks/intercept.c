@@ -82,7 +82,16 @@ int intercept(PyObject *function, vectorcallfunc interceptor) {
     Py_SET_TYPE(function, &InterceptedFunction);
 #endif
 #endif
+    journal_note(function, interceptor);
     return 1;
+}
+
+void intercept_undo(PyObject *function, vectorcallfunc interceptor) {
+    if (((PyFunctionObject *)function)->vectorcall != interceptor) return;
+    ((PyFunctionObject *)function)->vectorcall = call_unintercepted;
+#if PY_MINOR_VERSION == 11
+    Py_SET_TYPE(function, &PyFunction_Type);
+#endif
 }
 
 /* Listeners: the probe's Python, called with the positional arguments each time that a function has returned. */

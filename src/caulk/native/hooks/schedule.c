@@ -160,7 +160,7 @@ static int tick(enum trigger trigger, double now) {
     }
     /* Steps age a run too: one that spent its first minute compiling is still young. */
     int64_t steps = counters->manual_steps ? counters->manual_steps : counters->steps;
-    int asked = counters->census_wanted != 0;
+    int asked = counters->census_wanted > 0;
     int by_steps = trigger == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
     if (!running || state.busy || !(now >= plan->due || by_steps || asked || forced.growth)) return 0;
     if (counters->rests && !asked && !forced.growth) return 0;
@@ -168,7 +168,7 @@ static int tick(enum trigger trigger, double now) {
     int saved_errno = errno;
     state.busy = 1;
     now = seconds_now();
-    counters->census_wanted = 0;
+    if (asked) counters->census_wanted = 0;
     if (!state.taken++) {
         state.began = now;
         /* Imports leave the samples far apart, and a loop that allocates little would take long to close them up. */
@@ -182,6 +182,7 @@ static int tick(enum trigger trigger, double now) {
     plan_next(trigger, scope, seconds_worked() - before, steps, asked);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
     counters->censuses++;
+    if (!running) attach_leave();
     state.busy = 0;
     errno = saved_errno;
     return PyErr_Occurred() ? -1 : 0;
@@ -194,6 +195,7 @@ int schedule_one_off(const char *trigger) {
     take(trigger, WHOLE);
     state.busy = 0;
     counters->census_nanoseconds += (int64_t)(1e9 * (seconds_now() - began));
+    if (!running) attach_leave();
     return PyErr_Occurred() ? -1 : 0;
 }
 
@@ -255,11 +257,13 @@ static int call_at_steps(double now, PyObject *is_at_a_step) {
 
 int schedule_on_step(void) {
     double now = state.last_step = seconds_roughly();
+    attach_look(now);
     return count_down() || tick(BY_STEP, now) || call_at_steps(now, Py_True) ? -1 : 0;
 }
 
 int schedule_on_update(void) {
     double now = state.last_update = seconds_now();
+    attach_look(now);
     if (count_down() || (stalled(state.last_step, now, STALL) && tick(BY_UPDATE, now))) return -1;
     return now - state.last_step > STALL ? call_at_steps(now, Py_True) : 0;
 }
@@ -276,6 +280,7 @@ static int is_governor_due(double now) {
 
 static int on_pending_call(void *unused) {
     double now = seconds_now();
+    attach_look(now);
     int result = running && (forced.growth || idle(now)) ? tick(BY_TIME, now) : 0;
     if (!result && is_governor_due(now)) result = call_at_steps(now, Py_False);
     state.pending = 0;
@@ -295,7 +300,7 @@ PyObject *schedule_force(PyObject *module, PyObject *arguments) {
 }
 
 static int is_wanted_at_sample(double now) {
-    if (!forced.growth) return (now >= state.plans[BY_TIME].due || counters->census_wanted) && idle(now);
+    if (!forced.growth) return (now >= state.plans[BY_TIME].due || counters->census_wanted > 0) && idle(now);
     if (--forced.samples_left > 0) return 0;
     forced.samples_left = forced.gap *= forced.growth;
     return 1;
@@ -306,7 +311,7 @@ void schedule_on_sample(uint32_t stack) {
     double now = seconds_now();
     if (stack == STACK_IMPORT) {
         state.last_import = now;
-    } else if (is_wanted_at_sample(now) || is_governor_due(now)) {
+    } else if (is_wanted_at_sample(now) || is_governor_due(now) || attach_is_look_due(now)) {
         state.pending = 1;
         if (Py_AddPendingCall(on_pending_call, NULL)) state.pending = 0;
     }

@@ -201,6 +201,15 @@ static int sees_malloc(void) {
 
 static int allocator_is_glibc(void) { return within(&allocator_code, dlsym(RTLD_DEFAULT, "gnu_get_libc_version")); }
 
+/* In a library that was loaded late, the next in line is libc, which need not be the program's allocator. */
+static void forward(const char *name, void *function) {
+    ready();
+#define FORWARD(field) (strcmp(name, #field) ? 0 : (next.field = function))
+    FORWARD(free), FORWARD(malloc), FORWARD(calloc), FORWARD(realloc), FORWARD(memalign), FORWARD(aligned_alloc);
+    FORWARD(valloc), FORWARD(posix_memalign), FORWARD(mmap), FORWARD(mremap), FORWARD(munmap);
+    allocator_code.end = 0; /* the next `arm` finds it again */
+}
+
 EXPORT const struct sampler caulk_sampler = {
     SAMPLER_ABI,
     samples_filter,
@@ -219,4 +228,6 @@ EXPORT const struct sampler caulk_sampler = {
     samples_caps_reached,
     samples_slow_down,
     samples_restart_pace,
+    forward,
+    samples_clear,
 };

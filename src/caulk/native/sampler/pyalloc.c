@@ -12,7 +12,7 @@ static const PyMemAllocatorDomain domains[2] = {PYMEM_DOMAIN_MEM, PYMEM_DOMAIN_O
 static const uint64_t *filter;
 static int64_t countdown, arena_growth;
 static int64_t large_countdowns[2];
-static int hooked, samples_large;
+static int installed, hooked, samples_large;
 
 /* The usual paths end in a tail call, and the rare ones are kept out of line, so that a hook needs no stack frame. */
 static inline int sample_is_due(size_t size) {
@@ -76,7 +76,7 @@ void pyalloc_hook(int with_large) {
     samples_large = with_large;
     countdown = large_countdowns[0] = large_countdowns[1] = 0; /* a sampler that was dormant has left long ones */
     const char *chosen = getenv("PYTHONMALLOC");
-    if (filter || (chosen && !strncmp(chosen, "malloc", 6))) return;
+    if (installed || (chosen && !strncmp(chosen, "malloc", 6))) return;
     filter = sampler->filter;
     for (int index = 0; index < 2; index++) {
         PyMem_GetAllocator(domains[index], &inner[index]);
@@ -85,7 +85,19 @@ void pyalloc_hook(int with_large) {
     }
     PyObject_GetArenaAllocator(&inner_arenas);
     PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){NULL, arena_alloc, arena_free});
-    hooked = 1;
+    installed = hooked = 1;
+}
+
+/* The hooks stay if another's lie on top of them, as tracemalloc's may: those would go on calling ours. */
+void pyalloc_unhook(void) {
+    PyMemAllocatorEx top[2];
+    PyObjectArenaAllocator top_arenas;
+    for (int index = 0; index < 2; index++) PyMem_GetAllocator(domains[index], &top[index]);
+    PyObject_GetArenaAllocator(&top_arenas);
+    if (top[0].malloc != hook_malloc || top[1].malloc != hook_malloc || top_arenas.alloc != arena_alloc) return;
+    for (int index = 0; index < 2; index++) PyMem_SetAllocator(domains[index], &inner[index]);
+    PyObject_SetArenaAllocator(&inner_arenas);
+    installed = hooked = 0;
 }
 
 /* Whether Python's allocations still come here. Stopping a tracemalloc that started before us takes our hooks away, and

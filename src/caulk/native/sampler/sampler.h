@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 6
+#define SAMPLER_ABI 7
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
@@ -73,14 +73,24 @@ struct sampler {
     int (*caps_reached)(void);
     void (*slow_down)(double times); /* the budget of samples a second; 1 restores it */
     void (*restart_pace)(void);      /* goes back to the first intervals, and widens them again as needed */
+    /* For a sampler that was not preloaded. */
+    void (*forward)(const char *name, void *function); /* says what one of its hooks is to call; before any is in use */
+    void (*clear)(void);                               /* forgets every sample */
 };
 
 /* loader.c */
 extern const struct sampler *sampler;                    /* NULL until `_core.load` */
 const struct sampler *sampler_find(const char *library); /* opens that file if none is preloaded; NULL on failure */
 
+/* late_hooks.c: brings malloc to a sampler that was not preloaded. The first and the last run without the GIL. */
+int late_hooks_prepare(void); /* false if it cannot be done here */
+void late_hooks_want(int on);
+int late_hooks_are_on(void);
+void late_hooks_scan(void); /* makes every library as is wanted */
+
 /* pyalloc.c: samples of Python's small objects. */
 void pyalloc_hook(int with_large); /* for when malloc is not seen */
+void pyalloc_unhook(void);
 int pyalloc_is_hooked(void);
 void pyalloc_sample_soon(void);
 int64_t pyalloc_arena_growth(void);

@@ -173,6 +173,14 @@ void samples_each(void (*visit)(const struct sample *)) {
         if (table[slot].address) visit(&table[slot]);
 }
 
+void samples_clear(void) {
+    samples_lock();
+    for (size_t slot = 0; count && slot < SLOTS; slot++)
+        if (table[slot].address) count_in_filter(table[slot].address, -1), table[slot].address = 0, count--;
+    mapping_count = 0, live = lightest = 0;
+    samples_unlock();
+}
+
 static void add_to_live(const struct sample *sample) { live += sample->weight; }
 
 static void thin(void) {

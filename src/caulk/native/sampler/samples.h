@@ -11,6 +11,7 @@ extern uint64_t samples_filter[FILTER_SLOTS / 64];
 
 void samples_arm(const struct observer *);
 void samples_disarm(void);
+void samples_clear(void);
 int64_t samples_record(void *block, size_t size, enum stream stream);
 void samples_forget(void *block);
 void samples_map(void *start, size_t size);

@@ -53,7 +53,7 @@ def _written_in_c(accessor: Any) -> Any:
 
 
 def _on_duration(event: str, seconds: float, **facts: Any) -> None:
-    if event != "/jax/core/compile/backend_compile_duration":
+    if event != "/jax/core/compile/backend_compile_duration" or _core.hooks_are_off():
         return
     name = str(facts.get("fun_name", "a function"))
     name = name.partition("(")[2].removesuffix(")") or name  # jit(update)

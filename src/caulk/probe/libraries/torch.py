@@ -61,6 +61,8 @@ def _dynamo(convert_frame: Any) -> None:
     _core.mend_type_test(sys.modules["torch._dynamo.utils"].istype)
 
     def on_compile(code: Any, new_code: Any) -> None:
+        if _core.hooks_are_off():
+            return
         try:
             context = convert_frame.get_metrics_context()
             seconds = (time.time_ns() - context._start_time_ns) / 1e9

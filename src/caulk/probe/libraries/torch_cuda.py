@@ -65,7 +65,7 @@ class _CacheReleases:
         self._steps = 0
         for name in ("_cuda_emptyCache", "_accelerator_emptyCache"):
             if hasattr(core, name):
-                setattr(core, name, self._timed(getattr(core, name)))
+                _core.swap(core, name, self._timed(getattr(core, name)))
         devices.exit_hooks.append(self._flush)
 
     def _reserved(self) -> int:

@@ -57,6 +57,8 @@ class monitor:
         except UsageError as error:
             raise ValueError(str(error)) from None
         self._pid = os.getpid()
+        if core := sys.modules.get("caulk.native._core"):
+            core.leave()  # `caulk attach` gives way to the program's own use of the probe
         if (leak_test := sys.modules.get("caulk.probe.leak_test")) and not probe_link.probe():
             leak_test.give_way("it uses caulk.monitor")
         if probe := probe_link.probe():  # under `caulk run` or another monitor, the block is a span of that record
