@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from attach_tools import ENV_LOOP, attach, in_process, until_holders, wait_until
@@ -48,6 +49,7 @@ def test_leak_gets_its_line_holder_and_steps_and_the_attach_ends_by_itself(proje
     assert "history.append" in leak["site"]["source"] and leak["bytes_per_step"] == pytest.approx(20_000, rel=0.1)
     assert (buffer["kind"], buffer["capacity"]) == ("filling", 100_000)
     assert report["age_seconds"] > 0 and report["steps"] > 100 and report["episodes"] > 1
+    assert "has changed" not in done.stdout
     assert "the largest holders now" in done.stderr and "probe in 1 of 1" in done.stderr
     assert project.report() == report
     assert project.caulk("report", "--html", "page.html").returncode == 0
@@ -72,6 +74,12 @@ def test_second_attach_counts_steps_on_a_class_made_in_between_and_ctrl_c_ends_i
         (project.folder / "swap").touch()
         wait_until(lambda: not (project.folder / "swap").exists())
     assert report["episodes"] == 0
+
+
+def test_script_that_was_edited_since_the_start_is_told_of(project):
+    process = project.start_plainly(ENV_LOOP.format(start="kept = []", each="kept.append(numpy.ones(2500))"))
+    os.utime(project.folder / "train.py", (time.time() + 60,) * 2)
+    assert "train.py has changed since" in json.loads(attach(project, process).stdout)["blind_spots"][0]
 
 
 def test_workers_get_the_probe_whether_they_started_before_or_after(project):

@@ -5,6 +5,8 @@ import signal
 import sys
 import tempfile
 
+from caulk.supervisor import proc
+
 # Python discards what is raised in the script, and runs signal handlers after each call that the script makes. So the
 # long call is made by `map`: a signal that comes during it is handled once the program's own code goes on.
 _SCRIPT = """
@@ -20,7 +22,6 @@ else:
 """
 # Their handlers are Python's own, or faulthandler's.
 _USUAL_SIGNALS = ("SIGINT", "SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGWINCH")
-_GLIBCS_SIGNALS = (32, 33)
 
 
 def is_there(version: str) -> bool:
@@ -39,10 +40,8 @@ def is_forbidden(pid: int) -> bool:
 
 def could_lose_an_error(pid: int) -> bool:
     """Whether the program handles signals itself. What a handler raised as the script began would be lost."""
-    with open(f"/proc/{pid}/status", "rb") as status:
-        caught = next((int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:")), 0)
-    usual = [*(signal.Signals[name] for name in _USUAL_SIGNALS), *_GLIBCS_SIGNALS]
-    return bool(caught & ~sum(1 << (number - 1) for number in usual))
+    usual = {signal.Signals[name] for name in _USUAL_SIGNALS}
+    return any(proc.handles_signal(pid, number) for number in signal.valid_signals() - usual)
 
 
 def call(pid: int, user: int, library: str, address: str) -> str:

@@ -13,6 +13,7 @@ from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record.run import Header, Reading
 from caulk.supervisor.record_builder import RecordBuilder
+from caulk.supervisor.source.files import Sources, read_file
 from caulk.supervisor.stop import UntilAsked
 from caulk.supervisor.tree import Member, Tree
 from caulk.workflows.attach import obstacles
@@ -23,6 +24,8 @@ from caulk.workflows.runs.create import new_header, open_record, report_command
 from caulk.workflows.runs.load import diagnose_file, ignored_fingerprints
 from caulk.workflows.supervise import supervise
 from caulk.workflows.watch import identify, pipe_for_signals
+
+_CLOCK_SLACK = 2.0  # seconds: the kernel gives its time of boot, and so a process's start, in whole ones
 
 
 def attach(pid: int, out: Path | None, limit: int | None, seconds: float | None) -> tuple[Verdict, str]:
@@ -38,7 +41,8 @@ def attach(pid: int, out: Path | None, limit: int | None, seconds: float | None)
     limits, stop = Limits(limit, environment=environment, pid=str(pid)), UntilAsked(pipe_for_signals(), seconds)
     with contextlib.closing(open_record(out, header)) as writer:
         command, tree = report_command(writer.path.parent), Tree(pid)
-        builder = RecordBuilder(writer, header, tree, limits, time.monotonic())
+        sources = Sources(lambda file: _read_source(file, builder))
+        builder: RecordBuilder = RecordBuilder(writer, header, tree, limits, time.monotonic(), sources)
         progress, enough, answers = Progress(tree, writer.path), Enough(), Answers(user)
         progress.say(
             f"caulk: attaching to {name} (pid {pid}), which has run for {units.duration(header.age or 0)}. "
@@ -74,6 +78,17 @@ def _describe(pid: int, header: Header) -> int:
         return int(process.uids().effective)
     except psutil.NoSuchProcess:
         raise UsageError(f"process {pid} has just ended: name one that is running") from None
+
+
+def _read_source(file: str, builder: RecordBuilder) -> str:
+    """A file's text, with a warning if that may not be the code that is running."""
+    text, header = read_file(file), builder.header
+    if text and os.path.getmtime(file) > header.started - (header.age or 0) + _CLOCK_SLACK:
+        builder.problem(
+            f"{os.path.basename(file)} has changed since the process started. Line numbers are of the code that runs, "
+            "but quoted lines and bounds are read from the file, and may be wrong."
+        )
+    return text
 
 
 class _Reasons:
