@@ -1,6 +1,7 @@
 """Records a running process tree with the probe in it, and judges it."""
 
 import contextlib
+import os
 import sys
 import time
 from pathlib import Path
