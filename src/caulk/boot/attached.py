@@ -48,7 +48,8 @@ def _is_going_through_modules() -> bool:
     """Whether a loop is halfway through sys.modules, which our imports would end with a RuntimeError."""
     machinery = sys.modules["_frozen_importlib"]
     gc = machinery.module_from_spec(machinery.BuiltinImporter.find_spec("gc"))  # an import would be one of those
-    iterators = [type(iter(view)) for view in ({}.keys(), {}.values(), {}.items())]
+    any_dict = {0: 0}
+    iterators = [type(iter(view)) for view in (any_dict.keys(), any_dict.values(), any_dict.items())]
     return any(type(holder) is kind for holder in gc.get_referrers(sys.modules) for kind in iterators)
 
 
