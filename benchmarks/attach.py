@@ -6,6 +6,7 @@ than a program that was left alone, or if an attach that is not killed fails.
 
 import argparse
 import importlib.util
+import math
 import os
 import random
 import select
@@ -26,6 +27,8 @@ WORKLOADS = Path(__file__).with_name("attach_workloads.py")
 NAMES, FRAMEWORKS = ("threads", "workers", "signals", "blocked"), ("torch", "jax")
 PATIENCE = 60  # seconds, before it is a hang
 ATTACHES_A_PROGRAM = 10  # the first has most to do, so the program is started anew now and then
+LONGEST_STAY = 0.15  # seconds, from when the probe is in, or for "killed early" from the start
+FATES = {"leaves": 10, "killed with the probe in": 6, "killed early": 2, "killed at a write": 2}  # with their odds
 MOST_WRITES = 16  # about as many as a trap takes
 COLUMNS = ("attaches", "killed", "probe got in", "rounds", "other weights", "hangs", "failures")
 
@@ -89,36 +92,41 @@ def die_at_write(number: int) -> None:
     Memory.write = write_or_die
 
 
+def start_caulk(program: Program, folder: Path, writes: int | None) -> int:
+    """Runs `caulk attach` in a fork of this process, which saves its imports. It dies after so many `writes`."""
+    if pid := os.fork():
+        return pid
+    try:
+        for fd in (1, 2):
+            os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), fd)
+        if writes is not None:
+            die_at_write(writes)
+        os._exit(caulk.cli.main(["attach", str(program.process.pid), "--for", "20s", "--out", str(folder / "run")]))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
 def attach(program: Program, chance: random.Random, counts: Counter) -> None:
-    """Runs `caulk attach` in a fork of this process, which saves its imports."""
-    fate = chance.choice(["left", "left", "left", "killed", "killed", "killed at a write"])
-    seconds, writes = chance.uniform(0.05, 0.3), chance.randrange(MOST_WRITES)
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "log")
-        if not (pid := os.fork()):
-            try:
-                for fd in (1, 2):
-                    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), fd)
-                if fate == "killed at a write":
-                    die_at_write(writes)
-                stay = f"{seconds if fate == 'left' else 1:.3f}s"
-                os._exit(caulk.cli.main(["attach", str(program.process.pid), "--for", stay, "--out", f"{folder}/run"]))
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-        got_in, deadline = False, time.monotonic() + (PATIENCE if fate == "left" else chance.uniform(0, seconds))
-        before = counter_pages(program)
+    fate = chance.choices(list(FATES), list(FATES.values()))[0]
+    stay, writes = chance.uniform(0, LONGEST_STAY), chance.randrange(MOST_WRITES)
+    with tempfile.TemporaryDirectory() as name:
+        folder, before, got_in, began = Path(name), counter_pages(program), False, time.monotonic()
+        pid = start_caulk(program, folder, writes if fate == "killed at a write" else None)
+        due = began + stay if fate == "killed early" else math.inf
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            got_in = got_in or bool(counter_pages(program) - before)
-            if time.monotonic() > deadline:
+            if not got_in and (got_in := bool(counter_pages(program) - before)):
+                due = min(due, time.monotonic() + stay)
+            if time.monotonic() > began + PATIENCE:
                 os.kill(pid, signal.SIGKILL)
+            elif time.monotonic() > due:
+                os.kill(pid, signal.SIGINT if fate == "leaves" else signal.SIGKILL)
+                due = math.inf
             time.sleep(0.004)
-        if fate == "left" and ended[1]:
+        if fate == "leaves" and (ended[1] or not store.read(store.find_all(folder / "run")[0]).processes[0].python):
             counts["failures"] += 1
-            print(f"caulk ended with status {ended[1]}:\n{log.read_text()}", file=sys.stderr)
-        elif fate == "left":
-            got_in = bool(store.read(store.find_all(Path(folder, "run"))[0]).processes[0].python)
-    counts.update({"attaches": 1, "killed": fate != "left", "probe got in": got_in})
+            print(f"The attach failed, with status {ended[1]}:\n{(folder / 'log').read_text()}", file=sys.stderr)
+    counts.update({"attaches": 1, "killed": fate != "leaves", "probe got in": got_in})
 
 
 def counter_pages(program: Program) -> set[bytes]:

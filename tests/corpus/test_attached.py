@@ -49,10 +49,10 @@ def test_full_deque_of_tensors_is_no_leak(project, item):
 
 
 @pytest.mark.frameworks
-def test_kept_graphs_get_their_line(project):
-    loop = ENV_LOOP.format(start=f"{NET}losses = []", each="losses.append(net(torch.ones(4)).sum())")
-    [leak] = leaks(project.attach(loop, "10s"))
-    assert (leak["kind"], leak["holder"]) == ("autograd", "losses[*]") and "losses.append" in leak["site"]["source"]
+def test_kept_graphs_get_their_line_though_the_first_have_no_samples(project):
+    start = f"{NET}def forward():\n    return net(torch.ones(4))\nlosses = [forward().sum() for _ in range(2000)]"
+    [leak] = leaks(project.attach(ENV_LOOP.format(start=start, each="losses.append(forward().sum())"), "10s"))
+    assert (leak["kind"], leak["holder"], leak["site"]["function"]) == ("autograd", "losses[*]", "forward")
 
 
 def test_holder_that_is_small_for_the_runs_age_is_watched_for_longer(project):

@@ -139,6 +139,17 @@ static int find_head(struct deferred *entry, struct head *head) {
     return 1;
 }
 
+/* A holder's first graphs may be from before an attach, and have no samples to claim. */
+static void walk_last_graphs(void) {
+    for (size_t index = 0; index < nodes.count; index++) NODE(index)->heads_walked = 0;
+    for (size_t index = deferred.count; index-- > 0;) {
+        struct deferred *entry = AT(deferred, struct deferred, index);
+        struct head head;
+        if (entry->has_graph && NODE(entry->node)->graphs > 1 && find_head(entry, &head))
+            walk_edges(&head, MOST_SINGLES + 1);
+    }
+}
+
 void walk_graphs(void) {
     int count = 0;
     budget = NODES_OF_A_CENSUS, saved_budget = SAVED_NODES_OF_A_CENSUS;
@@ -156,4 +167,5 @@ void walk_graphs(void) {
         /* A chain of its own, as behind a list of averaged weights. */
         if (walk_edges(&head, MOST_SINGLES + 1) >= DEEP) NODE(head.node)->carrier = 1;
     }
+    if (late_hooks_are_on()) walk_last_graphs();
 }
