@@ -41,18 +41,21 @@ def fill_a_buffer():
 
 
 def chain_a_graph(seconds):
-    """A leaking run: a recurrent state that chains every step's graph."""
+    """A leaking run: a recurrent state that chains every step's graph. Prints the CPU time that caulk took in it."""
     import torch
 
     import caulk
 
     embed, mix = torch.nn.Linear(4, 512).cuda(), torch.nn.Linear(512, 512).cuda()
     observation, state = torch.zeros(1, 4, device="cuda"), torch.zeros(1, 512, device="cuda")
-    end = time.monotonic() + seconds
+    end, worked = time.monotonic() + seconds, 0.0
     while time.monotonic() < end:
+        before = time.thread_time()
         caulk.step()
+        worked += time.thread_time() - before
         state = torch.tanh(embed(observation) + mix(state))
         time.sleep(0.0002)
+    print(worked)
 
 
 def run(*arguments):
@@ -82,11 +85,12 @@ def bytes_for_each_block(rounds):
 
 
 def census_share(seconds):
-    _, report, share = watched("--be", "leaking", "--seconds", str(seconds))
+    worked, report, share = watched("--be", "leaking", "--seconds", str(seconds))
     found = [(finding["kind"], finding["memory"]) for finding in report["findings"] if finding["severity"] == "leak"]
     print(
         f"Censuses took {share:.1%} of {report['seconds']:.0f} s, with {report['steps']:,} steps "
-        f"in one graph. The leaks: {found}."
+        f"in one graph. With the counting of steps they took {float(worked) / report['seconds']:.1%} in CPU time. "
+        f"The leaks: {found}."
     )
     return share < MOST_CENSUS_SHARE and ("autograd", "cuda:0") in found
 

@@ -14,6 +14,7 @@
 #define SETTLING_GAP 1.0
 #define LONGEST_GAP 60.0
 #define MOST_PATIENCE 200.0 /* in the end the gap is this many times the cost */
+#define AMPLE_CENSUSES 9    /* whole ones; with more, in an older run, the trends are known */
 #define FINEST_SAMPLES 20.0 /* seconds; after that a leak is larger, and fewer samples a second see as much of it */
 #define MOST_SLOWDOWN 4.0
 #define STALL 0.5
@@ -119,7 +120,10 @@ static double seconds_roughly(void) {
 }
 
 /* The gap after the nth census, in units of its cost. A verdict needs six, so those come quickly. */
-static double patience(int nth) { return fmin(nth < 6 ? 1 + 0.5 * nth : 0.25 * nth * nth, MOST_PATIENCE); }
+static double patience(int nth, enum scope scope, double age) {
+    int has_seen_enough = scope == WHOLE && nth >= AMPLE_CENSUSES && age > LONGEST_GAP / 2;
+    return fmin(nth < 6 ? 1 + 0.5 * nth : (has_seen_enough ? 0.5 : 0.25) * nth * nth, MOST_PATIENCE);
+}
 
 static void plan_next(enum trigger trigger, enum scope scope, double cost, int64_t steps, int asked) {
     struct plan *plan = &state.plans[trigger];
@@ -131,7 +135,8 @@ static void plan_next(enum trigger trigger, enum scope scope, double cost, int64
     sampler->slow_down(fmin(fmax((now - state.began) / FINEST_SAMPLES, 1), MOST_SLOWDOWN));
     /* One census that happened to be slow must not leave a long stretch unseen. */
     double *last_cost = &plan->last_costs[scope == WHOLE];
-    double wait = (*last_cost ? fmin(cost, 1.5 * *last_cost) : cost) * patience(plan->counts[scope == WHOLE]);
+    double usual_cost = *last_cost ? fmin(cost, 1.5 * *last_cost) : cost;
+    double wait = usual_cost * patience(plan->counts[scope == WHOLE], scope, age);
     if (scope != NOTHING) *last_cost = cost;
     plan->counts[scope == WHOLE] += !asked; /* the supervisor's bursts do not thin out the censuses after them */
     if (scope == WHOLE) {
