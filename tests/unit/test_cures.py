@@ -317,6 +317,11 @@ def test_an_array_in_a_dict_is_replaced_alone(patched):
     assert lines[1] == 'frames = {"obs": caulk.rl.CompactArray((n, 84, 84), np.uint8), "reward": np.zeros(n)}'
 
 
+def test_a_deque_of_objects_is_left(patched):
+    source = "from collections import deque\nframes = deque(maxlen=9)\nframes.append(Step(frame))  # here\n"
+    assert "inside objects" in patched(source, Cure(verdicts.COMPACT_BUFFER, arrays=(tensors(EACH, (".", "frame")),)))
+
+
 def test_a_model_of_stable_baselines_is_given_the_buffer_in_the_calls_own_layout(patched):
     source = """
         from stable_baselines3 import DQN

@@ -11,7 +11,7 @@ from caulk.patch.files import Edit, NoPatch
 from caulk.patch.mend import Mend
 from caulk.patch.program import Program, Use, place
 from caulk.patch.removal import remove_import_for
-from caulk.record.census import KEY
+from caulk.record.census import ATTRIBUTE, INSIDE, KEY
 
 _ARRAYS = ("numpy.zeros", "numpy.empty")
 _TENSORS = ("torch.zeros", "torch.empty")
@@ -30,6 +30,7 @@ def compact_buffer(program: Program, finding: Finding, verdict: Verdict) -> Mend
     done, reasons = [], []
     for name, key in dict.fromkeys(map(_variable_and_key, cure.arrays)):
         try:
+            _require_plain_items(name, cure.arrays)
             module, target, call = _making(program, name, key)
             reads = _own_reads(program, module, target)
             edits += _compact(program, name, module, call, _entries(program, reads, key) if key else reads)
@@ -45,6 +46,11 @@ def compact_buffer(program: Program, finding: Finding, verdict: Verdict) -> Mend
 def _variable_and_key(arrays: KeptArrays) -> tuple[str, str | None]:
     """The key is that of an array in a dict of them."""
     return arrays.variable, next((name for edge, name in arrays.route[:1] if edge == KEY), None)
+
+
+def _require_plain_items(name: str, columns: Iterable[KeptArrays]) -> None:
+    if any(edge in (ATTRIBUTE, INSIDE) for arrays in columns if arrays.variable == name for edge, _ in arrays.route):
+        raise NoPatch(f"The frames in {name} are inside objects. A compact buffer takes tuples, lists and dicts.")
 
 
 def _making(program: Program, name: str, key: str | None) -> tuple[Module, ast.expr, ast.Call]:
