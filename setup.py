@@ -77,14 +77,17 @@ def extensions() -> list[Extension]:
     ]
 
 
-def replay_codec() -> list[Extension]:
-    """The replay buffer's C codec. It is optional: where it is not built, caulk.rl does the same work in NumPy."""
+def rl_extensions() -> list[Extension]:
+    """The replay codec, and RecycledEnv's messages. Where they are not built, NumPy and pickle do the same work."""
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return []
     sources = sorted(str(path) for path in CODEC.glob("*.c"))
     flags = ["/std:c11"] if sys.platform == "win32" else [*FLAGS, "-O3"]
     headers = [str(CODEC / "codec.h")]
-    return [Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True)]
+    return [
+        Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True),
+        Extension("caulk.rl._c_plain", ["src/caulk/rl/_recycling/plain.c"], extra_compile_args=flags, optional=True),
+    ]
 
 
-setup(ext_modules=extensions() + replay_codec(), cmdclass={"build_ext": ExplainedBuild})
+setup(ext_modules=extensions() + rl_extensions(), cmdclass={"build_ext": ExplainedBuild})

@@ -89,7 +89,7 @@ def test_librarys_c_memory(project):
     assert_in_library(leak, "toysim/physics.py", "_engine.engine_add_body", "add_body")
     assert (leak["library"]["object"], leak["library"]["symbol"]) == ("libengine.so", "engine_add_body")
     assert leak["native_frames"][0].startswith("libengine.so: engine_add_body+0x")
-    assert BISECT in leak["fix"] and "maxtasksperchild=1" in leak["fix"]
+    assert BISECT in leak["fix"] and "maxtasksperchild=1" in leak["fix"] and "caulk.rl.RecycledEnv" in leak["fix"]
     assert_flat(project, header + IN_A_WORKER.format("physics.add_body()"))
 
 

@@ -31,6 +31,7 @@ def test_copies_in_a_deque_are_redundant_at_the_size_that_it_will_reach(project)
     finding = report["findings"][0]
     assert kinds(report) == ["redundant"] and finding["holder"].startswith("memory")
     assert "could be 71 MB when full" in finding["evidence"][0] and "stored twice" in " ".join(finding["evidence"])
+    assert "caulk.rl.CompactDeque(maxlen=...) in place of memory does" in finding["fix"]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ def test_reading_rows_brings_in_no_page_and_stores_no_contents(project):
         source + "    print([line.split()[1] for line in open('/proc/self/status') if 'RssShmem' in line][0])"
     )
     assert kinds(report) == ["redundant"] and int(project.done.stdout) * 1024 < 1200 * 4 * 84 * 84 + 20_000
+    assert "caulk.rl.CompactArray(shape, dtype)" in report["findings"][0]["fix"]
     [censuses] = store.read(next(project.folder.glob(".caulk/*/*.sqlite"))).censuses.values()
     assert {repeats[1:] for census in censuses for repeats in census.repeats} == {(28_224, 4, 1, 1, False, 0)}
 

@@ -85,7 +85,7 @@ def test_wheel_has_the_types_the_licences_and_all_of_the_c(wheel):
     assert {"caulk/py.typed", "caulk/native/_core.pyi", "caulk/boot/site/sitecustomize.py"} <= set(names)
     assert "The caulk authors" in licences and "Leon Sorokin" in licences
     built = {Path(name).name.partition(".")[0] for name in names if name.endswith(".so")}
-    assert built == {"_core", "_preload", "_operators", "_c_codec"}
+    assert built == {"_core", "_preload", "_operators", "_c_codec", "_c_plain"}
 
 
 @pytest.mark.slow

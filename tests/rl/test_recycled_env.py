@@ -243,7 +243,26 @@ def test_gymnasiums_checker(make):
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (300, 400, 4), np.uint8)
 VALUES = [
-    *(np.float32(0.1), np.int64(-3), np.bool_(True), np.float16(0.3), np.complex64(1j), 2**70, "text", b"bytes", None),
+    *(
+        np.float32(0.1),
+        np.int64(-3),
+        np.bool_(True),
+        np.float16(0.3),
+        np.complex64(1j),
+        np.longlong(1),
+        np.float64(2),
+        np.datetime64(1, "s"),
+        -1,
+        0.5,
+        True,
+        "é",
+        "\udc80",
+        (),
+        2**70,
+        "text",
+        b"bytes",
+        None,
+    ),
     *(np.array(1.5), np.zeros((0, 3)), np.arange(6)[::2], np.arange(6).reshape(2, 3).T, np.arange(3).astype(">i4")),
     *(np.array(["a", "bc"]), np.array([None, 1]), np.zeros(2, [("a", "f4")]), np.zeros(2, "M8[s]")),
     *(IMAGE, IMAGE[::-1, :, :3], IMAGE.transpose(2, 0, 1), np.broadcast_to(IMAGE[0], (9, 400, 4))),
@@ -264,13 +283,24 @@ def assert_same(got, sent):
         assert got == sent
 
 
-def test_values_arrive_as_they_were_sent_and_stay_so():
+@pytest.mark.parametrize("has_c", [True, False])
+def test_values_arrive_as_they_were_sent_and_stay_so(has_c, monkeypatch):
+    if not has_c:
+        monkeypatch.setattr("caulk.rl._recycling.mailbox.plain", None)
     with RecycledEnv(Echo) as env:
         env.reset()
         for _ in range(2):  # while steps are watched, and after
             for got, sent in zip([env.step(value)[0] for value in VALUES], VALUES, strict=True):
                 assert_same(got, sent)
             [env.step(0) for _ in range(256)]
+
+
+def test_observations_that_get_larger():
+    with RecycledEnv(Echo) as env:
+        [env.step(0) for _ in range(256)]
+        env.in_worker(lambda env: setattr(env, "step", lambda size: (np.ones(size), 0.0, False, False, {})))
+        sizes = [10, 20_000, 30_000, 1_000_000, 1_500_000, 5]
+        assert [env.step(size)[0].sum() for size in sizes] == sizes
 
 
 def test_an_image_does_not_go_through_the_socket():
@@ -327,6 +357,12 @@ def test_a_crash_truncates_the_episode():
 def test_an_env_that_always_crashes_is_given_up():
     with RecycledEnv(lambda: Leaky(die), on_crash="truncate") as env, pytest.raises(RuntimeError, match="So did"):
         env.reset()
+
+
+def test_a_worker_that_dies_as_it_is_replaced_does_no_harm():
+    with pytest.warns(RuntimeWarning, match="before its env was closed"):
+        with RecycledEnv(type("Brittle", (Leaky,), {"close": die}), 1) as env:
+            assert data_equivalence(play(env), play(Leaky()), exact=True) and env.replacements
 
 
 def test_an_interrupted_call_does_not_answer_the_next():

@@ -121,7 +121,7 @@ def _finding(
     else:
         is_a_container = (ITEMS, "") in buffer.children and buffer.latest.items > thresholds.MIN_TRANSITIONS
         stand_in = (
-            f"caulk.rl.CompactDeque(maxlen=...) in place of this {buffer.latest.type}"
+            f"caulk.rl.CompactDeque(maxlen=...) in place of {paths.variable(buffer)}"
             if is_a_container
             else "caulk.rl.CompactArray(shape, dtype) in place of each array of observations"
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import os
@@ -189,7 +190,8 @@ class RecycledEnv(gym.Env[Any, Any]):
             carried = self._ask("hand_over", (list(self._assigned),), self._shared.names)
             self._generators, self._state, self._assigned = carried
             self._is_ready = False
-            self._ask("close", (), ())
+            with contextlib.suppress(WorkerEnded):  # all that was needed of it is here
+                self._ask("close", (), ())
 
     def render(self) -> Any:
         if self._crash is None:

@@ -80,7 +80,7 @@ class Link:
                 self._is_waiting = True
                 if not self._is_in_step:
                     self._catch_up()
-                if word is STEP and not self._mailbox.put_plain((request,)):
+                if word is STEP and not self._mailbox.put_plain(request):
                     word, request = CALL, ("step", (request,), (), ())
                 if word is CALL:
                     self._mailbox.put(request)
@@ -90,7 +90,7 @@ class Link:
                 self.has_worker = answer == STEPPED or answer == DONE
                 self._is_in_step = True
                 if answer == STEPPED:
-                    return tuple(self._mailbox.take_plain()), (), (), None
+                    return self._mailbox.take_plain(), (), (), None
                 if answer != DONE:
                     raise WorkerEnded(self._mailbox.take() if answer else "has ended")
                 return self._mailbox.take() if word is CALL or word is STEP else None

@@ -12,18 +12,25 @@ import os
 import pickle
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from caulk.rl._fields import ALIGNMENT, USER_DEFINED, Array
-from caulk.rl._recycling import plain
+
+plain: Any
+try:
+    plain = import_module("caulk.rl._c_plain")
+except ImportError:
+    plain = None
 
 _HEADER = struct.Struct("QQ")  # where the pickle starts and ends
 _LENGTH = struct.Struct("Q")  # in front of each large array
 _FIRST_SIZE = 1 << 16
+_LARGE = 4096  # bytes from which an array is not copied through the pickle
+_SCALARS = "?bBhHiIlLqQefd"
 _PLAIN_KINDS = "biufc"  # dtypes that their `str` describes in full
 
 
@@ -73,7 +80,7 @@ class _Area:
 
     def _bytes_of(self, array: Array) -> bytearray | pickle.PickleBuffer:
         size = array.nbytes
-        if size < plain.LARGE:
+        if size < _LARGE:
             return bytearray(array.data)
         start = self.end + ALIGNMENT
         if start + size > len(self.memory):
@@ -101,7 +108,7 @@ class Mailbox:
         self._area = _Area()
         self._stream = io.BytesIO()
         self._pickler = pickle.Pickler(self._stream, 5, buffer_callback=lambda buffer: False)
-        scalars = dict.fromkeys(plain.SCALARS, _reduce_scalar)
+        scalars = {np.dtype(code).type: _reduce_scalar for code in _SCALARS}
         self._pickler.dispatch_table = {**copyreg.dispatch_table, **scalars, np.ndarray: self._area.reduce_array}
 
     def put(self, message: Any) -> None:
@@ -130,16 +137,16 @@ class Mailbox:
             area.reach(end)
         return pickle.loads(area.memory[start:end], buffers=area.large_arrays() if start > ALIGNMENT else None)
 
-    def put_plain(self, values: Iterable[Any]) -> bool:
-        """A quicker `put`, which gives False if it cannot take the values."""
-        data = plain.dumps(values)
-        if data is None or len(data) > _FIRST_SIZE:
-            return False
-        self._area.memory[: len(data)] = data
-        return True
+    def put_plain(self, value: Any) -> bool:
+        """A quicker `put`, which gives False if it cannot take the value."""
+        return plain is not None and plain.write(self._area.memory, value)
 
-    def take_plain(self) -> list[Any]:
-        return plain.loads(self._area.memory)
+    def take_plain(self) -> Any:
+        try:
+            return plain.read(self._area.memory)
+        except BufferError:  # the other side has enlarged it
+            self._area.reach(0)
+            return plain.read(self._area.memory)
 
     def close(self) -> None:
         self._area.close()

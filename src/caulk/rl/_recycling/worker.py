@@ -51,10 +51,10 @@ def serve(recipe: Recipe, line: Line, mailbox: Mailbox) -> None:
 
 def _step(worker: Worker, mailbox: Mailbox) -> bytes:
     try:
-        result = worker.step(*mailbox.take_plain())
+        result = worker.step(mailbox.take_plain())
     except BaseException as error:
         return _reply(mailbox, None, error=_packed(error))
-    return STEPPED if type(result) is tuple and mailbox.put_plain(result) else _reply(mailbox, result)
+    return STEPPED if mailbox.put_plain(result) else _reply(mailbox, result)
 
 
 def _answer(worker: Worker, mailbox: Mailbox) -> bytes:
