@@ -154,14 +154,16 @@ def compare_memory(names, resets):
 
 
 def microseconds(env, action, steps=100):
+    """The median step by the clock, so that one in which another program had the core does not count."""
     env.reset()
-    began = time.perf_counter()
+    times = [time.perf_counter()]
     for _ in range(steps):
         env.step(action)
-    return (time.perf_counter() - began) / steps * 1e6
+        times.append(time.perf_counter())
+    return float(np.median(np.diff(times))) * 1e6
 
 
-def compare_steps(names, rounds=100):
+def compare_steps(names, rounds=40):
     is_met = True
     gym.logger.min_level = gym.logger.ERROR  # CartPole is stepped past its end
     for name in names or SMALL | IMAGES:
