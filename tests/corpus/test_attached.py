@@ -55,6 +55,11 @@ def test_kept_graphs_get_their_line_though_the_first_have_no_samples(project):
     assert (leak["kind"], leak["holder"], leak["site"]["function"]) == ("autograd", "losses[*]", "forward")
 
 
+def test_attach_that_was_too_short_says_to_attach_again(project):
+    assert project.attach(ENV_LOOP.format(start="", each="pass"), "1s")["verdict"] == "inconclusive"
+    assert "Attach again, for about" in " ".join(project.done.stdout.split())
+
+
 def test_holder_that_is_small_for_the_runs_age_is_watched_for_longer(project):
     report = project.attach(ENV_LOOP.format(start="kept = []", each="kept.append(numpy.ones(2500))"), "6s")
     assert [leak["holder"] for leak in leaks(report)] == ["kept[*]"]

@@ -124,6 +124,8 @@ def _about_memory(verdict: Verdict) -> str:
         return f"{too_large} {_besides_the_buffer(verdict)}"
     if verdict.verdict == "inconclusive":
         more = verdict.seconds_needed
+        if more and verdict.age_seconds is not None and verdict.ended == "running" and verdict.interrupted:
+            return f"Inconclusive. {verdict.reason} Attach again, for about {units.duration(verdict.seconds + more)}."
         return f"Inconclusive. {verdict.reason}" + (f" Run it about {units.duration(more)} longer." if more else "")
     if verdict.verdict != "growing" and any(finding.accepted for finding in verdict.findings):
         return f"Memory grows, but only in ways that you have accepted or that have an end. {_outlook(verdict)}"
