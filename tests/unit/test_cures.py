@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from caulk.diagnosis import verdict as verdicts
-from caulk.diagnosis.verdict import Cure, Finding, KeptArrays, Library, Memory, Site
+from caulk.diagnosis.verdict import Cure, Finding, KeptArrays, Link, Memory, Site
 from caulk.patch.patch import patch_for
 from caulk.patch.program import Program
 
@@ -331,7 +331,7 @@ def test_a_model_of_stable_baselines_is_given_the_buffer_in_the_calls_own_layout
         )
         model.learn(10**6)  # here
     """
-    patched(source, FRAMES, library=Library("stable-baselines3", "2.7"))
+    patched(source, FRAMES, path=(Link("model.replay_buffer"),))
     assert "    env,\n    replay_buffer_class=caulk.rl.SB3ReplayBuffer,\n)" in patched.texts["train.py"]
 
 

@@ -24,8 +24,8 @@ _ACCOUNT = "The program now needs caulk to run."
 def compact_buffer(program: Program, finding: Finding, verdict: Verdict) -> Mend:
     cure = finding.cure
     assert cure
-    if (finding.library and finding.library.package) in ("stable-baselines3", "sbx-rl"):
-        return _for_stable_baselines(program)
+    if ".replay_buffer" in (finding.holder or "") and (models := _models_of_stable_baselines(program)):
+        return _for_stable_baselines(program, models)
     edits: list[Edit] = []
     done, reasons = [], []
     for name, key in dict.fromkeys(map(_variable_and_key, cure.arrays)):
@@ -177,14 +177,18 @@ def _loop_variables(program: Program, module: Module, items: ast.expr) -> list[a
     return None
 
 
-def _for_stable_baselines(program: Program) -> Mend:
-    models = [
+def _models_of_stable_baselines(program: Program) -> list[tuple[Module, ast.Call]]:
+    """The calls that make a model with a replay buffer."""
+    return [
         (module, call)
         for module, call in program.calls("DQN", "QRDQN", "SAC", "TD3", "DDPG", "TQC", "CrossQ")
         if SB3_MODEL.fullmatch(dotted := program.names.dotted(module, call.func)) or dotted.startswith("sbx.")
     ]
+
+
+def _for_stable_baselines(program: Program, models: list[tuple[Module, ast.Call]]) -> Mend:
     if len(models) != 1:
-        raise NoPatch("The model is not made by one plain call in your own code. `caulk run --fix` needs no edit.")
+        raise NoPatch("Models are made in several places. `caulk run --fix` needs no edit.")
     module, call = models[0]
     if any(keyword.arg in (None, "replay_buffer_class", "optimize_memory_usage") for keyword in call.keywords):
         raise NoPatch(f"{place(module, call)} may choose a buffer of its own. `caulk run --fix` needs no edit.")

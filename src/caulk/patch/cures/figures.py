@@ -23,7 +23,11 @@ def close_figure(program: Program, finding: Finding, verdict: Verdict) -> Mend:
     pyplot, imports = program.imported(module, _PYPLOT, statement)
     figure, file = _figure_variable(statement), program.file(module)
     edits = file.insert_after(last, f"{pyplot}.close({figure})")
-    return Mend([*imports, *edits], "Each figure is now closed after its last use.")
+    account = (
+        "Each figure is now closed after its last use. It then waits for the garbage collector, so if you draw many, "
+        "make one and reuse it."
+    )
+    return Mend([*imports, *edits], account)
 
 
 def _opening(program: Program, finding: Finding) -> tuple[Module, ast.Call]:
