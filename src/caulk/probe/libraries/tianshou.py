@@ -18,7 +18,7 @@ def _read(env: Any, result: Any) -> tuple[int, int]:
 
 
 def _vector_envs(module: Any) -> None:
-    library.count_steps(module.BaseVectorEnv, _read, methods=("step", "reset"))
+    library.count_steps(module.BaseVectorEnv, _read)
     library.workers("tianshou/env/worker/subproc.py", "_worker")
 
 
