@@ -88,3 +88,28 @@ def test_cycle_has_the_line_that_ties_it(project, node, body):
 def test_graph_has_the_line_that_keeps_it(project, setup, body):
     loop = "for step in paced(4000):\n    loss = net(torch.ones(4)).tanh().sum()\n"
     stored_at(project, f"{TORCH}{setup}\n{loop}{textwrap.indent(body, '    ')}")
+
+
+def test_assignment_that_never_replaced_the_buffer_is_not_its_line(project):
+    """Both findings are about one object, which was made once. The assignment is in code that this run does not use."""
+    report = project.judge("""
+        import copy
+        import numpy as np
+        from pace import paced
+        class Buffer:
+            def __init__(self):
+                self.frames = np.zeros((20_000, 4, 84, 84), np.uint8)
+        class Agent:
+            def __init__(self):
+                self.buffer = Buffer()
+        def share(agent, twin):
+            twin.buffer = copy.deepcopy(agent.buffer)
+        agent, random = Agent(), np.random.default_rng(0)
+        stack = random.integers(0, 255, (4, 84, 84), np.uint8)
+        for step in paced():
+            stack = np.concatenate([stack[1:], random.integers(0, 255, (1, 84, 84), np.uint8)])
+            np.copyto(agent.buffer.frames[step], stack)
+    """)
+    assert {finding["kind"] for finding in report["findings"]} == {"redundant", "filling"}, project.done.stderr
+    assert [finding["stored_at"] for finding in report["findings"]] == [None, None]
+    assert all("np.zeros" in finding["site"]["source"] for finding in report["findings"])

@@ -95,7 +95,10 @@ def _filled(data: ProcessData, way: list[Holder]) -> Holder:
 def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack, making: Stack) -> Site | None:
     """A sample of the container's own table is proof. The source is sure only where it leaves no choice."""
     sampled = line_of(growing)
+    made_in = {(place.file, place.function) for place in making}
     stores = [store for store in stores if store.how != DEFINES]
+    if making and _is_one_object(target):  # so nothing has replaced it since it was made
+        stores = [store for store in stores if store.how != SETS or (store.file, store.function) in made_in]
     beside = [store.place for store in stores if sampled and _in_one_function(store.place, sampled)]
     only_makes_room = beside and sampled not in beside  # as `append(None)` does, before the item is put there
     if sampled and sampled.user and not only_makes_room:
@@ -106,7 +109,6 @@ def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack
     written = written or stores
     if not written:
         return None
-    made_in = {(place.file, place.function) for place in making}
     nearby = [store for store in written if store.place in making]
     nearby += [store for store in written if (store.file, store.function) in made_in]
     store = (nearby or written)[0]
@@ -115,6 +117,12 @@ def _site(data: ProcessData, target: Holder, stores: list[Store], growing: Stack
     is_sure = store.how in (ADDS, UPDATES) and (store.place in making or len(written) == 1 or is_a_ring)
     site = data.builder.site(store.place, "Stored")
     return site and dataclasses.replace(site, is_likely=not is_sure)
+
+
+def _is_one_object(holder: Holder) -> bool:
+    """Whether each census found the same object there. A graph's last tensor may get the address of the one before."""
+    nodes = [node for node in holder.nodes if node]
+    return len({node.address for node in nodes}) == 1 and all(node.objects == 1 and not node.carrier for node in nodes)
 
 
 def _in_one_function(one: Place, other: Place) -> bool:
