@@ -21,6 +21,7 @@ import psutil
 from caulk.rl import RecycledEnv
 
 MAX_GROWTH = 100_000_000
+COMPARED = 5000  # episodes of the plain env, whose resets get slower as MuJoCo leaks
 MOST_ADDED = 50  # microseconds in a step with small observations
 
 
@@ -117,15 +118,16 @@ def tree_memory():
 
 
 def play(name, is_recycled, resets):
-    """Gives a hash of all that the env returned, the memory after every 50th episode, and the replacements."""
+    """Gives a hash of the first episodes, the memory after every 100th episode, and the replacements."""
     env = RecycledEnv(SIMULATORS[name], MAX_GROWTH) if is_recycled else SIMULATORS[name]()
     seen, memory = hashlib.sha256(), []
     env.action_space.seed(0)
     for episode in range(resets):
-        seen.update(env.reset(seed=None if episode else 0)[0].tobytes())
-        for _ in range(2):
-            seen.update(env.step(env.action_space.sample())[0].tobytes())
-        if episode % 50 == 0:
+        observations = [env.reset(seed=None if episode else 0)[0]]
+        observations += [env.step(env.action_space.sample())[0] for _ in range(2)]
+        if episode < COMPARED:
+            seen.update(np.array(observations).tobytes())
+        if episode % 100 == 99:
             memory.append(tree_memory())
     env.close()
     return seen.hexdigest(), memory, getattr(env, "replacements", 0)
@@ -139,15 +141,13 @@ def in_new_process(function, *arguments):
 def compare_memory(names, resets):
     is_met = True
     for name in names or SIMULATORS:
-        (plain_hash, plain, _), (hashed, memory, count) = (
-            in_new_process(play, name, it, resets) for it in (False, True)
-        )
-        half = len(memory) // 2
-        first, second = max(memory[:half]), max(memory[half:])
+        plain_hash, plain, _ = in_new_process(play, name, False, min(resets, COMPARED))
+        hashed, memory, count = in_new_process(play, name, True, resets)
+        first, second = max(memory[: len(memory) // 2]), max(memory[len(memory) // 2 :])
         print(
-            f"{name}, {resets:,} resets: plain {plain[0] / 1e6:.0f} to {plain[-1] / 1e6:.0f} MB; recycled "
-            f"{memory[0] / 1e6:.0f} MB at first, then at most {first / 1e6:.0f} and {second / 1e6:.0f} MB in the two "
-            f"halves; {count} replacements; episodes {'identical' if hashed == plain_hash else 'DIFFER'}"
+            f"{name}: plain {plain[0] / 1e6:.0f} to {plain[-1] / 1e6:.0f} MB in {min(resets, COMPARED):,} resets; "
+            f"recycled {memory[0] / 1e6:.0f} MB at first, then at most {first / 1e6:.0f} and {second / 1e6:.0f} MB in "
+            f"the halves of {resets:,}; {count} replacements; same episodes: {hashed == plain_hash}"
         )
         is_met &= hashed == plain_hash and count > 0 and max(memory) - memory[0] < 1.2 * MAX_GROWTH
     return is_met

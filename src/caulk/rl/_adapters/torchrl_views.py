@@ -19,6 +19,7 @@ _DESCRIPTIONS = {
     *("shape", "dtype", "device", "ndim", "layout", "names", "requires_grad", "is_nested", "is_cuda", "is_meta"),
     *("size", "dim", "ndimension", "numel", "__len__", "element_size", "is_shared", "is_floating_point"),
 }
+_JOINS = {"cat", "stack"}  # they make a batch, which shares no memory, and so need none of the checks
 _ASSIGNMENTS = {"__setitem__", "__set__"} | {
     f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()
 }
@@ -38,6 +39,8 @@ class ReadOnly(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         options, name = options or {}, getattr(function, "__name__", "")
+        if name in _JOINS and arguments and isinstance(arguments[0], list | tuple) and "out" not in options:
+            return function([_decoded(one) for one in arguments[0]], *arguments[1:], **options)
         if (function.__self__.__name__ if name == "__get__" else name) in _DESCRIPTIONS:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **options)
