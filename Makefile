@@ -144,7 +144,7 @@ STATIC_PYTHON ?= /usr/bin/python3
 bench-attach: .venv/installed
 	$(BIN)/python benchmarks/attach_cost.py
 	$(BIN)/python benchmarks/attach.py torch jax
-	$(BIN)/python benchmarks/attach.py --python $(STATIC_PYTHON)
+	$(BIN)/python benchmarks/attach.py --python $(STATIC_PYTHON) threads workers signals blocked
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
 		$$python -m venv $$venv; \

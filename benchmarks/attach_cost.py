@@ -56,7 +56,7 @@ def measure() -> tuple[float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=9)
+    parser.add_argument("--pairs", type=int, default=7)
     ratios, sizes = zip(*(measure() for _ in range(parser.parse_args().pairs)), strict=True)
     print(f"CPU time afterwards: {statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})")
     print(f"Memory left behind: {statistics.median(sizes) / 1e6:.1f} MB")

@@ -177,7 +177,8 @@ void samples_clear(void) {
     samples_lock();
     for (size_t slot = 0; count && slot < SLOTS; slot++)
         if (table[slot].address) count_in_filter(table[slot].address, -1), table[slot].address = 0, count--;
-    mapping_count = 0, live = lightest = 0;
+    mapping_count = 0;
+    live = lightest = 0;
     samples_unlock();
 }
 
