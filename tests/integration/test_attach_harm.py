@@ -79,7 +79,7 @@ def test_trap_that_a_killed_caulk_left_is_harmless_and_can_be_used_again(project
         print(flush=True)
         os.read(0, 1)
         while True:
-            [time.sleep(0.01)]
+            [{str(time.time()): (time.sleep(0.01),)}]  # which types have the trap differs between builds
     """
     process = project.start_plainly(source)
     die = "import caulk.workflows.attach.entry as entry; entry.Entry.close = lambda _: os.kill(os.getpid(), 9)"

@@ -48,7 +48,9 @@ class Entry:
             raise Obstacle(obstacles.FORBIDDEN)
         self._ways = [self._set_trap]
         if remote_exec.is_there(version):
-            self._ways.insert(remote_exec.could_lose_an_error(self._pid), self._send_script)
+            has_ctypes = any(os.path.basename(path).startswith("_ctypes.") for path, _ in self._memory.files())
+            is_first = has_ctypes and not remote_exec.could_lose_an_error(self._pid)
+            self._ways.insert(0 if is_first else 1, self._send_script)
 
     def _shares_our_world(self) -> bool:
         """Whether it can load the probe from where we have it, and reach our socket."""

@@ -8,14 +8,15 @@ import tempfile
 from caulk.supervisor import proc
 
 # Python discards what is raised in the script, and runs signal handlers after each call that the script makes. So the
-# long call is made by `map`: a signal that comes during it is handled once the program's own code goes on.
+# long call is made by `map`: a signal that comes during it is handled once the program's own code goes on. It loads no
+# module, since the program may be halfway through sys.modules.
 _SCRIPT = """
 try:
-    import os
-    os.unlink({script!r})
-    import _ctypes
-    function = _ctypes.dlsym(_ctypes.dlopen({library!r}, os.RTLD_NOW), "caulk_attach")
-except (ImportError, OSError):
+    import posix, sys
+    posix.unlink({script!r})
+    _ctypes = sys.modules["_ctypes"]
+    function = _ctypes.dlsym(_ctypes.dlopen({library!r}, posix.RTLD_NOW), "caulk_attach")
+except (KeyError, OSError):
     pass
 else:
     [*map(_ctypes.call_function, [function], [({address!r},)])]
