@@ -65,3 +65,9 @@ def test_holder_that_is_small_for_the_runs_age_is_watched_for_longer(project):
     assert [leak["holder"] for leak in leaks(report)] == ["kept[*]"]
     young = caulk.open_run(next((project.folder / ".caulk").glob("[0-9]*"))).verdict
     assert least_seconds(young) < 15 < 100 < least_seconds(dataclasses.replace(young, age_seconds=9 * 3600))
+
+
+def test_a_plan_says_that_it_counts_from_the_attach(project):
+    project.attach(ENV_LOOP.format(start=RING, each="turn(); leak()"), "10s")
+    done = project.caulk("plan", "--time", "1h", str(next(project.folder.glob(".caulk/*/"))))
+    assert done.returncode == 0 and "counted from the attach on" in " ".join(done.stdout.split())

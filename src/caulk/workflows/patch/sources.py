@@ -29,23 +29,25 @@ class RunSources:
         return Program(self.folder, [*self.digests, *filter(None, [script])], script)
 
     def require_unchanged(self, file: Path) -> None:
-        """A file that the record has no digest of must not have been written since the run began."""
         if not os.path.isfile(file):
             raise UsageError(
                 f"{shown(file)!r} is not there: run `caulk patch` in the folder that the program was started in"
             )
-        try:
-            digest = self.digests.get(file)
-            is_same = (
-                digest_of(read_file(str(file))) == digest if digest else file.stat().st_mtime <= self.header.started
-            )
-        except (SyntaxError, ValueError, tokenize.TokenError):
-            is_same = False
-        if not is_same:
+        if not self._is_unchanged(file):
             raise UsageError(
                 f"{shown(file)!r} has changed since the run, so its lines may no longer be the ones that were seen: "
                 "run the program again with `caulk run`, and then ask for the patch"
             )
+
+    def _is_unchanged(self, file: Path) -> bool:
+        """Without a digest from the run's start, as after an attach, the time of its last change decides."""
+        digest = self.digests.get(file)
+        if not digest or self.header.was_attached:
+            return file.stat().st_mtime <= self.header.started - (self.header.age or 0)
+        try:
+            return digest_of(read_file(str(file))) == digest
+        except (SyntaxError, ValueError, tokenize.TokenError):
+            return False
 
     def require_findings_unchanged(self, verdict: Verdict) -> None:
         curable = [finding for finding in verdict.findings if finding.cure and finding.severity != NOTE]
