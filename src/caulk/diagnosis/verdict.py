@@ -251,6 +251,7 @@ class DeviceUse:
     peak_bytes: int | None = None
     held_bytes: int | None = None  # the part in use whose holders the census found
     holders: tuple[Holding, ...] = ()
+    outside_pool_bytes: int | None = None  # its context, and whatever else the driver charges it with
 
 
 @dataclass(frozen=True)

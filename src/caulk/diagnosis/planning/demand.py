@@ -181,7 +181,7 @@ def _of_a_card(host: Demand, device: Device, growths: tuple[Growth, ...]) -> Dem
     level = spike = 0
     for use in device.processes:
         in_use = use.in_use_bytes or 0
-        level += in_use + max((use.driver_bytes or 0) - (use.pool_bytes or in_use), 0)
+        level += in_use + max(use.outside_pool_bytes or 0, (use.driver_bytes or 0) - (use.pool_bytes or in_use))
         spike += max((use.peak_bytes or 0) - in_use, 0)
     return dataclasses.replace(
         host,

@@ -1,5 +1,6 @@
 """The account of each GPU: its processes, its ledger and its forecast."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -60,10 +61,23 @@ def _uses(run: RunData, pools: list[PoolData], by_process: dict[str, int]) -> It
         holders = tuple(holdings_of(moment, thresholds.MIN_HOLDING_SHARE * last.in_use)[:_MOST_HOLDERS])
         driver, held = by_process.get(str(pool.process.number)), sum(size for _, size, _ in last.held)
         peak = max(seen.peak for _, seen in pool.seen) if last.has_statistics else None
-        yield DeviceUse(pool.process.pid, driver, last.framework, last.pool, last.in_use, peak, held, holders)
+        outside = _outside_of(run, pool)
+        yield DeviceUse(pool.process.pid, driver, last.framework, last.pool, last.in_use, peak, held, holders, outside)
     for number, size in by_process.items():
         if int(number) in run.processes.keys() - {pool.process.number for pool in pools}:
             yield DeviceUse(run.processes[int(number)].pid, size)
+
+
+def _outside_of(run: RunData, pool: PoolData) -> int | None:
+    """The driver's figure for the process, less its pool, at the latest moment at which the pool's size is sure."""
+    sizes = [(census.time, seen.pool or seen.in_use) for census, seen in pool.seen]
+    still = [(start, end, size) for (start, size), (end, later) in itertools.pairwise(sizes) if size == later]
+    for reading in reversed(run.record.readings):
+        look = reading.gpus.get(pool.memory.card, {})
+        time, driver = look.get("time", reading.time), look.get("by_process", {}).get(str(pool.process.number))
+        if driver and (size := next((size for start, end, size in still if start <= time <= end), None)) is not None:
+            return max(int(driver) - size, 0)
+    return None
 
 
 def _ledger(resolution: Resolution, memory: Memory, pools: list[PoolData]) -> Ledger:
