@@ -17,9 +17,9 @@ def close_figure(program: Program, finding: Finding, verdict: Verdict) -> Mend:
     module, opening = _opening(program, finding)
     statement = module.statement(opening)
     block = module.block(statement)
-    variables = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and _is_stored(node)}
+    variables = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and _is_assigned(node)}
     last = [later for later in block[block.index(statement) :] if _draws(program, module, later, variables)][-1]
-    _require_no_later_use(program, module, statement, last, variables)
+    _require_no_later_use(program, module, statement, last)
     pyplot, imports = program.imported(module, _PYPLOT, statement)
     figure, file = _figure_variable(statement), program.file(module)
     edits = file.insert_after(last, f"{pyplot}.close({figure})")
@@ -44,7 +44,7 @@ def _opening(program: Program, finding: Finding) -> tuple[Module, ast.Call]:
     return module, before[-1]
 
 
-def _is_stored(node: ast.Name) -> bool:
+def _is_assigned(node: ast.Name | ast.Attribute) -> bool:
     return isinstance(node.ctx, ast.Store)
 
 
@@ -53,16 +53,13 @@ def _draws(program: Program, module: Module, statement: ast.stmt, variables: set
     return any(name.id in variables or program.names.dotted(module, name).startswith("matplotlib") for name in names)
 
 
-def _require_no_later_use(
-    program: Program, module: Module, first: ast.stmt, last: ast.stmt, variables: set[str]
-) -> None:
+def _require_no_later_use(program: Program, module: Module, first: ast.stmt, last: ast.stmt) -> None:
     """The figure must be done with in its own block: saved, shown or logged there, and not handed on."""
-    statements = [
-        node for node in module.block(first) if syntax.start(first) <= syntax.start(node) <= syntax.start(last)
-    ]
+    block = module.block(first)
+    statements = block[block.index(first) : block.index(last) + 1]
     nodes = [node for statement in statements for node in ast.walk(statement)]
     is_handed_on = any(
-        isinstance(node, ast.Return | ast.Yield) or isinstance(node, ast.Attribute) and _is_an_attribute_set(node)
+        isinstance(node, ast.Return | ast.Yield) or (isinstance(node, ast.Attribute) and _is_assigned(node))
         for node in nodes
     )
     shows = [call for home, call in program.calls("show") if program.names.dotted(home, call.func).startswith(_PYPLOT)]
@@ -70,10 +67,6 @@ def _require_no_later_use(
         raise NoPatch(
             f"The figure from {place(module, first)} is used elsewhere, so when to close it is your decision."
         )
-
-
-def _is_an_attribute_set(node: ast.Attribute) -> bool:
-    return isinstance(node.ctx, ast.Store)
 
 
 def _figure_variable(statement: ast.stmt) -> str:

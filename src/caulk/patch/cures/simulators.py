@@ -73,10 +73,9 @@ def _require_plain_use(program: Program, module: Module, call: ast.Call) -> None
         node = outer
     statement = module.statement(node)
     targets = [part for part in ast.walk(statement) if isinstance(getattr(part, "ctx", None), ast.Store)]
-    for target in (part for part in targets if isinstance(part, ast.expr) and module.assigned(part) is node):
-        for home, use in program.reads(module, target):
-            if isinstance(attribute := home.parent(use), ast.Attribute) and attribute.attr not in _ENV_API:
-                raise NoPatch(f"{place(home, use)} reaches into the env, which it could not do in another process.")
-    for home in program.modules:
-        for use in home.uses.get("unwrapped", ()):
+    variables = (part for part in targets if isinstance(part, ast.expr) and module.assigned(part) is node)
+    uses = [(home, home.parent(use)) for variable in variables for home, use in program.reads(module, variable)]
+    uses += [(home, use) for home in program.modules for use in home.uses.get("unwrapped", ())]
+    for home, use in uses:
+        if isinstance(use, ast.Attribute) and use.attr not in _ENV_API:
             raise NoPatch(f"{place(home, use)} reaches into the env, which it could not do in another process.")
