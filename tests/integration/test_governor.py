@@ -233,20 +233,20 @@ def test_fix_names_the_fragmentation_that_it_trims(project):
 
 def test_fix_governs_a_program_with_no_steps_or_updates(project):
     loop = "for batch in range(1500):\n    Episode(100_000)\n    time.sleep(0.003)"
-    report = project.judge(f"{HEADER}import time\ngc.set_threshold(100_000)\n{loop}", "--fix")
+    report = project.judge(f"{HEADER}gc.enable()\ngc.set_threshold(100_000)\n{loop}", "--fix")
     assert report["steps"] is None and report["governor"]["actions"][0]["bytes"] > 50e6
     assert [(finding["kind"], finding["governed"]) for finding in report["findings"]] == [("cycle", True)]
     assert "--fix left no leak and no waste." in project.done.stderr
 
 
-def test_fix_says_when_the_governor_had_no_turn(project):
-    project.judge("print('done')", "--fix")
+def test_fix_collects_nothing_between_steps_once_gc_is_disabled_and_says_so(project):
+    project.judge(f"{HEADER}for batch in range(500):\n    Episode(100_000)\n    time.sleep(0.003)", "--fix")
     assert "The governor did not run" in project.done.stderr
 
 
 def test_what_the_program_froze_in_a_governed_set_up_stays_frozen(project):
     source = f"""{HEADER}
-import time
+gc.enable()
 for batch in range(500):
     Episode(100_000)
     time.sleep(0.003)
