@@ -68,7 +68,7 @@ def test_bounds_of_the_users_containers(project):
         "unlimited": None,
         "unpruned": None,
     }
-    assert (found["store"], found["rollout"]) == (("size", 10**9, script, 24), ("round", 5000, script, 26))
+    assert (found["store"], found["rollout"]) == (("size", 10**9, script, 24, 0), ("round", 5000, script, 26, 0))
     assert record.source_lines[script, 26] == "rollout.clear()"
     assert "train" not in Redactor([record])(script)
 

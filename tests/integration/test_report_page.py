@@ -87,7 +87,8 @@ def test_the_verdict_comes_first_then_the_ledger_the_findings_and_the_holders(sh
     shrunk = sum(min(size, 0) for size in (verdict.ledger.unexplained_bytes, *dict(verdict.ledger.parts).values()))
     assert lowest - analysis.histories[0].whole.stack.base == shrunk < -3e6
     leak = page.locator("#finding-1")
-    assert SOURCE in leak.locator(".source").inner_text() and KEY in leak.locator(".path").inner_text()
+    stored, allocated = leak.locator(".source").all_inner_texts()
+    assert "self.frames.append(frame)" in stored and SOURCE in allocated and KEY in leak.locator(".path").inner_text()
     assert leak.locator("canvas").is_visible()
     assert page.evaluate("charts.findings[0].columns[0].at(-1)") == pytest.approx(verdict.findings[0].bytes, rel=0.05)
     page.click("#events summary")

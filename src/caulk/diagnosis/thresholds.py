@@ -286,6 +286,7 @@ MAX_HIDDEN_BYTES_PER_ARRAY = 1000
 
 # Less is the ordinary wait for a young collection.
 MIN_WAITING_GARBAGE_BYTES = 32e6
+COLLECTED_GARBAGE_SHARE = 0.5  # of the garbage at the census before. With less left, a full collection has come.
 # Of garbage that is never collected.
 MIN_GARBAGE_GROWTH_BYTES = 8e6
 # Garbage that came once, or was seen once, is `unreleased` or nothing.

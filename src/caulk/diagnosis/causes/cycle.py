@@ -21,10 +21,20 @@ def examine(run: RunData) -> Iterator[Label]:
     for data in run.all_data:
         if not (garbage := data.garbage):
             continue
-        if trend := data.window.rise(garbage.series, thresholds.MIN_GARBAGE_GROWTH_BYTES):
+        trend = data.window.rise(garbage.series, thresholds.MIN_GARBAGE_GROWTH_BYTES)
+        pace = None if is_kept_down_by_calls(run, data) else _pace_between_collections(data, garbage)
+        if trend and not (pace and _was_collected(data, garbage)):
             yield _label(run, data, garbage, trend.slope, accumulates=True)
-        elif (pace := _pace_between_collections(data, garbage)) and not is_kept_down_by_calls(run, data):
+        elif pace:
             yield _label(run, data, garbage, pace, accumulates=False)
+
+
+def _was_collected(data: ProcessData, garbage: HolderComponent) -> bool:
+    """Whether a large pile was mostly cleared. A few censuses of such a sawtooth can look like a slow rise."""
+    return any(
+        high >= thresholds.MIN_WAITING_GARBAGE_BYTES and low < thresholds.COLLECTED_GARBAGE_SHARE * high
+        for high, low in itertools.pairwise(garbage.series[data.window.start :])
+    )
 
 
 def _pace_between_collections(data: ProcessData, garbage: HolderComponent) -> float | None:
@@ -44,7 +54,8 @@ def _pace_between_collections(data: ProcessData, garbage: HolderComponent) -> fl
     is_closed = any(heaviest_garbage(garbage.holder).total("closed"))
     if not is_waiting or (is_closed and len(gains) <= thresholds.MAX_ONE_OFF_GAINS):
         return None  # one or two closed collectors were dropped, and that is no pace
-    return statistics.median(gain / width for gain, width in gains)
+    paces = sorted(gain / width for gain, width in gains)
+    return statistics.median_low(paces[len(paces) // 2 :])  # the slower ones may have had a collection in between
 
 
 def _label(run: RunData, data: ProcessData, garbage: HolderComponent, pace: float, accumulates: bool) -> Label:

@@ -14,7 +14,7 @@ from typing import Any
 from caulk import units
 from caulk.diagnosis.charts.model import History
 from caulk.diagnosis.verdict import HOST, Verdict
-from caulk.report import figures, places, summary, terminal
+from caulk.report import figures, places, remedies, summary, terminal
 from caulk.report.html.data import data_of
 from caulk.text import printable
 
@@ -44,6 +44,7 @@ def render(verdict: Verdict, histories: Sequence[History], command: str, is_reda
         verdict=verdict,
         findings=findings,
         histories=histories,
+        remedies=remedies,
         summary=summary,
         figures=figures,
         places=places,
