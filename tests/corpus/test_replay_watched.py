@@ -43,3 +43,23 @@ def test_a_buffer_that_has_stopped_growing_is_no_leak(project, options):
 def test_a_leak_beside_it_is_still_found(project):
     leak = project.only_leak(PROGRAM.format(options="1_000_000", steps=30_000, also="kept.append(obs[0].copy())"))
     assert "kept" in leak["holder"]
+
+
+def test_a_buffer_of_very_compact_frames_has_its_end_after_a_few_hundred(project):
+    report = project.judge("""
+        import numpy as np
+        from caulk.rl import ReplayBuffer
+        from pace import paced
+
+        buffer, rng, frame = ReplayBuffer(1_000_000), np.random.default_rng(0), np.zeros((84, 84), np.uint8)
+        for step in paced(400):
+            following = frame.copy()
+            following[7] = rng.integers(256, size=84)
+            buffer.add(frame, 0, 0.0, following, False, False)
+            frame = following
+            if step == 100:
+                before = buffer.nbytes
+        print((buffer.nbytes - before) / 299)
+    """)
+    assert report["verdict"] == "bounded" and report["findings"][0]["bytes"] < 256e3
+    assert report["findings"][0]["bytes_to_come"] == pytest.approx(1e6 * float(project.done.stdout), rel=0.25)

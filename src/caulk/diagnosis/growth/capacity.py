@@ -21,7 +21,7 @@ class Bound(NamedTuple):
 
 def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound | None:
     """How full the grower is and how much is to come, if its growth has a known end."""
-    gauged = _gauged(grower)
+    gauged = gauge_of(grower.holder)
     items, capacities = (gauged or grower.holder).own("items"), (gauged or grower.holder).own("capacity")
     lately = window.xs[-1] - thresholds.STOPPED_COUNT_SHARE * window.span()
     recent = [
@@ -53,9 +53,9 @@ def bound_of(window: CensusWindow, grower: Grower, series: list[float]) -> Bound
     return None
 
 
-def _gauged(grower: Grower) -> Holder | None:
-    """The object that says how full the grower is, if the grower is that object or is in it."""
-    return next((link for link in grower.holder.lineage if link.latest.detail == GAUGED), None)
+def gauge_of(holder: Holder) -> Holder | None:
+    """The object that says how full the holder is, if the holder is that object or is in it."""
+    return next((link for link in holder.lineage if link.latest.detail == GAUGED), None)
 
 
 def bound_by_budget(holder: Holder, series: list[float], eviction: Eviction | None) -> Bound | None:

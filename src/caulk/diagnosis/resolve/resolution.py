@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from caulk import units
 from caulk.diagnosis import thresholds
+from caulk.diagnosis.growth.capacity import gauge_of
 from caulk.diagnosis.growth.env_phase import by_training_steps, with_occasion
 from caulk.diagnosis.growth.label import Label
 from caulk.diagnosis.growth.process import ProcessData
@@ -55,6 +56,9 @@ def is_worth_stating(label: Label) -> bool:
     """Whether enough growth was seen for a finding."""
     if label.has_own_evidence or not label.finding.accumulates or not label.data:
         return True
+    is_gauged = label.kind == "filling" and any(map(gauge_of, label.members))
+    if is_gauged and (label.finding.bytes_to_come or 0) >= thresholds.MAX_FLAT_BYTES:
+        return True  # it says itself how full it is, and a compact buffer takes long to grow by much
     in_library = label.holder and label.holder.holder.latest.library and not (label.line and label.line.user)
     least = thresholds.MIN_LIBRARY_FINDING_BYTES if in_library else thresholds.MIN_FINDING_BYTES
     if label.data.window.has_just_begun_to_learn and label.is_leak:
