@@ -130,7 +130,9 @@ def label_at(
         memory=data.memory,
     )
     label = Label(finding, data, tuple(components), line=place)
-    return dataclasses.replace(label, is_slowing=data.window.is_slowing(label.series))
+    # Where censuses fall on teeth that are as high as the growth, its two halves cannot be compared.
+    is_under_teeth = any(one.trend.is_rising and one.trend.swing >= one.trend.growth / 2 for one in components[:1])
+    return dataclasses.replace(label, is_slowing=not is_under_teeth and data.window.is_slowing(label.series))
 
 
 def label_holder(
