@@ -212,7 +212,8 @@ def growth(project):
 
 
 def test_fix_names_the_cycle_that_it_collects_and_hides_no_leak(project):
-    source = f"{HEADER}kept = []\nfor step in paced(2000, 6):\n    Episode(100_000)\n    kept.append(np.ones(250))"
+    set_up = "kept = []; time.sleep(3)"  # its share of the budget pays for the governor's start, on a busy machine too
+    source = f"{HEADER}{set_up}\nfor step in paced(2000, 6):\n    Episode(100_000)\n    kept.append(np.ones(250))"
     leak = project.only_leak(source, "--fix")
     assert (leak["kind"], leak["holder"], leak["site"]["line"]) == ("retained", "kept[*]", FIRST_LINE + 3)
     assert leak["bytes_per_step"] == pytest.approx(2100, rel=0.1)

@@ -238,6 +238,7 @@ class Automatic:
         """Returns the seconds until it wants to be called again."""
         if _programs_own or not (is_at_a_step or gc.isenabled()):  # between steps, it may be off for a reason
             return _LONGEST_GAP
+        freezer.is_in_set_up = not (is_at_a_step or self._has_stepped)
         if is_at_a_step and not self._has_stepped:  # what it governed so far was the set-up, so it starts afresh
             self._has_stepped = True
             freezer.leave_to_the_program()

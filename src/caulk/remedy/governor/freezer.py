@@ -15,6 +15,7 @@ _state: dict[str, Any] = {"gc": gc, "is_frozen": False, "is_ours": False}  # is_
 _users = 0
 _may_freeze = False
 _frozen_by_us = 0
+is_in_set_up = False  # only then is that counted, since it takes a walk over them all
 
 try:
     from caulk.native._core import thawing_callback
@@ -57,7 +58,7 @@ def freeze() -> None:
     global _frozen_by_us
     if _may_freeze:
         gc.freeze()
-        _state["is_frozen"], _frozen_by_us = True, gc.get_freeze_count()
+        _state["is_frozen"], _frozen_by_us = True, gc.get_freeze_count() if is_in_set_up else 0
 
 
 def leave_to_the_program() -> None:
