@@ -34,20 +34,21 @@ class Agent:
         self.inner, self.outer = rng.normal(0, 0.5, (5, HIDDEN)), np.zeros((HIDDEN, 2))
         self.target = self.outer.copy()
         self.replay = Replay(200_000)
-        self.history = []
+        self.activations = []  # one sample now and then, to plot afterwards
 
     def act(self, obs):
         return int(rng.integers(2) if rng.random() < 0.1 else q_values(obs, self.inner, self.outer)[1].argmax())
 
-    def learn(self):
+    def learn(self, step):
         obs, actions, rewards, next_obs, ended = self.replay.sample()
         targets = 0.05 * rewards + 0.95 * q_values(next_obs, self.inner, self.target)[1].max(axis=1) * ~ended
         hidden, values = q_values(obs, self.inner, self.outer)
         errors = np.eye(2)[actions] * np.clip(values - targets[:, None], -1, 1)
-        gradient = hidden.T @ errors / BATCH
-        self.outer -= 0.02 * gradient
+        self.outer -= 0.02 * hidden.T @ errors / BATCH
         self.target += 0.01 * (self.outer - self.target)
-        self.history.append({"loss": float((errors**2).mean()), "gradient": gradient})
+        if step % 20 == 0:
+            self.activations.append(hidden[0, :8])
+        return (errors**2).mean()
 
 
 def train():
@@ -59,9 +60,9 @@ def train():
         next_obs, reward, terminated, truncated, _ = env.step(action)
         agent.replay.add(obs, action, reward, next_obs, terminated)
         obs = env.reset()[0] if terminated or truncated else next_obs
-        agent.learn()
+        loss = agent.learn(step)
         if step % 20_000 == 0:
-            print(f"step {step}  return {np.mean(env.return_queue):.0f}  loss {agent.history[-1]['loss']:.5f}")
+            print(f"step {step}  return {np.mean(env.return_queue):.0f}  loss {loss:.5f}")
 
 
 if __name__ == "__main__":

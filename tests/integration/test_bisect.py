@@ -10,6 +10,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import manual
 import psutil
 import pytest
 from paths import ROOT
@@ -64,6 +65,7 @@ def check_the_search(project, python, installer):
     done = project.caulk("bisect", "envlib", "1.0", "1.10", "--for", "4s", "--json", "--", python, *project.words)
     assert done.returncode == 0 and f"through {installer}" in done.stderr, done.stderr
     result = json.loads(done.stdout)
+    manual.check_json("caulk bisect", [result])
     assert (result["change"], result["release"], result["release_before"]) == ("worse", "1.10", "1.9")
     skipped = {trial["version"]: trial["skipped"] for trial in result["trials"] if trial["skipped"]}
     assert list(skipped) == ["1.1", "1.2"] and "does not install" in skipped["1.1"]

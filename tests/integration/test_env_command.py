@@ -4,6 +4,7 @@ import json
 import signal
 import time
 
+import manual
 import psutil
 import pytest
 
@@ -56,6 +57,7 @@ def examine(project, *words):
     project.write(TOY, "toy.py")
     project.done = project.caulk("env", *words, "--json")
     report = json.loads(project.done.stdout)
+    manual.check_json("caulk env", [report])
     project.phases = {phase["phase"]: phase for phase in report["phases"]}
     return project.done.returncode, report["verdict"], [phase["outcome"] for phase in report["phases"]]
 

@@ -7,7 +7,7 @@ from paths import ROOT
 
 import caulk
 
-MANUAL = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
 PLUGIN = re.search(r"```python\n(# arcade_caulk.py.*?)```", MANUAL, re.DOTALL)[1]
 ARCADE = """
     import collections

@@ -5,6 +5,7 @@ import json
 import tempfile
 import textwrap
 
+import manual
 import pytest
 from isolation import isolated, search_path
 from releases import installed
@@ -101,6 +102,17 @@ def test_a_leak_on_another_node_and_then_that_node_is_killed(cluster):
     assert nodes["head"]["steps"] == 7000 + 100 * cluster.done.stdout.count("rolled")
     assert 7000 <= nodes["far"]["steps"] <= 14_000
     assert f"Went silent: {leak['node']} after" in cluster.done.stderr and not report["blind_spots"]
+
+
+@pytest.mark.slow
+def test_the_manuals_snippet_reaches_the_workers(cluster):
+    [snippet] = manual.blocks(manual.sections(manual.DOCS / "guide" / "gpus-and-clusters.md")["Ray"], "python")
+    main = """
+        ray.get(Roller.remote(False).roll.remote())
+        ray.shutdown()
+    """
+    head = f"ray get-auth-token --generate > /dev/null; {START} --head --include-dashboard false > head.log"
+    assert cluster.run(f"{head}; python train.py", snippet, ROLLER, main)["steps"] == 100
 
 
 @pytest.mark.slow

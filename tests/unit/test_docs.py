@@ -1,37 +1,38 @@
-"""The manual names the whole public API, and its links and paths lead somewhere."""
+"""The manual's links and paths lead somewhere, and its commands are ones that caulk accepts."""
 
 import re
+import shlex
 
+import manual
 import pytest
+from manual import DOCS, PAGES, README, name_of, prose, read
 from paths import ROOT
 
-import caulk
-import caulk.rl
+from caulk.cli import dispatch
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PACKAGE = ROOT / "src" / "caulk"
-# The files that docs/extending.md has its reader write.
-EXAMPLES = {"tests/corpus/cases/frames_cartpole.py"}
 
-
-def prose(page):
-    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def links(page):
-    targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page)))
+    targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(read(page))))
     return [target for target in targets if not re.match(r"[a-z]+:", target)]
 
 
 def anchors(page):
     """As GitHub makes them."""
-    headings = re.findall(r"^#+ (.+)$", prose(page), flags=re.MULTILINE)
+    headings = re.findall(r"^#+ (.+)$", prose(read(page)), flags=re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def target_of(page, link):
+    path = link.partition("#")[0]
+    return (page.parent / path).resolve() if path else page
+
+
 def resolves(page, link):
-    path, _, anchor = link.partition("#")
-    target = page.parent / path if path else page
+    target, anchor = target_of(page, link), link.partition("#")[2]
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
@@ -39,32 +40,52 @@ def repository_paths(page):
     """The paths in a page that begin with a folder of the repository or of the package."""
     folders = [".ci", "benchmarks", "docs", "examples", "src", "tests"]
     folders += [path.parent.name for path in PACKAGE.glob("*/__init__.py")]
-    paths = re.findall(rf"(?<![\w/.-])(?:{'|'.join(folders)})/[\w/.-]*[\w/]", page.read_text(encoding="utf-8"))
-    return sorted(set(paths) - EXAMPLES)
+    return sorted(set(re.findall(rf"(?<![\w/.-])(?:{'|'.join(folders)})/[\w/.-]*[\w/]", read(page))))
 
 
-@pytest.mark.parametrize("package", [caulk, caulk.rl], ids=lambda package: package.__name__)
-def test_the_api_page_has_a_row_for_each_public_name(package):
-    section = prose(ROOT / "docs" / "api.md").partition(f"\n## {package.__name__}\n")[2].partition("\n## ")[0]
-    assert sorted(re.findall(r"^\| `(\w+)", section, flags=re.MULTILINE)) == sorted(package.__all__)
+def caulk_commands(page):
+    """The arguments of each call of caulk in a page's shell blocks."""
+    for block in manual.blocks(read(page), "sh"):
+        for line in block.splitlines():
+            words = shlex.split(line.partition(" > ")[0], comments=True)
+            if "caulk" in words:
+                yield words[words.index("caulk") + 1 :]
 
 
-def test_links_and_anchors_resolve():
-    assert not [f"{page.name}: {link}" for page in PAGES for link in links(page) if not resolves(page, link)]
+@each_page
+def test_links_and_anchors_resolve(page):
+    assert [link for link in links(page) if not resolves(page, link)] == []
 
 
 def test_the_readme_leads_to_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
+    assert set(PAGES) - {target_of(README, link) for link in links(README)} == {README}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_picture_is_shown():
+    assert set((DOCS / "pictures").iterdir()) <= {target_of(page, link) for page in PAGES for link in links(page)}
+
+
+@each_page
 def test_each_path_of_the_repository_that_a_page_names_exists(page):
     assert [
         path for path in repository_paths(page) if not (ROOT / path).exists() and not (PACKAGE / path).exists()
     ] == []
 
 
+def test_each_page_that_the_source_names_exists():
+    files = [path for suffix in ("py", "c", "h", "html") for path in PACKAGE.rglob(f"*.{suffix}")]
+    named = {link for path in files for link in re.findall(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?", read(path))}
+    assert named and [link for link in named if not resolves(README, link)] == []
+
+
 def test_each_make_target_that_a_page_names_exists():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), flags=re.MULTILINE))
-    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = "\n".join(map(read, PAGES))
     assert set(re.findall(r"(?:`|^(?=make [\w-]+(?:$|  )))make ([\w-]+)", text, flags=re.MULTILINE)) <= targets
+
+
+@pytest.mark.parametrize(
+    "words", [words for page in PAGES for words in caulk_commands(page)], ids=lambda words: " ".join(words)
+)
+def test_a_command_in_a_shell_block_parses(words):
+    assert dispatch._parse(words).execute.__module__ == f"caulk.cli.{words[0]}"

@@ -1,1 +1,1 @@
-"""Reads source without running it. docs/check.md gives the rules in words."""
+"""Reads source without running it. docs/guide/ci.md gives the rules in words."""

@@ -1,4 +1,7 @@
-"""A record in, a Verdict out. Nothing here reads a file or a clock. docs/method.md gives the rules in words."""
+"""A record in, a Verdict out. Nothing here reads a file or a clock.
+
+docs/internals/how-it-works.md gives the rules in words.
+"""
 
 from caulk import old_names
 

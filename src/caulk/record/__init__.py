@@ -1,1 +1,1 @@
-"""The plain data of a run, and its SQLite file. docs/record.md describes the format."""
+"""The plain data of a run, and its SQLite file. docs/internals/file-formats.md describes the format."""

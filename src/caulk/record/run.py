@@ -129,7 +129,28 @@ class Reading:
 
 @dataclass
 class Event:
-    """Something that a probe told of as it happened. docs/record.md lists the kinds and their facts."""
+    """Something that a probe told of as it happened. These are the kinds, with their facts:
+
+    compile      framework, function, change, argument, and the count and seconds so far from that line
+    collect      the calls, microseconds and bytes freed so far from that stack, on the host and in torch's GPU pools
+    empty_cache  the same, and how often (returns) and after how many microseconds (waited) the pool took the bytes back
+    governor     for the action `name`, or "look": its runs, paid runs, seconds and bytes so far
+    buffer       what --fix did with a replay buffer, as in rl/_adapters/substitute.py
+    scope        from the line that opens them, a count of scopes that are open, dropped or left at exit, or of what one
+                 owns (the name). A new spell begins with each scope, or when half of the open ones have closed.
+    setting      name, value, the previous value, whether it was by_user, and whether the CUDA driver_started
+    reader       the reader of settings, its stage ("import" or "start"), and their values then
+    peak         the resident bytes, and lines: the largest stacks' live bytes, mean age in microseconds, and places
+    large        the bytes of an allocation of 32 MB or more
+    refused      the bytes of an allocation that failed
+    recycled     max_growth: the process is a worker of a RecycledEnv, and has finished its first reset
+    optimizer    none: the process has made its first torch optimizer. A second event has `uncounted` if its steps may
+                 be missing from the updates, because torch.compile has traced it or its class has no step hook.
+    importing    the module of the library that was being imported when an uncaught exception ended the process
+    failed       the type of the uncaught exception that ended the process, and never its message. A refused allocation
+                 adds its bytes, and a NumPy array its rows. SystemExit, KeyboardInterrupt and what multiprocessing
+                 catches in a worker have no event.
+    """
 
     process: int
     kind: str

@@ -1,4 +1,4 @@
-"""A store as a stream of bytes, and as a file. docs/replay.md has the format."""
+"""A store as a stream of bytes, and as a file. docs/internals/file-formats.md has the format."""
 
 from __future__ import annotations
 

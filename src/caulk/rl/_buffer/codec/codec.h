@@ -1,4 +1,5 @@
-/* The inner loops of the replay buffer. _numpy_codec.py writes the same bytes, and docs/replay.md has the format.
+/* The inner loops of the replay buffer. numpy_codec.py writes the same bytes.
+ * docs/internals/file-formats.md has the format.
  *
  * - A block may come from a file, so the decoder checks every offset and length that it reads.
  * - LZ4 is the `lz4` package's, called through Python. It releases the GIL, so the caller holds the store's lock.

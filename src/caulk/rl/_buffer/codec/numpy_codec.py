@@ -1,7 +1,7 @@
 """Turns arrays into the records of a block, and back. The C beside it does the same, byte for byte.
 
 An array is cut into planes. A plane that equals one in the same row, or in that env's row before, is not stored
-again. Any other is stored whole, as a key, or as a patch on a key. docs/replay.md has the format.
+again. Any other is stored whole, as a key, or as a patch on a key. docs/internals/file-formats.md has the format.
 """
 
 from __future__ import annotations
