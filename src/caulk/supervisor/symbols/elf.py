@@ -1,6 +1,7 @@
 """Finds the functions around some addresses of an ELF file.
 
 A library may have half a million symbols. They are read as a stream, once for each batch of addresses, and not kept.
+pyelftools is too slow for that many.
 """
 
 import bisect
