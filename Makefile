@@ -1,6 +1,6 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
-NATIVE = $(shell find src/caulk -name '*.[ch]') setup.py pyproject.toml
+NATIVE = $(shell find src/caulk -name '*.[ch]') src/caulk/native/recipe.py setup.py pyproject.toml
 BIN = .venv/bin
 
 .PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-attach bench-verdicts soak

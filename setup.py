@@ -1,6 +1,7 @@
-"""Builds the C parts. Everything else is in pyproject.toml."""
+"""Builds the C parts, as src/caulk/native/recipe.py describes them. Everything else is in pyproject.toml."""
 
 import platform
+import runpy
 import sys
 import sysconfig
 import tempfile
@@ -10,11 +11,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
-NATIVE = Path("src/caulk/native")
-CODEC = Path("src/caulk/rl/_buffer/codec")
-PRELOAD = [NATIVE / "sampler" / name for name in ("preload.c", "samples.c", "openings.c", "overcommit.c")]
-OPERATORS = NATIVE / "sampler" / "operators.c"
-FLAGS = ["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden", "-fno-strict-aliasing"]
+PACKAGE = Path("src/caulk")
+RECIPES = runpy.run_path(str(PACKAGE / "native" / "recipe.py"))
 VERSION = sysconfig.get_python_version()
 NO_COMPILER = """caulk needs a C compiler, and {compiler!r} is missing or does not work. Install one, and try again:
     Debian, Ubuntu:  apt install gcc libc6-dev
@@ -49,6 +47,19 @@ class ExplainedBuild(build_ext):
         return True
 
 
+def extension_of(recipe, optional: bool = False) -> Extension:
+    folder = PACKAGE / recipe.name.split(".")[1]
+    return Extension(
+        recipe.name,
+        [path.as_posix() for path in recipe.sources],
+        depends=sorted(path.as_posix() for path in folder.rglob("*.h")),
+        libraries=list(recipe.libraries),
+        extra_compile_args=list(recipe.flags),
+        extra_link_args=list(recipe.link_flags),
+        optional=optional,
+    )
+
+
 def extensions() -> list[Extension]:
     supported = (
         sys.platform == "linux"
@@ -59,35 +70,13 @@ def extensions() -> list[Extension]:
     )
     if not supported:
         return []
-    headers = [str(path) for path in NATIVE.rglob("*.h")]
-    core = sorted(str(path) for path in NATIVE.rglob("*.c") if path not in (*PRELOAD, OPERATORS))
-    return [
-        # The first two are built as extensions for convenience only: they are preloaded, never imported.
-        # Without -fno-builtin the compiler may turn our malloc into a call to our calloc.
-        Extension(
-            "caulk.native._preload",
-            [str(path) for path in PRELOAD],
-            depends=headers,
-            libraries=["dl", "m", "pthread", "rt"],
-            extra_compile_args=[*FLAGS, "-fno-builtin-malloc", "-fno-builtin-calloc"],
-            extra_link_args=["-Wl,-z,now"],
-        ),
-        Extension("caulk.native._operators", [str(OPERATORS)], libraries=["dl"], extra_compile_args=FLAGS),
-        Extension("caulk.native._core", core, depends=headers, libraries=["dl", "m"], extra_compile_args=FLAGS),
-    ]
+    return [extension_of(recipe) for recipe in (*RECIPES["preloaded"](PACKAGE), RECIPES["core"](PACKAGE))]
 
 
 def rl_extensions() -> list[Extension]:
-    """The replay codec, and RecycledEnv's messages. Where they are not built, NumPy and pickle do the same work."""
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         return []
-    sources = sorted(str(path) for path in CODEC.glob("*.c"))
-    flags = ["/std:c11"] if sys.platform == "win32" else [*FLAGS, "-O3"]
-    headers = [str(CODEC / "codec.h")]
-    return [
-        Extension("caulk.rl._c_codec", sources, depends=headers, extra_compile_args=flags, optional=True),
-        Extension("caulk.rl._c_plain", ["src/caulk/rl/_recycling/plain.c"], extra_compile_args=flags, optional=True),
-    ]
+    return [extension_of(recipe, optional=True) for recipe in RECIPES["optional"](PACKAGE)]
 
 
 setup(ext_modules=extensions() + rl_extensions(), cmdclass={"build_ext": ExplainedBuild})

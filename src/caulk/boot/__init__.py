@@ -48,12 +48,16 @@ def _pass_through_ray() -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def environment(address: str, record: str, plan: list[str]) -> dict[str, str]:
-    """This process's environment, plus what makes a child and its descendants start the probe."""
+def environment(address: str, record: str, plan: list[str], package: str = "") -> dict[str, str]:
+    """This process's environment, plus what makes a child and its descendants start the probe.
+
+    They load the package `caulk` from the folder `package`, or else from where this process has it.
+    """
+    site = os.path.join(package, "boot", "site") if package else SITE_FOLDER
     libraries = [preloadable("_preload")]
     if "malloc" in os.environ.get("LD_PRELOAD", ""):
         libraries.append(preloadable("_operators"))
-    additions = {"PYTHONPATH": SITE_FOLDER, "LD_PRELOAD": ":".join(filter(None, libraries))}
+    additions = {"PYTHONPATH": site, "LD_PRELOAD": ":".join(filter(None, libraries))}
     # A program built with AddressSanitizer refuses to start if another library is preloaded.
     additions["ASAN_OPTIONS"] = "verify_asan_link_order=0" if additions["LD_PRELOAD"] else ""
     result = {**os.environ, ADDRESS_VARIABLE: address, RECORD_VARIABLE: record, PLAN_VARIABLE: " ".join(plan)}

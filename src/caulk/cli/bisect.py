@@ -7,6 +7,7 @@ from caulk.cli import copies, program
 from caulk.cli.options import add_budget
 from caulk.cli.output import write
 from caulk.errors import UsageError
+from caulk.workflows import user_python
 
 _USAGE = "caulk bisect [OPTIONS] PACKAGE GOOD BAD -- COMMAND [ARGS...]"
 
@@ -41,6 +42,7 @@ def execute(options: argparse.Namespace) -> int:
     from caulk.workflows.bisect.start import bisect
 
     command, limits = copies.command_of(program.words_of(options)), copies.budget_of(options)
+    user_python.prepare(command, options.arguments)
     search = bisect(options.package, (options.good, options.bad), command, limits, options.max_copy, options.exclude)
     write((result.as_json if options.json else result.as_text)(options.package, search))
     return 0 if search.newer_is_worse is not None else 1

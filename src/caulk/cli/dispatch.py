@@ -51,6 +51,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
         command = importlib.import_module(f"caulk.cli.{name}")
         command.add_parser(commands).set_defaults(execute=command.execute, needs_stdout=name != "run")
+    parser.set_defaults(arguments=words)
     if hasattr(command, "mark_program"):
         words = command.mark_program(words)
     options, unknown = parser.parse_known_args(words)

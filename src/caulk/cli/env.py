@@ -15,6 +15,7 @@ from caulk.cli.output import write
 from caulk.errors import UsageError
 from caulk.report import as_json
 from caulk.text import printable
+from caulk.workflows import user_python
 from caulk.workflows.env.loops import PHASES
 from caulk.workflows.leak_test.options import FAILED, FEWEST_CALLS, FLAT, NOT_SEEN, UNJUDGED, Options
 from caulk.workflows.runs.load import ignored_fingerprints
@@ -72,6 +73,7 @@ def execute(options: argparse.Namespace) -> int:
     test_options = Options(calls=options.calls, ignored=ignored_fingerprints())
     names = [name for name in PHASES if name in (options.phase or PHASES)]
     keywords = dict(map(_keyword, options.keywords))
+    user_python.prepare([user_python.default()], options.arguments, needs_probe=True)
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the phase's process is ended too
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, frame: sys.exit(128 + number))

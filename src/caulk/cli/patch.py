@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from caulk.patch.diff import unified
 from caulk.patch.patch import Patch, patch_for
 from caulk.record.run import ARGUMENTS
 from caulk.text import printable
+from caulk.workflows import user_python
 from caulk.workflows.patch import account
 from caulk.workflows.patch.apply import apply
 from caulk.workflows.patch.sources import RunSources, sources_of
@@ -25,6 +27,7 @@ from caulk.workflows.runs.load import ignored_fingerprints
 from caulk.workflows.scratch import Original
 
 _USAGE = "caulk patch [RUN] [--verify] [--apply] [OPTIONS] [-- COMMAND [ARGS...]]"
+_IMPORT = re.compile(rb"\b(?:from|import) caulk\b")
 _LONGEST_TRIAL = 300.0  # seconds, unless --for or --steps is given
 
 
@@ -66,6 +69,10 @@ def execute(options: argparse.Namespace) -> int:
     verifier = _verifier(options, sources, verdict, ignored, again) if options.verify else None
     folder = _print_diff(patch)
     remark(account.of_patch(patch))
+    if lack := _lack_of_caulk(patch, verifier.command if verifier else _recorded_words(sources.header.command)):
+        if verifier:
+            raise UsageError(f"{lack}, and then verify again")
+        remark(printable(f"caulk: {lack}.") + "\n")
     if verifier:
         verification = verifier.verify(patch)
         remark(account.of_verification(verification))
@@ -81,6 +88,14 @@ def execute(options: argparse.Namespace) -> int:
     trying = "" if verifier else f"To try it in a copy: {again} --verify{_words_to_add(sources)}\n"
     remark("".join(printable(line) + "\n" for line in f"{trying}To write it: {again} --apply".split("\n")))
     return 0
+
+
+def _lack_of_caulk(patch: Patch, command: list[str]) -> str | None:
+    """What to install, if the patch adds an import of caulk to a program whose Python has none."""
+    adds_import = any(len(_IMPORT.findall(one.after)) > len(_IMPORT.findall(one.before)) for one in patch.changes)
+    if not (adds_import and (install := user_python.command_to_install("caulk", command))):
+        return None
+    return f"the patched program imports caulk, which is not installed for its Python: run `{install}`"
 
 
 def _why_nothing(verdict: Verdict) -> str:
@@ -121,6 +136,7 @@ def _verifier(
     if sources.folder != Path.cwd():
         raise UsageError(f"--verify starts the program as the run did: go to {str(sources.folder)!r} first")
     command = copies.command_of(program.words_of(options) or _recorded_words(sources.header.command))
+    user_python.prepare(command, options.arguments)
     limits = copies.budget_of(options) or _budget_like(verdict)
     if verdict.forecast.limit_source == "--limit":
         limits.append(f"--limit={verdict.forecast.limit_bytes}")
@@ -128,8 +144,8 @@ def _verifier(
 
 
 def _recorded_words(command: list[str]) -> list[str]:
-    """In a record, `python` stands for the one that caulk is installed in."""
-    return [sys.executable, *command[1:]] if command[0] == "python" else command
+    """In a record, `python` stands for the one that runs a script by default."""
+    return [user_python.default(), *command[1:]] if command[:1] in ([], ["python"]) else command
 
 
 def _budget_like(verdict: Verdict) -> list[str]:

@@ -11,6 +11,7 @@ from caulk.cli.output import write
 from caulk.diagnosis.planning.plan import Length
 from caulk.errors import UsageError
 from caulk.report import planning
+from caulk.workflows import user_python
 from caulk.workflows.plan import plan_of_run, record_the_start
 from caulk.workflows.runs.create import report_command
 
@@ -67,7 +68,9 @@ def execute(options: argparse.Namespace) -> int:
     if _is_a_run(words[0]):
         run = Path(words[0])
     else:
-        run = record_the_start(*program.command_of(words, "plan --steps N"), options.out, length, options.seconds)
+        command, name = program.command_of(words, "plan --steps N")
+        user_python.prepare(command, options.arguments)
+        run = record_the_start(command, name, options.out, length, options.seconds)
     plan = plan_of_run(run, length, limit or None)
     if options.json:
         write(planning.as_json(plan, str(run)) + "\n")

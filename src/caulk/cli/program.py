@@ -1,15 +1,12 @@
 """The program that a command line names."""
 
 import argparse
-import importlib.machinery
-import importlib.util
 import os
 import shutil
-import sys
 from collections.abc import Collection
 
-from caulk import imports
 from caulk.errors import UsageError
+from caulk.workflows import user_python
 
 
 def add_words(parser: argparse.ArgumentParser) -> None:
@@ -48,20 +45,16 @@ def command_of(words: list[str], ours: str = "run") -> tuple[list[str], str]:
             advice = "leave out the `--` for a Python script" if words[1].endswith(".py") else "check its name and PATH"
             raise UsageError(f"there is no command {words[1]!r} that can be run: {advice}")
         return words[1:], words[1]
+    python = user_python.default()
     if words[0] == "-m":
         package = words[1].partition(".")[0]
-        if not (package and _can_be_found(package)):
-            raise UsageError(f"there is no module {words[1]!r} here or in {sys.executable}: check its name")
-        return [sys.executable, *words], words[1]
+        if not (package and user_python.can_import(package)):
+            raise UsageError(f"there is no module {words[1]!r} here or in {python}: check its name")
+        return [python, *words], words[1]
     script = words[0]
     if script != "-" and not os.access(script, os.R_OK):
         advice = f"for a command, write `caulk {ours} -- {script} ...`" if shutil.which(script) else "check the path"
         raise UsageError(f"there is no script {script!r} that can be read: {advice}")
     if script.endswith(".ipynb"):
         raise UsageError(f"{script!r} is a notebook: use `with caulk.monitor():` in a cell, or export it as a script")
-    return [sys.executable, *words], script
-
-
-def _can_be_found(package: str) -> bool:
-    on_the_path = importlib.machinery.PathFinder.find_spec(package, ["", *imports.users_path()])
-    return bool(on_the_path or package in sys.modules or importlib.util.find_spec(package))
+    return [python, *words], script

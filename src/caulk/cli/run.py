@@ -11,6 +11,7 @@ from caulk.cli import program
 from caulk.cli.options import add_budget, add_shared, folder, gate
 from caulk.errors import UsageError
 from caulk.supervisor.stop import Budget
+from caulk.workflows import user_python
 from caulk.workflows.live.on_limit import OnLimit
 from caulk.workflows.run import run
 
@@ -53,6 +54,7 @@ def mark_program(arguments: list[str]) -> list[str]:
 
 def execute(options: argparse.Namespace) -> int:
     command, name = program.command_of(program.words_of(options))
+    user_python.prepare(command, options.arguments)
     budget = Budget(options.seconds, options.steps)
     outcome = run(command, name, options.out, options.limit, budget, options.fix, options.tensorboard, options.on_limit)
     status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status

@@ -76,7 +76,8 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     except ModuleNotFoundError as error:
-        package = _LIBRARIES.get(_MODULES[name], ["numpy lz4"])[0].replace("_", "-")
+        is_required = error.name in ("numpy", "lz4") or _MODULES[name] not in _LIBRARIES
+        package = "numpy lz4" if is_required else _LIBRARIES[_MODULES[name]][0].replace("_", "-")
         raise ModuleNotFoundError(
             f"caulk.rl.{name} needs {error.name}, which is not installed: pip install {package}", name=error.name
         ) from error

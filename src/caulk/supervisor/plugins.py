@@ -6,19 +6,17 @@ importlib.metadata would take longer to import than this takes to run, and raise
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-from caulk import imports
 
 _GROUP = re.compile(r"^\[caulk\.libraries\]\s*$(.*?)(?=^\[|\Z)", re.MULTILINE | re.DOTALL)
 _ENTRY = re.compile(r"^[ \t]*([\w.]{1,200})[ \t]*=[ \t]*([\w.]{1,200})[ \t]*(?::[ \t]*([\w.]{1,200}))?", re.MULTILINE)
 _MOST_ENTRIES = 100  # they must fit in an environment variable
 
 
-def find() -> str:
-    """Each entry point on the user's path as `library=module:function`, with spaces between."""
-    found = dict.fromkeys(entry for folder in imports.users_path() for entry in _entries(folder))
+def find(path: Iterable[str]) -> str:
+    """Each entry point on the program's path as `library=module:function`, with spaces between."""
+    found = dict.fromkeys(entry for folder in path for entry in _entries(folder))
     return " ".join(list(found)[:_MOST_ENTRIES])
 
 

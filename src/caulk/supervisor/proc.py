@@ -44,6 +44,10 @@ def command(pid: int) -> str:
     return _text(pid, "cmdline")
 
 
+def name(pid: int) -> str:
+    return without_arguments(_text(pid, "comm").strip())
+
+
 def without_arguments(name: str) -> str:
     """A process's name, without any arguments.
 

@@ -3,9 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import psutil
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from caulk.record import instruments
 from caulk.record.census import Place
@@ -14,6 +12,9 @@ from caulk.supervisor import proc, sharing
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.descriptors import DescriptorTargets
 from caulk.supervisor.ray import Ray
+
+if TYPE_CHECKING:  # a leak test keeps a tree in the user's Python, which may have no psutil, and never measures it
+    import psutil
 
 _COST_SHARE = 100  # a look that takes 10 ms is repeated after a second at the soonest
 _LEAST_WORTH_MAPPING = 8e6
@@ -32,7 +33,7 @@ class Totals(NamedTuple):
 @dataclass
 class Member:
     process: Process
-    handle: psutil.Process | None
+    handle: "psutil.Process | None"
     counters: Counters = field(default_factory=Counters)
     bytes: int = 0
     shared: int = 0  # the part of `bytes` that other processes account for
@@ -75,12 +76,17 @@ class Tree:
             self._numbers += 1
             member = self.living[pid] = Member(Process(self._numbers, pid, 0, "", now, now), None)
             member.process.origin = self._origins.pop(pid, [])
-            with contextlib.suppress(psutil.Error):
-                member.handle = psutil.Process(pid)
-                member.process.parent_pid = member.handle.ppid()
-                member.process.name = proc.without_arguments(member.handle.name())
+            self._identify(member)
             self._sharing_due = 0.0
         return self.living[pid]
+
+    def _identify(self, member: Member) -> None:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            member.handle = psutil.Process(member.process.pid)
+            member.process.parent_pid = member.handle.ppid()
+            member.process.name = proc.without_arguments(member.handle.name())
 
     def note_origin(self, pid: int, stack: list[Place]) -> None:
         """Notes the stack that started a process. The parent tells of a child, which the tree may not have met yet."""
@@ -149,6 +155,8 @@ class Tree:
     @staticmethod
     def _look_at(member: Member) -> int | None:
         """Counts its handles, and returns its size; None once it has ended."""
+        import psutil
+
         with contextlib.suppress(psutil.Error):
             if member.handle and member.handle.is_running():
                 status = proc.fields(member.process.pid, "status")
@@ -165,6 +173,8 @@ class Tree:
         return None
 
     def _search(self, now: float) -> None:
+        import psutil
+
         if now < self._search_due or not self.root.handle:
             return
         began = time.thread_time()
@@ -204,8 +214,10 @@ class Tree:
         member.stack = stack
         return proc.lacks_mapping(member.process.pid, "caulk-counters")
 
-    def _descendants(self) -> list[psutil.Process]:
+    def _descendants(self) -> "list[psutil.Process]":
         """The descendants of every member: a launcher may have ended, and left its workers to another parent."""
+        import psutil
+
         parents = [pid for pid, member in self.living.items() if member is not self.root or not self._only_probed]
         found = []
         for pid in proc.descendants(parents, self._strangers):

@@ -2,19 +2,19 @@
 
 import importlib.machinery
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from caulk import imports
 from caulk.check.launch import late_literals
 from caulk.settings import FRACTIONS, TORCH_CONFIGS
 from caulk.text import printable
+from caulk.workflows import user_python
 
 PLAN = ["governor", "replay"]  # for boot/fix.py, in each process
 
 
 def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, str]:
+    _tell_of_lz4(command, say)
     script = _script_of(command)
     try:
         found = late_literals(script) if script else {}
@@ -36,13 +36,20 @@ def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, st
     return applied
 
 
+def _tell_of_lz4(command: list[str], say: Callable[[str], None]) -> None:
+    """The compact buffer needs it. A caulk in a tool environment lends the program none of its own packages."""
+    if importlib.machinery.PathFinder.find_spec("stable_baselines3", user_python.import_path(command)):
+        if install := user_python.command_to_install("lz4", command):
+            say(printable(f"caulk: --fix needs lz4 to compress Stable-Baselines3's replay buffer: {install}") + "\n")
+
+
 def _script_of(command: list[str]) -> Path | None:
-    if command[0] != sys.executable and not os.path.basename(command[0]).startswith("python"):
+    if command[0] != user_python.default() and not os.path.basename(command[0]).startswith("python"):
         return Path(command[0]) if command[0].endswith(".py") and os.path.isfile(command[0]) else None
     words = iter(command[1:])
     for word in words:
         if word == "-m":
-            return _file_of(next(words, ""))
+            return _file_of(next(words, ""), user_python.import_path(command))
         if word in ("-W", "-X"):
             next(words, None)
         elif word in ("-c", "-") or not word.startswith("-"):
@@ -50,9 +57,9 @@ def _script_of(command: list[str]) -> Path | None:
     return None
 
 
-def _file_of(module: str) -> Path | None:
+def _file_of(module: str, path: list[str]) -> Path | None:
     """The file that `python -m` would run, found without importing the packages above it."""
-    folders, spec = ["", *imports.users_path()], None
+    folders, spec = ["", *path], None
     for part in (*module.split("."), "__main__"):
         spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
         if spec is None or not (folders := list(spec.submodule_search_locations or ())):

@@ -17,6 +17,7 @@ from caulk.supervisor.inbox import Inbox
 from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.signals import Signals
 from caulk.supervisor.tree import Tree
+from caulk.workflows import user_python
 from caulk.workflows.runs.create import without_arguments
 
 
@@ -39,13 +40,14 @@ def launch(
 ) -> Launch:
     """If the program cannot be started, its record is removed, and the folder too unless the user named that."""
     inbox = Inbox()
-    environment = {**boot.environment(inbox.address, str(writer.path.absolute()), list(remedies)), **variables}
-    if entry_points := plugins.find():
+    record, package = str(writer.path.absolute()), user_python.package_for(command)
+    environment = {**boot.environment(inbox.address, record, list(remedies), package), **variables}
+    if entry_points := plugins.find(user_python.import_path(command)):
         environment[boot.PLUGINS_VARIABLE] = entry_points
     header.command = without_arguments(command)
     began, header.started = time.monotonic(), time.time()
     try:
-        child = Child(command, _with_the_users_locale(environment), signals)
+        child = Child(command, with_the_users_locale(environment), signals)
     except OSError as error:
         writer.path.unlink()
         with contextlib.suppress(OSError):
@@ -56,7 +58,7 @@ def launch(
     return Launch(RecordBuilder(writer, header, Tree(child.pid), limits, began), inbox, child)
 
 
-def _with_the_users_locale(environment: dict[str, str]) -> dict[str, str]:
+def with_the_users_locale(environment: dict[str, str]) -> dict[str, str]:
     """The environment, with LC_CTYPE as the user gave it.
 
     In the C locale, Python sets LC_CTYPE as it starts. The program must not inherit that from us.

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+from caulk import imports
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record.run import MONITOR
@@ -30,6 +31,7 @@ def main(arguments: list[str]) -> None:
     with contextlib.closing(writer), contextlib.closing(Inbox()) as inbox:
         header.started = time.time()
         builder = RecordBuilder(writer, header, Tree(int(pid)), limits, time.monotonic())
-        greeting = {"address": inbox.address, "file": str(writer.path.absolute()), "plugins": plugins.find()}
+        entry_points = plugins.find(imports.users_path())
+        greeting = {"address": inbox.address, "file": str(writer.path.absolute()), "plugins": entry_points}
         print(json.dumps(greeting), flush=True)
         supervise(builder, writer, inbox, UntilAsked(sys.stdin.fileno()))

@@ -1,8 +1,6 @@
 """Checks what `caulk bisect` was given, and sets the search going."""
 
-import os
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 from caulk import units
 from caulk.errors import UsageError
 from caulk.text import printable
+from caulk.workflows import user_python
 from caulk.workflows.bisect.installer import Installer, InstallError, installer_for
 from caulk.workflows.bisect.result import outcome_of
 from caulk.workflows.bisect.search import Search
@@ -40,7 +39,7 @@ def bisect(
     if len(set(named)) < len(named) or not named:
         raise UsageError(f"the good release and the bad one are both {ends[0]}: name two that differ")
     ignored, original = ignored_fingerprints(), Original(Path.cwd(), most_bytes, excluded)
-    installer = installer_for(_python_of(command))
+    installer = installer_for(user_python.of(command))
     good, bad = (_latest(installer, package, named[0]) if end == LATEST else _version(end) for end in ends)
     releases = _releases(installer, package, *sorted((good, bad)))
     try:
@@ -89,18 +88,6 @@ def _latest(installer: Installer, package: str, other: Version) -> Version:
             "older release that may have been good"
         )
     return max(newer)
-
-
-def _python_of(command: list[str]) -> str:
-    """The Python whose environment the releases must fit: the command, or the one in its first line, or else ours."""
-    program = shutil.which(command[0]) or command[0]
-    candidates = [program]
-    if os.access(program, os.R_OK):
-        with open(program, "rb") as file:
-            first = os.fsdecode(file.readline(500))
-        candidates += first[2:].split()[:2] if first.startswith("#!") else []
-    pythons = (shutil.which(word) for word in candidates if re.fullmatch(r"python[\d.]*t?", os.path.basename(word)))
-    return os.path.abspath(next(filter(None, pythons), sys.executable))
 
 
 def _releases(installer: Installer, package: str, low: Version, high: Version) -> list[Version]:

@@ -15,15 +15,23 @@ from pathlib import Path
 
 from caulk import boot, native
 from caulk.errors import UsageError
+from caulk.workflows import user_python
 from caulk.workflows.env.child import ANSWER, CRASHED, ORDER, PROGRESS, UNMADE, Order
 from caulk.workflows.env.loops import RESET, STEP, Loop, loop_of
 from caulk.workflows.leak_test.options import FLAT, Options, Result, rate_of
 
 HUNG = "hung"
 # The env's own modules may be in the working folder or on PYTHONPATH, so this process keeps both. It binds no names.
-_START = """with __import__('caulk.imports').imports.unshadowed():
+_START = """exec({!a}, {{}})
+with __import__('caulk.imports').imports.unshadowed():
     __import__('caulk.workflows.env.child'), __import__('caulk.workflows.leak_test.runner')
 __import__('caulk').workflows.env.child.main(__import__('sys').argv.pop())"""
+# By its path, since that Python may have no caulk installed.
+_LOAD_CAULK = """import sys
+spec = sys.modules['_frozen_importlib_external'].spec_from_file_location('caulk', {!a})
+if 'caulk' not in sys.modules:
+    sys.modules['caulk'] = sys.modules['_frozen_importlib'].module_from_spec(spec)
+    spec.loader.exec_module(sys.modules['caulk'])"""
 _LEAST_PATIENCE = 60.0  # seconds, for the imports, the first make and our own work
 _TIME_TO_END = 5.0
 _RESETS_SLOP = 1.5
@@ -66,7 +74,7 @@ def examine(
 
 def _advice(reason: str) -> str:
     if "No module named 'gymnasium'" in reason:
-        return "Install Gymnasium beside caulk."
+        return f"Install Gymnasium for {user_python.default()}."
     if reason.startswith(("NameNotFound", "NamespaceNotFound")):
         return "If importing a module registers this env, write MODULE:ID."
     return "Check the id and the keyword arguments."
@@ -92,12 +100,14 @@ def _without_resets(step: Result, reset: Result) -> Result:
 def _run(order: Order, timeout: float) -> Result:
     # The sampler is preloaded, so that C memory has its line. There is no supervisor.
     environment = {**os.environ, "LD_PRELOAD": boot.environment("", "", []).get("LD_PRELOAD", "")}
+    python = user_python.default()
+    start = _START.format(_LOAD_CAULK.format(os.path.join(user_python.package_for([python]), "__init__.py")))
     with tempfile.TemporaryDirectory(prefix="caulk-") as name, tempfile.TemporaryFile() as output:
         folder = Path(name)
         (folder / ORDER).write_bytes(pickle.dumps(order))
         (folder / PROGRESS).write_bytes(bytes(8))
         child = subprocess.Popen(
-            [sys.executable, "-c", _START, name],
+            [python, "-c", start, name],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -26,6 +26,14 @@ _MALLOC_OVERHEAD = 1.035  # at worst: a header for 512 bytes, or a page for 128 
 _Mark = dict[str, Any]  # the counts that the probe notes beside a census
 
 
+class _OwnTree(Tree):
+    """This process and its children, named without psutil."""
+
+    def _identify(self, member: Member) -> None:
+        process = member.process
+        process.parent_pid, process.name = proc.fields(process.pid, "status").get("PPid", 0), proc.name(process.pid)
+
+
 def record_of(lines: list[bytes]) -> Record:
     """Builds a record from the probe's notes.
 
@@ -33,7 +41,7 @@ def record_of(lines: list[bytes]) -> Record:
     """
     pid, header, limits = os.getpid(), new_header("a trial"), Limits(None)
     header.kill_counter, header.task_limit = limits.kill_counter, proc.soft_limit(pid, "processes")
-    tree = Tree(pid)
+    tree = _OwnTree(pid)
     decoder = Decoder(tree, 0.0, Sources())
     decoded, events, marks = _decode(lines, decoder, tree.root)
     if "calls" in marks[0] and len({mark["steps"] for mark in marks}) < len(marks):

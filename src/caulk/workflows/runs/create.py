@@ -20,6 +20,7 @@ from caulk.record.writer import Writer
 from caulk.supervisor.identity import identity, is_silent
 from caulk.supervisor.launchers import Task, array_element, attempt_of
 from caulk.text import for_stream, printable
+from caulk.workflows import user_python
 from caulk.workflows.runs.load import JOB_PREFIX, RUNS, STAMP
 
 _PRIVATE = 0o700  # of a run's folder. Several users may share .caulk/ itself.
@@ -37,7 +38,8 @@ def without_arguments(command: list[str]) -> list[str]:
     """The words of a command that say what is run. The rest may hold secrets."""
     program, *rest = command
     named = 2 if rest[:1] == ["-m"] else 1 if rest and rest[0].endswith(".py") else 0
-    return ["python" if program == sys.executable else program, *rest[:named], *([ARGUMENTS] if rest[named:] else [])]
+    program = "python" if program == user_python.default() else program
+    return [program, *rest[:named], *([ARGUMENTS] if rest[named:] else [])]
 
 
 def report_command(folder: Path) -> str:

@@ -6,21 +6,17 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from caulk.diagnosis.diagnose import Examination, examine
 from caulk.diagnosis.merge import Part, part_of
 from caulk.diagnosis.policy import Policy
 from caulk.errors import UsageError, working_folder
+from caulk.imports import unshadowed
 from caulk.record import store
 from caulk.record.run import Record
 from caulk.record.schema import flaw_of
 from caulk.supervisor.identity import is_lost
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 RUNS = Path(".caulk")
 STAMP, JOB_PREFIX = "%Y%m%d-%H%M%S", "job-"  # of the folders there
@@ -93,16 +89,28 @@ def ignored_fingerprints(folder: Path | None = None) -> frozenset[str]:
     file = next(filter(os.path.isfile, (parent / "pyproject.toml" for parent in (folder, *folder.parents))), None)
     if file is None:
         return frozenset()
-    text = ""
     try:
         text = file.read_bytes().decode("utf-8-sig", errors="replace")
-        tools = tomllib.loads(text).get("tool")
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        if "caulk" not in text:
-            return frozenset()  # not our business
-        raise UsageError(f"cannot read [tool.caulk] in {str(file)!r} ({error}): correct the file") from error
+    except OSError:
+        return frozenset()
+    tools = _parse_toml(text, file).get("tool") if "caulk" in text else None  # or it is not our business
     settings = tools.get("caulk", {}) if isinstance(tools, dict) else {}
     ignored = settings.get("ignore", []) if isinstance(settings, dict) and set(settings) <= {"ignore"} else None
     if not isinstance(ignored, list) or not all(isinstance(entry, str) for entry in ignored):
         raise UsageError(f'[tool.caulk] in {str(file)!r} has one setting: write it as ignore = ["fingerprint", ...]')
     return frozenset(entry.strip().lower() for entry in ignored)
+
+
+def _parse_toml(text: str, file: Path) -> dict[str, Any]:
+    with unshadowed():
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            try:
+                import tomli as tomllib
+            except ModuleNotFoundError:
+                raise UsageError(f"Python 3.10 needs tomli to read {str(file)!r}: pip install tomli") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"cannot read [tool.caulk] in {str(file)!r} ({error}): correct the file") from error
