@@ -70,4 +70,4 @@ def test_holder_that_is_small_for_the_runs_age_is_watched_for_longer(project):
 def test_a_plan_says_that_it_counts_from_the_attach(project):
     project.attach(ENV_LOOP.format(start=RING, each="turn(); leak()"), "10s")
     done = project.caulk("plan", "--time", "1h", str(next(project.folder.glob(".caulk/*/"))))
-    assert done.returncode == 0 and "counted from the attach on" in " ".join(done.stdout.split())
+    assert done.returncode == 0 and "counted from when it attached" in " ".join(done.stdout.split())

@@ -161,7 +161,10 @@ def test_healthy_run_is_silent_and_an_unmatched_pid_is_unknown(project):
     project.environment["CARD_HIDES_PIDS"] = "1"
     report = project.judge(torch_script())
     assert (report["verdict"], report["findings"]) == ("steady", [])
-    assert report["devices"][0]["processes"][0]["driver_bytes"] is None and "driver unknown" in project.done.stderr
+    assert (
+        report["devices"][0]["processes"][0]["driver_bytes"] is None
+        and "no figure in nvidia-smi" in project.done.stderr
+    )
     assert ["did not say which processes use cuda:0" in spot for spot in report["blind_spots"]] == [True]
 
 
@@ -295,7 +298,9 @@ def test_empty_cache_has_its_time_and_how_soon_the_pool_grew_back(project):
     assert (finding["kind"], finding["severity"], finding["memory"]) == ("wasted-cleanup", "waste", "cuda:0")
     assert (cleanup["call"], cleanup["calls"], cleanup["bytes_freed"]) == ("empty_cache()", 150, 150 * 20 * 2**20)
     assert cleanup["seconds"] > 0 and cleanup["seconds_until_taken_back"] > 0
-    assert "took it back" in finding["evidence"][1] and finding["fix"].startswith("Remove this empty_cache() call.")
+    assert "reserved that memory again" in finding["evidence"][1] and finding["fix"].startswith(
+        "Remove this empty_cache() call."
+    )
 
 
 @with_torch
@@ -418,7 +423,7 @@ def test_preallocation_is_found_with_the_late_setting_and_fix_ends_both(project)
     source = jax_script(early="jax.numpy.ones(1)", late=NO_PREALLOCATION)
     findings = {finding["kind"]: finding for finding in project.judge(source)["findings"]}
     assert set(findings) == {"preallocation", "late-setting"}
-    assert "75% of the card" in findings["preallocation"]["evidence"][0]
+    assert "75% of the GPU" in findings["preallocation"]["evidence"][0]
     assert "MEM_FRACTION=0.04" in findings["preallocation"]["fix"]
     assert project.judge(source, "--fix")["findings"] == []
 

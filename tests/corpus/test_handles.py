@@ -37,7 +37,9 @@ def test_handle_has_its_line_and_rate(project, statement, what, each, holder):
     )
     assert handles["per_step"] == pytest.approx(each / 10, rel=0.25)
     if what == "descriptors":
-        assert handles["limit"] == 500 and "limit on descriptors (ulimit -n)" in " ".join(project.done.stderr.split())
+        assert handles["limit"] == 500 and "limit on file descriptors (ulimit -n)" in " ".join(
+            project.done.stderr.split()
+        )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_handles_that_are_closed_or_bounded_are_steady(project, statement):
 def test_run_that_uses_up_its_descriptors_says_so(project):
     done = project.caulk("run", project.write(LOOP.format("kept += [os.dup(0) for _ in range(14)]")))
     assert project.report()["ran_out_of"] == "descriptors"
-    assert "The run ran out of descriptors" in done.stderr and "(ulimit -n) has been reached" in done.stderr
+    assert "The run ran out of file descriptors" in done.stderr and "(ulimit -n) has been reached" in done.stderr
 
 
 def test_closed_vector_envs_that_are_kept_are_to_be_dropped(project):

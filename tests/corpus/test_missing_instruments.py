@@ -21,7 +21,7 @@ def record(project):
     [
         ({"resident": 0}, "inconclusive", "a process's size"),
         ({"sees_pages": False}, "inconclusive", "which pages"),
-        ({"sees_malloc": False}, "steady", "did not see malloc"),
+        ({"sees_malloc": False}, "steady", "could not track malloc"),
         ({"malloc_free": -1}, "steady", "no statistics"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",

@@ -101,7 +101,10 @@ def test_arrays_whose_pages_cannot_be_told_leave_the_run_unjudged(project, platf
     project.caulk("run", "--", "env", "-u", "LD_PRELOAD", "python", project.write(NEIGHBOURS))
     report = project.report()
     assert report["verdict"] == "inconclusive" and "which pages are resident" in report["reason"]
-    assert [spot.split()[1] for spot in report["blind_spots"]] == ["kernel", "sampler"]
+    assert [" ".join(spot.split()[:5]) for spot in report["blind_spots"]] == [
+        "This kernel did not say",
+        "caulk could not track malloc",
+    ]
 
 
 @on(OLD_KERNEL)
@@ -190,4 +193,4 @@ def test_a_kill_that_the_kernel_cannot_count_is_not_cleared_of_memory(project, p
     project.caulk("run", project.write(source))
     report = project.report()
     assert report["post_mortem"]["for_memory"] is None and "counted no" not in str(report["post_mortem"])
-    assert report["blind_spots"] == ["This kernel does not count its kills for memory."]
+    assert report["blind_spots"] == ["This kernel does not count its out-of-memory kills."]

@@ -30,8 +30,8 @@ def test_copies_in_a_deque_are_redundant_at_the_size_that_it_will_reach(project)
     report = project.judge(FRAMES.format(make=make, frame=NOISE, add=add))
     finding = report["findings"][0]
     assert kinds(report) == ["redundant"] and finding["holder"].startswith("memory")
-    assert "could be 71 MB when full" in finding["evidence"][0] and "stored twice" in " ".join(finding["evidence"])
-    assert "caulk.rl.CompactDeque(maxlen=...) in place of memory does" in finding["fix"]
+    assert "when full, and could be 71 MB" in finding["evidence"][0] and "stored twice" in " ".join(finding["evidence"])
+    assert "replace memory with caulk.rl.CompactDeque(maxlen=...)" in finding["fix"]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_leak_gets_its_line_holder_and_steps_and_the_attach_ends_by_itself(proje
     assert (buffer["kind"], buffer["capacity"]) == ("filling", 100_000)
     assert report["age_seconds"] > 0 and report["steps"] > 100 and report["episodes"] > 1
     assert "has changed" not in done.stdout
-    assert "the largest holders now" in done.stderr and "probe in 1 of 1" in done.stderr
+    assert "what holds the most memory now" in done.stderr and "inside 1 of 1 processes" in done.stderr
     assert project.report() == report
     assert project.caulk("report", "--html", "page.html").returncode == 0
     assert "when caulk attached" in (project.folder / "page.html").read_text()

@@ -87,7 +87,7 @@ def test_fail_on_leak(project, source, status):
 
 def test_program_that_fails_at_once_is_not_told_to_run_longer(project):
     done = project.caulk("run", project.write("import no_such_module"))
-    assert done.returncode == 1 and "mend that first" in done.stderr and project.report()["seconds_needed"] is None
+    assert done.returncode == 1 and "fix that first" in done.stderr and project.report()["seconds_needed"] is None
 
 
 @pytest.mark.parametrize("option, field, least", [(["--for", "2s"], "seconds", 2), (["--steps", "500"], "steps", 500)])

@@ -229,7 +229,7 @@ def test_fix_names_the_cycle_that_it_collects_and_hides_no_leak(project):
 def test_fix_names_the_fragmentation_that_it_trims(project):
     report = project.judge(f"{HEADER}kept = []\nfor step in paced(2000, 6):\n    hole(kept)", "--fix")
     (finding,) = [finding for finding in report["findings"] if finding["kind"] == "fragmentation"]
-    assert finding["holder"] == "kept[*]" and "trims of the heap gave back" in " ".join(finding["evidence"])
+    assert finding["holder"] == "kept[*]" and "calls of malloc_trim(), which gave back" in " ".join(finding["evidence"])
 
 
 def test_fix_governs_a_program_with_no_steps_or_updates(project):
@@ -242,7 +242,7 @@ def test_fix_governs_a_program_with_no_steps_or_updates(project):
 
 def test_fix_collects_nothing_between_steps_once_gc_is_disabled_and_says_so(project):
     project.judge(f"{HEADER}for batch in range(500):\n    Episode(100_000)\n    time.sleep(0.003)", "--fix")
-    assert "The governor did not run" in project.done.stderr
+    assert "as the run goes, did not run" in project.done.stderr
 
 
 def test_what_the_program_froze_in_a_governed_set_up_stays_frozen(project):

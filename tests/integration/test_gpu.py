@@ -58,7 +58,7 @@ def on(project, request):
 
 def blind_spots(report):
     """Those that are caulk's fault. In a container the driver may name no process."""
-    return [spot for spot in report["blind_spots"] if not spot.startswith("The driver did not say which processes")]
+    return [spot for spot in report["blind_spots"] if not spot.startswith("The GPU driver did not say which processes")]
 
 
 def alarms(project, report):

@@ -66,5 +66,9 @@ def test_buffer_that_cannot_fit_is_announced_early_with_its_end_size(project, ma
     """
     process = project.start("run", "--limit", "1GB", "--for", "60s", project.write(source))
     warning = process.stderr.readline()
-    assert warning.startswith("caulk: A buffer at train.py:") and "1 GB limit" in warning and "ends at 2 GB" in warning
+    assert (
+        warning.startswith("caulk: A buffer at train.py:")
+        and "1 GB limit" in warning
+        and "will take 2 GB when full" in warning
+    )
     assert project.report()["ended"] == "running"

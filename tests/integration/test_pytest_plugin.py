@@ -240,7 +240,9 @@ def test_ordinary_suite_is_run_once_and_fails_only_for_what_it_leaves_behind(pro
     assert (project.folder / "ran.txt").read_text() == "once" and "test_it.KEPT" in told["fails"]
     assert "1 flat, 1 failed, 1 grew while running, 1 too short to judge" in project.done.stdout
     assert "local frames" in project.done.stdout
-    accepted = re.search(r"Fingerprint +(\w+)", told["fails"])[1]
+    assert "Fingerprint" not in told["fails"] and "With -v" in told["fails"]
+    _, verbose = run(project, ORDINARY, "--caulk", "-k", "fails", "-vv")["test_fails"]
+    accepted = re.search(r"Fingerprint +(\w+)", verbose)[1]
     project.write(f'[tool.caulk]\nignore = ["{accepted}"]', "pyproject.toml")
     assert run(project, ORDINARY, "--caulk", "-k", "fails") == {"test_fails": ("passes", "")}
     assert "1 flat" in project.done.stdout

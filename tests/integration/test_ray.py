@@ -129,7 +129,7 @@ def test_a_driver_that_is_not_under_caulk_run_gets_the_verdict(cluster):
     assert [worker["host"] for worker in leak["workers"]] == ["far", "head"] and report["steps"] == 10_000
     assert leak["bytes_per_step"] == pytest.approx(30_000, rel=0.15)
     assert (report["forecast"]["node"], report["forecast"]["limit_bytes"]) == (leak["node"], 2 * 10**9)
-    assert "2 workers on 2 nodes" in cluster.done.stderr and "driver had no probe" in report["blind_spots"][0]
+    assert "2 workers on 2 nodes" in cluster.done.stderr and "not inside Ray's driver" in report["blind_spots"][0]
 
 
 @pytest.mark.slow

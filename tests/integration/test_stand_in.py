@@ -83,5 +83,7 @@ def test_fix_governs_the_card_and_the_verdict_still_names_the_cycle(project, tor
     report = project.judge(torch_script("gc.disable()", "looped = [empty(50_000_000)]; looped.append(looped)"), "--fix")
     [finding] = [finding for finding in report["findings"] if finding["kind"] == "cycle"]
     assert (finding["memory"], finding["site"]["line"]) == ("cuda:0", 7), project.done.stderr
-    assert "The governor's" in " ".join(finding["evidence"]) and report["findings"] == [finding], project.done.stderr
+    assert "caulk's governor made" in " ".join(finding["evidence"]) and report["findings"] == [finding], (
+        project.done.stderr
+    )
     assert report["devices"][0]["processes"][0]["peak_bytes"] < 4e9  # of 15 GB

@@ -45,7 +45,7 @@ def test_growth_has_a_rate_a_forecast_and_no_invented_cause(project, target):
     )
     left = (5e9 - report["peak_bytes"]) / finding["bytes_per_second"]
     assert report["forecast"]["seconds_left"] == pytest.approx(left, rel=0.1)
-    assert "A probe would have added" in report["blind_spots"][0]
+    assert "From inside, caulk would name the line" in report["blind_spots"][0]
     assert project.report() == report
     text = " ".join(project.caulk("report").stdout.split())
     assert "GROWTH unattributed" in text and "LEAK" not in text and f"`caulk attach {process.pid}`" in text

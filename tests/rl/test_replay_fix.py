@@ -233,4 +233,4 @@ print(digest(part.detach() for part in model.policy.parameters()), "caulk" in st
     plain, fixed = project.python("train.py"), project.caulk("run", "--fix", "train.py")
     assert fixed.stdout == plain.stdout.replace("False", "True") != plain.stdout, fixed.stderr
     assert [buffer["outcome"] for buffer in project.report()["buffers"]] == ["replaced", "left"]
-    assert "--fix put the compact replay buffer in place of" in fixed.stderr
+    assert "--fix put caulk's compact replay buffer in place of" in fixed.stderr

@@ -34,7 +34,7 @@ def in_process(project, process, first, stay="1s"):
 def until_holders(caulk):
     """What a running attach says, up to the first progress line after its first census."""
     said = ""
-    while "holder" not in said or "probe in" not in said.rpartition("holder")[2]:
+    while " holds " not in said or " inside " not in said.rpartition(" holds ")[2]:
         assert (line := caulk.stderr.readline()), said
         said += line
     return said

@@ -29,5 +29,5 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
 
 def execute(options: argparse.Namespace) -> int:
     verdict, command = attach(options.pid, options.out, options.limit, options.seconds)
-    show(verdict, options.json, command)
+    show(verdict, options.json, command, options.verbose)
     return gate(verdict, 0) if options.fail_on_leak else 0

@@ -11,9 +11,10 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 from caulk import units
+from caulk.cli.options import add_verbose
 from caulk.cli.output import write
 from caulk.errors import UsageError
-from caulk.report import as_json
+from caulk.report import as_json, terminal
 from caulk.text import printable
 from caulk.workflows import user_python
 from caulk.workflows.env.loops import PHASES
@@ -50,7 +51,8 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
         help="in each phase (default: more for as long as anything grows)",
     )
     add("--timeout", type=units.parse_duration, default=60.0, metavar="TIME", help="for one call (default: 60s)")
-    add("--json", action="store_true", help="print JSON")
+    add("--json", action="store_true", help="print the result as JSON")
+    add_verbose(parser, "each finding's fingerprint, with which it can be accepted")
     parse = parser.parse_known_args
 
     def parse_late_keywords(*arguments: Any) -> tuple[argparse.Namespace, list[str]]:
@@ -84,7 +86,10 @@ def execute(options: argparse.Namespace) -> int:
             write(printable(f"{phase.name:10} {_word(phase).replace('leak', 'LEAK'):12} {phase.result.reason}") + "\n")
     words = set(map(_word, phases))
     verdict = "growing" if "leak" in words else "steady" if words - {"skipped"} == {FLAT} else "inconclusive"
-    write((_as_json if options.json else _details)(options.id, verdict, phases) + "\n")
+    if options.json:
+        write(_as_json(options.id, verdict, phases) + "\n")
+    else:
+        write(_details(options.id, verdict, phases, options.verbose) + "\n")
     return _STATUSES[verdict]
 
 
@@ -103,13 +108,15 @@ def _word(phase: "Phase") -> str:
     return _WORDS.get(phase.result.outcome, phase.result.outcome)
 
 
-def _details(env_id: str, verdict: str, phases: "list[Phase]") -> str:
+def _details(env_id: str, verdict: str, phases: "list[Phase]", verbose: bool) -> str:
     leaking = [phase for phase in phases if phase.result.leaks]
     parts = []
     for phase in leaking:
         script = textwrap.indent(phase.reproducer or "", "    ").rstrip()
-        findings = phase.result.findings_text()
+        findings = phase.result.findings_text(verbose)
         parts += [f"In {phase.name}:", findings, "To see it without caulk:", script]
+    if leaking and verbose:
+        parts.append(terminal.HOW_TO_ACCEPT)
     parts += dict.fromkeys(NOT_SEEN + spot for phase in phases for spot in phase.result.blind_spots)
     judged = ", ".join(phase.name for phase in phases if _word(phase) == FLAT)
     ending = {

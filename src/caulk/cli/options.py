@@ -19,6 +19,13 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
         "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
     )
     add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
+    add_verbose(parser)
+
+
+def add_verbose(
+    parser: argparse.ArgumentParser, what: str = "every finding in full, its fingerprint, and small changes"
+) -> None:
+    parser.add_argument("--verbose", action="store_true", help=f"also show {what}")
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from caulk import units
+from caulk.cli.options import add_verbose
 from caulk.cli.output import remark, write
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
@@ -30,6 +31,7 @@ def add_parser(commands: Any) -> argparse.ArgumentParser:
     add("--html", metavar="FILE", help="also write a page with charts, as one file that opens offline")
     add("--live", action="store_true", help="follow a running run until it ends")
     add("--redact", action="store_true", help="leave out source lines, keys, paths, and host and user names")
+    add_verbose(parser)
     return parser
 
 
@@ -50,7 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.live:
         from caulk.workflows.view.live import follow
 
-        show(follow(options.run or files[0].parent, ignored, options.redact), False, command)
+        show(follow(options.run or files[0].parent, ignored, options.redact), False, command, options.verbose)
         return 0
     was_collecting = gc.isenabled()
     gc.disable()  # a long record is millions of objects, and none is garbage
@@ -61,9 +63,9 @@ def execute(options: argparse.Namespace) -> int:
         if was_collecting:
             gc.enable()
     if options.markdown:
-        write(markdown.render(analysis.verdict))
+        write(markdown.render(analysis.verdict, options.verbose))
     else:
-        show(analysis.verdict, options.json, command)
+        show(analysis.verdict, options.json, command, options.verbose)
     if options.run and not options.redact:
         _mention_others(options.run, files[0].parent)
     if size:
@@ -81,5 +83,5 @@ def _mention_others(run: Path, shown: Path) -> None:
         remark(printable(f"caulk: that was one job of an array. Each other has a folder, as in: {first}") + "\n")
 
 
-def show(verdict: Verdict, in_json: bool, command: str) -> None:
-    write(as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command))
+def show(verdict: Verdict, in_json: bool, command: str, verbose: bool) -> None:
+    write(as_json.render(verdict) + "\n" if in_json else terminal.render(verdict, command, verbose))

@@ -56,7 +56,17 @@ def execute(options: argparse.Namespace) -> int:
     command, name = program.command_of(program.words_of(options))
     user_python.prepare(command, options.arguments)
     budget = Budget(options.seconds, options.steps)
-    outcome = run(command, name, options.out, options.limit, budget, options.fix, options.tensorboard, options.on_limit)
+    outcome = run(
+        command,
+        name,
+        options.out,
+        options.limit,
+        budget,
+        options.fix,
+        options.tensorboard,
+        options.on_limit,
+        options.verbose,
+    )
     status = gate(outcome.verdict, outcome.status) if options.fail_on_leak else outcome.status
     if status < 0:
         _die_by(-status)

@@ -93,7 +93,10 @@ def _of_a_part(length: Length, part: Part, whole: Verdict) -> Length:
 
 def _not_seen(verdict: Verdict, has_yet_to_learn: bool, has_evaluated: bool) -> Iterator[str]:
     if verdict.age_seconds is not None:
-        yield "The run before the attach, and any peak in its set-up. The job's length is counted from the attach on."
+        yield (
+            "The run before caulk attached, and any peak in its set-up. The job's length is counted from when it "
+            "attached."
+        )
     if has_yet_to_learn:
         yield "Learning, which had not begun. The range allows for it, by a guess."
     elif not verdict.updates:

@@ -234,11 +234,11 @@ def _ledger(ledgers: list[Ledger]) -> Ledger:
 
 def _blind_spots(parts: Sequence[Part]) -> Iterable[str]:
     if all(part.is_ray_node for part in parts):
-        yield "Ray's driver had no probe. It gets one if it is started with `caulk run`."
+        yield "caulk was not inside Ray's driver. To see that too, start it with `caulk run`."
     if ages := [part.age for part in parts if part.age]:
         yield (
-            f"Up to the last {units.duration(max(ages))} of {len(ages)} records, which are taken as their supervisors "
-            "last judged them. For one as it is now, report on its own file."
+            f"Up to the last {units.duration(max(ages))} of {len(ages)} records, for which an earlier verdict is used. "
+            "For a fresh one, give that record's file to `caulk report`."
         )
     pairs = [(spot, part.node) for part in parts for spot in part.verdict.blind_spots]
     for spot, group in _grouped(pairs, lambda pair: pair[0]).items():

@@ -1,5 +1,6 @@
 """What a diagnosis concludes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -58,6 +59,28 @@ class Link:
     remark: str = ""
     culprit: bool = False
     in_full: str = ""  # the text before a chain of wrappers in it was shortened
+    # If it leads inside an object of caulk.rl: the part of the text that ends at that object, and the object's remark.
+    outer_text: str | None = None
+    outer_remark: str = ""
+
+
+def shortened(path: Sequence[Link]) -> tuple[Link, ...]:
+    """A path as it is shown: it stops at an object of caulk.rl, whose private fields are nothing to a user."""
+    links: list[Link] = []
+    for link in path:
+        if link.outer_text is None:
+            links.append(link)
+            continue
+        if link.outer_text:
+            links.append(Link(link.outer_text, link.outer_remark))
+        if not any(one.culprit for one in links):
+            links[-1] = replace(links[-1], culprit=True)
+        break
+    return tuple(links)
+
+
+def joined(path: Sequence[Link]) -> str:
+    return "".join(link.text for link in path)
 
 
 @dataclass(frozen=True)
@@ -71,6 +94,11 @@ class Handles:
     limit: int | None = None  # for segments, in bytes
     limit_source: str | None = None
     seconds_left: float | None = None
+
+
+def counted(what: str) -> str:
+    """A reader's words for a kind of handle. The JSON has `what`."""
+    return {"descriptors": "file descriptors", "segments": "shared-memory segments"}.get(what, what)
 
 
 @dataclass(frozen=True)
@@ -158,7 +186,15 @@ class Finding:
 
     @property
     def holder(self) -> str | None:
-        return "".join(link.text for link in self.path) or None
+        return joined(self.path) or None
+
+    @property
+    def shown_path(self) -> tuple[Link, ...]:
+        return shortened(self.path)
+
+    @property
+    def shown_holder(self) -> str | None:
+        return joined(self.shown_path) or None
 
     def as_note(self, why: str) -> "Finding":
         """The same finding, lowered to a note, with `why` as its first evidence."""
@@ -237,6 +273,7 @@ class Holding:
     holder: str | None
     site: Site | None
     memory: str = HOST.name
+    shown_holder: str | None = None  # as `shortened` leaves it
 
 
 @dataclass(frozen=True)

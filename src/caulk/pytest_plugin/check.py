@@ -21,6 +21,7 @@ from caulk.workflows.runs.load import ignored_fingerprints
 
 _ARGUMENTS = ("per_step", "peak", "calls")
 _ADVICE = "Give the part that can be repeated to caulk.assert_flat()"
+_HOW_TO_ACCEPT = "With -v, pytest also shows how to accept a finding."
 _ignored = functools.cache(ignored_fingerprints)
 
 
@@ -84,9 +85,10 @@ def _check(
 
 
 def _report(item: pytest.Item, result: Result, is_marked: bool) -> None:
-    text = for_stream(result.text(), sys.__stdout__)
+    verbose = item.config.getoption("verbose", 0) > 0
+    text = for_stream(result.text(verbose), sys.__stdout__)
     item.user_properties.append((PROPERTY, f"{result.outcome if result.is_lasting else PASSING}: {text}"))
     if result.outcome == FAILED and result.is_lasting:
-        pytest.fail(text, pytrace=False)
+        pytest.fail(text if verbose or not result.leaks else f"{text}\n\n{_HOW_TO_ACCEPT}", pytrace=False)
     if result.outcome == UNJUDGED and is_marked:
         raise pytest.skip.Exception(printable(f"caulk could not judge it: {text}"), _use_item_location=True)

@@ -60,7 +60,8 @@ def _post_mortem(post_mortem: PostMortem) -> dict[str, Any]:
 
 
 def _holdings(holdings: tuple[Holding, ...]) -> list[dict[str, Any]]:
-    return [{**vars(part), "site": _site(part.site)} for part in holdings]
+    fields = ({**vars(part), "site": _site(part.site)} for part in holdings)
+    return [{name: value for name, value in part.items() if name != "shown_holder"} for part in fields]
 
 
 def _ledger(ledger: Ledger) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def _table(comparison: Comparison) -> list[str]:
     rows: list[tuple[str, Callable[[Verdict], Any], Callable[[Any], str]]] = [
         ("Verdict", lambda side: side.verdict, str),
         ("Ended", lambda side: _end(side) if set(map(_end, sides)) != {"exited"} else None, str),
-        (f"Growth a {unit}", lambda side: growth(side, field), units.size),
+        (f"Growth per {unit}", lambda side: growth(side, field), units.size),
         ("  of it, leaks", lambda side: growth(side, field, leaks_only=True), units.size),
         ("Usual memory", lambda side: side.usual_bytes, units.size),
         ("Peak", lambda side: side.peak_bytes, units.size),
@@ -76,7 +76,7 @@ def _pair(pair: Pair) -> list[str]:
     label = state.upper() if pair.direction == WORSE else state
     lines = wrapped(f"{label}  {severities}  {finding.kind}  {cost}")
     lines += [f"   {site.verb} at".ljust(LABEL_WIDTH) + placed(site) for site in sites(finding)]
-    return lines + wrapped(finding.holder or "", "Held by", LABEL_WIDTH)
+    return lines + wrapped(finding.shown_holder or "", "Held by", LABEL_WIDTH)
 
 
 def _differences(comparison: Comparison) -> list[str]:

@@ -1,7 +1,9 @@
 """The short labels and figures that the page and the live view share."""
 
+from dataclasses import replace
+
 from caulk import units
-from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Library, Site, Verdict
+from caulk.diagnosis.verdict import LEAK, NOTE, Finding, Library, Link, Site, Verdict, counted, joined
 from caulk.text import file_and_line
 
 
@@ -41,14 +43,32 @@ def grade(finding: Finding) -> str:
 
 def culprit(finding: Finding) -> str:
     """The holder, or else the line."""
-    end = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
-    return "".join(link.text for link in finding.path[:end]) or (where(finding.site) if finding.site else "")
+    return variable(finding) or (where(finding.site) if finding.site else "")
+
+
+def path_to_draw(finding: Finding, verbose: bool = False) -> list[Link]:
+    """A finding's path, with `[*]` put into words."""
+    links = []
+    for link in finding.path if verbose else finding.shown_path:
+        if link.text.startswith("[*]") and not link.culprit:
+            link = replace(link, remark=f"{'each item' if link.text == '[*]' else 'in each item'}: {link.remark}")
+        links.append(link)
+    return links
+
+
+def variable(finding: Finding) -> str:
+    """The path as far as the container that is at fault. Empty if there is none."""
+    path = finding.shown_path
+    return joined(path[: next((index + 1 for index, link in enumerate(path) if link.culprit), 0)])
 
 
 def time_left(verdict: Verdict) -> tuple[str, str] | None:
     """The time until the first limit, and what that is a limit on, unless it is memory."""
     counts = (count for finding in verdict.findings if finding.severity == LEAK for count in finding.handles)
-    ends = [(verdict.forecast.seconds_left, ""), *((count.seconds_left, f"for {count.what}") for count in counts)]
+    ends = [
+        (verdict.forecast.seconds_left, ""),
+        *((count.seconds_left, f"for {counted(count.what)}") for count in counts),
+    ]
     known = [(seconds, what) for seconds, what in ends if seconds is not None]
     if not known or verdict.ended == "out-of-memory" or verdict.ran_out_of:
         return None

@@ -15,13 +15,17 @@ from caulk.text import printable
 _MOST_FINDINGS = 6
 
 
-def render(verdict: Verdict) -> str:
+def render(verdict: Verdict, verbose: bool = False) -> str:
     alarms = [finding for finding in verdict.findings if finding.severity != NOTE] or list(verdict.findings)
     shown = alarms[:_MOST_FINDINGS]
     summary = [ending(verdict), headline(verdict), terminal.totals(verdict)]
     sections = [
         ("## Memory report", [line for text in summary for line in terminal.wrapped(text)]),
-        *(section for number, finding in enumerate(shown, 1) for section in _finding(number, finding, verdict)),
+        *(
+            section
+            for number, finding in enumerate(shown, 1)
+            for section in _finding(number, finding, verdict, verbose)
+        ),
         ("### Not seen", [line for spot in verdict.blind_spots for line in terminal.wrapped(spot)]),
         ("### Versions", _versions(verdict, shown)),
         ("### Memory settings", [f"{name}={value}" for name, value in verdict.setup.settings]),
@@ -30,10 +34,10 @@ def render(verdict: Verdict) -> str:
     return "\n".join(f"{heading}\n\n{_code_block(lines)}\n" for heading, lines in sections if lines)
 
 
-def _finding(number: int, finding: Finding, verdict: Verdict) -> list[tuple[str, list[str]]]:
+def _finding(number: int, finding: Finding, verdict: Verdict, verbose: bool) -> list[tuple[str, list[str]]]:
     return [
-        (f"### Finding {number}: {finding.kind}", terminal.finding_lines(number, finding, verdict)),
-        ("Native frames, innermost first:", list(finding.native_frames)),
+        (f"### Finding {number}: {finding.kind}", terminal.finding_lines(number, finding, verdict, verbose)),
+        ("C stack of the allocation, innermost call first:", list(finding.native_frames)),
     ]
 
 

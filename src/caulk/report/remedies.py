@@ -5,9 +5,9 @@ from caulk.diagnosis.verdict import NOTE, Buffer, Governing, Verdict
 
 _MOST_BUFFERS = 4
 _ACTIONS = {
-    "collect": ("collection", "collections"),
-    "full-collect": ("full collection", "full collections"),
-    "trim": ("trim of the heap", "trims of the heap"),
+    "collect": ("garbage collection", "garbage collections"),
+    "full-collect": ("full garbage collection", "full garbage collections"),
+    "trim": ("call of malloc_trim()", "calls of malloc_trim()"),
     "gpu-release": ("release of the GPU cache", "releases of the GPU cache"),
 }
 
@@ -21,8 +21,9 @@ def sentences(verdict: Verdict) -> list[str]:
         said.append(governing(verdict.governor))
     elif verdict.fixed:
         said.append(
-            "The governor did not run: the program took no env step or update, and its main thread allocated little, "
-            "ran no Python or had gc disabled. Call the step() of a caulk.Governor in your loop."
+            "caulk's governor, which frees memory as the run goes, did not run: the program took no env step or "
+            "update, and its main thread allocated little, ran no Python or had gc disabled. Make a caulk.Governor, "
+            "and call its step() in your loop."
         )
     return [*said, _left_by_fix(verdict)] if verdict.fixed else said
 
@@ -33,7 +34,10 @@ def _left_by_fix(verdict: Verdict) -> str:
         return "" if verdict.verdict == "inconclusive" else "--fix left no leak and no waste."
     left = ", ".join(f"{number} ({finding.kind})" for number, finding in enumerate(alarms, 1))
     how = "" if any(finding.cure for finding in alarms) else " Make the edit that is under Fix, and run it again."
-    return f"--fix left {'finding' if len(alarms) == 1 else 'findings'} {left}, which only an edit can mend.{how}"
+    return (
+        f"--fix left {'finding' if len(alarms) == 1 else 'findings'} {left}, which only an edit of the code can "
+        f"fix.{how}"
+    )
 
 
 def patch_command(verdict: Verdict, report_command: str) -> str | None:
@@ -49,17 +53,20 @@ def governing(governor: Governing) -> str:
         f"{units.size(action.bytes)} in {1000 * action.seconds:,.0f} ms"
         for action in governor.actions
     ]
-    where = f", in {governor.processes} processes" if governor.processes > 1 else ""
-    return f"Governor{where}: {'; '.join(parts) or 'nothing was called for'}. It took {governor.share:.1%} of the time."
+    where = f" in {governor.processes} processes" if governor.processes > 1 else ""
+    done = f"freed memory{where}: {'; '.join(parts)}" if parts else f"found no memory to free{where}"
+    return f"caulk's governor {done}. It took {governor.share:.1%} of the time."
 
 
 def substitution(buffer: Buffer) -> str:
-    size = f" ({units.size(buffer.stock_bytes)} when full)" if buffer.stock_bytes else ""
-    name = f"{buffer.library}'s {buffer.stock or 'replay buffer'}{size}"
+    name = f"{buffer.library}'s {buffer.stock or 'replay buffer'}"
+    size = units.size(buffer.stock_bytes) if buffer.stock_bytes else ""
     if buffer.outcome == "replaced":
-        return f"--fix put the compact replay buffer in place of {name}."
+        saved = f", which would have taken {size} when full" if size else ""
+        return f"--fix put caulk's compact replay buffer in place of {name}{saved}."
+    name += f" ({size} when full)" if size else ""
     return (
         f"--fix left {name} alone: {buffer.reason}."
         if buffer.outcome == "left"
-        else f"{name} is back: {buffer.reason}."
+        else f"--fix had to put {name} back: {buffer.reason}."
     )

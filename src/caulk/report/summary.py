@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from caulk import units
-from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Finding, Phase, Verdict
+from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Finding, Phase, Verdict, counted
 from caulk.report.places import silence
 from caulk.text import file_and_line
 
@@ -13,9 +13,10 @@ _LEAST_HOURLY = 1e6
 _WITHOUT_GROWTH = {
     "cycle": "Memory piles up between garbage collections.",
     "recompile": "Code is compiled again and again.",
-    "handles": "Handles are opened and never closed.",
+    "handles": "Files, threads or other resources are opened and never closed.",
     "copy-on-write": "Forked workers have copied memory that they could share.",
 }
+_PHASES = {"stepping": "stepping envs", "other work": "work without env steps"}
 _MOST_TRIALS = 4
 _HOUR, _DAY = 3600, 86400
 
@@ -37,7 +38,7 @@ def _own_ending(verdict: Verdict) -> str:
         seen = f"was watched for {units.duration(verdict.seconds)}, and {endings[verdict.ended]}."
         if verdict.age_seconds is None:
             return f"The process {seen}"
-        counts = " Steps count from then." if verdict.steps else ""
+        counts = " Steps are counted from then." if verdict.steps else ""
         return f"The process had run for {units.duration(verdict.age_seconds)} when caulk attached.{counts} It {seen}"
     if verdict.ended == "running":
         return f"The run is still going, {after}."
@@ -46,7 +47,7 @@ def _own_ending(verdict: Verdict) -> str:
     if verdict.ended == "out-of-memory":
         return f"The run ran out of memory {after}."
     if verdict.ran_out_of and verdict.status:
-        return f"The run ran out of {verdict.ran_out_of} {after}."
+        return f"The run ran out of {counted(verdict.ran_out_of)} {after}."
     if verdict.interrupted:
         return f"The run was interrupted {after}, as asked."
     if verdict.status and verdict.status < 0:
@@ -65,12 +66,12 @@ def headline(verdict: Verdict) -> str:
 def _about_the_outside_view(verdict: Verdict) -> str:
     growing = [finding for finding in verdict.findings if finding.severity == LEAK]
     is_unknown = growing and all(finding.may_be_bounded for finding in growing)
-    return "From outside, caulk cannot tell whether the growth has an end." if is_unknown else ""
+    return "Watching from outside the process, caulk cannot tell whether the growth has an end." if is_unknown else ""
 
 
 def _about_the_governor(verdict: Verdict) -> str:
     is_needed = verdict.verdict != "growing" and any(finding.governed for finding in verdict.findings)
-    return "Without the governor it would be higher." if is_needed else ""
+    return "It would be higher without caulk's governor, which frees memory as the run goes." if is_needed else ""
 
 
 def phases(verdict: Verdict) -> str:
@@ -86,8 +87,8 @@ def phases(verdict: Verdict) -> str:
 
 
 def _phase(phase: Phase) -> str:
-    course = {RISING: " (rising)", FLAT: " (flat)"}.get(phase.trend or "", "")
-    return f"{phase.name} {units.duration(phase.seconds)}{course}"
+    course = {RISING: " (memory rising)", FLAT: " (memory flat)"}.get(phase.trend or "", "")
+    return f"{_PHASES.get(phase.name, phase.name)} for {units.duration(phase.seconds)}{course}"
 
 
 def _about_handles(verdict: Verdict) -> str:
@@ -99,7 +100,8 @@ def _about_handles(verdict: Verdict) -> str:
         return ""
     when = f"is reached in about {units.duration(first.seconds_left)}"
     when = "has been reached" if verdict.ran_out_of == first.what else when
-    return f"{first.what.capitalize()} are piling up. The limit on {first.what} ({first.limit_source}) {when}."
+    what = counted(first.what)
+    return f"{what.capitalize()} are piling up. The limit on {what} ({first.limit_source}) {when}."
 
 
 def _about_waste(verdict: Verdict) -> str:
@@ -115,7 +117,7 @@ def _about_waste(verdict: Verdict) -> str:
         )
     if kinds - {"wasted-cleanup", "late-setting"}:
         return "But the run takes more memory than it needs."
-    return "But a memory setting has no effect." if "late-setting" in kinds else "But time is wasted."
+    return "But a memory setting has no effect." if "late-setting" in kinds else "But time is wasted on freeing memory."
 
 
 def _about_memory(verdict: Verdict) -> str:
@@ -133,7 +135,7 @@ def _about_memory(verdict: Verdict) -> str:
         return "Memory is steady: no leak was found."
     if verdict.verdict == "bounded":
         level = units.size(plateau or 0) + _where_the_limit_is(verdict)
-        ends = "it levels off at" if verdict.forecast.seconds_left is None else "to level off it needs"
+        ends = "the whole run levels off at" if verdict.forecast.seconds_left is None else "the whole run will need"
         return f"Memory is bounded: no leak was found, and {ends} {level}. {_outlook(verdict)}"
     rates = _hourly_by_memory(verdict, lambda finding: finding.severity == LEAK and finding.accumulates)
     if rates.total() < _LEAST_HOURLY:
@@ -141,11 +143,11 @@ def _about_memory(verdict: Verdict) -> str:
         if first.trial and not first.accumulates:
             return _about_a_trial(first, *first.trial)
         if first.kind == "handles" and first.may_be_bounded:
-            return f"Handles are piling up. {_outlook(verdict)}"
+            return f"Open files, threads or processes are piling up. {_outlook(verdict)}"
         return f"{_WITHOUT_GROWTH.get(first.kind, 'Memory is growing slowly.')} {_outlook(verdict)}"
     if rates.keys() | {_memory_of_forecast(verdict)} != {HOST.name}:
         return f"Memory is growing: {_growth_in_each_memory(verdict, rates)} {_outlook(verdict)}"
-    end = f", until it is at {units.size(plateau)}" if plateau else ""
+    end = f", until the whole run takes {units.size(plateau)}" if plateau else ""
     if not plateau and sum(node.verdict == "growing" for node in verdict.nodes) > 1:
         end = " on all the nodes together"
     return f"Memory is growing: {units.size(rates.total())} an hour{end}. {_outlook(verdict)}"
@@ -201,13 +203,13 @@ def _will_not_fit(verdict: Verdict) -> str:
     size, fits = units.size(buffer.bytes + (buffer.bytes_to_come or 0)), buffer.capacity_that_fits
     smaller = f" A capacity of {fits:,} would fit, in place of {buffer.capacity:,}." if fits else ""
     verb = "did" if verdict.ended == "out-of-memory" else "will"
-    return f"The run {verb} not fit: a buffer{at} needs {size} once it is full.{smaller}"
+    return f"The run {verb} not fit: a buffer{at} needs {size} when full.{smaller}"
 
 
 def _besides_the_buffer(verdict: Verdict) -> str:
     if verdict.verdict == "bounded":
         level = units.size(verdict.forecast.plateau_bytes or 0) + _where_the_limit_is(verdict)
-        return f"Memory is bounded: no leak was found, and to level off it needs {level}. {_outlook(verdict)}"
+        return f"Memory is bounded: no leak was found, and the whole run will need {level}. {_outlook(verdict)}"
     return f"{_outlook(verdict)} Whether anything leaks is inconclusive. {verdict.reason}".strip()
 
 

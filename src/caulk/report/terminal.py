@@ -4,9 +4,9 @@ import re
 import textwrap
 
 from caulk import units
-from caulk.diagnosis.verdict import HOST, NOTE, Device, Finding, Ledger, PostMortem, Verdict
-from caulk.report import places, remedies
-from caulk.report.figures import grade, library_text, placed, sites, where
+from caulk.diagnosis.verdict import HOST, NOTE, Device, DeviceUse, Finding, Ledger, PostMortem, Verdict
+from caulk.report import breakdown, kinds, places, remedies
+from caulk.report.figures import grade, library_text, path_to_draw, placed, sites, variable, where
 from caulk.report.summary import ending, headline, phases, rate
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
@@ -15,49 +15,58 @@ _WIDTH = 100
 _MOST_ALARMS = 4
 _MOST_NOTES = 2
 _MOST_DEVICES = 8
-_LEAST_LEDGER_PART = 1000  # bytes
+HOW_TO_ACCEPT = 'To accept a finding, put its fingerprint in pyproject.toml, under [tool.caulk]: ignore = ["..."]'
 
 
-def render(verdict: Verdict, command: str) -> str:
-    """The whole verdict. `command` shows it again."""
-    shown = _shown(verdict)
+def render(verdict: Verdict, command: str, verbose: bool = False) -> str:
+    """The whole verdict. `command` shows it again. `verbose` adds fingerprints, and all that is small."""
+    shown = _shown(verdict, verbose)
     lines = [*wrapped(ending(verdict)), *wrapped(headline(verdict)), ""]
     if verdict.post_mortem:
         lines += [*_post_mortem(verdict.post_mortem), ""]
     for number, finding in enumerate(shown, 1):
-        lines += [*finding_lines(number, finding, verdict), ""]
+        lines += [*finding_lines(number, finding, verdict, verbose), ""]
     if hidden := len(verdict.findings) - len(shown):
-        lines += [f"And {hidden} smaller, in the JSON.", ""]
+        lines += [f"And {hidden} smaller finding{'s' if hidden > 1 else ''}, which --verbose shows.", ""]
     for spot in verdict.blind_spots:
         lines += wrapped(f"Not seen: {spot}")
     for sentence in remedies.sentences(verdict):
         lines += wrapped(sentence)
-    pressed = sorted(verdict.devices, key=lambda device: device.forecast.seconds_left or float("inf"))
-    for device in pressed[:_MOST_ALARMS] if len(pressed) > _MOST_DEVICES else verdict.devices:
+    devices = list(verdict.devices)
+    if len(devices) > _MOST_DEVICES and not verbose:
+        devices = sorted(devices, key=lambda device: device.forecast.seconds_left or float("inf"))[:_MOST_ALARMS]
+    for device in devices:
         lines += _device(device)
-    if len(pressed) > _MOST_DEVICES:
-        lines += [f"And {len(pressed) - _MOST_ALARMS} more GPUs, in the JSON."]
-    lines += [
-        *wrapped(_ledger(verdict.ledger, "Host growth" if verdict.devices else "Growth")),
-        *wrapped(totals(verdict)),
-        *wrapped(phases(verdict)),
-        f"More: {command} --html report.html",
-    ]
-    if patch := remedies.patch_command(verdict, command):
-        lines.append(f"The edit as a diff, if the source allows one: {patch}")
+        lines += _growth(device.ledger, "its memory", device.memory, verdict, verbose, indent=3)
+    if len(devices) < len(verdict.devices):
+        lines += [f"And {len(verdict.devices) - len(devices)} more GPUs, which --verbose shows."]
+    lines += _growth(verdict.ledger, "the host's memory" if verdict.devices else "memory", HOST.name, verdict, verbose)
+    lines += [*wrapped(totals(verdict)), *wrapped(phases(verdict)), "", *_next_commands(verdict, command, verbose)]
     return "\n".join(printable(line) for line in lines) + "\n"
 
 
-def render_findings(verdict: Verdict) -> str:
+def _next_commands(verdict: Verdict, command: str, verbose: bool) -> list[str]:
+    lines = [HOW_TO_ACCEPT] if verbose and verdict.findings else []
+    if not verbose and any(finding.severity != NOTE for finding in verdict.findings):
+        lines.append(f"All details, and how to accept a finding: {command} --verbose")
+    lines.append(f"More: {command} --html report.html")
+    if patch := remedies.patch_command(verdict, command):
+        lines.append(f"The fix as a diff, if the source allows one: {patch}")
+    return lines
+
+
+def render_findings(verdict: Verdict, verbose: bool) -> str:
     """Only the findings, as `render` shows them, with a blank line between them and none after."""
-    findings = (finding_lines(number, finding, verdict) for number, finding in enumerate(_shown(verdict), 1))
+    numbered = enumerate(_shown(verdict, verbose), 1)
+    findings = (finding_lines(number, finding, verdict, verbose) for number, finding in numbered)
     return "\n\n".join("\n".join(map(printable, lines)) for lines in findings)
 
 
-def _shown(verdict: Verdict) -> list[Finding]:
-    """The findings that fit on the screen: alarms first, then notes."""
-    alarms = [finding for finding in verdict.findings if not _is_brief(finding)][:_MOST_ALARMS]
-    return alarms + [finding for finding in verdict.findings if _is_brief(finding)][:_MOST_NOTES]
+def _shown(verdict: Verdict, verbose: bool) -> list[Finding]:
+    """Alarms first, then notes: those that fit on the screen, or all."""
+    alarms = [finding for finding in verdict.findings if not _is_brief(finding)]
+    notes = [finding for finding in verdict.findings if _is_brief(finding)]
+    return alarms + notes if verbose else alarms[:_MOST_ALARMS] + notes[:_MOST_NOTES]
 
 
 def _is_brief(finding: Finding) -> bool:
@@ -73,17 +82,17 @@ def wrapped(text: str, label: str = "", indent: int = 0) -> list[str]:
 
 
 def _post_mortem(post_mortem: PostMortem) -> list[str]:
-    lines = wrapped(" ".join(post_mortem.evidence), "The end", _LABEL)
+    lines = wrapped(" ".join(post_mortem.evidence), "How it ended", _LABEL)
     for index, part in enumerate(post_mortem.held):
-        what = part.holder or ("no Python object" if part.site else "the whole process")
-        origin = f", from {where(part.site)}" if part.site else ""
+        what = part.shown_holder or ("no Python object" if part.site else "the whole process")
+        origin = f", allocated at {where(part.site)}" if part.site else ""
         on = "" if part.memory == HOST.name else f" of {part.memory}"
         text = f"{units.size(part.bytes)}{on} in {part.process} (pid {part.pid}): {what}{origin}"
-        lines += wrapped(text, "" if index else "Held then", _LABEL)
+        lines += wrapped(text, "" if index else "Held at end", _LABEL)
     return lines
 
 
-def finding_lines(number: int, finding: Finding, verdict: Verdict) -> list[str]:
+def finding_lines(number: int, finding: Finding, verdict: Verdict, verbose: bool) -> list[str]:
     label = grade(finding) if finding.severity == NOTE else grade(finding).upper()
     title = f"{number}. {label}  {finding.kind}  {rate(finding)}"
     title += "" if finding.summary else f", {units.size(finding.bytes)} so far"
@@ -95,19 +104,24 @@ def finding_lines(number: int, finding: Finding, verdict: Verdict) -> list[str]:
     if finding.in_workers and not places.is_distributed(finding, verdict):
         others = len(finding.pids) - 1
         title += f"    worker pid {finding.pids[0]}" + (f" and {others} more" if others else "")
-    if _is_brief(finding):
-        culprit = next((index + 1 for index, link in enumerate(finding.path) if link.culprit), 0)
-        holder = "".join(link.text for link in finding.path[:culprit])
-        place = ", ".join(filter(None, (holder, where(finding.site) if finding.site else "")))
-        return [title, *wrapped(f"{place}: {finding.evidence[0]}".removeprefix(": "), indent=3)]
-    lines = [title, *wrapped(places.whereabouts(finding, verdict), "In", _LABEL)]
+    if _is_brief(finding) and not verbose:
+        return [title, *_in_brief(finding)]
+    lines = [title, *wrapped(kinds.meaning(finding), indent=3)]
+    lines += wrapped(places.whereabouts(finding, verdict), "In", _LABEL)
     lines += [f"   {site.verb} at".ljust(_LABEL) + placed(site) for site in sites(finding)]
-    lines += draw_path(finding.path, "   Held by")
+    lines += draw_path(path_to_draw(finding, verbose), "   Held by")
     if finding.library:
         lines += wrapped(library_text(finding.library), "Library", _LABEL)
     lines += wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
     lines += wrapped(finding.fix or "", "Fix", _LABEL)
-    return [*lines, "   Fingerprint".ljust(_LABEL) + finding.fingerprint]
+    return lines + wrapped(finding.fingerprint if verbose else "", "Fingerprint", _LABEL)
+
+
+def _in_brief(finding: Finding) -> list[str]:
+    """A note's first evidence, and its place."""
+    text = f"{kinds.meaning(finding)} {finding.evidence[0]}".strip()
+    place = " at ".join(filter(None, (variable(finding), where(finding.site) if finding.site else "")))
+    return [*wrapped(text, indent=3), *wrapped(place, "Where", _LABEL)]
 
 
 def _device(device: Device) -> list[str]:
@@ -119,23 +133,24 @@ def _device(device: Device) -> list[str]:
     lines = [f"{device.memory} ({', '.join(str(part) for part in card if part) or 'a GPU'})"]
     lines[0] += f" on {device.node}" if device.node else ""
     for use in device.processes[:_MOST_ALARMS]:
-        sizes = {f"{use.framework} pool": use.pool_bytes, "in use": use.in_use_bytes, "peak": use.peak_bytes}
-        figures = [f"driver {units.size(use.driver_bytes) if use.driver_bytes else 'unknown'}"]
-        figures += [f"{name} {units.size(size)}" for name, size in sizes.items() if size is not None]
-        holders = ", ".join(f"{units.size(part.bytes)} in {part.holder}" for part in use.holders[:2] if part.holder)
-        lines += wrapped(f"pid {use.pid}: {', '.join(figures)}" + (f"; {holders}" if holders else ""), indent=3)
-    return lines + wrapped(_ledger(device.ledger, "Growth"), indent=3)
+        lines += wrapped(_use_of_a_gpu(use), indent=3)
+    return lines
 
 
-def _ledger(ledger: Ledger, title: str) -> str:
-    if ledger.growth_bytes is None or ledger.unexplained_bytes is None:
-        return ""
-    parts = [(name, size) for name, size in ledger.parts if abs(size) >= _LEAST_LEDGER_PART]
-    addends = [
-        f"{'-' if size < 0 else '+'} {name} {units.size(abs(size))}"
-        for name, size in (*parts, ("unexplained", ledger.unexplained_bytes))
-    ]
-    return f"{title} after warm-up {units.size(ledger.growth_bytes)} = {' '.join(addends).removeprefix('+ ')}"
+def _use_of_a_gpu(use: DeviceUse) -> str:
+    figures = [f"{units.size(use.driver_bytes)} in nvidia-smi" if use.driver_bytes else "no figure in nvidia-smi"]
+    sizes = {f"reserved by {use.framework}": use.pool_bytes, "in use": use.in_use_bytes}
+    figures += [f"{units.size(size)} {name}" for name, size in sizes.items() if size is not None]
+    peak = "" if use.peak_bytes is None else f" ({units.size(use.peak_bytes)} at most)"
+    held = ", ".join(f"{units.size(part.bytes)} in {part.shown_holder}" for part in use.holders[:2] if part.holder)
+    return f"pid {use.pid}: {', '.join(figures)}{peak}." + (f" Largest: {held}." if held else "")
+
+
+def _growth(ledger: Ledger, subject: str, memory: str, verdict: Verdict, verbose: bool, indent: int = 0) -> list[str]:
+    if verbose:
+        return [" " * indent + line for line in breakdown.table(ledger, subject, memory)]
+    text = breakdown.sentence(ledger, subject, memory, verdict.findings, _shown(verdict, verbose))
+    return wrapped(text, indent=indent)
 
 
 def totals(verdict: Verdict) -> str:
@@ -144,7 +159,9 @@ def totals(verdict: Verdict) -> str:
     text = f"{', '.join(parts) or 'No env steps seen'} in {units.duration(verdict.seconds)}."
     if verdict.peak_bytes:
         text += (
-            f" {places.about_nodes(verdict)}" if len(verdict.nodes) > 1 else f" Peak {units.size(verdict.peak_bytes)}."
+            f" {places.about_nodes(verdict)}"
+            if len(verdict.nodes) > 1
+            else f" Peak memory {units.size(verdict.peak_bytes)}."
         )
     if verdict.census_share:
         text += f" Censuses took {verdict.census_share:.1%} of the time."

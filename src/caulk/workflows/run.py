@@ -40,6 +40,7 @@ def run(
     fix: bool,
     tensorboard: Path | None,
     on_limit: OnLimit | None = None,
+    verbose: bool = False,
 ) -> Outcome:
     """Starts the command, records it until it ends, and prints the verdict on stderr."""
     if sys.platform != "linux":
@@ -91,7 +92,7 @@ def run(
                 text += printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n"
             else:
                 verdict = diagnose_run(writer.path.parent, ignored) if is_one_of_several else verdict
-                text += "\n" + terminal.render(verdict, more)
+                text += "\n" + terminal.render(verdict, more, verbose)
         except Exception as error:  # the program's exit status matters more than our verdict
             text = printable(f"caulk: no verdict{_why_not(error, writer.path)}") + "\n"
         signals.release()  # not before, or a second Ctrl-C would cost the verdict; not after, since a write may wait

@@ -67,9 +67,9 @@ def _finding(run: RunData, parent: Process, copied: dict[int, list[tuple[Reading
     site, path = locate(data, holder)
     forked = f"{len(workers)} forked worker{'s' if len(workers) > 1 else ''}"
     evidence = [
-        f"{forked} copied {units.size(total)} of the parent's pages, which no object of their own accounts for.",
+        f"{forked} copied {units.size(total)} of the parent's memory, which no object of their own accounts for.",
         f"They inherit {name}: {units.count(holder.total('objects')[0])} Python objects, {units.size(size(holder))}. "
-        "Reading one writes to its reference count, and that copies its page.",
+        "Reading one writes to its reference count, and that makes the kernel copy the page that it lies in.",
     ]
     if origin := line_of(workers[0].origin):
         evidence.append(f"Forked at {run.builder.where(origin)}.")

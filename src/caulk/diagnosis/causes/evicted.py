@@ -89,7 +89,7 @@ def _trimmed_at_a_size(data: ProcessData, holder: HolderComponent, eviction: Evi
     if soonest := min(_waits(data, holder, eviction.limit), default=None):
         wait, unit = soonest
         end = holder.series[-1] + wait * (data.window.per("time", holder.trend.slope) or 0)
-        evidence += f" If that counts {unit}, and it keeps up, it ends at about {units.size(end)}."
+        evidence += f" If that counts {unit}, and eviction keeps up, it stops growing at about {units.size(end)}."
         seconds = thresholds.PAST_THE_LIMIT_RATIO * (wait + data.record.header.seconds) - data.record.header.seconds
     so_far = f"It has {units.count(_items_each(holder)[-1])} items, and none has been evicted so far."
     label = label_holder(data, holder, "retained", None, [so_far, evidence], NOTE)

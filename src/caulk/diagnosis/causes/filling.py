@@ -34,11 +34,12 @@ def label_buffer(data: ProcessData, parts: Sequence[HolderComponent]) -> Label:
     buffer = users_name_for([part.holder for part in parts])
     to_come = sum(bound.bytes_to_come for bound in bounds)
     end = units.size(sum(part.series[-1] for part in parts) + to_come)
-    if beside := [paths.variable(part.holder) for part in parts if buffer not in part.holder.lineage]:
-        name = f"{paths.variable(buffer)}, with {', '.join(beside[:3])}{' and more' if beside[3:] else ''},"
-    else:
-        name = paths.variable(buffer)
-    evidence = f"{name} is {bounds[0].full:.0%} full, and ends at {end}."
+    name = paths.variable(buffer)
+    others = (paths.outermost(part.holder) for part in parts if buffer not in part.holder.lineage)
+    evidence = f"{name} is {bounds[0].full:.0%} full, and will take {end} when full"
+    if beside := list(dict.fromkeys(map(paths.variable, others))):
+        evidence += f", together with {', '.join(beside[:3])}{' and more' if beside[3:] else ''}"
+    evidence += "."
     label = label_holder(data, as_one(buffer, parts), "filling", None, [evidence], NOTE)
     first, *aliases = _fingerprints(data, parts)
     finding = dataclasses.replace(

@@ -24,7 +24,7 @@ def examine(data: ProcessData) -> Iterator[Label]:
         return  # pages that were free all along have been touched
     if window.growth([census.resident for census in window.moments]) < thresholds.MIN_RESIDENT_SHARE * trend.growth:
         return  # live memory is shrinking, and the process is not
-    free = "The allocator's free but resident memory" if data.memory == HOST else "The free part of torch's pool"
+    free = "Freed memory that malloc keeps" if data.memory == HOST else "The free part of torch's memory pool"
     evidence = [f"{free} grew by {units.size(trend.growth)}."]
     if done := given_back(data):
         evidence.append(f"{account_of(data, done)} The rest is in pages that are partly in use.")
@@ -49,7 +49,7 @@ def given_back(data: ProcessData) -> Action | None:
 
 
 def account_of(data: ProcessData, done: Action) -> str:
-    return fix_log.account_of(done, "trims of the heap" if data.memory == HOST else "releases of the cache")
+    return fix_log.account_of(done, "calls of malloc_trim()" if data.memory == HOST else "releases of the GPU cache")
 
 
 def likeliest_pin(data: ProcessData, labels: Iterable[Label]) -> Label | None:
@@ -76,7 +76,7 @@ def named_after(data: ProcessData, slack: Label, pin: Label) -> Label:
     """The label of the slack, with the line and the holder of the blocks that pin it."""
     assert pin.holder
     name, size = paths.variable(pin.holder.holder), units.size(pin.growth)
-    evidence = [*slack.finding.evidence, f"The small blocks kept in {name}, {size} in all, lie between the holes."]
+    evidence = [*slack.finding.evidence, f"The small blocks kept in {name}, {size} in all, lie between the gaps."]
     line, path = data.line_of(pin.holder), pin.finding.path
     named = label_at(data, slack.components, "fragmentation", fix_for(data, pin), evidence, line, path)
     named = named.stored_by(storing_in(data, pin.holder))
@@ -91,7 +91,7 @@ def beside_a_buffer(data: ProcessData, slack: Label, buffer: Label) -> Label:
     named = named_after(data, slack, buffer)
     to_come = units.size(named.finding.bytes_to_come or 0)
     note = named.finding.as_note(
-        f"Its items keep free heap from being reused, which adds {to_come} more until it is full."
+        f"Its items keep freed memory from being reused, which adds {to_come} more until it is full."
     )
     return dataclasses.replace(named, finding=note, is_slowing=False)
 
@@ -99,7 +99,7 @@ def beside_a_buffer(data: ProcessData, slack: Label, buffer: Label) -> Label:
 def fix_for(data: ProcessData, pin: Label | None) -> str:
     setting = "MALLOC_MMAP_THRESHOLD_=65536 in the environment, which keeps large temporaries out of the heap"
     if data.memory != HOST:
-        setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the pool join its free blocks"
+        setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets torch join its free blocks"
     if not pin or not pin.holder:
         return f"Reuse buffers where sizes vary from step to step, or start the run with {setting}."
     if library := storing_in(data, pin.holder).keeper:

@@ -79,8 +79,11 @@ def _of_process(run: RunData, window: ReadingWindow, memory: Memory, process: Pr
     outside = _Outside(window, memory, pools, lambda look: look["by_process"].get(str(process.number)))
     if not (trend := outside.rise()):
         return None
-    evidence = f"The driver's figure for {process.name} (pid {process.pid}) grew by {units.size(trend.growth)}"
-    evidence += f" outside {_names_of(pools)}." if pools else ", and no torch or JAX pool was seen in it."
+    evidence = (
+        f"The GPU memory that nvidia-smi shows for {process.name} (pid {process.pid}) grew by "
+        f"{units.size(trend.growth)}"
+    )
+    evidence += f" outside {_names_of(pools)}." if pools else ", and no memory pool of torch or JAX was seen in it."
     fix = "Close each renderer, simulator or session that it makes, or make one and reuse it."
     header = run.record.header
     may_attach = header.watched and not header.was_attached
@@ -96,9 +99,9 @@ def _of_card(run: RunData, window: ReadingWindow, memory: Memory) -> Label | Non
     if not (trend := _Outside(window, memory, pools, lambda look: look["total"] - look["free"]).rise()):
         return None
     reason = (
-        f"The memory in use on {memory.name} grew by {units.size(trend.growth)}"
-        f"{f' outside {_names_of(pools)}' if pools else ''}, and the driver does not say whether that is this run's. "
-        "If nothing else uses the card, a renderer or a simulator leaks."
+        f"The memory in use on {memory.name} grew by "
+        f"{units.size(trend.growth)}{f' outside {_names_of(pools)}' if pools else ''}, and the GPU driver does not say "
+        "whether that is this run's. If nothing else uses the GPU, a renderer or a simulator leaks."
     )
     finding = run.builder.finding("unattributed", NOTE, run.record.processes[0], [reason], None, memory=memory)
     return Label(finding, is_silent=True, inconclusive=Inconclusive(reason))

@@ -21,8 +21,8 @@ def examine(data: ProcessData) -> Iterator[Label]:
         return
     reason = (
         f"The peak in use on {data.memory.name} rose from {units.size(peaks[window.start])} to "
-        f"{units.size(peaks[-1])}, and torch's pool with it, though that is freed each time. Batches or sequences "
-        "get larger: check that the largest will fit."
+        f"{units.size(peaks[-1])}, and torch's memory pool grew with it, though the tensors are freed each time. "
+        "Batches or sequences get larger: check that the largest will fit."
     )
     garbage = max(data.garbage.series) if data.garbage else 0
     is_garbage = 2 * garbage >= beyond_kept or fix_log.useful_collections(data.builder, data.process)

@@ -24,19 +24,19 @@ from caulk.diagnosis.growth.storing import Storing, storing_in
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import LEAK, Handles
+from caulk.diagnosis.verdict import LEAK, Handles, counted
 from caulk.record.census import FRAME, OWN, RECYCLED, STORAGE, Place
 
 _NOUNS = {
     PROCESSES: "Processes",
-    SEGMENTS: "Segments in /dev/shm",
+    SEGMENTS: "Shared-memory segments in /dev/shm",
     ENVS: "Unclosed envs",
     THREADS: "Threads",
-    DESCRIPTORS: "Open descriptors",
+    DESCRIPTORS: "Open file descriptors",
 }  # in the order in which one brings the others with it
 _FIXES = {
     PROCESSES: "End each worker when it is done with: close() its vector env or pool, or terminate() and join() it.",
-    SEGMENTS: "Call unlink() as well as close() on each segment.",
+    SEGMENTS: "Call unlink() as well as close() on each SharedMemory.",
     ENVS: "Call close() on each env when it is done with, and drop it.",
     THREADS: "Make each thread end, and join() it or shutdown() its executor.",
     DESCRIPTORS: "close() each file, socket or writer when it is done with, or open it in a `with` statement.",
@@ -112,7 +112,7 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
     elif keeper and data and data.window.change(keeper.figure("closed")) > 0:
         fix = f"The envs in {paths.variable(keeper.holder)} are closed, but each keeps these until it is dropped."
     elif keeper and data and what == SEGMENTS and not keeper.figure("handles")[-1]:
-        fix = "Each tensor from another process keeps its segment: .clone() it, and drop the original."
+        fix = "Each tensor from another process keeps its shared-memory segment: .clone() it, and drop the original."
         path = paths.path_of(keeper.holder, data.below(keeper))
     elif keeper and keeper.holder.latest.type in ("list", "collections.deque"):
         fix = f"{_FIXES[what]} Keep only results in {paths.variable(keeper.holder)}. {_REUSE}"
@@ -124,7 +124,7 @@ def _label(run: RunData, group: list[HandleGrowth], keepers: list[HolderComponen
         fix,
         builder.site(main.line, "Opened"),
         path,
-        summary=f"{units.count(main.handles.count)} {what} open",
+        summary=f"{units.count(main.handles.count)} {counted(what)} open",
         graded_by_rate=False,
     )
     handles = tuple(growth.handles for growth in group)
@@ -207,4 +207,4 @@ def _sentence(growth: HandleGrowth) -> str:
         return f"{text}.{targets}"
     limit = units.size(handles.limit) if handles.what == SEGMENTS else units.count(handles.limit)
     left = units.duration(handles.seconds_left)
-    return f"{text}; the limit of {limit} ({handles.limit_source}) is about {left} away.{targets}"
+    return f"{text}; the limit of {limit} ({handles.limit_source}) is reached in about {left}.{targets}"

@@ -84,7 +84,7 @@ def _label(data: ProcessData, sites: list[SiteComponent], kernels: list[float], 
     evidence = (
         f"oneDNN keeps a kernel for each shape of a layer's input: it has {count} of at most {most} ({_SETTING})."
     )
-    evidence += "" if is_full else f" These alone end at about {units.size(sizes[-1] + to_come)}."
+    evidence += "" if is_full else f" These alone will take about {units.size(sizes[-1] + to_come)}."
     label = label_at(data, sites, "filling", _FIX, [evidence], (sites[0].line, False), severity=NOTE)
     label = dataclasses.replace(label, is_slowing=False).ending_in(to_come)
     if is_full and sum(site.trend.growth for site in sites if site.trend.is_rising) >= thresholds.MIN_NATIVE_BYTES:

@@ -36,7 +36,7 @@ def examine(data: ProcessData) -> Iterator[Label]:
 def _label(data: ProcessData, sites: list[SiteComponent]) -> Label:
     line, size = sites[0].line, units.size(sum(site.series[-1] for site in sites))
     growth = sum(data.window.change(site.series) for site in sites)
-    evidence = [f"{size} allocated here is still live, and no Python object holds it."]
+    evidence = [f"{size} allocated here is still not freed, and no Python object holds it."]
     evidence += [
         f"{units.size(other.series[-1])} of that is from {data.builder.where(other.line)}."
         for other in sites[1:3]
@@ -47,7 +47,7 @@ def _label(data: ProcessData, sites: list[SiteComponent]) -> Label:
     if data.memory != HOST:
         evidence[0] = f"{size} is in use on the GPU, and no Python object holds it."
     elif line == NO_FRAMES:
-        evidence = [f"{size} is live from threads that run no Python, so it has no line."]
+        evidence = [f"{size} is in use from threads that run no Python, so there is no Python line to show."]
     frames = data.sites.native_frames(line)
     library = packages.library_of_c_memory(data.record.header, data.sites.heaviest_stack((), unheld=[line]), frames)
     at_fault = library if library and not packages.is_foundation(library) else None

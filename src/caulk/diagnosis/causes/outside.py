@@ -15,12 +15,12 @@ from caulk.record.run import JAVA_HEAP, Process, Reading
 _RESIDENT, _WRITABLE = 0, 1
 
 _ATTACH = (
-    "If it is Python, `caulk attach {pid}` tells a leak from a buffer and gives the line, with no restart; if not, use "
+    "If it is Python, `caulk attach {pid}` tells a leak from a buffer and finds the line, with no restart; if not, use "
     "a heap profiler."
 )
 _START_IT = (
-    "The probe could not get into it. If it is Python, start it with `caulk run` for the cause and the line; if not, "
-    "use a heap profiler."
+    "caulk could not get inside this process. If it is Python, start it with `caulk run` for the cause and the line; "
+    "if not, use a heap profiler."
 )
 _WITHOUT_A_PROBE = (
     "If it is Python, give it the version that caulk was installed with, keep PYTHONPATH, and leave out -I, -E and -S: "
@@ -72,8 +72,10 @@ def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding |
     trend = native.rise(thresholds.MIN_JVM_BYTES if is_java else thresholds.MIN_OUTSIDE_BYTES) if names else None
     if trend is None:
         return None
-    parts = ", ".join(f"{part} {'-' if size < 0 else '+'}{units.size(abs(size))}" for part, size in changes.items())
-    evidence = [f"Seen from outside, after warm-up, in {process.name} (pid {process.pid}): {parts}."]
+    least = min(units.MEGABYTE, max(map(abs, changes.values())))
+    large = {part: size for part, size in changes.items() if abs(size) >= least}
+    parts = ", ".join(f"{part} {'-' if size < 0 else '+'}{units.size(abs(size))}" for part, size in large.items())
+    evidence = [f"After warm-up, /proc shows these changes in {process.name} (pid {process.pid}): {parts}."]
     writable = _curve(window, process, names - {JAVA_HEAP}, _WRITABLE)
     if writable.ys[-1] - writable.ys[0] < thresholds.MAX_NEW_MAPPINGS_SHARE * trend.growth:
         to_come = round(max(writable.ys[-1] - native.ys[-1], 0))
@@ -88,7 +90,10 @@ def _finding(run: RunData, window: ReadingWindow, process: Process) -> Finding |
         kind = "unattributed"
         fix = _START_IT if header.was_attached else _ATTACH.format(pid=process.pid)
         fix = _WITHOUT_A_PROBE if header.was_started_by_caulk else fix
-        evidence.append("Without a probe, the cause is not known, nor whether this is a buffer with an end.")
+        evidence.append(
+            "From outside the process, caulk cannot tell the cause, nor whether this is a buffer that will stop "
+            "growing."
+        )
     finding = window.add_rates(
         run.builder.finding(kind, LEAK, process, evidence, fix, size=native.ys[-1] - native.ys[0]), trend.slope
     )

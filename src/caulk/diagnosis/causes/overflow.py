@@ -35,10 +35,10 @@ def examine(run: RunData) -> Iterator[Label]:
             if to_come <= headroom or not _is_shaped_like_a_buffer(owner):
                 continue
             buffer, end = users_name_for([owner]), units.size(size + to_come)
-            evidence = f"{paths.variable(buffer)} is {size / (size + to_come):.0%} full, and ends at {end}."
+            evidence = f"{paths.variable(buffer)} is {size / (size + to_come):.0%} full, and will take {end} when full."
             finding, alone = (
                 run.builder.finding(
-                    "filling", NOTE, process, [evidence], None, *locate(moment, named), size, f"{end} once full"
+                    "filling", NOTE, process, [evidence], None, *locate(moment, named), size, f"{end} when full"
                 )
                 for named in (buffer, owner)
             )

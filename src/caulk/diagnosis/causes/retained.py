@@ -56,7 +56,7 @@ def _evidence(data: ProcessData, grower: HolderComponent) -> Iterator[str]:
         first, last = map(units.count, ends(items))
         yield f"{name} went from {first} to {last} items, and no bound on it was found."
     else:
-        yield f"What {name} reaches went from {first} to {last}."
+        yield f"{name}, with all that it refers to, went from {first} to {last}."
     opaque = max(grower.members, key=lambda member: member.latest.opaque).latest
     if grower.native_lines and opaque.opaque:
         yield f"It keeps {units.count(opaque.opaque)} {opaque.opaque_type} objects, and their C memory."
@@ -116,7 +116,10 @@ def _about_what_c_holds(way: list[Node]) -> str:
 def _about_the_items(below: list[Node]) -> str | None:
     kinds = [paths.short_type(node) for node in below]
     if "traceback" in kinds:
-        return "A kept exception keeps its traceback, and with it every local of its frames: keep str(error) instead."
+        return (
+            "A kept exception keeps its traceback, and with it every local variable of its functions: keep str(error) "
+            "instead."
+        )
     if kinds and kinds[-1] == "jax.Array":
         return "These are device arrays: keep float(value) of the numbers that you need, and drop the rest."
     if kinds and kinds[-1] == "Tensor" and below[-1].detail.endswith(" ()"):

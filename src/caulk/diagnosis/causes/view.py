@@ -23,8 +23,8 @@ def examine(data: ProcessData) -> Iterator[Label]:
             continue  # one buffer that fills, seen through a view
         views = max(grower.members, key=lambda member: member.latest.pinned).latest
         evidence = (
-            f"Each {paths.describe(views)} is a view that pins about "
-            f"{units.size(views.pinned / max(views.objects, 1))} more of the buffer that it was cut from."
+            f"Each {paths.describe(views)} is a view that keeps alive about "
+            f"{units.size(views.pinned / max(views.objects, 1))} more of the array that it was cut from."
         )
         storing = storing_in(data, grower)
         cure = cures.cure_of(COPY_VIEWS, grower, storing, lambda node: node.pinned)

@@ -110,7 +110,7 @@ def _devices(resolution: Resolution, verdict: Verdict, end: float) -> Iterator[V
             outlook,
             holders,
             memory=memory,
-            measure="taken by the frameworks" if pools else "by the driver's count",
+            measure="reserved by the frameworks" if pools else "as nvidia-smi shows it",
         )
 
 

@@ -62,5 +62,5 @@ def _collections(run: RunData) -> Iterator[Mark]:
         for (earlier, census), (before, after) in moments:
             has_fallen = before - after >= max(before / 2, _LEAST_GARBAGE)
             if has_fallen and not any(earlier.time <= time <= census.time for time in told):
-                text = f"Garbage fell from {units.size(before)} to {units.size(after)} since the census before"
+                text = f"Garbage fell from {units.size(before)} to {units.size(after)} since the previous heap snapshot"
                 yield Mark(census.time, COLLECTION, text, number)

@@ -16,7 +16,9 @@ from caulk.record.run import Process, Record
 def holders_of_process(resolution: Resolution, data: ProcessData, kinds: set[str]) -> Holders:
     """A judged process's holders, with the culprits marked of findings of those `kinds`."""
     stated = [label for label in resolution.of(data) if not label.is_silent]
-    culprits = {label.holder.holder: label.kind for label in stated if label.holder and label.kind in kinds}
+    culprits = {
+        paths.outermost(label.holder.holder): label.kind for label in stated if label.holder and label.kind in kinds
+    }
     roots = _branches(data.tree.roots, data.window.start, culprits)
     name = process_name(data.process, data.record)
     return Holders(name, data.memory, data.window.judged[-1].time, roots)
@@ -33,7 +35,8 @@ def _branches(holders: Iterable[Holder], start: int | None, culprits: dict[Holde
         sizes = holder.total("bytes")
         size, growth = round(sizes[-1]), None if start is None else round(sizes[-1] - sizes[start])
         if size or growth or holder in culprits:
-            children = _branches(holder.children.values(), start, culprits)
+            public = (child for child in holder.children.values() if not paths.is_internal(child))
+            children = _branches(public, start, culprits)
             what = paths.describe(holder.latest)
             branches.append(Branch(paths.text_of(holder), what, size, growth, culprits.get(holder), children))
     return tuple(sorted(branches, key=lambda branch: -branch.bytes))

@@ -9,8 +9,8 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary import ledger
+from caulk.diagnosis.summary.ledger import UNEXPLAINED
 
-UNEXPLAINED = "unexplained"
 _MOST_MOMENTS = 200
 
 _Parts = list[tuple[str, Series]]

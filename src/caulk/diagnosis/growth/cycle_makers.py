@@ -85,7 +85,7 @@ def _for_a_librarys(data: ProcessData, start: Holder, library: Library) -> str:
     making = data.sites.heaviest_stack(start.subtree(), OWN, RECYCLED)
     caller = packages.library_behind(header, making[::-1])
     if caller and caller.package != library.package:
-        fix += f" The cure may be in {caller.package}, which uses it: `{library_advice.bisect_line(header, caller)}`."
+        fix += f" The fix may be in {caller.package}, which uses it: `{library_advice.bisect_line(header, caller)}`."
     return fix
 
 

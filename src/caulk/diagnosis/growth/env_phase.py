@@ -13,7 +13,7 @@ from caulk.diagnosis.verdict import Finding
 from caulk.record.census import OCCASIONS, Place
 
 # The most telling first.
-_WORDS = {"render": "It grows at render", "evaluation": "It grows once an evaluation", "reset": "It grows at reset"}
+_WORDS = {"render": "It grows at render", "evaluation": "It grows at each evaluation", "reset": "It grows at reset"}
 
 
 def with_occasion(

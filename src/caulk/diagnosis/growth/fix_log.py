@@ -30,7 +30,9 @@ def useful_collections(builder: FindingBuilder, process: Process) -> Action | No
 
 
 def account_of(action: Action, what: str) -> str:
-    return f"The governor's {units.count(action.runs)} {what} gave back {units.size(action.bytes)} in all."
+    return (
+        f"caulk's governor made {units.count(action.runs)} {what}, which gave back {units.size(action.bytes)} in all."
+    )
 
 
 def buffers_of(builder: FindingBuilder) -> tuple[Buffer, ...]:

@@ -118,12 +118,14 @@ def label_at(
 ) -> Label:
     """A label on components that the censuses measured. `line` tells too whether it only stores them."""
     place, stored_here = line or (None, False)
-    callers = data.sites.callers[place].most_common(1) if place else []
+    evidence = list(evidence)
+    if place and (callers := data.sites.callers[place].most_common(1)):
+        evidence.append(f"{place.function}() is called from {data.builder.where(callers[0][0])}.")
     finding = data.builder.finding(
         kind,
         severity,
         data.process,
-        [*evidence, *(f"Called from {data.builder.where(caller)}." for caller, _ in callers)],
+        evidence,
         fix,
         data.builder.site(place, "Stored" if stored_here else "Allocated"),
         path,

@@ -6,7 +6,7 @@ from caulk.diagnosis.growth.process import ProcessData
 from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.sites import NO_FRAMES
 from caulk.diagnosis.heap.tree import Holder
-from caulk.diagnosis.verdict import Holding, Link, Site
+from caulk.diagnosis.verdict import Holding, Link, Site, joined, shortened
 from caulk.record.census import AMONG_MANY
 
 
@@ -40,10 +40,19 @@ def holdings_of(moment: ProcessData, least: float) -> list[Holding]:
     process, found = moment.process, []
     for holder in largest_holders(moment, max(least, 1), lambda holder: holder.total("bytes")[0]):
         site, path = locate(moment, holder)
-        found.append((holder.total("bytes")[0], "".join(link.text for link in path) or None, site))
+        found.append((holder.total("bytes")[0], path, site))
     unheld = [(series[0], line) for line, series in moment.sites.unheld.items() if line != NO_FRAMES]
-    found += [(size, None, moment.builder.site(line)) for size, line in unheld if size >= max(least, 1)]
+    found += [(size, (), moment.builder.site(line)) for size, line in unheld if size >= max(least, 1)]
     holdings = [
-        Holding(process.pid, process.name, round(size), name, site, moment.memory.name) for size, name, site in found
+        Holding(
+            process.pid,
+            process.name,
+            round(size),
+            joined(path) or None,
+            site,
+            moment.memory.name,
+            joined(shortened(path)) or None,
+        )
+        for size, path, site in found
     ]
     return sorted(holdings, key=lambda holding: -holding.bytes)

@@ -1,5 +1,6 @@
 """Words for holders."""
 
+import dataclasses
 import itertools
 import math
 import re
@@ -33,6 +34,12 @@ _FORMS = {
 NAMED = (census.ATTRIBUTE, census.LOCAL, census.CLOSURE, census.DEFAULT)
 _INNER_ENV = re.compile(r"(\w*_)?v?env")  # what a wrapper calls the env that it wraps
 _LONGEST_CHAIN = 1  # of inner envs, that is shown in full
+# The classes of caulk.rl that store data and refer to nothing of the user's.
+_OWN_STORES = frozenset(
+    "CompactArray CompactDeque CompactDictReplayBuffer CompactNStepReplayBuffer CompactReplayBuffer SB3ReplayBuffer "
+    "TorchRLStorage".split()
+)
+_COLLECTORS_STORES = ("_tracks", "_plain")
 KEPT_BY_THE_SHELL = {
     census.OUTPUT_HISTORY: (
         "IPython keeps each cell's result, in Out and _. `%xdel _2` drops that of cell 2, and `%reset -f out` all "
@@ -68,6 +75,24 @@ def text_of(holder: Holder) -> str:
         return node.name
     separator = ": " if parent and node.edge == census.FRAME else ""
     return separator + step_text(node.edge, node.name)
+
+
+def is_internal(holder: Holder) -> bool:
+    """Whether it is a private field of one of caulk.rl's buffers, or of its collector's storage."""
+    node, owner = holder.latest, holder.parent
+    if not owner or node.edge != census.ATTRIBUTE or not node.name.startswith("_"):
+        return False
+    if owner.latest.type == "Collector":
+        return node.name in _COLLECTORS_STORES
+    # Many classes are called ReplayBuffer. Only caulk's has a store whose blocks say how full they are.
+    store = owner.children.get((census.ATTRIBUTE, "_store"))
+    is_gauged = store and any(part.latest.detail == census.GAUGED for part in store.children.values())
+    return owner.latest.type in _OWN_STORES or bool(is_gauged)
+
+
+def outermost(holder: Holder) -> Holder:
+    """The object of caulk.rl that the holder is inside, or else the holder itself."""
+    return next((link.parent for link in holder.lineage if link.parent and is_internal(link)), holder)
 
 
 def variable(holder: Holder) -> str:
@@ -138,7 +163,12 @@ def _link(steps: Sequence[Holder], remark: str, culprit: bool = False) -> Link:
         is_long = is_chain and len(chain) > _LONGEST_CHAIN
         text += f"<{short_type(chain[-1].latest)}>" if is_long else "".join(map(text_of, chain))
     in_full = "".join(map(text_of, steps))
-    return Link(text, remark, culprit, "" if text == in_full else in_full)
+    link = Link(text, remark, culprit, "" if text == in_full else in_full)
+    inside = next((index for index, step in enumerate(steps) if is_internal(step)), None)
+    if inside is None:
+        return link
+    outer_remark = short_type(outermost(steps[inside]).latest)
+    return dataclasses.replace(link, outer_text=_link(steps[:inside], "").text, outer_remark=outer_remark)
 
 
 def _is_an_inner_env(holder: Holder) -> bool:

@@ -113,7 +113,7 @@ def join_slack_and_its_pin(data: ProcessData, labels: list[Label]) -> list[Label
 
 
 def _with_slack(pin: Label, slack: Label) -> Label:
-    evidence = f"The free heap that these blocks keep from reuse adds {units.size(slack.growth)}."
+    evidence = f"These blocks also keep freed memory from being reused, which adds {units.size(slack.growth)}."
     return pin.joined_by(slack.components).saying(evidence)
 
 

@@ -7,9 +7,17 @@ from caulk.record.run import DAEMON, Record
 
 _MOST_NAMES = 4
 _BEFORE_AN_ATTACH = (
-    "Graphs and C memory from before the attach are in no finding's size. Growth that comes only now and then, as at "
-    "an evaluation, needs a longer `--for`."
+    "The sizes leave out autograd graphs and C memory from before caulk attached. Growth that comes only now and "
+    "then, as at an evaluation, needs a longer `--for`."
 )
+_EARLIER_WORDS = {
+    "A census ": "A heap snapshot ",
+    "large censuses": "large heap snapshots",
+    "to the supervisor": "to caulk's own process",
+    "The supervisor lost": "caulk lost",
+    "holder paths, so some holders": "reference paths, so some containers",
+    "large holders": "large containers",
+}
 _JAX_ENVS = {
     "gymnax": "gymnax",
     "brax": "Brax",
@@ -24,7 +32,7 @@ _JAX_ENVS = {
 def blind_spots(run: RunData) -> tuple[str, ...]:
     """What the instruments could not see, in sentences."""
     record = run.record
-    spots = [*record.header.problems, *_why_no_steps(record), *instruments.blind_spots(run)]
+    spots = [*map(_in_plain_words, record.header.problems), *_why_no_steps(record), *instruments.blind_spots(run)]
     if record.header.was_attached and any(process.python for process in record.processes):
         spots.append(_BEFORE_AN_ATTACH)
     peaks: dict[str, int] = {}
@@ -45,10 +53,18 @@ def blind_spots(run: RunData) -> tuple[str, ...]:
     if unprobed:
         names = ", ".join(sorted({process.name for process in unprobed})[:_MOST_NAMES])
         spots.append(
-            f"Seen from outside only: {names} ({len(unprobed)} in all). A probe would have added the line, the holder, "
-            f"the kind of cause and the rate a step, and told a buffer that fills from a leak. {_way_in(record, names)}"
+            f"Seen from outside only: {names} ({len(unprobed)} process{'es' if unprobed[1:] else ''}). From inside, "
+            "caulk would name the line, the variable and the cause, and tell a buffer that fills from a leak. "
+            f"{_way_in(record, names)}"
         )
     return tuple(spots)
+
+
+def _in_plain_words(problem: str) -> str:
+    """A sentence from the record, without the private words that an earlier caulk wrote into it."""
+    for old, new in _EARLIER_WORDS.items():
+        problem = problem.replace(old, new)
+    return problem
 
 
 def _why_no_steps(record: Record) -> list[str]:
@@ -68,11 +84,12 @@ def _why_no_steps(record: Record) -> list[str]:
 
 def _way_in(record: Record, names: str) -> str:
     if record.header.was_attached:
-        return "It cannot come into a process that only waits, or is not Python. `caulk run` starts a program with it."
+        return "It cannot get inside a process that only waits, or is not Python. For one that waits, use `caulk run`."
     if record.header.watched:
-        return "A Python program gets one from `caulk attach`, without a restart."
+        return "`caulk attach` gets inside a Python program without a restart."
     if "python" not in names:
-        return "There is one for Python only."
+        return "It can get inside Python only."
     return (
-        "It needs the Python version that caulk was installed with, run without -I, -E or -S and with PYTHONPATH kept."
+        "To get inside, it needs the Python version that caulk was installed with, run without -I, -E or -S and with "
+        "PYTHONPATH kept."
     )

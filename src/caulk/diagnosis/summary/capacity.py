@@ -33,7 +33,7 @@ def _as_waste(finding: Finding, filled: int, to_fill: int, headroom: int) -> Fin
     fits = rounded_down(share * finding.capacity) if finding.capacity else 0
     lower = f"from {finding.capacity:,} to {fits:,} or less" if fits else f"to {share:.0%} of what it is, or less"
     fix = (
-        f"Filling needs {units.size(to_fill)} more, and {units.size(max(headroom, 0))} is left. Lower the capacity "
-        f"{lower}, {_OTHER_WAYS}"
+        f"To fill up, it needs {units.size(to_fill)} more, and {units.size(max(headroom, 0))} is left. Lower the "
+        f"capacity {lower}, {_OTHER_WAYS}"
     )
     return dataclasses.replace(finding, severity=WASTE, fix=fix, capacity_that_fits=fits or None)

@@ -29,7 +29,7 @@ def _for_memory(resolution: Resolution) -> str:
     if any(label.kind == "filling" and label.finding.bytes_to_come for label in resolution.labels):
         return "No leak was found: a buffer was still filling."
     if not any(process.python for process in run.record.processes):
-        return "No process had a probe in it, and nothing grew steadily before the end."
+        return "caulk saw the run from outside only, and nothing grew steadily before the end."
     return "Nothing grew steadily before the end: a single large allocation is the likely cause."
 
 
@@ -72,7 +72,7 @@ def _failure(run: RunData) -> str | None:
         return None
     number = -header.status if header.status < 0 else header.status - _FROM_A_SHELL
     if number in _CRASHES:
-        return "The program crashed, so what it would have done with memory was not seen: mend that first."
+        return "The program crashed, so what it would have done with memory was not seen: fix that first."
     if 0 < number < signal.NSIG:
         return None  # it was stopped, as by Ctrl-C or a scheduler
     error = next((event for event in reversed(run.events("failed"))), None)
@@ -80,8 +80,8 @@ def _failure(run: RunData) -> str | None:
     how = f" with {error.facts.get('type')}" if error else ""
     how += f" at {run.builder.where(line)}" if line else ""
     if run.host_data:
-        return f"The program failed{how}. No leak was found until then, but the rest was not seen: mend that first."
-    return f"The program failed{how} before enough of it was seen: mend that first."
+        return f"The program failed{how}. No leak was found until then, but the rest was not seen: fix that first."
+    return f"The program failed{how} before enough of it was seen: fix that first."
 
 
 def _hang(run: RunData) -> str | None:

@@ -17,7 +17,7 @@ from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary.unsettled import has_ended, is_still_rising, is_unsettled
 from caulk.diagnosis.trends import readings
 from caulk.diagnosis.trends.fit import Trend
-from caulk.diagnosis.verdict import EVERY_TRIAL, FLAT, RISING, Inconclusive
+from caulk.diagnosis.verdict import EVERY_TRIAL, FLAT, RISING, Inconclusive, joined, shortened
 from caulk.record.run import Reading
 
 
@@ -55,9 +55,12 @@ def _reasons(resolution: Resolution) -> Iterator[str]:
             yield f"Memory grew by {units.size(trend.growth)} that no one cause accounts for.{part}"
     others = run.other_processes.trend
     if others.state == RISING and not resolution.cause_of_others:
-        yield f"Memory grew by {units.size(others.growth)} outside the judged processes, in other or new ones."
+        yield (
+            f"Memory grew by {units.size(others.growth)} in processes that caulk could not examine, such as new or "
+            "short-lived ones."
+        )
     if growth := _after_the_loop(run):
-        yield f"Memory grew by {units.size(growth)} in the work after the training loop, which was not judged."
+        yield f"Memory grew by {units.size(growth)} in the work after the training loop, which caulk did not examine."
 
 
 def _unlabelled(resolution: Resolution, data: ProcessData) -> list[Component]:
@@ -69,11 +72,15 @@ def _place_of(data: ProcessData, component: Component) -> str:
     if isinstance(component, HolderComponent):
         line = data.line_of(component)
         origin = f", allocated at {data.builder.where(line[0])}" if line else ""
-        return "".join(link.text for link in data.path_to(component)) + origin
+        return joined(shortened(data.path_to(component))) + origin
     if isinstance(component, SiteComponent):
         origin = "threads that run no Python" if component.line == NO_FRAMES else data.builder.where(component.line)
         return f"C allocations from {origin}"
-    return "the allocator's free memory" if component is data.free_heap else "pages that are in no live block"
+    return (
+        "freed memory that malloc keeps"
+        if component is data.free_heap
+        else "memory that belongs to no known allocation"
+    )
 
 
 def _of_readings(resolution: Resolution, data: ProcessData) -> Trend:

@@ -41,16 +41,19 @@ def blind_spots_on_gpus(run: RunData) -> Iterator[str]:
         looks = [reading.gpus[memory.card] for reading in run.record.readings if memory.card in reading.gpus]
         pools = pools_on(run, memory)
         if not looks and any(pool.data for pool in pools):
-            yield f"The driver gave no figures for {memory.name}, so memory outside the pools is not seen."
+            yield (
+                f"The GPU driver gave no figures for {memory.name}, so memory outside the memory pools of torch and "
+                "JAX is not seen."
+            )
         elif looks and not any(look["by_process"] for look in looks):
             yield (
-                f"The driver did not say which processes use {memory.name}, as in some containers, so memory outside "
-                "torch's and JAX's pools is seen only as the whole card's."
+                f"The GPU driver did not say which processes use {memory.name}, as in some containers, so memory "
+                "outside the memory pools of torch and JAX is seen only as a total for the whole GPU."
             )
         if not all(pool.last.has_statistics for pool in pools):
             yield (
                 f"JAX's allocator keeps no statistics for {memory.name}, so peaks are not seen there, and only arrays "
-                "that have a holder count as in use."
+                "that a Python object refers to count as in use."
             )
 
 

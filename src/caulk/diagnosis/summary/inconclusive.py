@@ -48,7 +48,7 @@ def _without_a_probe(resolution: Resolution) -> Inconclusive | None:
         sizes = [reading.bytes for reading in run.record.readings if reading.bytes]
         seen = f" Memory went from {units.size(sizes[0])} to {units.size(sizes[-1])}." if sizes else ""
         return Inconclusive(
-            f"No process had a probe in it, and too little was seen from outside.{seen}",
+            f"caulk was not inside any process, and saw too little from outside.{seen}",
             thresholds.USUALLY_ENOUGH_SECONDS,
         )
     total = window.lowest(lambda reading: reading.bytes)
@@ -105,8 +105,8 @@ def _learning_not_seen(resolution: Resolution) -> Inconclusive | None:
     if not run.has_yet_to_learn:
         return None
     return Inconclusive(
-        "Learning had not begun: the program made an optimizer, and that took no step, so a leak in the update would "
-        "not have shown. Run it past its first updates, or let them start sooner for this check."
+        "Learning had not begun: the program made an optimizer but never called its step(), so a leak in the update "
+        "would not have shown. Run it past its first updates, or let them start sooner for this check."
     )
 
 

@@ -90,7 +90,8 @@ _INSTRUMENTS = {
         lambda run, missing: "this kernel does not say which pages are resident, so a buffer may still be filling",
     ),
     instruments.SAMPLER: Instrument(
-        "The sampler did not see malloc (was LD_PRELOAD changed?), so arrays and C memory have no lines."
+        "caulk could not track malloc (was LD_PRELOAD changed?), so it cannot name the lines that allocate arrays and "
+        "C memory."
     ),
     instruments.MALLOC_STATISTICS: Instrument(
         "This allocator gives no statistics, so fragmentation cannot be seen.", _hides_c_memory
@@ -100,12 +101,16 @@ _INSTRUMENTS = {
         "and its forecast may be too high.",
         _hides_copies,
     ),
-    instruments.KILL_COUNTER: Instrument("This kernel does not count its kills for memory."),
+    instruments.KILL_COUNTER: Instrument("This kernel does not count its out-of-memory kills."),
 }
 _SAMPLER_IN_A_MONITOR = Instrument(
-    "Without `caulk run`, C allocations are seen only as a total, so a native leak, a chained autograd graph "
-    "and fragmentation have no line or cause. Short peaks, who opened a file, settings from before the block, "
-    "and workers that are not forked inside it are not seen either."
+    "Without `caulk run`, C allocations are seen only as a total, so caulk cannot name the line or the cause of a "
+    "leak in C, a chained autograd graph or fragmentation. Short peaks, the line that opened a file, settings from "
+    "before the block, and workers that are not forked inside it are not seen either."
 )
-_SAMPLER_IN_AN_ATTACH = Instrument("malloc could not be hooked, so arrays and C memory have no lines.")
-_SAMPLER_IN_A_TEST = Instrument("Without `caulk run`, C allocations are seen only as a total, and have no line.")
+_SAMPLER_IN_AN_ATTACH = Instrument(
+    "caulk could not track malloc, so it cannot name the lines that allocate arrays and C memory."
+)
+_SAMPLER_IN_A_TEST = Instrument(
+    "Without `caulk run`, C allocations are seen only as a total, so caulk cannot name their lines."
+)

@@ -12,7 +12,9 @@ from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import Ledger
 from caulk.record.run import Reading
 
+# These are keys in the JSON. report/breakdown.py has the words for a reader.
 OTHER_PROCESSES, OTHER_LIVE, SLACK, SET_UP = "other processes", "other live memory", "allocator slack", "set-up"
+UNEXPLAINED = "unexplained"
 
 
 def ledger_of(resolution: Resolution) -> Ledger:

@@ -67,10 +67,14 @@ def _evidence(run: RunData, last: Reading, for_memory: bool | None) -> Iterator[
     elif header.kills:
         yield f"The kernel counted {header.kills} out-of-memory kill{'s' if header.kills > 1 else ''} in {counter}."
     elif header.kills is not None and header.status in _KILLED:
-        sender = "so a scheduler that polls memory is the likely sender" if for_memory else "so this was not for memory"
+        sender = (
+            "so the signal probably came from a scheduler that watches memory"
+            if for_memory
+            else "so lack of memory was not the cause"
+        )
         yield f"The kernel counted no out-of-memory kill in {counter}, {sender}."
     elif header.ended == "lost" and header.killed_together:
-        yield "A kill for memory takes its whole cgroup (memory.oom.group), and so the supervisor too."
+        yield "An out-of-memory kill ends this whole cgroup (memory.oom.group), and so caulk too."
     yield (
         f"At the end the run used {units.size(last.bytes)}, and {units.size(max(last.headroom, 0))} of the "
         f"{units.limit(last.limit, last.limit_source)} limit ({last.limit_source}) was left."
@@ -106,9 +110,9 @@ def _on_device(run: RunData) -> PostMortem:
     cards = {pool.memory.card for pool in run.pools if pool.process.pid == pid}
     for pool in (pool for pool in run.pools if pool.memory.card in cards):
         last = pool.seen[-1][1]
-        sizes = {"in use": last.in_use, "at its peak": last.peak, "in its pool": last.pool}
+        sizes = {"in use": last.in_use, "at its peak": last.peak, "reserved": last.pool}
         figures = ", ".join(f"{units.size(size)} {name}" for name, size in sizes.items() if size is not None)
-        limit = f", of {units.size(last.limit or last.total or 0)}" if last.limit or last.total else ""
+        limit = f", out of {units.size(last.limit or last.total or 0)}" if last.limit or last.total else ""
         evidence.append(f"On {pool.memory.name}, {last.framework} in pid {pool.process.pid} had {figures}{limit}.")
         held += holdings_of(pool.snapshot(run.builder), thresholds.MIN_HOLDING_SHARE * last.in_use)[:_MOST_HOLDERS]
     for uuid in cards:

@@ -53,10 +53,11 @@ def why_inconclusive(of_steps: RunData, verdict: Verdict) -> Inconclusive | None
         return None
     rate = f", {units.size(leak.bytes_per_step)} a step" if leak.bytes_per_step else ""
     site = f" at {file_and_line(leak.site.file, leak.site.line)}" if leak.site else ""
-    holder = f", held by {leak.holder}" if leak.holder else ""
+    holder = f", held by {leak.shown_holder}" if leak.holder else ""
     return Inconclusive(
         f"Memory grew with the env steps, and then the program did other work without them: {leak.kind}{rate}{site}"
-        f"{holder} (fingerprint {leak.fingerprint}). That is a leak, unless the steps collected a dataset. {_ADVICE}"
+        f"{holder}. That is a leak, unless the steps collected a dataset. {_ADVICE} If it is a dataset, accept it in "
+        f'pyproject.toml, with ignore = ["{leak.fingerprint}"] under [tool.caulk].'
     )
 
 

@@ -27,7 +27,7 @@ def _collected(resolution: Resolution) -> Iterator[Finding]:
             continue
         cycle, site, path, _, memory = before_collections(run, process)
         evidence = [fix_log.account_of(done, "collections"), *cycle.evidence]
-        summary = f"{units.size(done.bytes)} of garbage, which the governor collected"
+        summary = f"{units.size(done.bytes)} of garbage, which caulk's governor collected"
         finding = run.builder.finding(
             "cycle", NOTE, process, evidence, cycle.fix, site, path, done.bytes, summary, memory
         )
@@ -46,14 +46,14 @@ def _trimmed(resolution: Resolution) -> Iterator[Finding]:
         if not (trend := data.window.rise(data.free_bytes, thresholds.MIN_FRAGMENTATION_BYTES)):
             continue
         evidence = [
-            f"The allocator's free memory grew by {units.size(trend.growth)}.",
+            f"Freed memory that malloc keeps grew by {units.size(trend.growth)}.",
             fragmentation.account_of(data, done),
         ]
         pin = fragmentation.likeliest_pin(data, [*labels, *(label for label in resolution.minor if label.data is data)])
         site, path = (pin.finding.site, pin.finding.path) if pin and pin.holder else (None, ())
         if pin and pin.holder:
-            evidence.append(f"The small blocks kept in {paths.variable(pin.holder.holder)} lie between the holes.")
-        summary = f"{units.size(done.bytes)} of holes, which the governor gave back"
+            evidence.append(f"The small blocks kept in {paths.variable(pin.holder.holder)} lie between the gaps.")
+        summary = f"{units.size(done.bytes)} of freed memory, which caulk's governor gave back"
         fix = fragmentation.fix_for(data, pin)
         finding = data.builder.finding("fragmentation", NOTE, data.process, evidence, fix, site, path, 0, summary)
         yield dataclasses.replace(

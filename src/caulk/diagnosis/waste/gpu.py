@@ -29,7 +29,7 @@ def _preallocation(run: RunData, pool: PoolData) -> Finding | None:
         return None  # a pool that grew on demand stays below its limit
     fraction = math.ceil(100 * (thresholds.POOL_TO_PEAK_RATIO * peak + thresholds.POOL_SPARE_BYTES) / last.total) / 100
     evidence = (
-        f"JAX took {units.size(last.pool)}, {last.pool / last.total:.0%} of the card, and used at most "
+        f"JAX took {units.size(last.pool)}, {last.pool / last.total:.0%} of the GPU, and used at most "
         f"{units.size(peak)}, {peak / last.total:.0%}."
     )
     fix = (
@@ -38,7 +38,10 @@ def _preallocation(run: RunData, pool: PoolData) -> Finding | None:
     )
     starts = (event for event in run.events("reader") if event.process == pool.process.number)
     line = next((line_of(e.stack) for e in starts if (e.facts["reader"], e.facts["stage"]) == ("JAX", "start")), None)
-    site, summary = run.builder.site(line, "Started"), f"{units.size(last.pool)} taken for {units.size(peak)}"
+    site, summary = (
+        run.builder.site(line, "Started"),
+        f"{units.size(last.pool)} reserved, at most {units.size(peak)} used",
+    )
     return run.builder.finding(
         "preallocation", WASTE, pool.process, [evidence], fix, site, (), last.pool - peak, summary, pool.memory
     )

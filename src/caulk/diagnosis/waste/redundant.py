@@ -1,6 +1,8 @@
 """A buffer stores repeats, or floats that hold byte values."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Iterator
 
 from caulk import units
@@ -15,7 +17,9 @@ from caulk.diagnosis.heap import paths
 from caulk.diagnosis.heap.tree import Holder
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.verdict import COMPACT_BUFFER, NOTE, WASTE, Cure, Finding
-from caulk.record.census import ITEMS, Repeats
+from caulk.record.census import ATTRIBUTE, ITEMS, Repeats
+
+_COLOURS = 3  # an axis of this length may be a grey frame's equal channels, and no stack
 
 
 def examine(resolution: Resolution) -> Iterator[Finding]:
@@ -108,36 +112,61 @@ def _finding(
             evidence.append(f"{name} repeats {paths.variable(original)}, so each observation is stored twice.")
             fixes.append("read the next observation from the next row")
         elif repeats.needed < repeats.planes:
-            evidence.append(f"Of the {repeats.planes} planes in each row of {name}, {repeats.needed} would do.")
+            evidence.append(_about_the_stack(holder, repeats))
             fixes.append("store each frame once and stack frames when sampling")
         if repeats.holds_bytes and repeats.needed:
-            evidence.append(f"{name} holds byte values as float{8 * repeats.item_size}.")
+            evidence.append(f"{name} stores pixel values as float{8 * repeats.item_size}, though they fit in uint8.")
             fixes.insert(0, "store frames as uint8 and convert each sampled batch")
     when = " when full" if end > thresholds.NOT_YET_FULL_RATIO * sum(holder.latest.bytes for holder in columns) else ""
-    evidence.insert(0, f"{paths.variable(buffer)} could be {units.size(needed)}{when}, in place of {units.size(end)}.")
-    fix = "; ".join(dict.fromkeys(fixes)).capitalize() + "."
+    evidence.insert(0, f"{paths.variable(buffer)} takes {units.size(end)}{when}, and could be {units.size(needed)}.")
+    if any(_double_stack(holder, repeats) for holder, (repeats, _) in columns.items()):
+        fixes.insert(0, "stack frames only once: look for a second frame-stacking wrapper, or a history of stacks")
+    fix = " ".join(f"{advice.capitalize()}." for advice in dict.fromkeys(fixes))
     if buffer.latest.type == "ReplayBuffer" and any(holder.latest.name == "next_observations" for holder in columns):
         fix += " In Stable-Baselines3, use `caulk run --fix`, or replay_buffer_class=caulk.rl.SB3ReplayBuffer."
     else:
         is_a_container = (ITEMS, "") in buffer.children and buffer.latest.items > thresholds.MIN_TRANSITIONS
         stand_in = (
-            f"caulk.rl.CompactDeque(maxlen=...) in place of {paths.variable(buffer)}"
+            f"{paths.variable(buffer)} with caulk.rl.CompactDeque(maxlen=...)"
             if is_a_container
-            else "caulk.rl.CompactArray(shape, dtype) in place of each array of observations"
+            else "each array of observations with caulk.rl.CompactArray(shape, dtype)"
         )
-        fix += f" {stand_in} does that by itself, and so does caulk.rl.ReplayBuffer."
+        fix += f" Or replace {stand_in}, or use caulk.rl.ReplayBuffer: both store each frame once, compressed."
     are_frames = max(repeats.row_bytes for repeats, _ in columns.values()) >= thresholds.MIN_FRAME_BYTES
     matters = end - needed >= thresholds.WASTED_LIMIT_SHARE * data.record.readings[-1].limit or (
         are_frames and end - needed >= thresholds.WASTED_FRAMES_BYTES
     )
     so_far = sum(holder.latest.bytes * (1 - _needed_share(repeats)) for holder, (repeats, _) in columns.items())
     site, path = locate(data, buffer, list(columns))
-    summary = f"{units.size(end)} could be {units.size(needed)}"
+    summary = f"takes {units.size(end)}{when}, could be {units.size(needed)}"
     finding = data.builder.finding(
         "redundant", WASTE if matters else NOTE, data.process, evidence, fix, site, path, so_far, summary
     )
     finding = dataclasses.replace(finding, cure=_cure(list(columns)))
     return storing_of(data, buffer, list(columns)).told_in(finding)
+
+
+def _about_the_stack(holder: Holder, repeats: Repeats) -> str:
+    name = paths.variable(holder)
+    new = f"only {repeats.needed} of those {repeats.planes} {'is' if repeats.needed == 1 else 'are'} new"
+    if stacks := _double_stack(holder, repeats):
+        return f"Frames are stacked twice: each row of {name} has {stacks[0]} stacks of {stacks[1]} frames, and {new}."
+    return f"Frames are stored more than once: each row of {name} has {repeats.planes} frames or channels, and {new}."
+
+
+def _double_stack(holder: Holder, repeats: Repeats) -> tuple[int, int] | None:
+    """The lengths of two axes of a row along which frames repeat, if there are two."""
+    shape = list(paths.shape_of(holder.latest) or ())
+    if (
+        holder.parent
+        and (ATTRIBUTE, "observations") in holder.parent.children
+        and holder.parent.latest.type == "ReplayBuffer"
+    ):
+        del shape[1:2]  # Stable-Baselines3's axis of envs, which repeat each other if they have one seed
+    axes = [length for length in shape if 1 < length <= repeats.planes and length != _COLOURS]
+    return next(
+        (pair for pair in itertools.combinations(axes, 2) if math.prod(pair) * repeats.needed == repeats.planes), None
+    )
 
 
 def _cure(columns: list[Holder]) -> Cure:

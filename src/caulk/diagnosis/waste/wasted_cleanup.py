@@ -60,7 +60,7 @@ def _useless_collection(run: RunData, site: CleanupCalls) -> Finding:
     # Only the blocks of torch's own allocator are counted as they are freed.
     if unseen := [pool for pool in run.pools if pool.process in site.processes and pool.last.rounding is None]:
         why = f"What it frees on {unseen[0].memory.name} is not counted."
-        fix = f"Check that the card stays level without it. {fix}"
+        fix = f"Check that the GPU's memory stays level without it. {fix}"
     finding = run.builder.finding(
         "wasted-cleanup",
         WASTE if site.share >= thresholds.COSTLY_CLEANUP_SHARE else NOTE,
@@ -69,7 +69,7 @@ def _useless_collection(run: RunData, site: CleanupCalls) -> Finding:
         fix,
         run.builder.site(site.line, "Called"),
         size=site.freed,
-        summary=f"{site.share:.1%} of the run",
+        summary=f"{site.share:.1%} of the run's time",
     )
     pids = tuple(process.pid for process in site.processes)
     return dataclasses.replace(finding, pids=pids, cure=None if unseen else _cure(site))
@@ -92,7 +92,9 @@ def _cache_release(run: RunData, site: CleanupCalls) -> Finding | None:
     """
     if site.returns:
         wait = 1000 * site.waited / site.returns
-        outcome = f"After {site.returns} of them the pool took it back, within {wait:,.0f} ms on average."
+        outcome = (
+            f"After {site.returns} of the calls torch reserved that memory again, within {wait:,.0f} ms on average."
+        )
     elif site.freed:
         return None  # it may be making room for another program
     else:
@@ -105,7 +107,7 @@ def _cache_release(run: RunData, site: CleanupCalls) -> Finding | None:
         WASTE if site.share >= thresholds.NOTABLE_CLEANUP_SHARE else NOTE,
         run.builder.site(site.line, "Called"),
     )
-    summary = f"{site.share:.1%} of the run"
+    summary = f"{site.share:.1%} of the run's time"
     finding = run.builder.finding(
         "wasted-cleanup",
         severity,

@@ -43,7 +43,8 @@ def assert_flat(
         with contextlib.closing(tester):
             result = tester.by_calls(lambda: _call(fn))
     if result.outcome == FAILED:
-        raise AssertionError(for_stream(result.text(), sys.stdout))
+        # There is no record to ask again, and no flag to give, so this is the one place to find a fingerprint.
+        raise AssertionError(for_stream(result.text(verbose=True), sys.stdout))
     if result.outcome == UNJUDGED:
         warnings.warn(printable(f"caulk.assert_flat() could not judge: {result.reason}"), RuntimeWarning, stacklevel=2)
 

@@ -46,7 +46,7 @@ class Progress:
                 units.duration(reading.time),
                 units.size(reading.bytes),
                 f"{units.count(reading.steps)} steps" if reading.steps else "",
-                f"probe in {sum(bool(member.process.python) for member in members)} of {len(members)}",
+                f"inside {sum(bool(member.process.python) for member in members)} of {len(members)} processes",
                 so_far and f"so far {so_far}",
             )
             self.clear()
@@ -57,10 +57,14 @@ class Progress:
         with contextlib.suppress(UsageError):
             if (record := store.read(self._file)).censuses:
                 lines = [
-                    f"  {units.size(part.bytes):>8}  {part.holder}  (pid {part.pid})"
+                    f"  {units.size(part.bytes):>8}  {part.shown_holder}  (pid {part.pid})"
                     for part in _largest(RunData(record, DEFAULT))
                 ]
-                self.say("\n".join(["caulk: the largest holders now:", *lines]) if lines else "caulk: no large holder.")
+                self.say(
+                    "\n".join(["caulk: what holds the most memory now:", *lines])
+                    if lines
+                    else "caulk: no variable holds much memory."
+                )
                 return True
         return False
 

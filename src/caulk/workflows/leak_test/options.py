@@ -61,16 +61,18 @@ class Result:
     def leaks(self) -> tuple[Finding, ...]:
         return self.verdict.findings if self.verdict else ()
 
-    def findings_text(self) -> str:
+    def findings_text(self, verbose: bool) -> str:
         """The findings as a verdict prints them. Its forecast and ledger would say nothing about a test's loop."""
         if not self.verdict or not self.leaks:
             return ""
         shown = replace(self.verdict, findings=self.leaks[:_MOST_SHOWN])
-        return terminal.render_findings(shown)
+        return terminal.render_findings(shown, verbose)
 
-    def text(self) -> str:
+    def text(self, verbose: bool) -> str:
+        """The reason, the findings and what was not seen. `verbose` adds the findings' fingerprints."""
+        accept = terminal.HOW_TO_ACCEPT if verbose and self.leaks else ""
         not_seen = "\n".join(NOT_SEEN + spot for spot in self.blind_spots if self.outcome != UNJUDGED)
-        return "\n\n".join(filter(None, (self.reason, self.findings_text(), not_seen)))
+        return "\n\n".join(filter(None, (self.reason, self.findings_text(verbose), accept, not_seen)))
 
 
 def rate_of(finding: Finding) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.record.run import Reading
-from caulk.report import places, summary
+from caulk.report import kinds, places, summary
 from caulk.text import file_and_line, printable
 from caulk.workflows.live.background import LiveResult
 
@@ -104,6 +104,7 @@ def _warning(finding: Finding, verdict: Verdict) -> str:
     site = f" at {file_and_line(line.file, line.line)}" if line else ""
     if finding.severity == WASTE:
         return f"A buffer{site} will not fit the {summary.limit_of(verdict)}: {finding.evidence[0]} {finding.fix}"
-    holder = f", held by {finding.holder}" if finding.holder else ""
+    holder = f", held by {finding.shown_holder}" if finding.holder else ""
     inside = f" In {places.whereabouts(finding, verdict)}" if places.is_distributed(finding, verdict) else ""
-    return f"{summary.headline(verdict)} Cause: {finding.kind}, {summary.rate(finding)}{site}{holder}.{inside}"
+    cause = f"Cause: {finding.kind}, {summary.rate(finding)}{site}{holder}."
+    return f"{summary.headline(verdict)} {cause}{inside} {kinds.meaning(finding)}"
