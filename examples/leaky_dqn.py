@@ -25,7 +25,8 @@ class Replay:
 
 
 def q_values(obs, inner, outer):
-    hidden = np.maximum(np.append(obs * SCALES, np.ones_like(obs[..., :1]), axis=-1) @ inner, 0)
+    inputs = np.append(obs * SCALES, np.ones_like(obs[..., :1]), axis=-1)
+    hidden = np.maximum(inputs @ inner, 0)
     return hidden, hidden @ outer
 
 

@@ -4,18 +4,17 @@ import argparse
 import importlib
 import inspect
 import itertools
-import json
 import re
 
 import manual
 import numpy as np
 import pytest
 from manual import DOCS, PAGES, read
-from paths import CASES
 
 import caulk
 import caulk.rl
 from caulk.cli import dispatch
+from caulk.report import kinds
 from caulk.settings import SETTINGS
 
 COMMANDS = manual.sections(DOCS / "reference" / "cli.md")
@@ -123,6 +122,6 @@ def test_the_table_of_settings_is_the_codes():
     )
 
 
-def test_each_kind_of_the_known_answers_has_a_section():
-    kinds = {kind for truth in json.loads(read(CASES / "truth.json")).values() for kind in truth["kinds"]}
-    assert kinds <= set(re.findall(r"^### (.+)$", read(DOCS / "guide" / "findings.md"), flags=re.MULTILINE))
+def test_each_kind_has_a_section():
+    described = re.findall(r"^### (.+)$", read(DOCS / "guide" / "findings.md"), flags=re.MULTILINE)
+    assert sorted(described) == sorted([*kinds._OF_GROWTH, *kinds._OF_WASTE, "shadowed-import"])
