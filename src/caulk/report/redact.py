@@ -60,7 +60,7 @@ class Redactor:
             library = None if is_users else _IN_LIBRARY.fullmatch(file)
             forms = [file, file.rpartition("-packages/")[2]]
             if is_users:
-                forms += [file.removeprefix(header.folder.rstrip(os.sep) + os.sep), os.path.basename(file)]
+                forms += [file.removeprefix(header.folder.rstrip("/") + "/"), os.path.basename(file)]
             if library or not file.startswith("<frozen "):
                 known |= dict.fromkeys(forms, ("", library[1]) if library else ("file", file))
         censuses = [census for group in record.censuses.values() for census in group]
@@ -77,7 +77,7 @@ class Redactor:
         for sort, name in names:
             if name != MONITOR and not _PLAIN_NAMES.fullmatch(name):
                 known.setdefault(name, (sort, header.host if sort == "machine" else name))
-        if header.folder.strip(os.sep):
+        if header.folder.strip("/"):
             known.setdefault(header.folder, ("folder", header.folder))
         for name in _keys(censuses, _places(record)):
             if not _PLAIN_NAMES.fullmatch(name):

@@ -1,11 +1,11 @@
 """A verdict's opening sentences, and a finding's rate, for the report and for the warnings."""
 
-import signal
 from collections import Counter
 from collections.abc import Callable
 
 from caulk import units
 from caulk.diagnosis.verdict import FLAT, HOST, LEAK, RISING, WASTE, Finding, Phase, Verdict, counted
+from caulk.record import linux_signals
 from caulk.report.places import silence
 from caulk.text import file_and_line
 
@@ -51,7 +51,7 @@ def _own_ending(verdict: Verdict) -> str:
     if verdict.interrupted:
         return f"The run was interrupted {after}, as asked."
     if verdict.status and verdict.status < 0:
-        names = {number.value: number.name for number in signal.Signals}
+        names = linux_signals.NAMES
         return f"The run was ended by {names.get(-verdict.status, f'signal {-verdict.status}')} {after}."
     return f"The program exited with status {verdict.status} {after}." if verdict.status else ""
 

@@ -47,7 +47,7 @@ class FindingBuilder:
     def _file_name(self, line: Place) -> str:
         if line.file in self.record.header.cells:
             return cell_name(self.record.header.cells[line.file])
-        return line.file.removeprefix(self.record.header.folder.rstrip(os.sep) + os.sep) if line.user else line.file
+        return line.file.removeprefix(self.record.header.folder.rstrip("/") + "/") if line.user else line.file
 
     def where(self, line: Place) -> str:
         return file_and_line(self._file_name(line), line.line)

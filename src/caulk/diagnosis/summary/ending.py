@@ -1,7 +1,6 @@
 """Endings after which a run cannot be called healthy: a refused allocation, a kill for memory, a failure, a hang."""
 
 import itertools
-import signal
 
 from caulk import units
 from caulk.diagnosis import thresholds
@@ -10,9 +9,10 @@ from caulk.diagnosis.heap.sites import line_of
 from caulk.diagnosis.resolve.resolution import Resolution
 from caulk.diagnosis.summary.capacity import rounded_down
 from caulk.diagnosis.verdict import Inconclusive
+from caulk.record import linux_signals
 from caulk.record.run import Event
 
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS)
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS")
 _FROM_A_SHELL = 128  # added to a signal's number
 
 
@@ -71,9 +71,9 @@ def _failure(run: RunData) -> str | None:
     if not header.status or header.interrupted:
         return None
     number = -header.status if header.status < 0 else header.status - _FROM_A_SHELL
-    if number in _CRASHES:
+    if linux_signals.NAMES.get(number) in _CRASHES:
         return "The program crashed, so what it would have done with memory was not seen: fix that first."
-    if 0 < number < signal.NSIG:
+    if 0 < number <= linux_signals.HIGHEST:
         return None  # it was stopped, as by Ctrl-C or a scheduler
     error = next((event for event in reversed(run.events("failed"))), None)
     line = error and line_of(error.stack)

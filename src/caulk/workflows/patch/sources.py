@@ -64,7 +64,7 @@ def sources_of(records: list[Path]) -> RunSources:
         header, files = store.read_sources(record)
         headers.append(header)
         for file in files - header.cells.keys():
-            named[file.removeprefix(header.folder.rstrip(os.sep) + os.sep)] = header.digests.get(file)
+            named[file.removeprefix(header.folder.rstrip("/") + "/")] = header.digests.get(file)
     header = next((header for header in headers if header.command), headers[0])
     is_here = any(os.path.isfile(name) for name in named if not os.path.isabs(name))
     folder = Path.cwd() if is_here or not os.path.isdir(header.folder) else Path(header.folder)
