@@ -78,10 +78,11 @@ def is_from_system(error: OSError) -> bool:
     return error.errno is not None
 
 
-@contextlib.contextmanager
-def ignoring_system_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not is_from_system(error):
-            raise
+class ignoring_system_errors:
+    """On Python 3.12 and 3.13, a generator that swallowed the error would leave the callers' frames in a cycle."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, OSError) and is_from_system(error)
