@@ -69,7 +69,8 @@ def execute(options: argparse.Namespace) -> int:
     verifier = _verifier(options, sources, verdict, ignored, again) if options.verify else None
     folder = _print_diff(patch)
     remark(account.of_patch(patch))
-    if lack := _lack_of_caulk(patch, verifier.command if verifier else _recorded_words(sources.header.command)):
+    # That Python is started to ask it. A record may be somebody else's, so without --verify its command is not used.
+    if lack := _lack_of_caulk(patch, verifier.command if verifier else [user_python.default()]):
         if verifier:
             raise UsageError(f"{lack}, and then verify again")
         remark(printable(f"caulk: {lack}.") + "\n")
@@ -145,7 +146,7 @@ def _verifier(
 
 def _recorded_words(command: list[str]) -> list[str]:
     """In a record, `python` stands for the one that runs a script by default."""
-    return [user_python.default(), *command[1:]] if command[:1] in ([], ["python"]) else command
+    return [user_python.default(), *command[1:]] if command[0] == "python" else command
 
 
 def _budget_like(verdict: Verdict) -> list[str]:

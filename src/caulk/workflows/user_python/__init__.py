@@ -43,7 +43,7 @@ def default() -> str:
 def active_environments() -> list[str]:
     """The virtual environment and the conda environment. Conda's base is left out, since a shell starts in it."""
     conda = os.environ.get("CONDA_PREFIX") if os.environ.get("CONDA_DEFAULT_ENV") != "base" else None
-    return [prefix for prefix in (os.environ.get("VIRTUAL_ENV"), conda) if prefix]
+    return [prefix for prefix in (os.environ.get("VIRTUAL_ENV"), conda) if prefix and os.path.isdir(prefix)]
 
 
 def users_search_path() -> str:

@@ -28,7 +28,8 @@ def prepare(command: Sequence[str], arguments: Sequence[str], needs_probe: bool)
     if lack := _provide_probe(python):
         if needs_probe:
             raise UsageError(lack)
-        _tell(f"only total memory will be measured, with no line or variable, because {lack}")
+        condition = "" if user_python.named_by(command) else f"if the command starts {python.executable}, "
+        _tell(f"{condition}only total memory will be measured, with no line or variable, because {lack}")
     elif command[0] == user_python.default() and not user_python.active_environments():
         _tell(f"no virtual environment is active, so the program runs with {python.executable}.")
 
