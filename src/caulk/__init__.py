@@ -23,7 +23,7 @@ __all__ = [
     "top",
     "why",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _CORE = "caulk.native._core"  # in sys.modules once the probe has started
 _HOMES = {

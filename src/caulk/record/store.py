@@ -19,7 +19,7 @@ from caulk.record import lockless_read
 from caulk.record.census import Census
 from caulk.record.run import Event, Header, Process, Reading, Record
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4  # 4 has the tables of 3, and fields that a reader of 3 would take for damage
 _EVENTS_SINCE, _CONCLUSIONS_SINCE = 2, 3  # the formats that added those tables
 APPLICATION_ID = int.from_bytes(b"calk", "big")
 PATTERN = "record-*.sqlite"
