@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') src/caulk/native/recipe.py setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-attach bench-verdicts soak
+.PHONY: demo dist test-dist test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-attach bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -24,7 +24,7 @@ test-cases: .venv/installed
 	$(BIN)/pytest -n 2 -m slow --live tests/corpus/test_cases.py tests/corpus/test_patches.py
 
 test-long: .venv/installed
-	$(BIN)/pytest -n 2 -m 'slow and not libraries and not platforms' --live --ignore tests/corpus/test_cases.py --ignore tests/corpus/test_patches.py --ignore tests/integration/test_ray.py
+	$(BIN)/pytest -n 2 -m 'slow and not libraries and not platforms and not dist' --live --ignore tests/corpus/test_cases.py --ignore tests/corpus/test_patches.py --ignore tests/integration/test_ray.py
 
 test-libraries: .venv/installed
 	$(BIN)/pytest -n 2 -m libraries -rs tests/integration/test_libraries.py
@@ -79,6 +79,16 @@ gpu-needs:
 		$(if $(PIP_WHEEL),--isolated --no-index --find-links .wheels) $(GPU_NEEDS)
 	if $(PYTHON) -c 'import numpy' 2>/dev/null; then rm -rf "$(GPU_PACKAGES)"/numpy*; fi
 	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
+
+# The sdist, and a manylinux wheel for each Python, in dist/. micromamba fetches the compiler and the Pythons.
+DIST_PYTHONS = 3.10 3.11 3.12 3.13 3.14
+dist: .venv-dist/installed
+	.venv-dist/bin/python tools/dist.py sdist
+	set -e; for version in $(DIST_PYTHONS); do .venv-dist/bin/python tools/dist.py wheel $$version; done
+	.venv-dist/bin/python tools/dist.py finish
+
+test-dist: dist .venv/installed
+	$(BIN)/pytest -n 2 -m dist tests/integration/test_dist.py
 
 # For the GPU machine's Python, whichever runs this. pip reads markers for its own, so what 3.10 alone needs is named.
 WHEELS_FOR ?= 3.12
@@ -171,6 +181,11 @@ soak: .venv/installed
 .venv-card/installed: .venv-card/dependencies $(NATIVE) $(wildcard tests/support/card/*.[ch]) tests/support/card/build_card.py
 	.venv-card/bin/python $(PIP_INSTALL) -e .
 	.venv-card/bin/python tests/support/card/build_card.py
+	touch $@
+
+.venv-dist/installed:
+	$(PYTHON) -m venv .venv-dist
+	.venv-dist/bin/python $(PIP_INSTALL) auditwheel build patchelf pipx uv wheel
 	touch $@
 
 .venv-demo/installed: $(NATIVE)

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from paths import ROOT
 
+import caulk
+
 CLEAN = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV", "CC")}
 LEAK = """
     from pace import paced
@@ -142,15 +144,12 @@ def test_without_python_headers_the_error_says_what_to_install(project, sdist):
     assert f"apt install python{sysconfig.get_python_version()}-dev" in done.stderr
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="cibuildwheel knows Python 3.14 only where it runs on 3.11")
-def test_cibuildwheel_would_build_for_each_supported_python(repository, tools):
-    call(tools / "pip", "install", "cibuildwheel")
-    listed = call(tools / "cibuildwheel", "--platform", "linux", "--print-build-identifiers", cwd=repository)
-    assert listed.split() == [f"cp3{minor}-manylinux_x86_64" for minor in range(10, 15)]
-
-
 def test_make_wheels_fetches_every_dependency():
     dependencies = re.search(r"(?ms)^dependencies = \[(.*?)^]", (ROOT / "pyproject.toml").read_text())[1]
     names = set(re.findall(r'"([\w-]+)', dependencies))
     assert "psutil" in names and names <= set(call("make", "--dry-run", "wheels", cwd=ROOT).split())
+
+
+def test_the_version_is_the_same_everywhere():
+    assert f'\nversion = "{caulk.__version__}"\n' in (ROOT / "pyproject.toml").read_text()
+    assert re.search(r"(?m)^## (\S+)", (ROOT / "CHANGELOG.md").read_text())[1] == caulk.__version__

@@ -1,6 +1,6 @@
 """caulk in an environment of its own runs the user's code with the user's Python.
 
-The one here borrows this one's packages, and has uv's receipt. test_install.py uses pipx and uv themselves.
+The one here borrows this one's packages, and has uv's receipt. test_dist.py uses pipx and uv themselves.
 """
 
 import json
