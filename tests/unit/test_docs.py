@@ -38,7 +38,7 @@ def resolves(page, link):
 
 def repository_paths(page):
     """The paths in a page that begin with a folder of the repository or of the package."""
-    folders = [".ci", "benchmarks", "docs", "examples", "src", "tests"]
+    folders = [".ci", "benchmarks", "docs", "examples", "src", "tests", "tools"]
     folders += [path.parent.name for path in PACKAGE.glob("*/__init__.py")]
     return sorted(set(re.findall(rf"(?<![\w/.-])(?:{'|'.join(folders)})/[\w/.-]*[\w/]", read(page))))
 
