@@ -14,6 +14,7 @@ from manual import DOCS, PAGES, read
 import caulk
 import caulk.rl
 from caulk.cli import dispatch
+from caulk.record import store
 from caulk.report import kinds
 from caulk.settings import SETTINGS
 
@@ -120,6 +121,12 @@ def test_the_table_of_settings_is_the_codes():
     assert set(manual.names(manual.sections(DOCS / "guide" / "reducing-memory.md")["Make settings in time"])) == set(
         SETTINGS
     )
+
+
+def test_the_records_version_and_tables_are_the_codes():
+    section = manual.sections(DOCS / "internals" / "file-formats.md")["Records"]
+    assert manual.names(section) == re.findall(r"CREATE TABLE (\w+)", store._SCHEMA)
+    assert re.search(r"which\s+is\s+(\d+)", section)[1] == str(store.FORMAT_VERSION)
 
 
 def test_each_kind_has_a_section():
