@@ -48,3 +48,24 @@ def test_a_costly_search_that_found_no_bound_waits_until_the_containers_are_long
         fields = root._replace(parent=1, edge=ATTRIBUTE, name="fields", type="dict", address=address)
         bounds.read([root, fields._replace(objects=objects, items=items)], Clues([], {}, [], []))
     assert searched == [70, 400]
+
+
+def files_read_for(*censuses):
+    """The files that are read for a library's list, which has these (items, bytes) at its censuses."""
+    read = set()
+    bounds = capacities.Bounds(Code(Sources(lambda file: read.add(file) or "")))
+    root = Node(0, MODULE, "__main__", "", "", "", *[0] * 13)
+    owner = root._replace(parent=1, edge=ATTRIBUTE, name="monitor", type="Monitor", objects=1)
+    clues = Clues([], {2: [("Monitor", "monitor.py"), ("Generic", "typing.py")]}, [], [], [(3, "helper.py")])
+    for items, size in censuses:
+        kept = root._replace(parent=2, edge=ATTRIBUTE, name="kept", type="list", objects=1, items=items, bytes=size)
+        bounds.read([root, owner, kept], clues)
+    return read
+
+
+def test_a_librarys_code_is_read_only_for_a_container_that_keeps_changing_and_may_matter():
+    needed = {"monitor.py", "helper.py"}
+    assert files_read_for((1, 400), (2, 800), (3, 1200)) == needed  # small here, but their data may be on a GPU
+    assert files_read_for((100, 4000), (200, 8000), (3000, 120_000)) == needed
+    assert files_read_for((100, 4000), (200, 8000), (300, 12_000)) == set()  # a few numbers
+    assert files_read_for((40, 40_000), (128, 128_000), (128, 128_000)) == set()  # filled once, in the set-up

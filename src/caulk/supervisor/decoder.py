@@ -9,6 +9,7 @@ from caulk.record.run import Event
 from caulk.record.schema import require
 from caulk.supervisor import ray_census
 from caulk.supervisor.events import Events, set_up_compiles
+from caulk.supervisor.member import Member
 from caulk.supervisor.names import Names
 from caulk.supervisor.partial import complete
 from caulk.supervisor.pools import digest_pools
@@ -21,7 +22,7 @@ from caulk.supervisor.source.recursions import RecursionMakers
 from caulk.supervisor.source.spent import find_in_use, find_spent
 from caulk.supervisor.source.stores import Stores
 from caulk.supervisor.symbols.stacks import NativeStacks
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.tree import Tree
 
 _SHUTDOWN = 90.0  # seconds: more than the longest gap between censuses
 
@@ -77,16 +78,18 @@ class Decoder:
         census = json.loads(text.decode(errors="replace"))
         self._place_in_run(member, census)
         self._read_lines(census["stacks"].values())
-        for _, stack, role, *_ in census["samples"]:  # the code that grows a container may be a library's ring
-            if role == STORAGE and str(stack) in census["stacks"]:
-                self._sources.read(census["stacks"][str(stack)][0][0])
         nodes = [Node(*row) for row in census["nodes"]]
         require(Node, *nodes)
         running, files = [Place(*row) for row in census.pop("running")], census.pop("files")
         # Only cells whose code is seen to run: others may have been edited and run again since.
         files += sorted(self._sources.cells.keys() & {row[0] for stack in census["stacks"].values() for row in stack})
         numbers = [Number(*row) for row in census.pop("numbers")]
-        clues = Clues(numbers, dict(census.pop("classes", ())), running, files)
+        growers = [
+            (number, census["stacks"][str(stack)][0][0])
+            for number, stack, role, *_ in census["samples"]
+            if role == STORAGE and str(stack) in census["stacks"]
+        ]
+        clues = Clues(numbers, dict(census.pop("classes", ())), running, files, growers)
         census["nodes"], census["evictions"] = self._bounds.read(nodes, clues)
         census["stores"] = self._stores.find(nodes, clues, [Closer(*row) for row in census["closers"]])
         census["recursions"] = [self._makers.with_call(Recursion(*row), clues) for row in census.get("recursions", ())]

@@ -74,6 +74,8 @@ class Names:
         if parent and parent.edge == GARBAGE and not detail.endswith(")"):  # its class's module, unless it is a shape
             detail = self.qualified(detail)
         kind, opaque_type = self.qualified(node.type), self.qualified(node.opaque_type)
+        if (edge, name, kind, opaque_type, detail) == (node.edge, node.name, node.type, node.opaque_type, node.detail):
+            return node
         return node._replace(edge=edge, name=name, type=kind, opaque_type=opaque_type, detail=detail)
 
     def _closer(self, closer: Closer, nodes: list[Node], crowded: set[int]) -> Closer:

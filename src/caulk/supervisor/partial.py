@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from caulk.record.census import GARBAGE, MODULE, UNNAMED
+from caulk.record.census import GARBAGE, MODULE, UNNAMED, Node
 
 
 def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -21,7 +21,7 @@ def complete(census: dict[str, Any], last_whole: dict[str, Any] | None) -> dict[
     def moved(number: int) -> int:
         return number and number + shift
 
-    census["nodes"] += [node._replace(parent=moved(node.parent)) for node in nodes[first:]]
+    census["nodes"] += [Node(moved(node.parent), *node[1:]) for node in nodes[first:]] if shift else nodes[first:]
     for field in ("samples", "closers", "on_devices", "device_lines", "evictions", "stores"):
         census[field] += [[moved(number), *rest] for number, *rest in last_whole[field] if not 0 < number <= first]
     for field in ("stacks", "stack_occasions"):

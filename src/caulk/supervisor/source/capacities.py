@@ -62,7 +62,7 @@ class Bounds:
         totals = totals_of(nodes)
         containers = [number for number, node in enumerate(nodes, 1) if _may_have_a_bound(node)]
         containers = sorted(containers, key=lambda number: -totals[number])[:_MOST_CONTAINERS]
-        self._code.read([nodes[number - 1] for number in containers], clues)
+        self._code.read(nodes, containers, clues)
         heap, evictions = Heap(nodes, clues, self._code.program), []
         self._deadline = time.thread_time() + _MOST_SECONDS
         for number in containers:

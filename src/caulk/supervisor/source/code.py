@@ -5,15 +5,19 @@ from collections.abc import Iterable, Iterator
 
 from caulk.record.census import Node
 from caulk.supervisor.source.files import Sources
-from caulk.supervisor.source.heap import ITEM_EDGES, Clues, Heap
+from caulk.supervisor.source.heap import ITEM_EDGES, Clues, Heap, paths_of, weights_of
 from caulk.supervisor.source.outline import Change, Function, Outline, outline_of
-from caulk.supervisor.source.program import Program
+from caulk.supervisor.source.program import PLAIN_BASES, Program
 from caulk.supervisor.source.routes import Route, Routes
 from caulk.supervisor.source.terms import FIELD, class_of
 
 _MOST_USER_SOURCE = 1_000_000  # characters of imported modules that are read before any stack names them
 _MOST_SOURCE_AT_ONCE = 200_000  # of those, at one census
 _MOST_CLASS_FILES = 60
+_FEWEST_LENGTHS = 3  # a container that has had only two may have been seen in its set-up
+_MOST_CONTAINERS = 50_000  # whose lengths are remembered
+_BYTES_PER_NUMBER, _SMALLEST_TABLE = 48, 256  # in a list; an array or a tensor takes more, wherever its data is
+_SLIGHT_BYTES = 100_000  # well below the least that a finding has
 
 
 class Code:
@@ -26,7 +30,7 @@ class Code:
         self._routes = Routes(self.program)
         self._sizes: dict[str, int] = {}  # of the user's modules; 0 for one that has not been read
         self._class_files: set[str] = set()
-        self._lengths: dict[tuple[int, str], int] = {}  # of containers when first seen, by their count and name
+        self._lengths: dict[tuple[int, int], set[int]] = {}  # the first few of each container, by its path and count
 
     @property
     def files_read(self) -> int:
@@ -39,26 +43,40 @@ class Code:
     def users_functions(self) -> list[Function]:
         return [function for function in self.program.functions if self.is_users(function.file)]
 
-    def read(self, containers: list[Node], clues: Clues) -> None:
-        """Reads the user's modules, and the classes of the objects whose containers have grown."""
+    def read(self, nodes: list[Node], containers: list[int], clues: Clues) -> None:
+        """Reads the user's modules, and the libraries' code that owns or enlarges a container that has changed."""
         room = min(_MOST_SOURCE_AT_ONCE, _MOST_USER_SOURCE - sum(self._sizes.values()))
         for file in (*(place.file for place in clues.running), *clues.files):
             if not self._sizes.setdefault(file, 0) and room > 0:
                 self._sizes[file] = len(self._sources.text(file))
                 room -= self._sizes[file]
                 self._sources.read(file)
-        for node in containers:
-            if node.parent in clues.classes:
-                if node.items != self._lengths.setdefault((node.objects, node.name), node.items):
-                    self.read_later(file for _, file in clues.classes[node.parent])
-        for file in self._class_files:
+        changed = list(self._changed(nodes, containers))
+        for number in changed:
+            self.read_later(clues.classes.get(nodes[number - 1].parent, ()))
+        for file in (*self._class_files, *(file for number, file in clues.growers if number in changed)):
             self._sources.read(file)
         if len(self._outlines) < len(self._sources.trees):
             self._outline_new_files()
 
-    def read_later(self, class_files: Iterable[str]) -> None:
+    def _changed(self, nodes: list[Node], containers: list[int]) -> Iterator[int]:
+        """The containers whose length keeps changing, other than short lists of numbers, which need no bound yet."""
+        if len(self._lengths) > _MOST_CONTAINERS:
+            self._lengths.clear()
+        paths, weights = paths_of(nodes), weights_of(nodes)
+        for number in containers:
+            node = nodes[number - 1]
+            is_slight = weights[number] < min(_BYTES_PER_NUMBER * node.items + _SMALLEST_TABLE, _SLIGHT_BYTES)
+            lengths = self._lengths.setdefault((paths[number], node.objects), set())
+            if len(lengths) < _FEWEST_LENGTHS:
+                lengths.add(node.items)
+            if len(lengths) == _FEWEST_LENGTHS and not is_slight:
+                yield number
+
+    def read_later(self, classes: Iterable[tuple[str, str]]) -> None:
+        """Notes the files of these classes, each given by its name and its file."""
         if len(self._class_files) < _MOST_CLASS_FILES:
-            self._class_files |= {file for file in class_files if file.endswith(".py")}
+            self._class_files |= {file for name, file in classes if file.endswith(".py") and name not in PLAIN_BASES}
 
     def _outline_new_files(self) -> None:
         for file in sorted(self._sources.trees.keys() - self._outlines.keys()):

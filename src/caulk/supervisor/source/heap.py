@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from caulk.record import census
@@ -14,6 +14,7 @@ from caulk.supervisor.source.program import Program
 from caulk.supervisor.source.terms import FIELD, GLOBAL, ITEM, LOCAL, SELF, Term
 
 ITEM_EDGES = (census.KEY, census.ITEMS, census.INDEX)
+_BYTES_PER_GRAPH_NODE, _BYTES_PER_OPAQUE_OBJECT = 500, 1000
 
 
 class Number(NamedTuple):
@@ -32,14 +33,38 @@ class Clues(NamedTuple):
     classes: dict[int, list[tuple[str, str]]]  # a node's class and its bases, each with its file
     running: list[Place]
     files: list[str]  # of the user's modules
+    growers: Sequence[tuple[int, str]] = ()  # a container's node, and a file whose code was seen to enlarge its table
 
 
 def totals_of(nodes: list[Node]) -> list[int]:
     """The bytes of each node with all below it, by its number."""
-    totals = [0, *(node.bytes for node in nodes)]
+    return _summed_upwards(nodes, [node.bytes for node in nodes])
+
+
+def weights_of(nodes: list[Node]) -> list[int]:
+    """As `totals_of`, with a guess for what the census cannot size."""
+    weights = [
+        node.bytes
+        + _BYTES_PER_GRAPH_NODE * (node.graph_nodes + node.graphs)
+        + _BYTES_PER_OPAQUE_OBJECT * (node.opaque + node.envs + node.handles)
+        for node in nodes
+    ]
+    return _summed_upwards(nodes, weights)
+
+
+def _summed_upwards(nodes: list[Node], figures: list[int]) -> list[int]:
+    totals = [0, *figures]
     for number in range(len(nodes), 0, -1):
         totals[nodes[number - 1].parent] += totals[number]
     return totals
+
+
+def paths_of(nodes: list[Node]) -> list[int]:
+    """A hash of each node's path, by its number."""
+    paths = [0]
+    for node in nodes:
+        paths.append(hash((paths[node.parent], node.edge, node.name, node.type)))
+    return paths
 
 
 class Heap:

@@ -11,7 +11,7 @@ _DEEPEST_EXPANSION = 3
 _PROPAGATIONS = 3  # assignments through which a property of a variable is followed
 _FIRST_FLAG = 2  # the index of `done` or `terminated` in a step's result
 _FLAG_KEYS = {"done", "dones", "terminated", "truncated", "final_info", "final_observation", "is_last"}
-_PLAIN_BASES = {"object", "ABC", "Generic", "Protocol"}
+PLAIN_BASES = {"object", "ABC", "Generic", "Protocol"}
 _UPDATES = {"+", "-", "*", "%", "<<", CALL, terms.CHOICE}
 _ARITHMETIC = {"int", "float", "max", "min", "round", "ceil", "floor", "sqrt", "log", "log2", "exp", "pow", "clip"}
 _SIZES = {"len", "sum", "nbytes", "getsizeof", "numel", "qsize"}
@@ -52,7 +52,7 @@ class Program:
         self.functions: list[Function] = []
         self.bases: dict[str, list[str]] = {}
         self.passed = {name for outline in users for name in outline.passed}
-        self._user_classes = {name for outline in users for name in outline.bases} | _PLAIN_BASES
+        self._user_classes = {name for outline in users for name in outline.bases} | PLAIN_BASES
         for outline in (*libraries, *users):
             self.functions += outline.functions
             self.bases |= outline.bases
@@ -146,7 +146,7 @@ class Program:
         return one in self.ancestors(other) or other in self.ancestors(one)
 
     def is_users_class(self, name: str) -> bool:
-        return name in self._user_classes - _PLAIN_BASES
+        return name in self._user_classes - PLAIN_BASES
 
     def is_of_library(self, name: str) -> bool:
         """Whether the class is a library's, or is derived from one."""

@@ -9,7 +9,7 @@ from caulk.record import census
 from caulk.record.census import ADDS, CALLS, DEFINES, SETS, UPDATES, Closer, Node, Store
 from caulk.supervisor.source import terms
 from caulk.supervisor.source.code import Code
-from caulk.supervisor.source.heap import Clues, Heap, totals_of
+from caulk.supervisor.source.heap import Clues, Heap, paths_of, totals_of, weights_of
 from caulk.supervisor.source.outline import ADD, CONSTRUCTORS, STORE, TOP_LEVEL, Context, Function, is_empty
 from caulk.supervisor.source.terms import CALL, FIELD, GLOBAL, LOCAL, Term
 
@@ -19,8 +19,6 @@ _MOST_SECONDS = 0.25  # of CPU time at one census; the rest wait for the next
 _MOST_PATHS = 50_000  # that are remembered
 _LEAST_GROWTH = 50_000  # bytes
 _LEAST_GARBAGE = 2_000_000  # bytes in a cycle
-_BYTES_PER_GRAPH_NODE = 500  # the census sizes neither these nor an extension's objects
-_BYTES_PER_OPAQUE_OBJECT = 1000
 # Methods that keep what they are given. Those of torch that end in `_` change a tensor, and so add to its graph.
 _KEEPING = re.compile(
     r"(add|append|extend|insert|push|put|store|record|register|remember|write|update|log)(_\w+)?|\w+_"
@@ -36,10 +34,10 @@ class Stores:
         self._answers: dict[tuple[int, str], tuple[int, list[Store]]] = {}  # by path and attribute
 
     def find(self, nodes: list[Node], clues: Clues, closers: list[Closer]) -> list[Store]:
-        heap, paths, totals = Heap(nodes, clues, self._code.program), _paths(nodes), totals_of(nodes)
+        heap, paths, totals = Heap(nodes, clues, self._code.program), paths_of(nodes), totals_of(nodes)
         starts = {closer: [*heap.lineage(closer.node)][-2:][0] for closer in closers}
         closers = [closer for closer in closers if totals[starts[closer]] >= _LEAST_GARBAGE]
-        self._code.read_later(file for closer in closers for _, file in clues.classes.get(starts[closer], ()))
+        self._code.read_later(one for closer in closers for one in clues.classes.get(starts[closer], ()))
         deadline, stores = time.thread_time() + _MOST_SECONDS, []
         for number, attribute in dict.fromkeys((*self._grown(nodes, paths), *_round_cycles(heap, closers))):
             files_read, found = self._answers.get((paths[number], attribute), (None, []))
@@ -55,7 +53,7 @@ class Stores:
 
     def _grown(self, nodes: list[Node], paths: list[int]) -> list[tuple[int, str]]:
         """The holders that have grown since they were first seen. One that hands a graph on may not seem to."""
-        weights = totals_of([node._replace(bytes=_weight(node)) for node in nodes])
+        weights = weights_of(nodes)
         growth = {}
         for number, node in enumerate(nodes, 1):
             least = self._least[paths[number]] = min(self._least.get(paths[number], weights[number]), weights[number])
@@ -134,19 +132,6 @@ class Stores:
         is_users = self._code.is_users(file) if file else heap.program.is_users_class(name)
         if file or is_users:
             yield Store(0, "", DEFINES, "" if is_users else file, 0, "", int(is_users))
-
-
-def _paths(nodes: list[Node]) -> list[int]:
-    """A hash of each node's path, by its number."""
-    paths = [0]
-    for node in nodes:
-        paths.append(hash((paths[node.parent], node.edge, node.name, node.type)))
-    return paths
-
-
-def _weight(node: Node) -> int:
-    unsized = _BYTES_PER_GRAPH_NODE * (node.graph_nodes + node.graphs) + _BYTES_PER_OPAQUE_OBJECT * node.opaque
-    return node.bytes + unsized + _BYTES_PER_OPAQUE_OBJECT * (node.envs + node.handles)
 
 
 def _round_cycles(heap: Heap, closers: Iterable[Closer]) -> Iterator[tuple[int, str]]:
