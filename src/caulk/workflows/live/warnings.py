@@ -10,10 +10,13 @@ from caulk.workflows.live.background import LiveResult
 
 _PATIENCE = 30.0  # seconds; a shorter run gets its verdict soon enough
 _FIRST_LOOK = 0.75 * _PATIENCE  # so that a second diagnosis can confirm a leak by then
+_SET_UP = _PATIENCE / 2  # a run that has not grown since then needs no first look
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
+_URGENT_IN_SET_UP = 60.0  # the same in a run's first seconds, since imports too take memory fast
 _COST_SHARE = 800  # a diagnosis that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
+_MUCH_GROWTH, _MUCH_GROWTH_SHARE = 20e6, 0.1  # of the run's memory. So much is judged at once, whatever that costs.
 _LEAST_NEW_HANDLES = 8
 
 
@@ -25,6 +28,7 @@ class LiveWarnings:
         self._due, self._affordable = 1.0, 0.0
         self._previous: Reading | None = None  # when it last thought about a diagnosis
         self._judged: Reading | None = None  # when it last had one
+        self._after_set_up: Reading | None = None
         self._to_fill_when_judged = 0
         self._suspects: set[str] = set()
         self._unsaid = {LEAK, WASTE}
@@ -35,8 +39,10 @@ class LiveWarnings:
             return False
         self._due = now + min(max(now / 4, 1.5), 300)
         is_worth = bool(self._suspects) or (LEAK in self._unsaid and self._may_leak(reading))
-        is_due = now >= self._affordable or self._is_urgent(reading)
+        is_due = now >= self._affordable or self._is_urgent(reading) or self._has_grown_much(reading)
         self._previous = reading
+        if now <= _SET_UP:
+            self._after_set_up = reading
         return self._may_overflow(reading) or (is_worth and is_due)
 
     def on_start(self, reading: Reading) -> None:
@@ -44,7 +50,8 @@ class LiveWarnings:
 
     def on_result(self, result: LiveResult) -> None:
         self._consider(result.verdict)
-        if not self._suspects and (age := result.verdict.seconds) >= _PATIENCE:
+        age = self._judged.time if self._judged else 0
+        if not self._suspects and age >= (_PATIENCE if result.verdict.verdict == "inconclusive" else _FIRST_LOOK):
             self._affordable = age + min(_COST_SHARE * result.seconds, 2 * age)
 
     # A diagnosis takes a tenth of a second or more, so the outside view says when one is worth making.
@@ -58,16 +65,24 @@ class LiveWarnings:
         patient = reading.time >= _FIRST_LOOK
         if reading.gpus and patient:  # a leak inside a pool shows neither here nor to the driver
             return True
-        if _handles(reading) - _handles(self._judged) >= _LEAST_NEW_HANDLES:
+        start = self._judged or (self._after_set_up if patient else None)
+        if _handles(reading) - _handles(start) >= _LEAST_NEW_HANDLES:
             if patient or _handles(reading) - _handles(self._previous) >= _LEAST_NEW_HANDLES:
                 return True
-        if reading.bytes - (self._judged.bytes if self._judged else 0) < _LEAST_GROWTH:
+        if reading.bytes - (start.bytes if start else 0) < _LEAST_GROWTH:
             return False
         return patient or self._is_urgent(reading)
 
+    def _has_grown_much(self, reading: Reading) -> bool:
+        """Whether it has since the last diagnosis, beyond what its buffers were yet to take."""
+        then = (self._judged.bytes if self._judged else 0) + self._to_fill_when_judged
+        return reading.bytes + self._bytes_still_to_fill() - then >= max(_MUCH_GROWTH, _MUCH_GROWTH_SHARE * then)
+
     def _is_urgent(self, reading: Reading) -> bool:
         before = self._previous or reading
-        return reading.headroom * (reading.time - before.time) < 2 * _URGENT * (reading.bytes - before.bytes)
+        is_setting_up = not (before.steps or before.updates) and reading.time < _FIRST_LOOK
+        horizon = _URGENT_IN_SET_UP if is_setting_up else 2 * _URGENT
+        return reading.headroom * (reading.time - before.time) < horizon * (reading.bytes - before.bytes)
 
     def _consider(self, verdict: Verdict) -> None:
         alarms = [finding for finding in verdict.findings if finding.severity in self._unsaid and _is_alarm(finding)]

@@ -1,0 +1,48 @@
+"""A running record is diagnosed only when the readings give a reason."""
+
+from types import SimpleNamespace
+
+from caulk.record.run import Reading
+from caulk.workflows.live.warnings import LiveWarnings
+
+MB, LIMIT = 10**6, 20 * 10**9
+NO_LEAK = SimpleNamespace(verdict=SimpleNamespace(verdict="steady", findings=()), seconds=0.3)
+
+
+def diagnosed_at(size_at, to_fill_at=lambda time: 0, first_step=8, limit=LIMIT):
+    """The seconds, of a run's first 120, at which it is diagnosed. No diagnosis finds anything."""
+    times = []
+    warnings = LiveWarnings(lambda: to_fill_at(time), print, "caulk report")
+    for time in range(120):
+        size, steps = size_at(time), max(time - first_step, 0) * 1000
+        reading = Reading(time, size, limit, "machine RAM", limit - size, steps, 0, 0, 0, {})
+        if warnings.wants_diagnosis(reading):
+            times.append(time)
+            warnings.on_start(reading)
+            warnings.on_result(NO_LEAK)
+    return times
+
+
+def importing(time):
+    return 100 * MB * min(time, 6)
+
+
+def test_a_run_that_is_flat_after_its_imports_is_never_diagnosed():
+    assert diagnosed_at(importing) == []
+
+
+def test_a_set_up_that_is_about_to_run_out_is_diagnosed_at_once():
+    assert diagnosed_at(importing, limit=2000 * MB)[0] <= 4
+
+
+def test_slow_growth_is_diagnosed_early_and_then_seldom():
+    first, second = diagnosed_at(lambda time: importing(time) + MB * time // 5)
+    assert first <= 30 and second >= 3 * first
+
+
+def test_much_new_growth_does_not_wait_unless_a_buffer_was_to_take_it():
+    def size_at(time):
+        return importing(time) + MB * time // 5 + 10 * MB * max(time - 35, 0)
+
+    assert diagnosed_at(size_at)[1] < 55
+    assert diagnosed_at(size_at, lambda time: 2000 * MB - size_at(time))[1] > 70
