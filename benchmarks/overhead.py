@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from workload import WORKLOADS
+from workload import TRAINING, WORKLOADS
 
 import caulk
 
@@ -33,7 +33,7 @@ TOOLS = {
     "tracemalloc": ["-X", "tracemalloc=1"],
 }
 BLOCKS = 10
-SWAP = 0.02  # seconds
+SWAP, FEW_PROCESSES = 0.02, 10  # seconds; a larger tree takes longer to move, and so is moved less often
 CORES = sorted(os.sched_getaffinity(0))[-2:]
 
 
@@ -85,9 +85,10 @@ class Run:
 
 
 def take_turns(plain: Run, tool: Run, seconds: float) -> Block:
+    """Has them take one turn, and more until the time is up."""
     before, end = (plain.seconds()[0], *tool.seconds()), time.monotonic() + seconds
     due = 0.0
-    while time.monotonic() < end:
+    while not due or time.monotonic() < end:
         working = [plain, tool]
         for run in random.sample(working, 2):
             run.process.stdin.write("\n")
@@ -95,7 +96,7 @@ def take_turns(plain: Run, tool: Run, seconds: float) -> Block:
             if time.monotonic() >= due:  # by the clock alone, or the slower run would be moved more often
                 CORES.reverse()
                 plain.move_to(CORES[0]), tool.move_to(CORES[1])
-                due = time.monotonic() + SWAP
+                due = time.monotonic() + SWAP * max(len(tool.tree) / FEW_PROCESSES, 1)
             ready = select.select([run.process.stdout for run in working], [], [], max(due - time.monotonic(), 0))[0]
             for run in [run for run in working if run.process.stdout in ready]:
                 run.wait()
@@ -156,7 +157,7 @@ def launch(pairs: int = 15) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=[*TRAINING, "bare", "leak"])
     parser.add_argument("--tool", choices=("caulk", "plain"), default="caulk", help="plain shows the method's noise")
     parser.add_argument("--starts", type=int, default=1, help="how many times each pair of runs is started")
     parser.add_argument("--warm-up", type=float, default=100, help="seconds, before caulk's run is timed")

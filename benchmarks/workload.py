@@ -1,5 +1,6 @@
 """One training run that takes turns: it does a fixed amount of work for each line on stdin, and answers with a line."""
 
+import contextlib
 import os
 import sys
 
@@ -99,7 +100,19 @@ def leak():
     learn(DQN("MlpPolicy", Leaky(gym.make("CartPole-v1")), learning_starts=100, seed=0, device="cpu"), 400)
 
 
-WORKLOADS = {function.__name__: function for function in (dqn, sac, ppo, crossq, torchrl, atari, bare, leak)}
+def workers():
+    envs = gym.vector.AsyncVectorEnv([lambda: gym.make("CartPole-v1")] * 128)
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    with contextlib.closing(envs):
+        while True:
+            take_turn()
+            for _ in range(25):
+                envs.step(envs.action_space.sample())
+
+
+TRAINING = {function.__name__: function for function in (dqn, sac, ppo, crossq, torchrl, atari)}
+WORKLOADS = TRAINING | {function.__name__: function for function in (bare, leak, workers)}
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"

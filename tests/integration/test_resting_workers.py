@@ -37,6 +37,12 @@ def test_flat_workers_rest_and_the_run_is_steady(project):
     assert sum(not worker.rests for worker in workers) >= 2
 
 
+def test_a_leak_that_begins_late_in_every_worker_is_found_in_those_that_stood_in_too(project):
+    late = POOL.format(leaking="range(7)", method="fork").replace("if number", "if step > 300 and number")
+    leak = project.only_leak(late.replace("paced(500, 5)", "paced(500, 8)").replace("20_000", "60_000"))
+    assert len(leak["pids"]) == 7 and leak["site"]["line"] == 8
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_those_that_grow_wake_and_have_their_line_and_rate(project, method):
     leak = project.only_leak(POOL.format(leaking=(4, 5, 6), method=method))

@@ -6,7 +6,7 @@ import pytest
 
 from caulk.record.run import Process
 from caulk.supervisor.census_requests import Bursts
-from caulk.supervisor.tree import Member
+from caulk.supervisor.member import Member
 
 MB = 1e6
 

@@ -1,9 +1,13 @@
 """The `caulk` command. One file a subcommand, each with `add_parser` and `execute`.
 
-Nothing else may be imported here: until `main` has begun, the user's modules come first.
+Nothing else that has a file may be imported here: until `main` has begun, the user's modules come first.
 """
 
+import gc
+
 from caulk import imports, streams
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # imports, censuses and records make many objects, and few cycles
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -11,6 +15,7 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         imports.isolate()
         streams.fill_closed()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from caulk.cli.dispatch import dispatch
 
     return dispatch(arguments)

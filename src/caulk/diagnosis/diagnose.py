@@ -11,7 +11,7 @@ from caulk.diagnosis.growth.gpu_cards import memories_of, room_on
 from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.policy import DEFAULT, Policy
 from caulk.diagnosis.resolve.resolution import Resolution, resolve
-from caulk.diagnosis.summary import severity, step_phase, workers
+from caulk.diagnosis.summary import overhead, severity, step_phase, workers
 from caulk.diagnosis.summary.blind_spots import blind_spots
 from caulk.diagnosis.summary.forecast import against_address_space, forecast_of, most_pressing
 from caulk.diagnosis.summary.gpus import blind_spots_on_gpus, device_of
@@ -76,7 +76,6 @@ def conclude(examination: Examination) -> Verdict:
     leaks = any(finding.severity == LEAK for finding in findings)
     inconclusive = None if leaks else _why_inconclusive(examination)
     fills = any(finding.kind == "filling" and finding.bytes_to_come for finding in findings)
-    probed = [process for process in record.processes if process.python and header.seconds]
     unjudged_steps = () if inconclusive or examination.of_steps else step_phase.blind_spots(run)
     verdict = Verdict(
         verdict="growing" if leaks else "inconclusive" if inconclusive else "bounded" if fills else "steady",
@@ -91,7 +90,7 @@ def conclude(examination: Examination) -> Verdict:
         peak_bytes=max(
             [*(reading.bytes for reading in record.readings), *(size for _, size in peak_totals(run))], default=None
         ),
-        census_share=max((process.census_seconds / header.seconds for process in probed), default=None),
+        overhead=overhead.of_record(header),
         findings=tuple(findings),
         forecast=forecast,
         ledger=ledger_of(resolution) if run.host_data else ledger_from_outside(run),

@@ -10,7 +10,7 @@ from caulk import units
 from caulk.diagnosis import thresholds
 from caulk.diagnosis.diagnose import Examination, conclude, room_of
 from caulk.diagnosis.planning.demand import Demand, demands_of
-from caulk.diagnosis.summary import severity, workers
+from caulk.diagnosis.summary import overhead, severity, workers
 from caulk.diagnosis.summary.forecast import forecast_of, most_pressing
 from caulk.diagnosis.verdict import (
     HOST,
@@ -108,7 +108,7 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
         peak_bytes=_total(verdict.peak_bytes for verdict in verdicts),
         usual_bytes=_total(verdict.usual_bytes for verdict in verdicts),
         steps_per_second=speed,
-        census_share=max((verdict.census_share or 0 for verdict in verdicts), default=None),
+        overhead=overhead.of_all(verdict.overhead for verdict in verdicts),
         findings=findings,
         forecast=_first_to_fill(parts, forecasts),
         ledger=_ledger([verdict.ledger for verdict in verdicts]),

@@ -369,6 +369,18 @@ class Inconclusive(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Overhead:
+    """CPU times of all the run's processes together."""
+
+    added_seconds: float  # by caulk, its supervisor included
+    program_seconds: float  # without that
+
+    @property
+    def share(self) -> float:
+        return self.added_seconds / self.program_seconds
+
+
+@dataclass(frozen=True)
 class Verdict:
     verdict: str
     ended: str
@@ -380,7 +392,7 @@ class Verdict:
     resets: int | None
     updates: int | None
     peak_bytes: int | None
-    census_share: float | None  # of the run's time, in the process where it is highest
+    overhead: Overhead | None
     findings: tuple[Finding, ...]
     forecast: Forecast
     ledger: Ledger

@@ -1,14 +1,26 @@
 /* caulk.native._core: the functions that the probe calls. _core.pyi describes them. */
 #include "census/census.h"
 
+#define LONGEST_SAMPLE 200e-6 /* seconds; for any longer, the thread has lost its core meanwhile */
+
+static double sample_began; /* under the sampler's lock */
+
 static uint32_t on_sample(void) {
+    sample_began = seconds_now();
     uint32_t stack = stack_of_this_thread();
-    schedule_on_sample(stack);
+    schedule_on_sample(stack, sample_began);
     return stack;
 }
 
+/* Counts what the sample has cost, and the allocations that it stands for: each of those has passed through a hook. */
+static void on_allocation(const struct sample *sample, double live) {
+    count_work(Py_MIN(sample->born - sample_began, LONGEST_SAMPLE));
+    counters->allocations += (int64_t)(sample->weight / (double)sample->size + 0.5);
+    spikes_on_allocation(sample, live);
+}
+
 static const struct observer observer = {
-    on_sample, spikes_on_allocation, spikes_before_free, spikes_on_refusal, handles_on_open, handles_on_thread,
+    on_sample, on_allocation, spikes_before_free, spikes_on_refusal, handles_on_open, handles_on_thread,
     native_stack_of_this_thread,
 };
 

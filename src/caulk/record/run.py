@@ -54,6 +54,10 @@ class Header:
     on_limit: str = ""  # the name of the signal
     signalled_at: float | None = None  # when that was sent
     age: float | None = None  # the seconds that the process had run when `caulk attach` came; it is `watched` too
+    # CPU times during the run.
+    tree_seconds: float = 0.0  # of the program's processes
+    probe_seconds: float = 0.0  # the probes' part of that, partly an estimate
+    supervisor_seconds: float = 0.0  # with its live diagnoses
 
     @property
     def was_attached(self) -> bool:

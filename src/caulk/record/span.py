@@ -48,7 +48,7 @@ def span_of(record: Record, start: float) -> Record:
         if process.last_seen >= start
     ]
     return Record(
-        replace(record.header, seconds=record.header.seconds - start, watched=True),
+        replace(record.header, seconds=record.header.seconds - start, watched=True, tree_seconds=0.0),
         processes,
         moved(record.readings),
         {number: moved(censuses) for number, censuses in record.censuses.items()},

@@ -26,6 +26,7 @@ def render(verdict: Verdict) -> str:
             "updates": verdict.updates,
             "steps_per_second": verdict.steps_per_second,
             "peak_bytes": verdict.peak_bytes,
+            "overhead": verdict.overhead and vars(verdict.overhead),
             "findings": [finding_of(finding) for finding in verdict.findings],
             "phases": [vars(phase) for phase in verdict.phases],
             "forecast": dataclasses.asdict(verdict.forecast),

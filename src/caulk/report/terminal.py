@@ -163,6 +163,7 @@ def totals(verdict: Verdict) -> str:
             if len(verdict.nodes) > 1
             else f" Peak memory {units.size(verdict.peak_bytes)}."
         )
-    if verdict.census_share:
-        text += f" Censuses took {verdict.census_share:.1%} of the time."
+    if verdict.overhead:
+        seconds, share = units.duration(verdict.overhead.added_seconds), verdict.overhead.share
+        text += f" caulk added {seconds} of CPU time{f' ({share:.1%})' if share < 1 else ''}."
     return text

@@ -7,7 +7,7 @@ upwards, at the first update, and after new compiles.
 from collections import deque
 from collections.abc import Collection
 
-from caulk.supervisor.tree import Member
+from caulk.supervisor.member import Member
 
 _BURST = 10  # censuses
 _FIRST_GAP_SHARE = 0.005  # of the process's age

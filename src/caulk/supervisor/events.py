@@ -7,7 +7,8 @@ from typing import Any
 from caulk.record.run import Event
 from caulk.record.schema import require
 from caulk.supervisor import proc
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.member import Member
+from caulk.supervisor.tree import Tree
 
 _PROBE_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "probe", "")
 _FEWEST_COMPILES = 3  # of one function from one line; set-up makes hundreds of single ones

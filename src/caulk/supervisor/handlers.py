@@ -6,7 +6,8 @@ import signal
 import psutil
 
 from caulk.supervisor import proc
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.member import Member
+from caulk.supervisor.tree import Tree
 
 _MEANT_TO_END = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGKILL")
 

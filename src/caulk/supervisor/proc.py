@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from typing import Any, NamedTuple
 
 from caulk.record.run import JAVA_HEAP, MALLOC_HEAP, OTHER_MAPPINGS, SHARED_MEMORY
@@ -18,6 +19,7 @@ _PAGES = re.compile(
     r"(?:.*\n)*?Anonymous: +(\d+).*\n(?:.*\n)*?Swap: +(\d+).*(?:\nSwapPss: +(\d+))?",
     re.MULTILINE,
 )
+_STATUS = re.compile(r"\n(VmSize|VmRSS|RssAnon|RssShmem|VmSwap|Threads):\s+(\d+)")
 _SHARED_MEMORY_NAMES = ("/dev/shm/", "/memfd:", "/SYSV", "/dev/zero")
 
 
@@ -83,12 +85,30 @@ def stack_address(pid: int) -> str:
     return "".join(_text(pid, "stat").rpartition(")")[2].split()[25:26])
 
 
+def page_faults(pid: int) -> int:
+    """How many a process has had that needed no disk."""
+    return int("".join(_text(pid, "stat").rpartition(")")[2].split()[7:8]) or 0)
+
+
 def lacks_mapping(pid: int, name: str) -> bool:
     return bool(maps := _text(pid, "maps")) and name not in maps
 
 
 def fields(pid: int | str, file: str) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"^(\w+):\s+(\d+)(?: kB)?$", _text(pid, file), re.MULTILINE)}
+
+
+def status(pid: int) -> dict[str, int]:
+    """The sizes and the count of threads in a process's status. It is read often, so the rest is passed over."""
+    return {name: int(value) for name, value in _STATUS.findall(_text(pid, "status"))}
+
+
+def cpu_seconds(pid: int) -> float | None:
+    """The CPU time of all a process's threads."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
+    except OSError:
+        return None
 
 
 def handles_signal(pid: int, number: int) -> bool | None:
@@ -131,8 +151,14 @@ def descriptors(pid: int) -> int:
 
 
 def soft_limit(pid: int, what: str) -> int | None:
-    match = re.search(rf"^Max {what} +(\d+)", _text(pid, "limits"), re.MULTILINE)
-    return int(match[1]) if match else None
+    return soft_limits(pid, what)[0]
+
+
+def soft_limits(pid: int, *names: str) -> list[int | None]:
+    """Each limit of a process, such as "open files", or None where it has none."""
+    text = _text(pid, "limits")
+    matches = [re.search(rf"\nMax {name} +(\d+)", text) for name in names]
+    return [int(match[1]) if match else None for match in matches]
 
 
 def mappings(pid: int) -> dict[str, list[int]]:

@@ -12,15 +12,17 @@ from caulk.record.writer import Writer
 from caulk.settings import settings_in
 from caulk.supervisor import caps, proc
 from caulk.supervisor.census_requests import Bursts
+from caulk.supervisor.cost import Cost
 from caulk.supervisor.counters import Counters
 from caulk.supervisor.decoder import Decoder
 from caulk.supervisor.gpus import Gpus
 from caulk.supervisor.inbox import Message
 from caulk.supervisor.launchers import rank_in
+from caulk.supervisor.member import Member
 from caulk.supervisor.packages import Packages
 from caulk.supervisor.resting import Resting
 from caulk.supervisor.source.files import Sources
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.tree import Tree
 
 _P = ParamSpec("_P")
 
@@ -52,7 +54,7 @@ class RecordBuilder:
         header.kill_counter, header.killed_together = limits.kill_counter, limits.kills_together
         header.task_limit = proc.soft_limit(tree.root.process.pid, "processes")
         self._stored_at = self._committed_at = -1.0
-        self._bursts, self._resting = Bursts(), Resting(tree)
+        self._bursts, self._resting, self._cost = Bursts(), Resting(tree), Cost(header)
         self._stored_bytes = 0
         self._headroom: int | None = None
         self._highest: Reading | None = None  # since the last that was stored
@@ -75,7 +77,8 @@ class RecordBuilder:
             self.tree.living[message.pid].process.rank = rank_in(environment, proc.command(message.pid))
             if self.header.was_started_by_caulk:
                 self._resting.admit(self.tree.living[message.pid])
-            if len(self.tree.living) <= _FEW_PROCESSES:  # or else its first census waits for the next reading
+            # Otherwise its first census waits for the next reading.
+            if len(self.tree.living) <= _FEW_PROCESSES and not self.tree.living[message.pid].process.rests:
                 self._share_headroom()
             if not self._has_settings:
                 self._has_settings, self.header.settings = True, settings_in(environment)
@@ -182,6 +185,7 @@ class RecordBuilder:
         self.header.digests |= self._decoder.digests
         self.header.missing = sorted({*self.header.missing, *self.tree.missing})
         departed = self.tree.take_departed()
+        self._cost.measure(list(self.tree.living.values()), departed, now)
         for bits in {member.counters.caps for member in (*departed, *self.tree.living.values())}:
             for text in caps.told_by(bits):
                 self.problem(text)

@@ -1,18 +1,20 @@
 """Spares most of a pool of like workers their censuses, for as long as they are flat from outside.
 
-Each worker would walk the heap that it inherited. So a few stand for the pool, and the others rest. Their samplers go
-on, and one that wakes has the lines of all that it has allocated.
+Each worker would walk the heap that it inherited. So a few stand in for the pool, and the others rest. Their samplers
+go on, more coarsely, so that one that wakes has the lines of what it has allocated.
 """
 
 from collections import Counter
 from typing import NamedTuple
 
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.member import Member
+from caulk.supervisor.tree import Tree
 
 _AWAKE_OF_A_POOL = 2
 _WAKING_GROWTH = 256e3  # bytes: about the least that a finding has
 _WAKING_COPIES = 4e6  # bytes that it no longer shares. A leak may at first fill the free heap that it inherited.
 _WAKING_HANDLES = 3
+_SETTLED = 12  # censuses, after which one that stands in no longer grows by its probe's own tables
 
 
 class _Level(NamedTuple):
@@ -24,7 +26,8 @@ class _Level(NamedTuple):
 class Resting:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._levels: dict[int, _Level] = {}  # by process number: the lowest of each worker that rests
+        self._levels: dict[int, _Level] = {}  # by process number: the lowest of each worker that rests or stands in
+        self._have_grown: set[int] = set()  # so they are watched in full
         self._stepping: set[int] = set()
 
     def admit(self, member: Member) -> None:
@@ -37,6 +40,7 @@ class Resting:
         It stays awake, unless it has yet to take its first step: until then it is importing, or making its env.
         """
         members, awake = self._tree.living.values(), self._awake()
+        pools_at_rest = {self._pool_of(member) for member in members if member.process.rests}
         for member in members:
             number, pool = member.process.number, self._pool_of(member)
             if member.counters.own_steps and number not in self._stepping:
@@ -46,14 +50,27 @@ class Resting:
             if member.process.rests and (does_more or awake[pool] < _AWAKE_OF_A_POOL or self._has_grown(member)):
                 member.process.rests = member.counters.rests = False
                 awake[pool] += 1
+                self._have_grown.add(number)
+            is_typical = pool in pools_at_rest and not does_more
+            member.counters.stands_in = is_typical and not member.process.rests and self._stays_flat(member)
         self._stepping = {member.process.number for member in members if member.counters.own_steps}
-        resting = {member.process.number for member in members if member.process.rests}
-        self._levels = {number: level for number, level in self._levels.items() if number in resting}
+        self._have_grown &= self._stepping
+        followed = {member.process.number for member in members if member.process.rests or member.counters.stands_in}
+        self._levels = {number: level for number, level in self._levels.items() if number in followed}
 
     def _admit(self, member: Member, awake: Counter[int | None]) -> None:
         if not member.process.rests and (pool := self._pool_of(member)) and awake[pool] > _AWAKE_OF_A_POOL:
             member.process.rests = member.counters.rests = True
             awake[pool] -= 1
+
+    def _stays_flat(self, member: Member) -> bool:
+        """Whether a worker that is awake has settled, and never grown since."""
+        number = member.process.number
+        if number not in self._stepping or number in self._have_grown or member.counters.censuses < _SETTLED:
+            return False
+        if self._has_grown(member):
+            self._have_grown.add(number)
+        return number not in self._have_grown
 
     def _has_grown(self, member: Member) -> bool:
         now = _Level(member.bytes, member.inherited, sum(member.handles))

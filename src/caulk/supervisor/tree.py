@@ -2,16 +2,16 @@
 
 import contextlib
 import time
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from caulk.record import instruments
 from caulk.record.census import Place
 from caulk.record.run import DAEMON, Process
 from caulk.supervisor import proc, sharing
 from caulk.supervisor.counters import Counters
-from caulk.supervisor.descriptors import DescriptorTargets
+from caulk.supervisor.member import Member
 from caulk.supervisor.ray import Ray
+from caulk.supervisor.shares import Shares, walk_patience
 
 if TYPE_CHECKING:  # a leak test keeps a tree in the user's Python, which may have no psutil, and never measures it
     import psutil
@@ -30,32 +30,6 @@ class Totals(NamedTuple):
     updates: int = 0
 
 
-@dataclass
-class Member:
-    process: Process
-    handle: "psutil.Process | None"
-    counters: Counters = field(default_factory=Counters)
-    bytes: int = 0
-    shared: int = 0  # the part of `bytes` that other processes account for
-    swapped: int = 0  # likewise a part of `bytes`
-    files_measured: tuple[int, int] = (0, 0)  # its resident size then, and its files' part, if status lacks that
-    in_ray: bool = False  # its shared memory is the object store's, and is left out of `bytes`
-    shared_memory: int = 0  # if so, its part of that
-    pinned: int = 0  # the bytes in the object store that it kept alive at its last census
-    pinned_at: float = 0.0
-    inherited: int | None = None  # if it was forked: the bytes that it still shares
-    handles: list[int] = field(default_factory=list)  # descriptors and threads
-    targets: DescriptorTargets = field(default_factory=DescriptorTargets)
-    mappings: dict[str, list[int]] = field(default_factory=dict)  # if it has no probe
-    promised: int = 0  # bytes that its buffers are yet to take
-    address_limit: int | None = None
-    mapped: int = 0
-    stack: str = ""  # its address, when the probe was last seen to be there
-    compiles: dict[object, tuple[int, float]] = field(default_factory=dict)  # by function and line: count, seconds
-    driven: bool = False
-    last_whole: dict[str, Any] | None = None  # census
-
-
 class Tree:
     def __init__(self, root_pid: int, only_probed: bool = False) -> None:
         """With `only_probed`, the root's descendants count only from those that have a probe, as on a shared node."""
@@ -64,7 +38,8 @@ class Tree:
         self._numbers = 0
         self._departed: list[Member] = []  # since take_departed() was last called
         self._past = Totals()
-        self._search_due = self._sharing_due = self._mappings_due = 0.0
+        self._search_due = self._mappings_due = 0.0
+        self._shares = Shares()
         self._origins: dict[int, list[Place]] = {}
         self._strangers: set[int] = set()
         self.zombies = self.swapped = 0
@@ -77,7 +52,6 @@ class Tree:
             member = self.living[pid] = Member(Process(self._numbers, pid, 0, "", now, now), None)
             member.process.origin = self._origins.pop(pid, [])
             self._identify(member)
-            self._sharing_due = 0.0
         return self.living[pid]
 
     def _identify(self, member: Member) -> None:
@@ -116,7 +90,6 @@ class Tree:
         member.counters = member.counters.frozen()
         self._past = _sum([self._past, self._share(member)])
         self._departed.append(self.living.pop(member.process.pid))
-        self._sharing_due = 0.0
 
     def address_space(self) -> list[int]:
         limited = [[m.address_limit, m.address_limit - m.mapped] for m in self.living.values() if m.address_limit]
@@ -140,12 +113,13 @@ class Tree:
                 member.bytes, member.process.last_seen = size, now
                 member.targets.follow(member.process.pid, member.handles[0], now, member.process.descriptor_targets)
                 self._note_counts(member)
-        self._measure_sharing(now)
+        self._shares.update(list(self.living.values()), now)
         self._measure_mappings(now)
         self._find_driven()
         self.ray.measure()
         in_ray = max(sum(member.shared_memory for member in self.living.values()), *self.ray.store[1:], 0)
-        total = in_ray + sum(max(member.bytes - member.shared, 0) for member in self.living.values())
+        own = sum(max(member.bytes - member.shared, 0) for member in self.living.values())
+        total = own + in_ray + self._shares.left_behind
         self.swapped = sum(member.swapped for member in self.living.values())
         if len(self.living) > 1 and not sharing.is_reported():
             self.missing.add(instruments.SHARED_PAGES)
@@ -155,22 +129,14 @@ class Tree:
     @staticmethod
     def _look_at(member: Member) -> int | None:
         """Counts its handles, and returns its size; None once it has ended."""
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            if member.handle and member.handle.is_running():
-                status = proc.fields(member.process.pid, "status")
-                if "VmSize" not in status and member.handle.status() == psutil.STATUS_ZOMBIE:
-                    return None
-                member.mapped = 1024 * status.get("VmSize", 0)
-                member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
-                shared = () if member.in_ray else ("RssShmem",)
-                size, member.swapped = (
-                    proc.total(status, "RssAnon", "VmSwap", *shared),
-                    proc.total(status, "VmSwap") or 0,
-                )
-                return _size_without_files(member, 1024 * status.get("VmRSS", 0)) if size is None else size
-        return None
+        status = proc.status(member.process.pid) if member.handle else {}
+        if "VmSize" not in status and _has_ended(member):
+            return None
+        member.mapped = 1024 * status.get("VmSize", 0)
+        member.handles = [proc.descriptors(member.process.pid), status.get("Threads", 0)]
+        member.swapped, member.in_shared_memory = proc.total(status, "VmSwap") or 0, proc.total(status, "RssShmem")
+        size = proc.total(status, "RssAnon", "VmSwap", *(() if member.in_ray else ("RssShmem",)))
+        return _size_without_files(member, 1024 * status.get("VmRSS", 0)) if size is None else size
 
     def _search(self, now: float) -> None:
         import psutil
@@ -178,6 +144,9 @@ class Tree:
         if now < self._search_due or not self.root.handle:
             return
         began = time.thread_time()
+        silent = [member for member in self.living.values() if member.counters.own_steps == member.steps_at_search]
+        for member in filter(_has_ended, silent):  # its pid may be another's by now
+            self._retire(member)
         with contextlib.suppress(psutil.Error):
             children = self._descendants()
             self.zombies = 0
@@ -187,15 +156,20 @@ class Tree:
                         self.zombies += 1
                     else:
                         self.member(child.pid, now)
-        for member in [member for member in self.living.values() if self._has_lost_its_probe(member)]:
+        for member in [member for member in silent if member.process.pid in self.living]:
+            if not self._has_lost_its_probe(member):
+                continue
             self._retire(member)
             successor = self.member(member.process.pid, now)
             successor.process.origin = member.process.origin
             self.root = successor if member is self.root else self.root
         for member in self.living.values():  # a program may raise its own limit, or become another
             process = member.process
-            member.address_limit = proc.soft_limit(process.pid, "address space")
-            process.descriptor_limit = proc.soft_limit(process.pid, "open files") or process.descriptor_limit
+            member.steps_at_search = member.counters.own_steps
+            if process.rests and process.descriptor_limit:
+                continue
+            member.address_limit, descriptors = proc.soft_limits(process.pid, "address space", "open files")
+            process.descriptor_limit = descriptors or process.descriptor_limit
             with contextlib.suppress(psutil.Error):
                 process.name = proc.without_arguments(member.handle.name()) if member.handle else ""
             if not process.python:
@@ -225,26 +199,6 @@ class Tree:
                 found.append(psutil.Process(pid))
         return found
 
-    def _measure_sharing(self, now: float) -> None:
-        """Finds how much of each process is shared.
-
-        PSS walks the page tables, so it is read seldom, and the cheap figure is corrected by the difference.
-        """
-        if now < self._sharing_due:
-            return
-        began = time.thread_time()
-        for pid, member in self.living.items():
-            share = sharing.share_of(pid) if len(self.living) > 1 and sharing.is_reported() else None
-            if len(self.living) == 1:
-                member.shared = member.shared_memory = 0
-            if share is None:  # if it has ended since its size was read, that size must not now count in full
-                continue
-            member.shared_memory = share.shared_memory if member.in_ray else 0
-            member.shared = max(member.bytes - share.private - (0 if member.in_ray else share.shared_memory), 0)
-            if member.process.forked:
-                member.inherited = max(share.in_common - max(member.bytes - share.anonymous, 0), 0)
-        self._sharing_due = now + max(0.5, _patience(now) * (time.thread_time() - began))
-
     def _measure_mappings(self, now: float) -> None:
         if now < self._mappings_due:
             return
@@ -253,7 +207,7 @@ class Tree:
             may_yet_greet = self.root.process.python and member.process.began == now  # as a new worker is about to
             if not (member.process.python or may_yet_greet or member.in_ray) and member.bytes >= _LEAST_WORTH_MAPPING:
                 member.mappings = proc.mappings(pid)
-        self._mappings_due = now + _patience(now) * (time.thread_time() - began)
+        self._mappings_due = now + walk_patience(now) * (time.thread_time() - began)
 
     @staticmethod
     def _note_counts(member: Member) -> None:
@@ -294,17 +248,21 @@ class Tree:
         return _sum([self._past, *map(self._share, self.living.values())])
 
 
+def _has_ended(member: Member) -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        if member.handle and member.handle.is_running():
+            return bool(member.handle.status() == psutil.STATUS_ZOMBIE)
+    return True
+
+
 def _size_without_files(member: Member, resident: int) -> int:
     """A process's size where its status gives only the total, as under gVisor. Its mappings have the parts."""
     if abs(resident - member.files_measured[0]) > _STALE_BYTES:
         own = proc.size_by_mappings(member.process.pid, with_shared_memory=not member.in_ray)
         member.files_measured = resident, max(resident - own, 0) if own else member.files_measured[1]
     return max(resident - member.files_measured[1], 0) + member.swapped
-
-
-def _patience(now: float) -> float:
-    """How many times its cost passes before a walk of the page tables is repeated. A young run needs them often."""
-    return min(max(_COST_SHARE / 4, 4 * now - 60), 4 * _COST_SHARE)
 
 
 def _sum(parts: list[Totals]) -> Totals:

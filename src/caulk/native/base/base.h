@@ -14,6 +14,8 @@ struct counters {
     int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
     int64_t driven; /* another process counts these steps too */
     int64_t censuses, census_nanoseconds;
+    int64_t work_nanoseconds; /* of the CPU, for censuses and samples */
+    int64_t allocations;      /* an estimate, from the samples */
     int64_t out_of_descriptors; /* which leaves none for a message */
     int64_t ledger_wanted, caps;
     /* Written by the supervisor. */
@@ -21,6 +23,7 @@ struct counters {
     int64_t headroom;                      /* of the whole run; 0 until the supervisor has answered */
     int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
     int64_t rests;                         /* so it takes only the censuses that are wanted */
+    int64_t stands_in;                     /* for resting workers, and is as flat as they: it takes fewer censuses */
     char ledger[2048];                     /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;
@@ -31,7 +34,8 @@ int channel_send_to(const char *address, const char *message); /* to a superviso
 int channel_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
 int memory_file(const char *name);             /* memfd_create, which glibc has only from 2.27 */
 double seconds_now(void);
-void cap_reached(int caps); /* needs no lock */
+void cap_reached(int caps);      /* needs no lock */
+void count_work(double seconds); /* likewise */
 
 /* leak_test_log.c: the file that gets a copy of each message during a leak test. */
 int leak_test_log_open(int fd);  /* -1 with errno set */

@@ -27,6 +27,10 @@ int memory_file(const char *name) { return (int)syscall(SYS_memfd_create, name, 
 
 void cap_reached(int caps) { __atomic_fetch_or(&counters->caps, caps, __ATOMIC_RELAXED); }
 
+void count_work(double seconds) {
+    __atomic_fetch_add(&counters->work_nanoseconds, (int64_t)(1e9 * seconds), __ATOMIC_RELAXED);
+}
+
 static void leave_page(void) {
     if (counters != &unshared) munmap((void *)counters, PAGE);
     unshared = (struct counters){0};

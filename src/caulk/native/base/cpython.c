@@ -57,7 +57,7 @@ PyCodeObject *frame_code(frame *self) {
 
 PyObject *frame_globals(frame *self) { return RAW(self)->f_globals; }
 
-int frame_line(frame *self) { return PyCode_Addr2Line(frame_code(self), 2 * _PyInterpreterFrame_LASTI(RAW(self))); }
+int frame_offset(frame *self) { return 2 * _PyInterpreterFrame_LASTI(RAW(self)); }
 
 PyObject *frame_slot(frame *self, int index) {
 #if SINCE(14)
@@ -83,7 +83,7 @@ frame *frame_owned_by(PyObject *owner) {
 }
 PyCodeObject *frame_code(frame *self) { return RAW(self)->f_code; }
 PyObject *frame_globals(frame *self) { return RAW(self)->f_globals; }
-int frame_line(frame *self) { return PyCode_Addr2Line(RAW(self)->f_code, 2 * RAW(self)->f_lasti); }
+int frame_offset(frame *self) { return 2 * RAW(self)->f_lasti; }
 PyObject *frame_slot(frame *self, int index) { return RAW(self)->f_localsplus[index]; }
 
 int code_slot_count(PyCodeObject *code) {

@@ -15,7 +15,8 @@ const void *evaluation_on_c_stack(PyThreadState *); /* a local of the innermost 
 frame *frame_owned_by(PyObject *generator_or_frame); /* only its slots' addresses may be used */
 PyCodeObject *frame_code(frame *);
 PyObject *frame_globals(frame *);
-int frame_line(frame *);
+int frame_offset(frame *); /* in its bytecode */
+static inline int frame_line(frame *self) { return PyCode_Addr2Line(frame_code(self), frame_offset(self)); }
 PyObject *frame_slot(frame *, int index); /* borrowed, NULL if unbound; a cell is not unwrapped */
 
 /* Slots are a function's arguments, locals, cells and free variables, in that order. */

@@ -15,6 +15,11 @@ static struct family {
     enum result result;
 } families[MOST_FAMILIES];
 static int family_count;
+static struct latest_family {
+    PyTypeObject *type;
+    unsigned version;
+    const struct family *family;
+} latest;
 
 static int checked_driver;
 
@@ -126,11 +131,10 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
     return 0;
 }
 
-/* The family of the env that a method was called on. NULL if the first argument is no env: a mixin's method may serve
- * other classes too. Of several, it is that of the nearest base, but ONE_ENV comes last: a vector env may be a plain
- * env too. Of two with the same base, it is the later. */
-static const struct family *family_of(PyObject *const *arguments, size_t flags) {
-    PyObject *bases = PyVectorcall_NARGS(flags) ? Py_TYPE(arguments[0])->tp_mro : NULL;
+/* Of several families, a class has that of its nearest base, but ONE_ENV comes last: a vector env may be a plain env too.
+ * Of two with the same base, it has the later. */
+static const struct family *family_of_type(PyTypeObject *type) {
+    PyObject *bases = type->tp_mro;
     const struct family *plain = NULL;
     for (Py_ssize_t place = 0; bases && place < PyTuple_GET_SIZE(bases); place++)
         for (int index = family_count; index-- > 0;) {
@@ -139,6 +143,16 @@ static const struct family *family_of(PyObject *const *arguments, size_t flags) 
             if (!plain) plain = &families[index];
         }
     return plain;
+}
+
+/* The family of the env that a method was called on. NULL if the first argument is no env: a mixin's method may serve
+ * other classes too. A class's version tag is never another's, changes with its bases, and is 0 while there is none. */
+static const struct family *family_of(PyObject *const *arguments, size_t flags) {
+    if (!PyVectorcall_NARGS(flags)) return NULL;
+    PyTypeObject *type = Py_TYPE(arguments[0]);
+    if (type != latest.type || !latest.version || type->tp_version_tag != latest.version)
+        latest = (struct latest_family){type, type->tp_version_tag, family_of_type(type)};
+    return latest.family;
 }
 
 /* The env's family if this call is to be counted, and NULL if it is part of another. A vector env may step its envs in
@@ -275,5 +289,6 @@ PyObject *clock_add_family(PyObject *module, PyObject *arguments) {
     Py_INCREF(family.base);
     Py_INCREF(family.reader);
     families[family_count++] = family;
+    latest.type = NULL;
     Py_RETURN_NONE;
 }

@@ -132,7 +132,7 @@ typedef const char *census_writer(int fd, const char *trigger, struct device_rep
 void schedule_prepare(census_writer *);
 void schedule_start(void);
 void schedule_stop(void);
-void schedule_on_sample(uint32_t stack);
+void schedule_on_sample(uint32_t stack, double now);
 int schedule_is_running(void);
 /* The rest return -1 if a signal handler raised in the probe's Python, which the program must then see. */
 int schedule_one_off(const char *trigger);             /* a whole census now, which no trend will use */

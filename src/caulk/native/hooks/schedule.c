@@ -11,12 +11,14 @@
 #define SHORTEST_GAP 0.05
 #define SHARE_OF_AGE 0.15
 #define SETTLED_SHARE_OF_AGE 0.07 /* a leak that begins after the last census has no holder */
+#define STAND_INS_SHARE_OF_AGE 0.17 /* that still leaves ten censuses after the warm-up */
 #define SETTLING_GAP 1.0
 #define LONGEST_GAP 60.0
 #define MOST_PATIENCE 200.0 /* in the end the gap is this many times the cost */
 #define AMPLE_CENSUSES 9    /* whole ones; with more, in an older run, the trends are known */
 #define FINEST_SAMPLES 20.0 /* seconds; after that a leak is larger, and fewer samples a second see as much of it */
 #define MOST_SLOWDOWN 4.0
+#define RESTING_SLOWDOWN 32.0 /* a pool of workers then takes about as many samples as one process */
 #define STALL 0.5
 #define LONG_STALL 1.5
 #define IMPORTS_SETTLE 0.5
@@ -33,8 +35,9 @@ static struct {
     volatile double last_step, last_update, last_import, last_census;
     volatile int pending;
     enum trigger best_trigger;
-    int busy, taken, whole_is_known;
-    double began; /* the first census of the best trigger */
+    int busy, whole_is_known;
+    volatile int taken;
+    volatile double began; /* the first census of the best trigger */
     double whole_due;
     int64_t steps_due;
     long long progress_left; /* steps and updates until `later` is called */
@@ -131,8 +134,8 @@ static void plan_next(enum trigger trigger, enum scope scope, double cost, int64
     /* Jitter, so that censuses do not keep landing on the same phase of a training cycle. */
     double jitter = 0.8 + 0.4 * (double)(mix((uint64_t)(1e9 * cost)) & 1023) / 1023;
     double age = now - state.began;
-    double by_age = fmin(fmin(SHARE_OF_AGE * age, fmax(SETTLING_GAP, SETTLED_SHARE_OF_AGE * age)), LONGEST_GAP);
-    sampler->slow_down(fmin(fmax((now - state.began) / FINEST_SAMPLES, 1), MOST_SLOWDOWN));
+    double by_age = fmin(SHARE_OF_AGE * age, fmax(SETTLING_GAP, SETTLED_SHARE_OF_AGE * age));
+    by_age = fmin(counters->stands_in ? STAND_INS_SHARE_OF_AGE * age : by_age, LONGEST_GAP);
     /* One census that happened to be slow must not leave a long stretch unseen. */
     double *last_cost = &plan->last_costs[scope == WHOLE];
     double usual_cost = *last_cost ? fmin(cost, 1.5 * *last_cost) : cost;
@@ -184,7 +187,9 @@ static int tick(enum trigger trigger, double now) {
     enum scope scope = needs_whole ? WHOLE : asked || now >= plan->whole_allowed ? EITHER : PARTIAL;
     scope = take(trigger_names[trigger], scope);
     if (scope != NOTHING) env_ages_on_census();
-    plan_next(trigger, scope, seconds_worked() - before, steps, asked);
+    double cost = seconds_worked() - before;
+    plan_next(trigger, scope, cost, steps, asked);
+    count_work(cost);
     counters->census_nanoseconds += (int64_t)(1e9 * (state.last_census - now));
     counters->censuses++;
     if (!running) attach_leave();
@@ -195,10 +200,11 @@ static int tick(enum trigger trigger, double now) {
 
 int schedule_one_off(const char *trigger) {
     if (!running || state.busy) return 0;
-    double began = seconds_now();
+    double began = seconds_now(), before = seconds_worked();
     state.busy = 1;
     take(trigger, WHOLE);
     state.busy = 0;
+    count_work(seconds_worked() - before);
     counters->census_nanoseconds += (int64_t)(1e9 * (seconds_now() - began));
     if (!running) attach_leave();
     return PyErr_Occurred() ? -1 : 0;
@@ -311,9 +317,15 @@ static int is_wanted_at_sample(double now) {
     return 1;
 }
 
-void schedule_on_sample(uint32_t stack) {
+/* How many times fewer samples a second are enough by now. */
+static double sampling_slowdown(double now) {
+    if (counters->rests || counters->stands_in) return RESTING_SLOWDOWN;
+    return state.taken ? fmin(fmax((now - state.began) / FINEST_SAMPLES, 1), MOST_SLOWDOWN) : 1;
+}
+
+void schedule_on_sample(uint32_t stack, double now) {
     if (!running || state.pending) return;
-    double now = seconds_now();
+    sampler->slow_down(sampling_slowdown(now));
     if (stack == STACK_IMPORT) {
         state.last_import = now;
     } else if (is_wanted_at_sample(now) || is_governor_due(now) || attach_is_look_due(now)) {

@@ -7,6 +7,8 @@
 #define LONGEST_NAME 2048
 #define DEEPEST_WALK 256
 #define MAX_PREFIXES 16
+#define RECENT_FUNCTIONS 1024
+#define RECENT_LINES 2048
 #define MOST_PACKAGES 3 /* in a stack, besides the innermost frame's */
 
 enum origin { LIBRARY, USER, IMPORTER };
@@ -114,45 +116,85 @@ static uint32_t intern_stack(const struct stack *stack) {
     return stack_slots[slot] = stack_count++;
 }
 
+/* What a stack needs of a function. */
+struct function {
+    uint32_t file, name, package;
+    uint8_t origin, is_evaluation;
+};
+
+static struct function read_function(PyCodeObject *code) {
+    uint32_t file = intern_name(code->co_filename), name = intern_name(code->co_name);
+    uint8_t origin = names[file].origin;
+    return (struct function){file, name, names[file].package, origin, names[name].evaluation[origin == USER]};
+}
+
+/* The functions of libraries are most of each stack, and their names are seldom in the CPU's cache, so they are known
+ * by their addresses. A new code object may take a freed one's, with its names' too, when one text is compiled again and
+ * again under other file names. So the user's code, and a module's top level, are read each time. */
+static struct function function_of(PyCodeObject *code) {
+    static struct recent_function {
+        const void *code, *filename, *name;
+        int first_line;
+        struct function function;
+    } recent[RECENT_FUNCTIONS];
+    struct recent_function *known = &recent[mix((uintptr_t)code) % RECENT_FUNCTIONS];
+    if (known->code == code && known->filename == code->co_filename && known->name == code->co_name &&
+        known->first_line == code->co_firstlineno)
+        return known->function;
+    struct function function = read_function(code);
+    if (function.origin != USER && code->co_flags & CO_OPTIMIZED)
+        *known = (struct recent_function){code, code->co_filename, code->co_name, code->co_firstlineno, function};
+    return function;
+}
+
 struct builder {
     struct stack stack;
     int depth, packages, saw_user, importing;
-    PyObject *last_filename;
-    uint32_t last_file;
+    uint32_t package_at[STACK_DEPTH];
 };
 
 static int has_room(const struct builder *builder) {
     return builder->depth - builder->packages < STACK_DEPTH - MOST_PACKAGES;
 }
 
-/* Whether the latest frame is the first of another package between the innermost frame and the user's code. */
-static int enters_a_package(const struct builder *builder) {
-    uint32_t package = names[builder->last_file].package;
+/* Whether a frame is the first of another package between the innermost frame and the user's code. */
+static int enters_a_package(const struct builder *builder, uint32_t package) {
     if (!package || builder->saw_user || builder->packages == MOST_PACKAGES) return 0;
     for (int depth = 0; depth < builder->depth; depth++)
-        if (names[builder->stack.places[depth].file].package == package) return 0;
+        if (builder->package_at[depth] == package) return 0;
     return 1;
 }
 
 /* Offers the next frame outwards. Returns the place whose line is to be filled in, if the frame is kept. */
 static struct place *offer(struct builder *builder, PyCodeObject *code) {
-    if (code->co_filename != builder->last_filename) {
-        builder->last_filename = code->co_filename;
-        builder->last_file = intern_name(code->co_filename);
-    }
-    enum origin origin = names[builder->last_file].origin;
-    builder->importing |= origin == IMPORTER && !builder->saw_user;
-    builder->saw_user |= origin == USER;
-    /* A cheap test first: this runs for every frame of every sample. */
-    if (origin == USER || PyUnicode_GET_LENGTH(code->co_name) == sizeof "evaluate_policy" - 1)
-        builder->stack.env_phases |= names[intern_name(code->co_name)].evaluation[origin == USER] ? AT_EVALUATION : 0;
-    if (builder->depth && origin != USER) {
-        if (!enters_a_package(builder)) return NULL;
+    struct function function = function_of(code);
+    builder->importing |= function.origin == IMPORTER && !builder->saw_user;
+    builder->saw_user |= function.origin == USER;
+    if (function.is_evaluation) builder->stack.env_phases |= AT_EVALUATION;
+    if (builder->depth && function.origin != USER) {
+        if (!enters_a_package(builder, function.package)) return NULL;
         builder->packages++;
     }
+    builder->package_at[builder->depth] = function.package;
     struct place *place = &builder->stack.places[builder->depth++];
-    *place = (struct place){builder->last_file, intern_name(code->co_name), 0};
+    *place = (struct place){function.file, function.name, 0};
     return place;
+}
+
+/* The line that a frame is at. Python decodes a function's lines from its start, which is slow in a long one. */
+static int line_of(frame *current, const struct place *place) {
+    static struct recent_line {
+        const void *code, *table;
+        struct place place;
+        int offset;
+    } recent[RECENT_LINES];
+    PyCodeObject *code = frame_code(current);
+    int offset = frame_offset(current);
+    struct recent_line *known = &recent[mix((uintptr_t)code + ((uint64_t)offset << 24)) % RECENT_LINES];
+    if (known->code != code || known->table != code->co_linetable || known->offset != offset ||
+        known->place.file != place->file || known->place.function != place->function)
+        *known = (struct recent_line){code, code->co_linetable, {place->file, place->function, frame_line(current)}, offset};
+    return known->place.line;
 }
 
 static uint32_t read_stack(int through_imports) {
@@ -162,7 +204,7 @@ static uint32_t read_stack(int through_imports) {
     for (int walked = 0; current && has_room(&builder) && walked < DEEPEST_WALK; walked++) {
         struct place *place = offer(&builder, frame_code(current));
         if (builder.importing && !through_imports) return STACK_IMPORT;
-        if (place) place->line = frame_line(current);
+        if (place) place->line = line_of(current, place);
         current = frame_caller(current);
     }
     return intern_stack(&builder.stack);

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from caulk.supervisor.inbox import Inbox, Message
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.member import Member
+from caulk.supervisor.tree import Tree
 from caulk.workflows.attach import obstacles
 from caulk.workflows.attach.entry import Entry
 from caulk.workflows.attach.obstacles import Obstacle

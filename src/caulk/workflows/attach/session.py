@@ -13,10 +13,11 @@ from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
 from caulk.record.run import Header, Reading
+from caulk.supervisor.member import Member
 from caulk.supervisor.record_builder import RecordBuilder
 from caulk.supervisor.source.files import Sources, read_file
 from caulk.supervisor.stop import UntilAsked
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.tree import Tree
 from caulk.workflows.attach import obstacles
 from caulk.workflows.attach.enough import Enough
 from caulk.workflows.attach.invitations import Answers, Invitations

@@ -15,8 +15,9 @@ from caulk.record.census import DESCRIPTOR, GARBAGE, THREAD, Census
 from caulk.record.run import Event, ExactCounts, Process, Reading, Record
 from caulk.supervisor import proc
 from caulk.supervisor.decoder import Decoder
+from caulk.supervisor.member import Member
 from caulk.supervisor.source.files import Sources
-from caulk.supervisor.tree import Member, Tree
+from caulk.supervisor.tree import Tree
 from caulk.workflows.leak_test.runner_memory import without_runner_memory
 from caulk.workflows.runs.create import new_header
 
