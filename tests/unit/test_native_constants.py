@@ -110,7 +110,7 @@ def test_the_roots_that_are_no_modules_have_the_same_names():
 
 
 def test_a_key_in_a_path_has_the_same_longest_length():
-    longest = int(match("census/walk.c", r"PyUnicode_GET_LENGTH\(key\) > (\d+)"))
+    longest = int(match("census/expand.c", r"PyUnicode_GET_LENGTH\(key\) > (\d+)"))
     assert names.is_field_name("k" * longest) and not names.is_field_name("k" * (longest + 1))
 
 
@@ -137,7 +137,7 @@ def test_the_layout_of_tensors_has_the_same_fields():
         ("CAP_NAMES", "hooks/stacks.c", "NAME_CAPACITY", "names"),
         ("CAP_PATHS", "census/paths.c", "MOST_NODES", "holder paths"),
         ("CAP_HOLDERS", "census/emit.c", "MOST_NODES", "large holders"),
-        ("CAP_NUMBERS", "census/walk.c", "MOST_NUMBERS", "numbers"),
+        ("CAP_NUMBERS", "census/numbers.c", "MOST_NUMBERS", "numbers"),
         ("CAP_HANDLES", "hooks/handles.c", "MOST_DESCRIPTORS", "descriptors"),
         ("CAP_HANDLES", "hooks/handles.c", "MOST_SEGMENTS", "segments"),
     ],

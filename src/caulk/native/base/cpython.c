@@ -181,6 +181,42 @@ size_t object_size(PyObject *object) {
     return size;
 }
 
+size_t common_size(PyTypeObject *type) {
+    if (type->tp_itemsize || type == &PyUnicode_Type) return 0;
+    size_t size = (size_t)type->tp_basicsize + (PyType_IS_GC(type) ? 16 : 0);
+#if SINCE(11)
+    if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT) size += 16;
+#endif
+#if SINCE(13)
+    if (type->tp_flags & Py_TPFLAGS_INLINE_VALUES) return 0;
+#endif
+    return size;
+}
+
+#if !SINCE(11)
+struct _dictkeysobject { /* no header of 3.10 has it */
+    Py_ssize_t dk_refcnt, dk_size;
+    void *dk_lookup;
+    Py_ssize_t dk_usable, dk_nentries;
+    char dk_indices[];
+};
+#endif
+
+struct entries dict_entries(PyObject *dict) {
+    PyDictKeysObject *keys = ((PyDictObject *)dict)->ma_keys;
+    if (((PyDictObject *)dict)->ma_values || keys->dk_nentries > INT32_MAX / 2) return (struct entries){0};
+#if SINCE(11)
+    size_t index_bytes = (size_t)1 << keys->dk_log2_index_bytes;
+    uint32_t has_hashes = keys->dk_kind == DICT_KEYS_GENERAL;
+#else
+    size_t slots = (size_t)keys->dk_size;
+    size_t index_bytes = slots * (slots <= 0xff ? 1 : slots <= 0xffff ? 2 : slots <= 0xffffffff ? 4 : 8);
+    uint32_t has_hashes = 1;
+#endif
+    PyObject **table = (PyObject **)(keys->dk_indices + index_bytes);
+    return (struct entries){table + has_hashes, 2 + has_hashes, (uint32_t)keys->dk_nentries};
+}
+
 size_t dict_table_size(PyObject *dict) {
     return (size_t)(_PyDict_SizeOf((PyDictObject *)dict) - Py_TYPE(dict)->tp_basicsize);
 }
@@ -214,6 +250,9 @@ static struct generation *frozen(void) {
 void tracked_each(void (*each)(PyObject *)) {
     for (int age = 3; age >= 0; age--) {
         struct ring *head = age == 3 ? &frozen()->head : &generations[age].head;
-        for (struct ring *link = ring_next(head); link != head; link = ring_next(link)) each((PyObject *)(link + 1));
+        for (struct ring *link = ring_next(head); link != head; link = ring_next(link)) {
+            __builtin_prefetch((char *)link + 512); /* the next objects of this size were mostly made soon after it */
+            each((PyObject *)(link + 1));
+        }
     }
 }

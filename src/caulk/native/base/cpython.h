@@ -6,6 +6,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <frameobject.h>
+#include <stddef.h>
 
 typedef struct frame frame;
 
@@ -29,7 +30,28 @@ PyObject **instance_values(PyObject *, int *count, int *separate_block);
 PyObject *instance_value_name(PyObject *, int index);
 
 size_t object_size(PyObject *);
+/* The same for exactly a tuple, and exactly an int. */
+static inline size_t tuple_size(PyObject *tuple) {
+    return 16 + offsetof(PyTupleObject, ob_item) + (size_t)Py_SIZE(tuple) * sizeof(PyObject *);
+}
+static inline size_t int_size(PyObject *number) {
+#if PY_MINOR_VERSION >= 12
+    size_t digits = ((PyLongObject *)number)->long_value.lv_tag >> 3;
+#else
+    size_t digits = (size_t)Py_ABS(Py_SIZE(number));
+#endif
+    return sizeof(PyVarObject) + digits * sizeof(digit);
+}
+size_t common_size(PyTypeObject *); /* of each of its instances; 0 if they differ */
 size_t dict_table_size(PyObject *);
+
+/* A dict's entries where they lie: each is a key and then a value, which is NULL if the entry was deleted. */
+struct entries {
+    PyObject **first; /* NULL if the dict shares its keys with others, and only PyDict_Next knows their order */
+    uint32_t words;   /* from one entry to the next */
+    uint32_t count;
+};
+struct entries dict_entries(PyObject *);
 
 /* Calls `each` for every object that the garbage collector tracks, frozen ones too, oldest generation first. */
 int tracked_begin(void);

@@ -17,6 +17,7 @@ void note_shared(uint32_t node, const void *object) {
     if (mix((uintptr_t)object) >> 32 & (stride - 1)) return;
     *ADD(noted, struct noted) = (struct noted){node, 0, stride};
     *map_at(&noted_numbers, (uintptr_t)object) = noted.count;
+    set_mark(chunk_of(object, 1)->noted, object);
 }
 
 void note_alias(uint32_t referrer, const void *object) {

@@ -1,25 +1,9 @@
-/* The visited set, and the join between the objects that the walk meets and the blocks that were sampled.
- * Both are kept by 64 kB chunk of address space, so one look-up serves the two. */
+/* The join between the objects that the walk meets and the blocks that were sampled. */
 #include "census.h"
-
-#define CHUNK_BITS 16
-#define RECENT_CHUNKS 8192
-#define TALLIES ((1 << CHUNK_BITS) / 32) /* no tracked object is smaller */
-
-struct chunk {
-    uint64_t visited[(1 << CHUNK_BITS) / 16 / 64];  /* no object is smaller than 16 bytes */
-    uint64_t sampled[(1 << CHUNK_BITS) / 128 / 64]; /* a clear bit: no block lies in these 128 bytes */
-    uint32_t first_block;                           /* the first that ends after the chunk's start */
-    uint32_t tallies;                               /* counted from 1 */
-};
 
 struct vector blocks;
 int sees_malloc;
-static struct vector chunks, snapshot, tallies;
-static struct map chunk_numbers;
-static struct recent_chunk {
-    uintptr_t key, index;
-} recent[RECENT_CHUNKS];
+static struct vector snapshot;
 
 static void sift_down(struct sample *samples, size_t root, size_t count) {
     struct sample sinking = samples[root];
@@ -44,7 +28,7 @@ static void sort_by_address(struct sample *samples, size_t count) {
 }
 
 void blocks_begin(void) {
-    memset(recent, 0, sizeof recent);
+    chunks_begin();
     struct sample *samples = vector_add(&snapshot, SAMPLER_CAPACITY + MAPPING_CAPACITY, sizeof *samples);
     size_t count = sampler->snapshot(samples);
     sort_by_address(samples, count);
@@ -62,8 +46,7 @@ void blocks_begin(void) {
     }
 }
 
-static size_t first_ending_after(uintptr_t address) {
-    size_t low = 0, high = blocks.count;
+static size_t first_ending_after(uintptr_t address, size_t low, size_t high) {
     while (low < high) {
         size_t middle = (low + high) / 2;
         struct sample *sample = &AT(blocks, struct block, middle)->sample;
@@ -73,74 +56,16 @@ static size_t first_ending_after(uintptr_t address) {
     return low;
 }
 
-static void add_chunk(uintptr_t start) {
-    struct chunk *chunk = ADD(chunks, struct chunk);
-    uintptr_t end = start + (1 << CHUNK_BITS);
-    chunk->first_block = (uint32_t)first_ending_after(start);
-    for (size_t index = chunk->first_block; index < blocks.count; index++) {
-        struct sample *sample = &AT(blocks, struct block, index)->sample;
-        if (sample->address >= end) break;
-        size_t last = (Py_MIN(sample->address + sample->size, end) - 1 - start) / 128;
-        for (size_t bit = (Py_MAX(sample->address, start) - start) / 128; bit <= last; bit++)
-            chunk->sampled[bit / 64] |= 1ull << bit % 64;
-    }
-}
-
-static int look_up_chunk(uintptr_t key, int create, struct recent_chunk *into) {
-    uint64_t *number = create ? map_at(&chunk_numbers, key) : map_find(&chunk_numbers, key);
-    if (!number) return 0;
-    if (!*number) add_chunk((key - 1) << CHUNK_BITS), *number = chunks.count;
-    *into = (struct recent_chunk){key, *number - 1};
-    return 1;
-}
-
-static inline struct chunk *chunk_of(uintptr_t address, int create) {
-    uintptr_t key = (address >> CHUNK_BITS) + 1;
-    struct recent_chunk *known = &recent[key % RECENT_CHUNKS];
-    if (UNLIKELY(known->key != key) && !look_up_chunk(key, create, known)) return NULL;
-    return AT(chunks, struct chunk, known->index);
-}
-
-#define WORD(address) (((uintptr_t)(address) & ((1 << CHUNK_BITS) - 1)) >> 10)
-#define BIT(address) (1ull << ((uintptr_t)(address) >> 4 & 63))
-
-int visit_once(const void *address) {
-    uint64_t *word = &chunk_of((uintptr_t)address, 1)->visited[WORD(address)];
-    if (*word & BIT(address)) return 0;
-    *word |= BIT(address);
-    return 1;
-}
-
-void blocks_prefetch(const void *address) {
-    struct chunk *chunk = chunk_of((uintptr_t)address, 0);
-    if (chunk) __builtin_prefetch(&chunk->visited[WORD(address)]), __builtin_prefetch(chunk->sampled);
-}
-
-void unvisit(const void *address) { chunk_of((uintptr_t)address, 1)->visited[WORD(address)] &= ~BIT(address); }
-
-int was_visited(const void *address) {
-    struct chunk *chunk = chunk_of((uintptr_t)address, 0);
-    return chunk && chunk->visited[WORD(address)] & BIT(address);
-}
-
-uint8_t *tally_of(PyObject *tracked, int create) {
-    struct chunk *chunk = chunk_of((uintptr_t)tracked, create);
-    if (create && !chunk->tallies) vector_add(&tallies, 1, TALLIES), chunk->tallies = (uint32_t)tallies.count;
-    if (!chunk || !chunk->tallies) return NULL;
-    return (uint8_t *)tallies.items + (size_t)(chunk->tallies - 1) * TALLIES + (uintptr_t)tracked / 32 % TALLIES;
-}
+size_t first_block_ending_after(uintptr_t address) { return first_ending_after(address, 0, blocks.count); }
 
 struct block *block_around(const void *pointer) {
     uintptr_t address = (uintptr_t)pointer;
-    struct chunk *chunk = chunk_of(address, 0);
-    size_t bit = address % (1 << CHUNK_BITS) / 128;
-    if (chunk && !(chunk->sampled[bit / 64] >> bit % 64 & 1)) return NULL;
-    for (size_t index = chunk ? chunk->first_block : first_ending_after(address); index < blocks.count; index++) {
-        struct block *block = AT(blocks, struct block, index);
-        if (block->sample.address > address) break;
-        if (address - block->sample.address < block->sample.size) return block;
-    }
-    return NULL;
+    struct chunk *chunk = chunk_of(pointer, 0);
+    if (chunk && !is_marked(chunk->sampled, pointer)) return NULL;
+    size_t end = chunk ? chunk->end_block : blocks.count;
+    size_t index = first_ending_after(address, chunk ? chunk->first_block : 0, end);
+    struct block *block = index < end ? AT(blocks, struct block, index) : NULL;
+    return block && block->sample.address <= address ? block : NULL;
 }
 
 int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
@@ -153,7 +78,7 @@ int64_t charge(uint32_t node, const void *start, size_t size, enum role role) {
         bytes = (int64_t)resident_bytes(start, size);
         NODE(node)->reserved += (int64_t)size - bytes;
     } else {
-        bytes = (int64_t)((size + (size > 512 ? 8 : 0) + 15) & ~(size_t)15);
+        bytes = rounded(size);
     }
     NODE(node)->bytes += bytes;
     if (block) {

@@ -11,6 +11,9 @@
 
 #include <setjmp.h>
 
+#pragma GCC visibility push(hidden) /* so that the variables below are addressed directly */
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define LAZY_SIZE 131072 /* a block this large may have pages that were never written */
 
 /* census.c: one census, and what surrounds every walk. */
@@ -32,7 +35,14 @@ struct map { /* from a non-zero key to a 64-bit value, zero when new */
     struct vector slots;
     size_t used;
 };
-void *vector_add(struct vector *, size_t count, size_t item_size); /* zeroed, unless the vector was shortened */
+void vector_grow(struct vector *, size_t needed);
+/* The new items are zeroed, unless the vector was shortened. */
+static inline void *vector_add(struct vector *vector, size_t count, size_t item_size) {
+    size_t used = vector->count * item_size;
+    if (UNLIKELY(used + count * item_size > vector->room)) vector_grow(vector, used + count * item_size);
+    vector->count += count;
+    return vector->items + used;
+}
 uint64_t *map_at(struct map *, uint64_t key);
 uint64_t *map_find(struct map *, uint64_t key); /* NULL if absent */
 void scratch_release(void);                     /* empties every vector and map, and lifts the bound */
@@ -84,6 +94,20 @@ extern struct vector nodes, texts;
 #define TEXT(offset) (texts.items + (offset))
 void paths_begin(void);
 uint32_t path_child(uint32_t parent, struct label, uint32_t type); /* `parent` itself when the tree is too deep */
+/* The same, for a caller that asks for a few paths again and again. */
+#define RECENT_PATHS 512
+extern struct recent_path {
+    uintptr_t name;
+    uint32_t parent_and_edge, node;
+} recent_paths[RECENT_PATHS];
+ALWAYS_INLINE uint32_t recent_path_child(uint32_t parent, const struct label *label, uint32_t type) {
+    uintptr_t name = (uintptr_t)label->name | (uintptr_t)label->text | (uintptr_t)label->index; /* it has only one */
+    uint32_t parent_and_edge = parent << 8 | label->edge;
+    struct recent_path *recent = &recent_paths[((uint32_t)name + parent_and_edge * 31) * 0x9E3779B1u / (UINT32_MAX / RECENT_PATHS + 1)];
+    if (UNLIKELY(recent->name != name || recent->parent_and_edge != parent_and_edge))
+        *recent = (struct recent_path){name, parent_and_edge, path_child(parent, *label, type)};
+    return recent->node;
+}
 uint32_t copy_text(const char *);
 uint32_t copy_name(PyObject *);
 
@@ -111,16 +135,21 @@ enum kind {
     RAY_REFERENCE,
 };
 struct type {
-    enum kind kind;
     uint32_t name;
-    uint8_t opaque;   /* an extension type, which may own memory that we cannot size */
-    uint8_t in_c;     /* written in C outside the interpreter's core: its struct may point to a buffer of its own */
-    uint8_t recycled; /* comes from a free list, so its block's line may be another object's */
-    uint8_t is_code;  /* functions, descriptors and the like */
-    uint8_t builtin;  /* exactly the container, with no attributes of its own */
-    uint8_t is_env;   /* and no wrapper of another */
-    uint8_t is_handle;
-    uint8_t is_runners; /* a test runner's; known only in a leak test */
+    uint32_t size; /* of each instance; 0 if they differ */
+    enum kind kind : 8;
+    unsigned opaque : 1;   /* an extension type, which may own memory that we cannot size */
+    unsigned in_c : 1;     /* written in C outside the interpreter's core: its struct may point to a buffer of its own */
+    unsigned recycled : 1; /* comes from a free list, so its block's line may be another object's */
+    unsigned is_code : 1;  /* functions, descriptors and the like */
+    unsigned builtin : 1;  /* exactly the container, with no attributes of its own */
+    unsigned is_env : 1;   /* and no wrapper of another */
+    unsigned is_handle : 1;
+    unsigned is_runners : 1;     /* a test runner's; known only in a leak test */
+    unsigned is_ordinary : 1;    /* an instance is only counted and charged: none of the walk's special cases applies */
+    unsigned is_leaf : 1;        /* ordinary, and an atom */
+    unsigned has_members : 1;    /* slots, or fields of a C struct, that hold objects */
+    unsigned is_bare_class : 1;  /* made by class statements alone, with no slots: it holds only its attributes */
 };
 #define RECENT_TYPES 512
 extern struct recent_type {
@@ -129,14 +158,18 @@ extern struct recent_type {
 } recent_types[RECENT_TYPES];
 void types_begin(void);
 struct type type_looked_up(PyTypeObject *);
-static inline struct type type_of(PyObject *object) {
-    struct recent_type *recent = &recent_types[mix((uintptr_t)Py_TYPE(object)) % RECENT_TYPES];
-    if (UNLIKELY(recent->key != Py_TYPE(object)))
-        *recent = (struct recent_type){Py_TYPE(object), type_looked_up(Py_TYPE(object))};
-    return recent->type;
+/* Valid until the next type is asked for. */
+ALWAYS_INLINE const struct type *recent_type_of(PyObject *object) {
+    struct recent_type *recent = &recent_types[(uintptr_t)Py_TYPE(object) / 32 % RECENT_TYPES];
+    if (UNLIKELY(recent->key != Py_TYPE(object))) {
+        recent->type = type_looked_up(Py_TYPE(object));
+        recent->key = Py_TYPE(object);
+    }
+    return &recent->type;
 }
+static inline struct type type_of(PyObject *object) { return *recent_type_of(object); }
 
-/* blocks.c: the visited set, and the join with the samples. */
+/* blocks.c: the join with the samples. */
 enum role { OWN = 'o', RECYCLED = 'r', STORAGE = 's', GRAPH = 'g' };
 struct block {
     struct sample sample;
@@ -148,11 +181,7 @@ struct block {
 extern struct vector blocks;
 extern int sees_malloc; /* known once blocks_begin has run */
 void blocks_begin(void);
-int visit_once(const void *); /* true the first time */
-int was_visited(const void *);
-void unvisit(const void *);
-void blocks_prefetch(const void *);
-uint8_t *tally_of(PyObject *tracked, int create); /* a byte beside it, zero at first; NULL if there is none */
+size_t first_block_ending_after(uintptr_t address);
 struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
 /* Lets an array's own sample stand for its data, if that is not sampled or may lie in an earlier array's block. */
@@ -163,6 +192,8 @@ void follow_pointers(uint32_t node, PyObject *);
 void charge_pointed_to(void);
 int64_t blocks_unheld(void);
 void blocks_finish(void);
+
+#include "chunks.h"
 
 /* chase.c: which samples get a native stack. */
 struct unwound {
@@ -196,13 +227,16 @@ int64_t resident_by_mappings(const void *start, size_t size);
 int is_in_filled_part(const void *start, size_t size); /* if each mapping fills from its start */
 int sees_resident_pages(void);                         /* false if this census has had to guess */
 
-/* walk.c */
+/* numbers.c */
 struct number {
     uint32_t node, name;
     int64_t value;
     enum { AS_IS, MILLIONTHS, IS_NONE } form;
 };
 extern struct vector numbers;
+void note_number(PyObject *value, uint32_t node, struct label); /* any other value is ignored */
+
+/* walk.c, expand.c */
 void reach(PyObject *, uint32_t from, struct label);
 void reach_attributes(PyObject *dict, uint32_t node);
 void reach_frame(PyObject *frame_object, uint32_t node);
@@ -319,6 +353,7 @@ int use_ray_store_array(uint32_t node, const void *start, size_t size); /* false
 
 /* closed_envs.c */
 void closed_begin(void);
+extern size_t closed_count;
 const uint64_t *closed_by(PyObject *); /* its stack, or NULL if it is open */
 
 /* open_handles.c */
@@ -352,5 +387,7 @@ void rows_read(uint32_t node, struct table);
 
 /* emit.c */
 int emit_census(int fd, const char *header, const char *devices, int whole);
+
+#pragma GCC visibility pop
 
 #endif

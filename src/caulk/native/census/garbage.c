@@ -1,6 +1,6 @@
 /* Objects that no root reached. Subtracting their references to each other, as the collector does but in a side
  * table, separates those that something unseen holds (C code, a value stack) from garbage in cycles. */
-#include "census.h"
+#include "walk.h"
 
 #define MOST_CLOSERS 64
 #define MOST_RECURSIONS 64
@@ -142,12 +142,15 @@ static void note_recursion(PyFunctionObject *function) {
 void walk_unreached(void) {
     tracked_each(collect);
     PyObject **objects = (PyObject **)unreached.items;
-    for (size_t index = 0; index < unreached.count; index++)
+    for (size_t index = 0; index < unreached.count; index++) {
+        if (index + 4 * LOOKAHEAD < unreached.count) fetch_object(objects[index + 4 * LOOKAHEAD]);
         Py_TYPE(objects[index])->tp_traverse(objects[index], subtract, NULL);
+    }
 
     uint32_t unnamed = root(UNNAMED), garbage = root(GARBAGE);
     for (size_t index = 0; index < unreached.count; index++) {
         PyObject *object = objects[index];
+        if (index + 4 * LOOKAHEAD < unreached.count) __builtin_prefetch(objects[index + 4 * LOOKAHEAD]);
         if (Py_REFCNT(object) <= inner_references(object)) continue;
         if (type_of(object).kind == PLAIN || !is_kept_by_its_library(object)) {
             reach(object, unnamed, (struct label){INSIDE});
@@ -158,7 +161,7 @@ void walk_unreached(void) {
     walk_queue();
 
     for (size_t index = 0; index < unreached.count; index++)
-        if (PyFunction_Check(objects[index]) && !was_visited(objects[index]))
+        if (!was_visited(objects[index]) && PyFunction_Check(objects[index]))
             note_recursion((PyFunctionObject *)objects[index]);
 
     /* Instances first: a cycle reads best from the object that the user made. */

@@ -8,9 +8,11 @@
 #define MOST_NODES 200000
 
 struct vector nodes, texts;
+struct recent_path recent_paths[RECENT_PATHS];
 static struct map children;
 
 void paths_begin(void) {
+    memset(recent_paths, 0, sizeof recent_paths);
     ADD(nodes, struct node); /* 0 is the parent of the roots */
     ADD(texts, char);        /* 0 is the empty text */
 }

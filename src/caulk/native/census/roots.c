@@ -1,9 +1,13 @@
 /* Where the walk starts. An object belongs to the first root that reaches it, so the order decides its name: the
  * user's modules, the user's running functions from the outermost in, then the libraries' functions and modules. */
-#include "census.h"
+#include "walk.h"
 
 #define MOST_RUNNING 256
+#define MODULES_AHEAD 2
 
+struct registered { /* an entry of sys.modules */
+    PyObject *name, *module;
+};
 struct module {
     PyObject *name, *globals;
     int user;
@@ -13,18 +17,28 @@ static struct vector modules, frames;
 static struct map user_module_names; /* by hash */
 static int in_program;
 
-static PyObject *text_in(PyObject *dict, const char *key) {
-    PyObject *value = PyDict_GetItemString(dict, key);
+/* The keys that are looked up in every module and class. Each str is made once, and kept. */
+enum key { FILE_KEY, NAME_KEY, MODULE_KEY, DEBUGGERS_KEY };
+
+static PyObject *value_in(PyObject *dict, enum key key) {
+    static const char *const spellings[] = {"__file__", "__name__", "__module__", "__pdb_convenience_variables"};
+    static PyObject *keys[DEBUGGERS_KEY + 1];
+    if (!keys[key] && !(keys[key] = PyUnicode_FromString(spellings[key]))) return PyErr_Clear(), NULL;
+    return PyDict_GetItem(dict, keys[key]);
+}
+
+static PyObject *text_in(PyObject *dict, enum key key) {
+    PyObject *value = value_in(dict, key);
     return value && PyUnicode_CheckExact(value) ? value : NULL;
 }
 
 /* Adds a module to the roots. Namespaces are marked first, or the first module walked would own all that it imports. */
 static void add_module(PyObject *name, PyObject *globals) {
     if (!globals || !PyDict_Check(globals) || !name || !PyUnicode_CheckExact(name) || !visit_once(globals)) return;
-    PyObject *file = text_in(globals, "__file__");
+    PyObject *file = text_in(globals, FILE_KEY);
     int main =
         !PyUnicode_CompareWithASCIIString(name, "__main__") || !PyUnicode_CompareWithASCIIString(name, "__mp_main__");
-    PyObject *debuggers = PyDict_GetItemString(globals, "__pdb_convenience_variables"); /* leads to every local */
+    PyObject *debuggers = value_in(globals, DEBUGGERS_KEY); /* leads to every local */
     if (debuggers) visit_once(debuggers);
     *ADD(modules, struct module) = (struct module){name, globals, main ? 2 : file && is_user_file(file)};
     if (!AT(modules, struct module, modules.count - 1)->user) return;
@@ -37,24 +51,46 @@ static void add_module(PyObject *name, PyObject *globals) {
  * its module, not through some instance's method. */
 int is_left_to_its_library(PyObject *type) {
     PyObject *attributes = ((PyTypeObject *)type)->tp_dict;
-    PyObject *module = in_program && attributes ? text_in(attributes, "__module__") : NULL;
+    PyObject *module = in_program && attributes ? text_in(attributes, MODULE_KEY) : NULL;
     return in_program && !(module && map_find(&user_module_names, (uint64_t)PyUnicode_Type.tp_hash(module) | 1));
 }
 
 PyObject *file_of_class(PyTypeObject *type) {
-    PyObject *name = type->tp_dict ? text_in(type->tp_dict, "__module__") : NULL, *registry = PyImport_GetModuleDict();
+    PyObject *name = type->tp_dict ? text_in(type->tp_dict, MODULE_KEY) : NULL, *registry = PyImport_GetModuleDict();
     PyObject *module = name && PyDict_Check(registry) ? PyDict_GetItem(registry, name) : NULL;
     PyObject *globals = module && PyModule_Check(module) ? PyModule_GetDict(module) : NULL;
-    return globals ? text_in(globals, "__file__") : NULL;
+    return globals ? text_in(globals, FILE_KEY) : NULL;
+}
+
+/* Fetches, a stage at a time, what add_module will read of the modules that follow. */
+static void fetch_modules(const struct registered *next) {
+    fetch_object(next[4 * MODULES_AHEAD].module), fetch_object(next[4 * MODULES_AHEAD].name);
+    PyObject *globals[4] = {NULL};
+    for (int stage = 1; stage < 4; stage++) {
+        PyObject *module = next[stage * MODULES_AHEAD].module;
+        if (PyModule_Check(module)) globals[stage] = PyModule_GetDict(module);
+    }
+    if (globals[3]) fetch_object(globals[3]);
+    if (globals[2]) fetch_tables(globals[2]);
+    if (globals[1] && PyDict_Check(globals[1])) fetch_lines(dict_entries(globals[1]).first, 3);
+}
+
+static void add_registered_modules(void) {
+    static struct vector all;
+    PyObject *registry = PyImport_GetModuleDict(), *name, *module;
+    if (!PyDict_Check(registry)) return;
+    visit_once(registry);
+    for (Py_ssize_t position = 0; PyDict_Next(registry, &position, &name, &module);)
+        *ADD(all, struct registered) = (struct registered){name, module};
+    for (size_t index = 0; index < all.count; index++) {
+        struct registered *one = AT(all, struct registered, index);
+        if (index + 4 * MODULES_AHEAD < all.count) fetch_modules(one);
+        if (PyModule_Check(one->module) && visit_once(one->module)) add_module(one->name, PyModule_GetDict(one->module));
+    }
 }
 
 static void find_roots(enum moment moment) {
-    PyObject *registry = PyImport_GetModuleDict(), *name, *module;
-    if (PyDict_Check(registry)) {
-        visit_once(registry);
-        for (Py_ssize_t position = 0; PyDict_Next(registry, &position, &name, &module);)
-            if (PyModule_Check(module) && visit_once(module)) add_module(name, PyModule_GetDict(module));
-    }
+    add_registered_modules();
     /* Threads are listed newest first, and frames innermost first: read backwards, main() comes first. */
     for (PyThreadState *thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
          thread = PyThreadState_Next(thread)) {
@@ -62,7 +98,7 @@ static void find_roots(enum moment moment) {
             if (moment != THIS_THREAD || thread == PyThreadState_Get()) *ADD(frames, frame *) = current;
             PyObject *globals = frame_globals(current); /* runpy and notebooks run code outside sys.modules */
             if (globals && PyDict_Check(globals) && !was_visited(globals))
-                add_module(text_in(globals, "__name__"), globals);
+                add_module(text_in(globals, NAME_KEY), globals);
         }
     }
 }

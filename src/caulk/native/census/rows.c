@@ -125,7 +125,7 @@ static int is_resident(const struct table *row) {
 
 static void read_table(uint32_t node, struct table table) {
     int time_axis = table.shape[0] < 4 * FIRST_RUN; /* (envs, steps, ...) */
-    if (table.rank < 2 + time_axis || is_mapped_file(table.data)) return;
+    if (table.rank < 2 + time_axis || (!block_around(table.data) && is_mapped_file(table.data))) return;
     struct table row = table;
     remove_axis(&row, time_axis);
     int64_t start = FIRST_RUN;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #define FIRST_ROOM 65536
+#define POPULATE_WRITE 23     /* MADV_POPULATE_WRITE, from Linux 5.14 */
 #define UNANSWERED (32 << 20) /* bytes, if the supervisor has not said how many are free */
 
 jmp_buf out_of_scratch;
@@ -43,17 +44,17 @@ static char *obtain(char *old, size_t old_room, size_t room) {
     return memory;
 }
 
-void *vector_add(struct vector *vector, size_t count, size_t item_size) {
-    size_t needed = (vector->count + count) * item_size;
-    if (UNLIKELY(needed > vector->room)) {
-        size_t room = (needed + needed / 8 + FIRST_ROOM) & ~(size_t)(FIRST_ROOM - 1); /* it all counts as in use */
-        char *items = obtain(vector->items, vector->room, room);
-        if (!vector->items) vectors[vector_count++] = vector;
-        vector->items = items;
-        vector->room = room;
-    }
-    vector->count += count;
-    return vector->items + needed - count * item_size;
+/* Has the kernel supply at once pages that will all be used. One by one they cost more, and twice that if they are read
+ * before they are written. Where it refuses, they come that way. */
+static void populate(char *start, size_t size) { madvise(start, size, POPULATE_WRITE); }
+
+void vector_grow(struct vector *vector, size_t needed) {
+    size_t room = (needed + needed / 8 + FIRST_ROOM) & ~(size_t)(FIRST_ROOM - 1); /* it all counts as in use */
+    char *items = obtain(vector->items, vector->room, room);
+    if (vector->items) populate(items + vector->room, room - vector->room);
+    else vectors[vector_count++] = vector;
+    vector->items = items;
+    vector->room = room;
 }
 
 struct slot {
@@ -71,6 +72,7 @@ static void grow(struct map *map) {
     struct vector old = map->slots;
     size_t room = old.room ? 2 * old.room : FIRST_ROOM;
     map->slots = (struct vector){obtain(NULL, 0, room), room / sizeof(struct slot), room};
+    if (old.items) populate(map->slots.items, room);
     for (size_t index = 0; index < old.count; index++) {
         struct slot *slot = AT(old, struct slot, index);
         if (slot->key) *find_slot(&map->slots, slot->key) = *slot;

@@ -1,6 +1,8 @@
 /* Sorts types by how their instances are walked. */
 #include "census.h"
 
+#include <structmember.h>
+
 static struct map known;
 _Static_assert(sizeof(struct type) <= 16, "a type is copied by value");
 static struct vector types;
@@ -91,6 +93,19 @@ static int is_runners(PyTypeObject *type) {
     return 0;
 }
 
+static int has_members(PyTypeObject *type) {
+    for (; type && PyType_IS_GC(type) && !is_function_type(type) && type != &PyType_Type; type = type->tp_base)
+        for (PyMemberDef *member = type->tp_members; member && member->name; member++)
+            if (member->type == T_OBJECT || member->type == T_OBJECT_EX) return 1;
+    return 0;
+}
+
+static int is_bare_class(PyTypeObject *type) {
+    PyTypeObject *plain = (PyTypeObject *)declared("python", "plain_class");
+    while (plain && type && type->tp_traverse == plain->tp_traverse && !Py_SIZE(type)) type = type->tp_base;
+    return type == &PyBaseObject_Type;
+}
+
 void types_begin(void) { memset(recent_types, 0, sizeof recent_types); }
 
 struct type type_looked_up(PyTypeObject *type) {
@@ -107,12 +122,18 @@ struct type type_looked_up(PyTypeObject *type) {
             .in_c = name && strncmp(name, "numpy.", 6) && strncmp(name, "datetime.", 9) && !is_code(type),
             .recycled = type == &PyFloat_Type || (builtin && kind != SET) || type == &PyMethod_Type ||
                         (PY_MINOR_VERSION >= 14 && type == &PyLong_Type),
-            .is_code = (uint8_t)is_code(type),
-            .builtin = (uint8_t)builtin,
+            .is_code = is_code(type),
+            .builtin = builtin,
             .is_env = kind == PLAIN && derives_from_any(type, "envs") && !derives_from_any(type, "wrappers"),
             .is_handle = kind <= PLAIN && derives_from_any(type, "handles"),
             .is_runners = kind != TYPE && is_runners(type),
+            .size = common_size(type) <= UINT32_MAX ? (uint32_t)common_size(type) : 0,
+            .has_members = has_members(type),
+            .is_bare_class = kind == PLAIN && is_bare_class(type),
         };
+        info.is_ordinary = kind != TYPE && kind != CELL && kind != LRU_LINK && !info.opaque && !info.in_c &&
+                           !info.is_env && !info.is_handle && !info.is_runners;
+        info.is_leaf = info.is_ordinary && kind == ATOM;
         *ADD(types, struct type) = info;
         *index = types.count;
     }
