@@ -22,7 +22,7 @@ def explained(error: OSError) -> str:
     if error.errno == errno.ENOENT and not working_folder():
         return "the working folder has been deleted: change to one that exists"
     what = f"cannot use {str(error.filename)!r}" if error.filename else "cannot go on"
-    return f"{what} ({error.strerror or error}): {_ADVICE.get(error.errno or 0, 'mend that, and try again')}"
+    return f"{what} ({error.strerror or error}): {_ADVICE.get(error.errno or 0, 'fix that, and try again')}"
 
 
 def working_folder() -> str:

@@ -83,7 +83,7 @@ def test_the_patch_verifies(project, ran, request, name):
 def test_a_decision_gets_its_advice_and_no_diff(project, ran, name):
     ran(name)
     done = project.caulk("patch", "--apply")
-    assert (done.returncode, done.stdout) == (1, "") and "is a decision" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "") and "is yours to make" in done.stderr
     assert project.report()["findings"][0]["fix"] in " ".join(done.stderr.split())
     assert "caulk patch" not in project.caulk("report").stdout
 

@@ -29,7 +29,9 @@ def test_buffer_counts_as_far_as_the_job_fills_it(project, steps, items):
     answer = plan(project, RING, "--steps", steps)
     assert_needs(answer, BASE + items * 20_130)
     assert answer["fits"] is None
-    assert ("replay, full" if steps == "10M" else "replay, 50% full by then, of 2 GB") in project.text
+    assert (
+        "replay, once it is full" if steps == "10M" else "replay, 50% full by then (2 GB when full)"
+    ) in project.text
     assert project.text.endswith(f"{answer['slurm']} in Slurm, or memory: {answer['kubernetes']} in Kubernetes.")
 
 

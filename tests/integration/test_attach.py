@@ -146,7 +146,7 @@ def test_process_in_a_container_gets_the_remedy(project):
 def test_process_under_caulk_run_is_left_to_that(project):
     run = project.start("run", project.write(ENV_LOOP.format(start="print(os.getpid())", each="pass")))
     done = project.caulk("attach", run.stdout.readline().strip(), "--for", "1s", "--json", "--out", "attached")
-    assert "it has a probe already" in reason(done)
+    assert "caulk is inside it already" in reason(done)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="needs sys.remote_exec")

@@ -18,7 +18,7 @@ from caulk.supervisor.stop import Budget, UntilExit
 from caulk.supervisor.tree import Tree
 from caulk.workflows.runs.create import new_header
 
-LEFT_OUT = "A census was left out because memory was nearly full."
+LEFT_OUT = "A heap snapshot was left out because memory was nearly full."
 TOOLS = """
     import gc, os, re, time
     import caulk

@@ -20,6 +20,9 @@ FOR_EVER = """
     "arguments, advice",
     [
         ([], "--help"),
+        (["train.py"], "`caulk run train.py`"),
+        (["reprot"], "try `caulk report`"),
+        (["--verbose", "run", "train.py"], "the command comes before '--verbose'"),
         (["run"], "name what to run"),
         (["run", "missing.py"], "check the path"),
         (["run", "-m", "missing.module"], "no module"),
@@ -39,6 +42,7 @@ FOR_EVER = """
         (["report", "."], "holds no caulk record"),
         (["report", "no\x1b[2Jwhere"], "does not exist"),
         (["report", "train.py"], "not a readable caulk record"),
+        (["patch", "train.py"], "record it first, with `caulk run`"),
     ],
 )
 def test_bad_input_gets_one_line_and_nothing_runs(project, arguments, advice):

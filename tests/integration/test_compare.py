@@ -64,7 +64,7 @@ def test_a_new_leak_is_worse_and_comes_with_what_differs(runs):
     text = runs.caulk("compare", "old", "new").stdout
     assert text.startswith("B is worse. It has a new leak (retained).")
     assert "envlib            1.0 -> 2.0" in text and "1 package that neither run imported" in text
-    assert all(row in text for row in ("Growth per step", "Peak", "Steps a second"))
+    assert all(row in text for row in ("Growth per step", "Peak", "Steps per second"))
     assert b"hunter2" not in next((runs.folder / "new").iterdir()).read_bytes()
 
 

@@ -202,7 +202,7 @@ def test_bad_arguments_and_pickling():
     for options in ({"budget": 0}, {"budget": 5}, {"budget": "1%"}, {"limit": "lots"}, {"limit": 16}):
         with pytest.raises(ValueError, match=next(iter(options))):
             caulk.Governor(**options)
-    assert "nothing was called for" in repr(pickle.loads(pickle.dumps(caulk.Governor(limit="2GB"))))
+    assert "found no memory to free" in repr(pickle.loads(pickle.dumps(caulk.Governor(limit="2GB"))))
 
 
 def growth(project):

@@ -37,7 +37,9 @@ def test_a_package_is_verified_in_a_copy_and_then_written(project):
 
     done = project.caulk("patch", "--verify", "--apply")
     assert done.returncode == 0 and done.stdout.startswith("--- a/src/agent/loop.py\n"), done.stderr
-    assert all(words in done.stderr for words in ("Growth after", "Steps a second", "output is the same", "Verified."))
+    assert all(
+        words in done.stderr for words in ("Growth after", "Steps per second", "output is the same", "Verified.")
+    )
     assert module.read_text() == source.replace("[:2])", "[:2].copy())")
     assert not (project.folder / "written.txt").exists()
 

@@ -84,11 +84,11 @@ def test_it_shows_the_run_until_the_user_leaves_or_the_run_ends(project):
     run = running(project)
     staying, *leaving = (Terminal(project) for _ in range(4))
     staying.wait_for(r"leak +retained +\+16 kB a step +kept +train.py:6")
-    staying.wait_for(r"time left \d+ (h|min)")
-    staying.wait_for(r"GROWING(?s:.*?)steps a second [1-9]")
+    staying.wait_for(r"time to the limit \d+ (h|min)")
+    staying.wait_for(r"GROWING(?s:.*?)steps per second [1-9]")
     *frames, _ = staying.seen.decode(errors="ignore").split(HOME)  # each is drawn over the last
     assert all(frame.count("\n") < 24 for frame in frames) and "█" in staying.seen.decode(errors="ignore")
-    assert staying.seen.count(b"q leaves") <= len(frames)
+    assert staying.seen.count(b"q quits") <= len(frames)
     for terminal in leaving:
         terminal.wait_for(re.escape(ENTER))
     os.write(leaving[0].ours, b"q")
@@ -107,7 +107,7 @@ def test_it_shows_the_run_until_the_user_leaves_or_the_run_ends(project):
 def test_into_a_pipe_it_prints_plain_lines_and_ends_when_the_run_is_lost(project):
     run = running(project)
     view = project.start("report", "--live", "--redact")
-    assert re.match(r"inconclusive: .*time left unknown|growing: memory", view.stdout.readline())
+    assert re.match(r"inconclusive: .*time to the limit unknown|growing: memory", view.stdout.readline())
     os.killpg(run.pid, signal.SIGKILL)
     out, err = view.communicate(timeout=PATIENCE)
     assert (view.returncode, err) == (0, "") and "The record stops" in out
@@ -131,7 +131,7 @@ def test_a_frame_fits_its_window_and_names_are_text(leaky, size, is_plain):
     lines = text.split("\n")
     assert len(lines) <= size[1] and max(map(len, lines)) <= size[0]
     assert "\x1b" not in text and (text.isascii() or not is_plain)
-    assert "time left" in text or size[1] < 3
+    assert "time to the limit" in text or size[1] < 3
     if size[1] >= 14:
         assert "[red]x" in text and "retained" in text and "#█"[not is_plain] in text and "as of 90 s ago" in text
 
@@ -139,7 +139,7 @@ def test_a_frame_fits_its_window_and_names_are_text(leaky, size, is_plain):
 def test_steps_a_second_are_the_recent_ones_and_growers_need_no_finding(leaky):
     analysis = RunAnalysis([record_file(leaky)], frozenset())
     history = dataclasses.replace(analysis.histories[0], steps=Series((0, 100, 200), (0, 90_000, 92_500)))
-    assert "steps a second 25, steps 92,500" in live.log_line(analysis.verdict, history, history.heartbeat, False)
+    assert "steps per second 25, steps 92,500" in live.log_line(analysis.verdict, history, history.heartbeat, False)
     quiet = dataclasses.replace(analysis.verdict, findings=())
     [holders] = [holders for holders in history.whole.holders if holders.roots[0].growth]
 
@@ -150,4 +150,4 @@ def test_steps_a_second_are_the_recent_ones_and_growers_need_no_finding(leaky):
     history = dataclasses.replace(history, whole=dataclasses.replace(history.whole, holders=(holders,)))
     line = live.log_line(dataclasses.replace(quiet, verdict="steady"), history, history.heartbeat, True)
     assert line.startswith(f"steady: on {history.name}, memory ")
-    assert re.search(r"; in the run, top: \+\d+ MB since the warm-up traces.frames$", line)
+    assert re.search(r"; in the whole run, grows most: \+\d+ MB since the warm-up traces.frames$", line)

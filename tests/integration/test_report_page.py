@@ -13,7 +13,7 @@ from report_tools import KEY, MARKUP, SOURCE, copied, crowded, edit, record_file
 from stored_runs import unpack
 
 from caulk import units
-from caulk.report import figures, summary
+from caulk.report import breakdown, figures, summary
 from caulk.report.html import render
 from caulk.text import printable
 from caulk.workflows.runs.analysis import RunAnalysis
@@ -81,7 +81,7 @@ def test_the_verdict_comes_first_then_the_ledger_the_findings_and_the_holders(sh
     assert page.locator("main > section").first.locator("h1").inner_text() == summary.headline(verdict)
     legend = " ".join(page.inner_text("#legend").replace("−", "-").split())
     for name, size in verdict.ledger.parts:
-        assert f"{name} {figures.signed(size)}" in legend or abs(size) < 1e6
+        assert f"{breakdown.label(name, False)} {figures.signed(size)}" in legend or abs(size) < 1e6
     assert page.evaluate(PIXELS, page.evaluate("colorOf('retained')")) > 0.03
     lowest = page.evaluate("Math.min(...charts.memory.bands.slice(1).map((band) => band.to.at(-1)))")
     shrunk = sum(min(size, 0) for size in (verdict.ledger.unexplained_bytes, *dict(verdict.ledger.parts).values()))
@@ -198,7 +198,7 @@ def test_hundreds_of_processes(show, leaky, tmp_path):
     page = show(studied(crowded(leaky, tmp_path / "many", 450, 50, 1)))
     assert "50 smaller processes are not listed" in page.inner_text("#processes p")
     page.select_option("#view", index=400)
-    assert "not judged" in page.inner_text("#tree-caption") and page.is_visible("#chart canvas")
+    assert "Too little of this process" in page.inner_text("#tree-caption") and page.is_visible("#chart canvas")
 
 
 def test_a_watched_process_has_time_for_its_axis_and_mappings_for_its_parts(show, project):

@@ -356,4 +356,4 @@ def test_an_env_that_the_program_reaches_into_is_left(patched, use):
 def test_a_shadowed_import_is_removed_beside_the_findings(patched):
     source = "from sbx import SAC, CrossQ\nfrom sb3_contrib import CrossQ\nkept.append(SAC(CrossQ))  # here\n"
     assert patched(source, None) == ["from sbx import SAC"]
-    assert patched.account == "Its cure is a decision."
+    assert patched.account == "The fix depends on what your program needs, so it is yours to make."

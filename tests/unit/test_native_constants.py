@@ -135,10 +135,10 @@ def test_the_layout_of_tensors_has_the_same_fields():
         ("CAP_MAPPINGS", "sampler/sampler.h", "MAPPING_CAPACITY", "mappings"),
         ("CAP_STACKS", "hooks/hooks.h", "STACK_CAPACITY", "call stacks"),
         ("CAP_NAMES", "hooks/stacks.c", "NAME_CAPACITY", "names"),
-        ("CAP_PATHS", "census/paths.c", "MOST_NODES", "holder paths"),
-        ("CAP_HOLDERS", "census/emit.c", "MOST_NODES", "large holders"),
+        ("CAP_PATHS", "census/paths.c", "MOST_NODES", "reference paths"),
+        ("CAP_HOLDERS", "census/emit.c", "MOST_NODES", "large containers"),
         ("CAP_NUMBERS", "census/numbers.c", "MOST_NUMBERS", "numbers"),
-        ("CAP_HANDLES", "hooks/handles.c", "MOST_DESCRIPTORS", "descriptors"),
+        ("CAP_HANDLES", "hooks/handles.c", "MOST_DESCRIPTORS", "file descriptors"),
         ("CAP_HANDLES", "hooks/handles.c", "MOST_SEGMENTS", "segments"),
     ],
 )

@@ -49,5 +49,5 @@ class _Governing:
                     self._step = Automatic(self._began)
             return self._step(is_at_a_step)
         except library.own_errors() as error:
-            _core.tell(f"problem The governor switched itself off ({described(error)}).")
+            _core.tell(f"problem caulk's governor switched itself off ({described(error)}).")
             return float("inf")

@@ -10,18 +10,20 @@ from caulk.workflows.attach.session import attach
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "put the probe into a running Python process and its workers, print the verdict, and leave them running"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "attach", help=summary, description=summary, allow_abbrev=False
+    summary = "find the leak in a Python program that is already running"
+    about = (
+        "Look inside a running Python process and its workers for a while, print the verdict, and leave them running. "
+        "It finds the line and the variable that leak, with no restart."
     )
-    parser.add_argument("pid", type=process_id, metavar="PID")
+    parser: argparse.ArgumentParser = commands.add_parser("attach", help=summary, description=about, allow_abbrev=False)
+    parser.add_argument("pid", type=process_id, metavar="PID", help="the process id, as `pgrep -f train.py` shows it")
     add_shared(parser)
     parser.add_argument(
         "--for",
         type=units.parse_duration,
         dest="seconds",
         metavar="TIME",
-        help="stay this long (default: until the evidence is enough)",
+        help="stay this long, such as 5m (default: until there is enough for a verdict)",
     )
     parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
     return parser

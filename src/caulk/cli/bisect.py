@@ -13,16 +13,20 @@ _USAGE = "caulk bisect [OPTIONS] PACKAGE GOOD BAD -- COMMAND [ARGS...]"
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "find the release of a package at which a command's verdict changes"
-    notes = "Your environment and your files are left as they are. It exits 1 if it finds no change."
+    summary = "find the release of a package that brought a leak, or fixed it"
+    about = (
+        "Find the release of a package that brought a leak, or fixed it. COMMAND is run with one release after "
+        "another, as in `caulk bisect gymnasium 1.1.1 1.4.0 -- python train.py`."
+    )
+    notes = "Your environment and your files are left as they are. The exit status is 1 if it finds no such release."
     parser: argparse.ArgumentParser = commands.add_parser(
-        "bisect", help=summary, description=summary, usage=_USAGE, epilog=notes, allow_abbrev=False
+        "bisect", help=summary, description=about, usage=_USAGE, epilog=notes, allow_abbrev=False
     )
     add = parser.add_argument
-    add("package", metavar="PACKAGE", help="its name, as for pip")
+    add("package", metavar="PACKAGE", help="the package's name, as for pip")
     add("good", metavar="GOOD", help="a release with which memory is fine; it may be the newer one, or `latest`")
-    add("bad", metavar="BAD", help="a release with which it is not")
-    add_budget(parser, "each trial ")
+    add("bad", metavar="BAD", help="a release with which memory leaks or is too high")
+    add_budget(parser, "each run of COMMAND ")
     copies.add_options(parser)
     add("--json", action="store_true", help="print the result as JSON")
     program.add_words(parser)

@@ -11,10 +11,17 @@ from caulk.workflows.runs.load import ignored_fingerprints
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "find known memory traps in scripts and notebooks, without running them"
-    silence = "To silence a finding, end its line with `# caulk: ignore[KIND]`."
+    summary = "find known memory mistakes in scripts and notebooks, without running them"
+    about = (
+        "Read scripts and notebooks, without running them, and list known memory mistakes, such as a loss that is "
+        "stored with its autograd graph. To check this folder: `caulk check .`"
+    )
+    silence = (
+        "The exit status is 1 if it finds a problem. To accept one, end its line with `# caulk: ignore[KIND]`, where "
+        "KIND is the word after the line number, such as autograd."
+    )
     parser: argparse.ArgumentParser = commands.add_parser(
-        "check", help=summary, description=summary, epilog=silence, allow_abbrev=False
+        "check", help=summary, description=about, epilog=silence, allow_abbrev=False
     )
     parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help="a script, a notebook or a folder")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")

@@ -12,14 +12,20 @@ from caulk.workflows.runs.merge import diagnose_run
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "say what changed from run A to run B"
-    statuses = "It exits 3 if B is worse, and 125 if that cannot be told."
+    summary = "say whether one recorded run uses more memory than another"
+    about = (
+        "Say whether run B is better or worse in memory than run A, and what differs between them: leaks, sizes, "
+        "packages and settings. Each is a folder that `caulk run` wrote, such as one in .caulk/."
+    )
+    statuses = "The exit status is 3 if B is worse, and 125 if caulk cannot tell."
     parser: argparse.ArgumentParser = commands.add_parser(
-        "compare", help=summary, description=summary, epilog=statuses, allow_abbrev=False
+        "compare", help=summary, description=about, epilog=statuses, allow_abbrev=False
     )
     parser.add_argument("before", type=folder, metavar="A", help="the folder of the run to measure against")
-    parser.add_argument("after", type=folder, metavar="B", help="the folder of the other run")
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    parser.add_argument(
+        "after", type=folder, metavar="B", help="the folder of the run to judge, such as the one after a change"
+    )
+    parser.add_argument("--json", action="store_true", help="print the comparison as JSON")
     return parser
 
 

@@ -7,10 +7,17 @@ from caulk.cli import program
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add, copy = parser.add_argument, "the most to copy of the working folder for each trial (default: 500MB)"
+    add, copy = (
+        parser.add_argument,
+        "each run is made in a copy of the working folder: refuse to copy more than this (default: 500MB)",
+    )
     add("--max-copy", type=units.parse_size, default=500_000_000, metavar="SIZE", help=copy)
     add(
-        "--exclude", action="append", default=[], metavar="PATTERN", help="leave these files or folders out of the copy"
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave these files or folders out of the copy; it may be given more than once",
     )
 
 

@@ -43,8 +43,35 @@ def dispatch(arguments: list[str] | None) -> int:
         output.drop_unwritten()
 
 
+def _asks_about_caulk(word: str) -> bool:
+    """Whether it is -h, --help or --version, which argparse also takes in short."""
+    return word == "-h" or (len(word) > len("--") and ("--help".startswith(word) or "--version".startswith(word)))
+
+
+def _about_no_command(words: list[str]) -> str:
+    """What to write, if the words do not begin with a command."""
+    if not words:
+        return "name a command, as in `caulk run train.py`"
+    if words[0].startswith("-"):
+        return f"the command comes before {words[0]!r}, as in `caulk run --for 5m train.py`"
+    if words[0].endswith(".py") or words[0].startswith("python"):
+        return f"{words[0]!r} is not a command: to run a script, write `caulk run train.py`"
+    import difflib
+
+    near = difflib.get_close_matches(words[0], _COMMANDS, 1)
+    return f"{words[0]!r} is not a command: " + (
+        f"try `caulk {near[0]}`" if near else f"choose from {', '.join(_COMMANDS)}"
+    )
+
+
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="caulk", description="Find out why a reinforcement-learning run's memory grows.")
+    if not words or not (words[0] in _COMMANDS or _asks_about_caulk(words[0])):
+        raise UsageError(f"{_about_no_command(words)}; see `caulk --help`")
+    parser = _Parser(
+        prog="caulk",
+        description="Find out why a reinforcement-learning run's memory grows.",
+        epilog="Start with `caulk run train.py`. For a command's options, use `caulk COMMAND --help`.",
+    )
     parser.add_argument("--version", action="version", version=f"caulk {caulk.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     # Only the command that is named is loaded: `run` starts sooner, and `check` works where `run` cannot be imported.

@@ -29,28 +29,38 @@ _WORDS = {FAILED: "leak", UNJUDGED: "inconclusive"}
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "loop a Gymnasium env's construct and close, reset, step and render, and say which of them leaks"
-    epilog = "It exits 3 on a leak, and otherwise 125 if a phase crashed, hung or could not be judged."
+    summary = "test a Gymnasium env for leaks"
+    about = (
+        "Test a Gymnasium env for leaks, as in `caulk env CartPole-v1`. It repeats each of four phases by itself "
+        "(construct and close, reset, step, render), and says which of them leaks."
+    )
+    epilog = "The exit status is 3 on a leak, and otherwise 125 if a phase crashed, hung or was inconclusive."
     parser: argparse.ArgumentParser = commands.add_parser(
-        "env", help=summary, description=summary, epilog=epilog, allow_abbrev=False
+        "env", help=summary, description=about, epilog=epilog, allow_abbrev=False
     )
     add = parser.add_argument
-    add("id", metavar="ENV_ID", help="such as CartPole-v1, ALE/Pong-v5 or MODULE:Id-v0")
+    add("id", metavar="ENV_ID", help="the id for gym.make, such as CartPole-v1, ALE/Pong-v5 or MODULE:Id-v0")
     add(
         "keywords",
         nargs="*",
         default=[],
         metavar="NAME=VALUE",
-        help="for gym.make; a value is a Python literal, or else text",
+        help="keyword arguments for gym.make, such as frameskip=1 or render_mode=ansi",
     )
     add("--phase", action="append", choices=PHASES, help="run only this phase; it may be given more than once")
     add(
         "--calls",
         type=units.parse_count,
         metavar="N",
-        help="in each phase (default: more for as long as anything grows)",
+        help="make this many calls in each phase (default: go on for as long as memory grows)",
     )
-    add("--timeout", type=units.parse_duration, default=60.0, metavar="TIME", help="for one call (default: 60s)")
+    add(
+        "--timeout",
+        type=units.parse_duration,
+        default=60.0,
+        metavar="TIME",
+        help="a single call that takes longer than this counts as hung (default: 60s)",
+    )
     add("--json", action="store_true", help="print the result as JSON")
     add_verbose(parser, "each finding's fingerprint, with which it can be accepted")
     parse = parser.parse_known_args

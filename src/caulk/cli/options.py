@@ -16,24 +16,32 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_out(parser)
     add(
-        "--limit", type=units.parse_size, metavar="SIZE", help="forecast against this, such as 16GB; it is not enforced"
+        "--limit",
+        type=units.parse_size,
+        metavar="SIZE",
+        help="the memory limit to forecast against, such as 16GB; it is not enforced (default: the limit in force)",
     )
-    add("--fail-on-leak", action="store_true", help="exit 3 on a leak or an out-of-memory end, 125 if inconclusive")
+    add(
+        "--fail-on-leak",
+        action="store_true",
+        help="exit with status 3 if memory leaks or runs out, and 125 if the verdict is inconclusive",
+    )
     add_verbose(parser)
 
 
 def add_verbose(
-    parser: argparse.ArgumentParser, what: str = "every finding in full, its fingerprint, and small changes"
+    parser: argparse.ArgumentParser,
+    what: str = "every finding in full, the fingerprints with which to accept them, and small changes in memory",
 ) -> None:
     parser.add_argument("--verbose", action="store_true", help=f"also show {what}")
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
-    where = "where the record goes (default: a new folder in .caulk/)"
+    where = "the folder to record the run in (default: a new folder in .caulk/)"
     parser.add_argument("--out", type=_out, metavar="DIR", help=where)
 
 
-def add_budget(parser: argparse.ArgumentParser, what: str = "") -> None:
+def add_budget(parser: argparse.ArgumentParser, what: str = "the program ") -> None:
     add, interrupt = parser.add_argument, f"interrupt {what}after"
     add("--for", type=units.parse_duration, dest="seconds", metavar="TIME", help=f"{interrupt} this long, such as 5m")
     add("--steps", type=units.parse_count, metavar="N", help=f"{interrupt} this many env steps")

@@ -32,16 +32,27 @@ _LONGEST_TRIAL = 300.0  # seconds, unless --for or --steps is given
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "print a diff that mends a run's findings"
+    summary = "print a diff that fixes what a run found"
+    about = (
+        "Print a diff that fixes what caulk found in a recorded run, where the edit is mechanical. No file is changed "
+        "unless you give --apply."
+    )
     notes = (
-        "COMMAND is what --verify runs, if not the run's own. It exits 1 if no finding has a patch, or --verify fails."
+        "--verify runs the recorded command again, or COMMAND if you give one. The exit status is 1 if no finding can "
+        "be patched or --verify fails, and 125 if --verify is inconclusive."
     )
     parser: argparse.ArgumentParser = commands.add_parser(
-        "patch", help=summary, description=summary, usage=_USAGE, epilog=notes, allow_abbrev=False
+        "patch", help=summary, description=about, usage=_USAGE, epilog=notes, allow_abbrev=False
     )
     add = parser.add_argument
-    add("run", nargs="?", type=Path, metavar="RUN", help="its folder (default: the newest in .caulk/)")
-    add("--verify", action="store_true", help="run the program before and after the patch, in a copy of its folder")
+    add(
+        "run", nargs="?", type=Path, metavar="RUN", help="the folder of a recorded run (default: the newest in .caulk/)"
+    )
+    add(
+        "--verify",
+        action="store_true",
+        help="run the program without and with the patch, in a copy of its folder, to check that the patch works",
+    )
     add("--apply", action="store_true", help="write the patch into your files; with --verify, only if it passes")
     add_budget(parser, "each run of --verify ")
     copies.add_options(parser)

@@ -25,18 +25,25 @@ _LONGEST = 300  # seconds
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
     summary = "run the start of a job, and say how much memory to ask for"
-    notes = "It exits 3 if the job does not fit --limit, and 125 if that, or what the job needs, cannot be told."
+    about = (
+        "Run the start of a job, and say how much memory to ask a scheduler for, as in `caulk plan --steps 10M "
+        "train.py`. In place of a program, you can name RUN, the folder of a run that caulk has recorded."
+    )
+    notes = (
+        "The exit status is 3 if the job does not fit --limit, and 125 if caulk cannot tell whether it fits or what "
+        "it needs."
+    )
     parser: argparse.ArgumentParser = commands.add_parser(
-        "plan", help=summary, description=summary, usage=_USAGE, epilog=notes, allow_abbrev=False
+        "plan", help=summary, description=about, usage=_USAGE, epilog=notes, allow_abbrev=False
     )
     add = parser.add_argument
-    add("--steps", type=units.parse_count, metavar="N", help="the whole job's env steps, such as 10M")
-    add("--time", type=units.parse_duration, metavar="TIME", help="or its length, such as 3d")
-    add("--limit", metavar="SIZE", help="say whether it fits this, such as 64G")
-    longest = "the longest that the program is run (default: 5m)"
+    add("--steps", type=units.parse_count, metavar="N", help="the length of the whole job in env steps, such as 10M")
+    add("--time", type=units.parse_duration, metavar="TIME", help="the length of the whole job in time, such as 3d")
+    add("--limit", metavar="SIZE", help="say whether the job fits this much memory, such as 64G")
+    longest = "run the program for at most this long (default: 5m)"
     add("--for", type=units.parse_duration, default=_LONGEST, dest="seconds", metavar="TIME", help=longest)
     add_out(parser)
-    add("--json", action="store_true", help="print it as JSON")
+    add("--json", action="store_true", help="print the plan as JSON")
     program.add_words(parser)
     return parser
 

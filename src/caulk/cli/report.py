@@ -20,17 +20,30 @@ from caulk.workflows.runs.load import ignored_fingerprints
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "print the verdict of a finished, killed or running run"
-    parser: argparse.ArgumentParser = commands.add_parser(
-        "report", help=summary, description=summary, allow_abbrev=False
-    )
+    summary = "show the verdict of a recorded run again, or as a page with charts"
+    about = "Print the verdict of a run that caulk has recorded, whether it finished, was killed or is still going."
+    parser: argparse.ArgumentParser = commands.add_parser("report", help=summary, description=about, allow_abbrev=False)
     add = parser.add_argument
-    add("run", nargs="?", type=Path, metavar="RUN", help="its folder (default: the newest in .caulk/)")
-    add("--json", action="store_true", help="print it as JSON")
-    add("--markdown", action="store_true", help="print it as a bug report to paste, with versions and native frames")
-    add("--html", metavar="FILE", help="also write a page with charts, as one file that opens offline")
-    add("--live", action="store_true", help="follow a running run until it ends")
-    add("--redact", action="store_true", help="leave out source lines, keys, paths, and host and user names")
+    add(
+        "run", nargs="?", type=Path, metavar="RUN", help="the folder of a recorded run (default: the newest in .caulk/)"
+    )
+    add("--json", action="store_true", help="print the verdict as JSON")
+    add(
+        "--markdown",
+        action="store_true",
+        help="print a bug report to paste into an issue, with package versions and C stacks",
+    )
+    add("--html", metavar="FILE", help="also write a page with charts to this file, which opens offline")
+    add(
+        "--live",
+        action="store_true",
+        help="show a live view of a run that is still going, until it ends or you press q",
+    )
+    add(
+        "--redact",
+        action="store_true",
+        help="for sharing: leave out source lines, dict keys, paths, and host and user names",
+    )
     add_verbose(parser)
     return parser
 

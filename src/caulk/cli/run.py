@@ -22,18 +22,33 @@ _USAGE = """caulk run [OPTIONS] SCRIPT.py [ARGS...]
 
 
 def add_parser(commands: Any) -> argparse.ArgumentParser:
-    summary = "run a program, and print the verdict on stderr"
+    summary = "run a program, and say whether its memory leaks, and why"
+    about = (
+        "Run a program as Python would, and record its memory. When it ends, print the verdict on stderr: whether "
+        "memory leaks, at which line, and how to fix it. caulk's options go before the program, as in `caulk run "
+        "--for 5m train.py`."
+    )
     parser: argparse.ArgumentParser = commands.add_parser(
-        "run", help=summary, description=summary, usage=_USAGE, allow_abbrev=False
+        "run", help=summary, description=about, usage=_USAGE, allow_abbrev=False
     )
     add = parser.add_argument
     add_shared(parser)
     add_budget(parser)
-    add("--tensorboard", type=folder, metavar="DIR", help="write the ledger there for TensorBoard, by env step")
     add(
-        "--fix", action="store_true", help="run the governor, compact SB3's replay buffer, and make late settings early"
+        "--tensorboard",
+        type=folder,
+        metavar="DIR",
+        help="write curves of memory and its causes to this folder, for TensorBoard",
     )
-    early = "send this signal once, in time to save a checkpoint, such as SIGUSR1; SIGUSR1@5m gives it five minutes"
+    fix = (
+        "reduce memory without editing the program: collect garbage and give back freed memory as it runs, compress "
+        "Stable-Baselines3's replay buffer, and set at launch the memory settings that the script sets too late"
+    )
+    add("--fix", action="store_true", help=fix)
+    early = (
+        "send the program this signal shortly before memory runs out, so that it can save a checkpoint: SIGUSR1, or "
+        "SIGUSR1@5m to send it five minutes before"
+    )
     add("--on-limit", type=_on_limit, metavar="SIGNAL", help=early)
     program.add_words(parser)
     return parser

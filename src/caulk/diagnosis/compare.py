@@ -29,7 +29,7 @@ class Size(NamedTuple):
 
 # Whether a sample catches a short peak is a matter of luck, so a peak must change by more.
 SIZES = (
-    Size("Its usual memory", "usual_bytes", thresholds.CHANGED_SIZE_RATIO, thresholds.CHANGED_SIZE_BYTES),
+    Size("Its typical memory", "usual_bytes", thresholds.CHANGED_SIZE_RATIO, thresholds.CHANGED_SIZE_BYTES),
     Size("Its peak", "peak_bytes", thresholds.CHANGED_PEAK_RATIO, thresholds.CHANGED_PEAK_BYTES),
 )
 

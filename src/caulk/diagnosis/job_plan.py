@@ -100,8 +100,11 @@ def _not_seen(verdict: Verdict, has_yet_to_learn: bool, has_evaluated: bool) -> 
     if has_yet_to_learn:
         yield "Learning, which had not begun. The range allows for it, by a guess."
     elif not verdict.updates:
-        yield "Any update. If learning begins later, or inside jit, it may take more."
+        yield "An optimizer update. If learning begins later, or runs inside jit, the job may need more."
     if not has_evaluated:
         yield "An evaluation, which may make envs or videos of its own."
-    yield "A checkpoint, unless one was saved in this time. Pickling a replay buffer can take its size again."
+    yield (
+        "A checkpoint, unless one was saved while caulk watched. Pickling a replay buffer can take as much memory "
+        "again."
+    )
     yield from verdict.blind_spots

@@ -30,7 +30,7 @@ static PyObject *load(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O&O!", PyUnicode_FSConverter, &library, &PyTuple_Type, &prefixes)) return NULL;
     const struct sampler *found = sampler_find(PyBytes_AS_STRING(library));
     Py_DECREF(library);
-    if (!found) return PyErr_Format(PyExc_OSError, "cannot load the sampler");
+    if (!found) return PyErr_Format(PyExc_OSError, "cannot load caulk's C library");
     if (stacks_configure(prefixes)) return NULL;
     sampler = found;
     Py_RETURN_NONE;
@@ -43,7 +43,7 @@ static void restart_counts(void) {
 static PyObject *start(PyObject *module, PyObject *name) {
     const char *address = PyUnicode_AsUTF8(name);
     if (!address) return NULL;
-    if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "the probe cannot be started now");
+    if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "caulk cannot be started now");
     if (channel_open(address) || (*address && channel_introduce())) return PyErr_SetFromErrno(PyExc_OSError);
     restart_counts();
     if (late_hooks_are_on()) chase_restart();

@@ -77,7 +77,7 @@ def patch_for(program: Program, verdict: Verdict) -> Patch:
 
 def _mend(program: Program, finding: Finding, verdict: Verdict) -> Mend:
     if not finding.cure:
-        raise NoPatch("Its cure is a decision.")
+        raise NoPatch("The fix depends on what your program needs, so it is yours to make.")
     try:
         mend = _CURES[finding.cure.action](program, finding, verdict)
     except RecursionError:

@@ -31,7 +31,7 @@ def load() -> None:
         return
     sampler = native.library_path("_preload")
     if sampler is None:
-        raise OSError("the sampler was not built")
+        raise OSError("caulk's C library was not built")
     if sys.version_info[:3] == (3, 11, 0):
         raise OSError("Python 3.11.0 clears a frame before it unlinks it, so its stacks cannot be read safely")
     not_the_users = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(native.FOLDER) + os.sep)

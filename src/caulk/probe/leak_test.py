@@ -77,7 +77,7 @@ class Notes:
             _core.leak_test_note("mark " + dumps({**facts, "malloc": _core.malloc_in_use()}))
             self._census()
         except (OSError, RuntimeError, MemoryError, ValueError) as error:
-            self.spoiled = f"a census failed ({error})"
+            self.spoiled = f"a heap snapshot failed ({error})"
 
     def take(self) -> list[bytes]:
         """Returns the lines so far, and empties the file."""

@@ -15,7 +15,10 @@ def write(terminal: Any, results: dict[str, str]) -> None:
     parsed = {test: result.split(": ", 1) for test, result in sorted(results.items())}
     counts = Counter(outcome for outcome, _ in parsed.values())
     terminal.section("caulk")
-    for outcome, title in ((PASSING, "grew while it ran, in memory that goes with the test"), (UNJUDGED, UNJUDGED)):
+    for outcome, title in (
+        (PASSING, "grew while it ran, but that memory was freed when it ended"),
+        (UNJUDGED, UNJUDGED),
+    ):
         listed = [(test, text) for test, (found, text) in parsed.items() if found == outcome]
         for test, text in listed if terminal.verbosity > 0 else listed[:_MOST_SHOWN]:
             for line in f"{test} {title}: {text}".partition(f"\n\n{NOT_SEEN}")[0].split("\n"):
@@ -30,6 +33,9 @@ def write(terminal: Any, results: dict[str, str]) -> None:
     words = {FLAT: FLAT, FAILED: FAILED, PASSING: PASSING, UNJUDGED: UNJUDGED, SHORT: "too short to judge"}
     terminal.line(", ".join(f"{counts[key]} {word}" for key, word in words.items() if counts[key]) or "no test judged")
     if counts[PASSING]:
-        terminal.line("To fail a test for growth that goes with it, mark it @pytest.mark.no_leak.")
+        terminal.line("To fail a test even if its growth is freed when it ends, mark it @pytest.mark.no_leak.")
     if counts[SHORT]:
-        terminal.line(f"One run needs {FEWEST_STEPS} env steps. @pytest.mark.no_leak repeats a shorter test.")
+        terminal.line(
+            f"To be judged, a test needs {FEWEST_STEPS} env steps. Mark a shorter one @pytest.mark.no_leak, which "
+            "repeats it."
+        )

@@ -28,12 +28,16 @@ def flaw_of(record: Record) -> str | None:
     return next(_flaws(record), None)
 
 
+def _noun(kind: type) -> str:
+    return {Census: "heap snapshot", Node: "heap snapshot's entry"}.get(kind, kind.__name__.lower())
+
+
 def require(kind: type, *rows: Any) -> None:
     """Raises ValueError unless these may go into a record."""
     if not _shape_of(kind).fits(rows):
-        raise ValueError(f"a {kind.__name__.lower()} has a wrong value")
+        raise ValueError(f"a {_noun(kind)} has a wrong value")
     if kind is Node and _has_an_orphan(rows):
-        raise ValueError("a census has a holder with no parent")
+        raise ValueError("a heap snapshot has an entry with no parent")
 
 
 def to_plain(value: Any) -> Any:
@@ -66,7 +70,7 @@ def _flaws(record: Record) -> Iterator[str]:
     for kind, rows in tables.items():
         for name, shape in _fields_of(kind).items():
             if not shape.fits([getattr(row, name) for row in rows]):
-                yield f"a {kind.__name__.lower()} has a wrong `{name}`"
+                yield f"a {_noun(kind)} has a wrong `{name}`"
     if not _shape_of(str).fits(list(record.source_lines.values())):
         yield "a source line is no text"
     if record.header.ended not in _ENDINGS:
@@ -77,7 +81,7 @@ def _flaws(record: Record) -> Iterator[str]:
     if any(later.time < earlier.time for rows in timed for earlier, later in itertools.pairwise(rows)):
         yield "its times are out of order"
     if any(_has_an_orphan(census.nodes) for census in censuses):
-        yield "a census has a holder with no parent"
+        yield "a heap snapshot has an entry with no parent"
 
 
 @functools.cache

@@ -145,7 +145,8 @@ def _read_with(path: Path, take: Callable[[sqlite3.Connection, int], _T]) -> _T:
             if not isinstance(error, sqlite3.Error):
                 break
             time.sleep(0.1 * attempt)  # a network file system may show a commit before its journal
-    raise UsageError(f"{str(path)!r} is not a readable caulk record ({reason}): name another run") from reason
+    advice = "record it first, with `caulk run`" if path.suffix == ".py" else "name another run"
+    raise UsageError(f"{str(path)!r} is not a readable caulk record ({reason}): {advice}") from reason
 
 
 def _distrust(db: sqlite3.Connection) -> None:
@@ -170,7 +171,9 @@ def _unpacked(rows: list[bytes]) -> Iterator[bytes]:
         text = unpacker.decompress(packed, room)
         room -= len(text)
         if not unpacker.eof:
-            raise ValueError("a census is cut short" if room else "its censuses unpack to far more than any run's")
+            raise ValueError(
+                "a heap snapshot is cut short" if room else "its heap snapshots unpack to far more than any run's"
+            )
         yield text
 
 

@@ -16,7 +16,9 @@ from caulk.record.run import Event, Header, Process, Reading
 _BRIEF_SHARE = 0.05  # of the run so far: a process that lived for less is never judged
 _OVERRUN = 1.5  # times its budget of bytes, beyond which a table is said to be too full
 _MOST_ONE_OFFS = 12  # of each process
-_TOO_WIDE = "So many processes had large censuses that the record keeps only {} of each, and outgrows its usual size."
+_TOO_WIDE = (
+    "So many processes had large heap snapshots that the record keeps only {} of each, and outgrows its usual size."
+)
 _TOO_EVENTFUL = "There were more events than the record keeps, so some collections, compiles or peaks are left out."
 
 

@@ -60,7 +60,9 @@ def _check_types(preallocate: object, fraction: object, expandable: object, aren
         if isinstance(fraction, bool) or not isinstance(fraction, numbers.Real):
             raise TypeError(f"jax_memory_fraction takes a number such as 0.15, not {fraction!r}")
         if not 0 < float(fraction) <= 1:
-            raise ValueError(f"jax_memory_fraction takes a share of the card above 0 and up to 1, not {fraction!r}")
+            raise ValueError(
+                f"jax_memory_fraction takes a share of the GPU's memory above 0 and up to 1, not {fraction!r}"
+            )
     if arenas is not None:
         if isinstance(arenas, bool) or not isinstance(arenas, numbers.Integral):
             raise TypeError(f"malloc_arenas takes a whole number such as 2, not {arenas!r}")

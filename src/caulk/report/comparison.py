@@ -17,6 +17,7 @@ from caulk.diagnosis.compare import (
     has_failed,
 )
 from caulk.diagnosis.verdict import Verdict
+from caulk.report import kinds
 from caulk.report.as_json import SCHEMA, finding_of
 from caulk.report.figures import placed, sites
 from caulk.report.summary import rate
@@ -47,10 +48,10 @@ def _table(comparison: Comparison) -> list[str]:
         ("Ended", lambda side: _end(side) if set(map(_end, sides)) != {"exited"} else None, str),
         (f"Growth per {unit}", lambda side: growth(side, field), units.size),
         ("  of it, leaks", lambda side: growth(side, field, leaks_only=True), units.size),
-        ("Usual memory", lambda side: side.usual_bytes, units.size),
-        ("Peak", lambda side: side.peak_bytes, units.size),
+        ("Typical memory", lambda side: side.usual_bytes, units.size),
+        ("Peak memory", lambda side: side.peak_bytes, units.size),
         ("Levels off at", lambda side: side.forecast.plateau_bytes, units.size),
-        ("Steps a second", lambda side: side.steps_per_second, units.count),
+        ("Steps per second", lambda side: side.steps_per_second, units.count),
         ("Steps", lambda side: side.steps, units.count),
         ("Time", lambda side: side.seconds, units.duration),
     ]
@@ -75,6 +76,7 @@ def _pair(pair: Pair) -> list[str]:
         cost = f"was {rate(pair.before)}, now {cost}"
     label = state.upper() if pair.direction == WORSE else state
     lines = wrapped(f"{label}  {severities}  {finding.kind}  {cost}")
+    lines += wrapped(kinds.meaning(finding), indent=3)
     lines += [f"   {site.verb} at".ljust(LABEL_WIDTH) + placed(site) for site in sites(finding)]
     return lines + wrapped(finding.shown_holder or "", "Held by", LABEL_WIDTH)
 

@@ -49,8 +49,10 @@ def frame(
     status = _packed(_status(verdict, history, now), width)
     words = [_line((text, "bold")) for text in textwrap.wrap(printable(summary.headline(verdict)), max(width, 1))]
     growers = list(_growers(verdict, history))[:_MOST_GROWERS]
-    growers = [Text(), _line(("Top growers", "dim")), *growers] if growers else []
-    keys = "q leaves, and the run goes on" + ("; Tab shows the next machine" if len(histories) > 1 else "")
+    growers = [Text(), _line(("What grows most", "dim")), *growers] if growers else []
+    keys = "q quits to the full verdict, and the run goes on" + (
+        "; Tab shows the next machine" if len(histories) > 1 else ""
+    )
     room = height - len(status) - len(words) - 5  # the title, two gaps, the curve's axis and the keys
     shown = growers[: max(room - _LOWEST_CURVE, 3)]  # their gap, their heading and the first
     rows = min(room - len(shown), _TALLEST_CURVE)
@@ -73,7 +75,7 @@ def log_line(verdict: Verdict, history: History, now: float, is_named: bool) -> 
     own = f"on {history.name}, {fields}" if is_named else fields  # the rest is the whole run's
     text = f"{verdict.verdict}: {own}"
     if first:
-        text += f"; in the run, top: {first}" if is_named else f"; top: {first}"
+        text += f"; in the whole run, grows most: {first}" if is_named else f"; grows most: {first}"
     return printable(text)
 
 
@@ -98,12 +100,12 @@ def _status(verdict: Verdict, history: History, now: float) -> Iterator[tuple[st
     if total.values:
         limit = history.whole.outlook and history.whole.outlook.forecast.limit_bytes
         yield "memory", units.size(total.values[-1]) + (f" of {units.size(limit)}" if limit else "")
-    left = figures.time_left(verdict) or ["unknown" if verdict.verdict == "inconclusive" else "no limit in sight"]
-    yield "time left", " ".join(left).strip()
+    left = figures.time_left(verdict) or ["unknown" if verdict.verdict == "inconclusive" else "not in sight"]
+    yield "time to the limit", " ".join(left).strip()
     if steps.values:
-        yield "steps a second", f"{pace:.2g}" if (pace := _pace(steps)) < _WHOLE_PACE else units.count(pace)
+        yield "steps per second", f"{pace:.2g}" if (pace := _pace(steps)) < _WHOLE_PACE else units.count(pace)
         yield "steps", units.count(steps.values[-1])
-    yield "time", units.duration(verdict.seconds)
+    yield "run time", units.duration(verdict.seconds)
     for view in history.devices:
         if view.memory and view.total.values:
             yield view.memory.name, units.size(view.total.values[-1])

@@ -6,7 +6,7 @@ from typing import Any
 
 from caulk import units
 from caulk.diagnosis.job_plan import Plan
-from caulk.diagnosis.planning.demand import BUFFER, LEAK, UNSURE
+from caulk.diagnosis.planning.demand import BUFFER, FREE_IN_HEAP, FREE_IN_POOL, LEAK, UNSURE
 from caulk.diagnosis.planning.plan import BASE, SET_UP, SPIKES, WORKERS, Need, Share
 from caulk.diagnosis.verdict import HOST
 from caulk.report.terminal import wrapped
@@ -22,6 +22,7 @@ _LABELS = {
     SPIKES: "Spikes",
     SET_UP: "Set-up",
 }
+_NAMES = {FREE_IN_POOL: "freed memory that the framework keeps", FREE_IN_HEAP: "freed memory that malloc keeps"}
 _HOST_BASE = "Python, the libraries, the model and the envs"
 _CARD_BASE = "The CUDA context, the model, and all else that does not grow"
 _INDENT = 22
@@ -33,7 +34,7 @@ def as_text(plan: Plan, limit_text: str | None, report_command: str) -> str:
     if plan.host is None:
         peak = plan.verdict.peak_bytes
         so_far = f" It had taken {units.size(peak)} by then." if peak else ""
-        lines = wrapped(f"What the job needs cannot be told. {plan.doubt}{so_far}")
+        lines = wrapped(f"caulk cannot tell what the job needs. {plan.doubt}{so_far}")
         return "\n".join([*lines, f"More: {printable(report_command)}\n"])
     each = f", for the largest of its {plan.records} tasks or nodes" if plan.records > 1 else ""
     lines = [
@@ -44,12 +45,12 @@ def as_text(plan: Plan, limit_text: str | None, report_command: str) -> str:
     for card in plan.cards:
         lines += [*wrapped(f"On {card.memory} it needs {_range(card)}.{_size_of(card)}"), *_shares(card), ""]
     if plan.doubt:
-        lines += wrapped(f"These figures are in doubt. {plan.doubt}")
+        lines += wrapped(f"These figures are uncertain. {plan.doubt}")
     for text in plan.not_seen:
         lines += wrapped(f"Not seen: {text}")
     verdict = plan.verdict
     seen = f"{units.count(verdict.steps)} steps in " if verdict.steps else ""
-    lines += [f"From {seen}{units.duration(verdict.seconds)}. More: {printable(report_command)}", ""]
+    lines += [f"Estimated from {seen}{units.duration(verdict.seconds)}. More: {printable(report_command)}", ""]
     if limit_text:
         lines += wrapped(_against_the_limit(plan, limit_text))
     request = units.binary(plan.request or 0)
@@ -73,7 +74,7 @@ def _range(need: Need) -> str:
 def _size_of(card: Need) -> str:
     if not card.total:
         return ""
-    return f" This card has {'only ' if card.fits(card.total) is False else ''}{units.size(card.total)}."
+    return f" This GPU has {'only ' if card.fits(card.total) is False else ''}{units.size(card.total)}."
 
 
 def _shares(need: Need) -> Iterator[str]:
@@ -86,18 +87,25 @@ def _shares(need: Need) -> Iterator[str]:
         yield f"   {'The rest':<8}{units.size(rest):>8}"
 
 
+def _name(share: Share) -> str:
+    """A reader's words for a share that is no variable. The JSON has `share.name`."""
+    kind, _, line = share.name.partition(" from ")
+    return f"the memory from {line}" if line and kind.replace("-", "").isalpha() else _NAMES.get(share.name, share.name)
+
+
 def _about(share: Share, need: Need) -> str:
+    name = _name(share)
     if share.sort == BUFFER:
         if share.fullness is None or share.fullness >= 0.995:
-            return f"{share.name}, full"
-        return f"{share.name}, {share.fullness:.0%} full by then, of {units.size(share.bytes_when_full or 0)}"
+            return f"{name}, once it is full"
+        return f"{name}, {share.fullness:.0%} full by then ({units.size(share.bytes_when_full or 0)} when full)"
     return {
         BASE: _HOST_BASE if need.memory == HOST.name else _CARD_BASE,
-        LEAK: f"{share.name}, which grows without a bound",
-        UNSURE: f"{share.name}, if it grows or fills that far",
+        LEAK: f"{name}, which grows without a bound",
+        UNSURE: f"{name}, if it grows or fills that far",
         WORKERS: f"{share.name} more process{'' if share.name == '1' else 'es'}",
-        SPIKES: "The highest short peak in training",
-        SET_UP: "A peak before training, above all the rest",
+        SPIKES: "The highest short peak during training",
+        SET_UP: "How far a peak before training rises above all of this",
     }[share.sort]
 
 

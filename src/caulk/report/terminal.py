@@ -47,7 +47,8 @@ def render(verdict: Verdict, command: str, verbose: bool = False) -> str:
 
 def _next_commands(verdict: Verdict, command: str, verbose: bool) -> list[str]:
     lines = [HOW_TO_ACCEPT] if verbose and verdict.findings else []
-    if not verbose and any(finding.severity != NOTE for finding in verdict.findings):
+    has_more = len(_shown(verdict, verbose)) < len(verdict.findings)
+    if not verbose and (has_more or any(finding.severity != NOTE for finding in verdict.findings)):
         lines.append(f"All details, and how to accept a finding: {command} --verbose")
     lines.append(f"More: {command} --html report.html")
     if patch := remedies.patch_command(verdict, command):

@@ -78,4 +78,4 @@ class Session:
         try:
             yield
         except Exception as error:
-            self._builder.problem(f"The supervisor lost some evidence ({described(error)}).")
+            self._builder.problem(f"caulk lost some measurements ({described(error)}).")

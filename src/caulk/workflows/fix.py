@@ -30,7 +30,9 @@ def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, st
             say(printable(f"caulk: --fix sets {name}={value} at launch, ahead of {place}.") + "\n")
     if not found:
         reason = (
-            "found no late setting that is literal and unconditional" if script else "found no Python script to read"
+            "found no memory setting that the script sets too late and that it can safely move"
+            if script
+            else "found no Python script to read"
         )
         say(f"caulk: --fix {reason}, and changes no setting.\n")
     return applied

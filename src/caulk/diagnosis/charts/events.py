@@ -9,7 +9,7 @@ from caulk.diagnosis.growth.run import RunData
 from caulk.diagnosis.heap.sites import line_of
 from caulk.record.run import Event
 
-COLLECTION = "collection"
+COLLECTION = "garbage collection"
 _LEAST_GARBAGE = 1e6
 
 
@@ -43,9 +43,9 @@ def _words(event: Event) -> tuple[str, str] | None:
         case "peak":
             return "peak", f"A peak of {size}"
         case "large":
-            return "large block", f"{size} was allocated at once"
+            return "large allocation", f"{size} was allocated at once"
         case "refused":
-            return "refused", f"An allocation of {size} failed"
+            return "failed allocation", f"An allocation of {size} failed"
         case "buffer":
             return "--fix", f"A replay buffer was {facts['outcome']}"
     return None

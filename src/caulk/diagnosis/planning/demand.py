@@ -18,6 +18,7 @@ from caulk.record.census import EACH_ROUND
 from caulk.record.run import Reading
 
 BUFFER, LEAK, UNSURE = "buffer", "leak", "unsure"
+FREE_IN_POOL, FREE_IN_HEAP = "the pool's free part", "free heap between the items"  # names in the JSON
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _growth_of(label: Label, resolution: Resolution) -> Growth | None:
     if finding.kind == "fragmentation" and finding.memory != HOST:
         # A card's level leaves them out, and torch gives them back if it can when the card is full.
         rates = finding.bytes_per_step, finding.bytes_per_second
-        return Growth(UNSURE, "the pool's free part", finding.pids[0], 0, *rates, finding.bytes_to_come)
+        return Growth(UNSURE, FREE_IN_POOL, finding.pids[0], 0, *rates, finding.bytes_to_come)
     if finding.bytes_to_come is not None and (not label.is_leak or finding.kind == "fragmentation"):
         sort = BUFFER
     elif label.is_slowing or (label in resolution.minor and not _gains_items(label)):
@@ -111,7 +112,7 @@ def _gains_items(label: Label) -> bool:
 def _name_of(label: Label) -> str:
     finding, name = label.finding, paths.variable(label.holder.holder) if label.holder else ""
     if finding.kind == "fragmentation":
-        return "free heap between the items"
+        return FREE_IN_HEAP
     return name or (f"{finding.kind} from {finding.site.file}:{finding.site.line}" if finding.site else finding.kind)
 
 

@@ -13,8 +13,8 @@ _BEFORE_AN_ATTACH = (
 _EARLIER_WORDS = {
     "A census ": "A heap snapshot ",
     "large censuses": "large heap snapshots",
-    "to the supervisor": "to caulk's own process",
-    "The supervisor lost": "caulk lost",
+    "handed to the supervisor": "recorded",
+    "The supervisor lost some evidence": "caulk lost some measurements",
     "holder paths, so some holders": "reference paths, so some containers",
     "large holders": "large containers",
 }

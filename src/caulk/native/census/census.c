@@ -50,7 +50,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
     *scope = whole ? WHOLE : changed ? NOTHING : PARTIAL;
     if (*scope == NOTHING) return NULL;
     if (whole) {
-        if (tracked_begin()) return "A census was left out because memory was full.";
+        if (tracked_begin()) return "A heap snapshot was left out because memory was full.";
         unheld_when_whole = unheld, on_devices_when_whole = unheld_on_devices, drift = 0;
         walk_libraries();
         walk_runners();
@@ -79,7 +79,7 @@ static const char *take(int fd, const char *trigger, struct device_report device
              env_phase_counts.renders, env_phase_counts.evaluations, steps,
              is_manual ? evaluation_steps.manual : evaluation_steps.of_envs,
              is_manual ? 0 : env_ages_oldest());
-    return emit_census(fd, header, devices.json, whole) ? "A census could not be handed to the supervisor." : NULL;
+    return emit_census(fd, header, devices.json, whole) ? "A heap snapshot could not be recorded." : NULL;
 }
 
 int census_is_running;
@@ -105,15 +105,15 @@ void census_leave(int collecting) {
 
 const char *census_write(int fd, const char *trigger, struct device_report devices, enum scope *scope,
                          int within_headroom) {
-    const char *volatile problem = "A census was given up because there was no memory for it.";
-    if (census_is_running) return "A census was left out because another thread was taking one.";
+    const char *volatile problem = "A heap snapshot was given up because there was no memory for it.";
+    if (census_is_running) return "A heap snapshot was left out because another thread was taking one.";
     int collecting = census_enter();
     switch (setjmp(out_of_scratch)) {
     case 0:
         problem = take(fd, trigger, devices, scope, within_headroom);
         break;
     case NO_HEADROOM:
-        problem = "A census was left out because memory was nearly full.";
+        problem = "A heap snapshot was left out because memory was nearly full.";
     }
     census_leave(collecting);
     return problem;

@@ -36,7 +36,7 @@ static void scan(void) {
 }
 
 PyObject *attach_begin(PyObject *module, PyObject *with_journal) {
-    if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "the probe cannot be started now");
+    if (!sampler || schedule_is_running()) return PyErr_Format(PyExc_RuntimeError, "caulk cannot be started now");
     if ((has_journal = with_journal == Py_True) && journal_begin()) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     late_hooks_prepare();

@@ -80,7 +80,7 @@ static enum scope give_up(const char *problem) {
 
 static enum scope write_and_send(const char *trigger, struct device_report devices, enum scope scope) {
     int fd = memory_file("caulk-census");
-    if (fd < 0) return give_up("A census was left out because no file descriptor was free.");
+    if (fd < 0) return give_up("A heap snapshot was left out because no file descriptor was free.");
     const char *problem = write_census(fd, trigger, devices, &scope, 1);
     if (problem) {
         scope = give_up(problem);

@@ -125,7 +125,8 @@ def _cuda(cuda: Any) -> None:
             _CacheReleases(core)
             if not _core.sample_device_blocks():
                 _core.tell(
-                    "problem The GPU blocks of this build of torch cannot be sampled, so few of them have lines."
+                    "problem The GPU blocks of this build of torch cannot be tracked, so most of their lines are "
+                    "missing."
                 )
         except library.own_errors() as error:
             _core.tell(f"problem The GPU memory of this version of torch cannot be read ({described(error)}).")

@@ -40,7 +40,7 @@ class Tally:
             for action, figures in self.by_action.items()
             if action != LOOK
         ]
-        return "; ".join(parts) or "nothing was called for"
+        return "; ".join(parts) or "found no memory to free"
 
 
 class _ProcessTally(Tally):

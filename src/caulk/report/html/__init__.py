@@ -13,8 +13,8 @@ from typing import Any
 
 from caulk import units
 from caulk.diagnosis.charts.model import History
-from caulk.diagnosis.verdict import HOST, Verdict
-from caulk.report import figures, places, remedies, summary, terminal
+from caulk.diagnosis.verdict import HOST, NOTE, Verdict
+from caulk.report import figures, kinds, places, remedies, summary, terminal
 from caulk.report.html.data import data_of
 from caulk.text import printable
 
@@ -48,6 +48,9 @@ def render(verdict: Verdict, histories: Sequence[History], command: str, is_reda
         summary=summary,
         figures=figures,
         places=places,
+        kinds=kinds,
+        command=command,
+        NOTE=NOTE,
         HOST=HOST,
         started=f"{started:%Y-%m-%d %H:%M} UTC",
         is_redacted=is_redacted,

@@ -9,6 +9,7 @@ from typing import Any
 from caulk import units
 from caulk.diagnosis.charts.model import Branch, History, Holders, Mark, Outlook, Series, Stack, Trace, View
 from caulk.diagnosis.verdict import HOST, Finding
+from caulk.report import breakdown
 from caulk.report.figures import where
 from caulk.text import printable
 
@@ -113,7 +114,7 @@ def _view(view: View, points: int, moments: int) -> _Json:
         "process": view.number,
         "isDevice": view.memory is not None,
         "total": _series(view.total, points),
-        "stack": view.stack and _stack(view.stack, moments),
+        "stack": view.stack and _stack(view.stack, moments, view.memory is not None),
         "outlook": view.outlook and _outlook(view.outlook),
     }
 
@@ -123,13 +124,16 @@ def _series(series: Series, most: int) -> _Json:
     return {"t": [round(time, 3) for time in series.seconds], "v": series.values}
 
 
-def _stack(stack: Stack, most: int) -> _Json:
+def _stack(stack: Stack, most: int, is_gpu: bool) -> _Json:
     last = len(stack.seconds) - 1
     indices = [*range(0, last, last // most + 1), last]
     return {
         "t": [round(stack.seconds[index], 3) for index in indices],
         "base": stack.base,
-        "parts": [{"name": _text(name), "v": [sizes[index] for index in indices]} for name, sizes in stack.parts],
+        "parts": [
+            {"key": _text(name), "name": _text(breakdown.label(name, is_gpu)), "v": [sizes[index] for index in indices]}
+            for name, sizes in stack.parts
+        ],
     }
 
 

@@ -95,7 +95,7 @@ class monitor:
             greeting = json.loads((supervisor.stdout and supervisor.stdout.readline()) or "{}")
             if "address" not in greeting:
                 raise (ValueError if greeting else RuntimeError)(
-                    greeting.get("error", "caulk's supervisor did not start")
+                    greeting.get("error", "caulk's recording process did not start")
                 )
             probe.start(greeting["address"], greeting["plugins"])
         except BaseException:
@@ -127,7 +127,7 @@ class monitor:
                     probe.stop()
                     self._stop_supervisor()
         except Exception as failure:  # the block's result, or its own error, matters more than our verdict
-            self._failure = f"the record could not be judged ({failure!r})"
+            self._failure = f"the record could not be analysed ({failure!r})"
         if not self._quiet:
             _show(self)
 

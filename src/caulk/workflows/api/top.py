@@ -28,7 +28,7 @@ class Rows(list[Row]):
         rows = (f"{units.size(row.bytes):>8}  {row.memory:7} {row.holder}   {row.what}".rstrip() for row in self)
         lines = list(map(text.printable, rows))
         if self._unheld > 0:
-            rest = "in no Python object: C libraries, autograd graphs and free heap"
+            rest = "in no Python object: C libraries, autograd graphs and freed memory that malloc keeps"
             lines.append(f"{units.size(self._unheld):>8}  host    {rest}")
         return "\n".join(lines)
 
@@ -39,7 +39,7 @@ class Rows(list[Row]):
 def top(n: int = 10) -> Rows:
     """The `n` largest holders in this process, on the host and on each GPU. Shared memory is counted once."""
     if isinstance(n, bool) or not isinstance(n, int) or n < 1:
-        raise ValueError(f"caulk.top() takes the number of holders to list, 1 or more, not {n!r}")
+        raise ValueError(f"caulk.top() takes the number of rows to list, 1 or more, not {n!r}")
     told = json.loads(asking().census().decode(errors="replace"))
     nodes = [Node(*row) for row in told["nodes"]]
     sizes = {"host": Counter({number: node.bytes for number, node in enumerate(nodes, 1)})}

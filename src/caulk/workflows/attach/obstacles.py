@@ -11,17 +11,17 @@ _YAMA_FORBIDS_ALL = 3
 
 ENDED = "it has ended"
 NO_PYTHON = "it is not CPython: name the Python process, or use a heap profiler such as heaptrack"
-NO_ROOM = "this build of Python has no place for caulk to come in: start the program with `caulk run`"
+NO_ROOM = "this build of Python gives caulk no way in: start the program with `caulk run`"
 FORBIDDEN = "it was started with remote debugging switched off: start it without that, or with `caulk run`"
 IN_A_CONTAINER = (
     "it is in a container, or cannot see caulk's files: install caulk there, and run `caulk attach` inside it"
 )
 NO_ANSWER = (
     "its main thread has not come back to Python: it is waiting, stopped or in a long call. "
-    "It joins if it does; if it never does, start the program with `caulk run`"
+    "caulk gets inside if it does; if it never does, start the program with `caulk run`"
 )
 _DECLINED = {
-    "probed": "it has a probe already: see its verdict with `caulk report --live`",
+    "probed": "caulk is inside it already: see its verdict with `caulk report --live`",
     "another-caulk": "it has imported another installation of caulk: run that one's `caulk attach`",
     "importing": "it is still importing a library: attach again once it is training",
 }
@@ -34,7 +34,7 @@ class Obstacle(Exception):
 def declined(answer: str) -> str:
     """For an answer of boot/attached.py or native/hooks/attach.c."""
     failure = answer.removeprefix("failed ")
-    return _DECLINED.get(answer) or f"the probe could not start in it ({failure:.80}): start it with `caulk run`"
+    return _DECLINED.get(answer) or f"caulk could not start inside it ({failure:.80}): start it with `caulk run`"
 
 
 def no_answer(user: int) -> str:
@@ -44,7 +44,7 @@ def no_answer(user: int) -> str:
 def no_probe_for(version: str) -> str:
     if version in ("3.10", "3.11", "3.12", "3.13", "3.14"):
         return f"it runs Python {version}: install caulk for that version, in any environment, and attach with that"
-    return f"it runs Python {version}, and the probe needs a usual build of 3.10 to 3.14: run the program on one"
+    return f"it runs Python {version}, and caulk needs a standard build of 3.10 to 3.14: run the program on one"
 
 
 def no_permission(user: int, yama: Path = _YAMA) -> str:

@@ -64,7 +64,10 @@ def attach(pid: int, out: Path | None, limit: int | None, seconds: float | None)
             idle = invitations.close()
             progress.clear()
     if idle:
-        progress.say(f"caulk: pid {', '.join(map(str, idle))} is waiting, and drops the hooks when it next works.")
+        progress.say(
+            f"caulk: pid {', '.join(map(str, idle))} is waiting. caulk's hooks are removed from it when it next runs "
+            "Python."
+        )
     if builder.failure:
         progress.say(f"caulk: the record stops early ({builder.failure}); this verdict is from the part before.")
     return diagnose_file(writer.path, ignored).part.verdict, command

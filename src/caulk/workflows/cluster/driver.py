@@ -82,7 +82,8 @@ def _chained(theirs: Callable[[], object] | str | None, courier_variable: str) -
             importlib.import_module("caulk.workflows.cluster.worker").join()
         except Exception as error:
             print(
-                f"caulk: this worker goes on with no probe ({error!r:.200})", file=importlib.import_module("sys").stderr
+                f"caulk: this worker goes on without caulk inside it ({error!r:.200})",
+                file=importlib.import_module("sys").stderr,
             )
         if isinstance(theirs, str):
             module, _, name = theirs.rpartition(":" if ":" in theirs else ".")

@@ -44,7 +44,7 @@ class Spool:
         deadline = spool.folder.stat().st_ctime + _PATIENCE
         while not spool.address.exists():
             if spool.ended.exists() or time.time() > deadline:
-                raise RuntimeError(f"caulk's supervisor did not start ({spool.last_words()})")
+                raise RuntimeError(f"caulk's recording process did not start ({spool.last_words()})")
             time.sleep(0.02)
         return spool
 

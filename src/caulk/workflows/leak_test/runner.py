@@ -212,7 +212,11 @@ class LeakTester:
         if self._peak is None or self._options.peak is None:
             return result
         if not self._peak.is_known:
-            return result if result.leaks else Result(UNJUDGED, "this kernel gives no peak", calls=self.calls)
+            return (
+                result
+                if result.leaks
+                else Result(UNJUDGED, "this kernel does not report a process's peak memory", calls=self.calls)
+            )
         if self._peak.bytes <= self._options.peak:
             return result
         size, limit = units.size(self._peak.bytes), units.size(self._options.peak)

@@ -16,7 +16,7 @@ _OUTPUTS = {
     outputs.NOTHING: "The program prints nothing on stdout, so its results were not compared.",
     outputs.UNSEEDED: "Two runs without the patch print different things. Seed the program to compare its output.",
 }
-_CONCLUSIONS = {True: "Verified.", False: "Not verified.", None: "It cannot be told whether the patch works."}
+_CONCLUSIONS = {True: "Verified.", False: "Not verified.", None: "caulk cannot tell whether the patch works."}
 
 
 def of_patch(patch: Patch) -> str:
@@ -33,7 +33,7 @@ def of_verification(verification: Verification) -> str:
     lines = ["", _row("", "Before", "After"), _row("Verdict", before.verdict, after.verdict)]
     rows: dict[str, Callable[[Verdict], int | None]] = {
         "Growth after warm-up": _growth,
-        "Peak": lambda verdict: verdict.peak_bytes,
+        "Peak memory": lambda verdict: verdict.peak_bytes,
         "With the buffers full": lambda verdict: verdict.forecast.plateau_bytes,
     }
     for name, figure in rows.items():
@@ -66,5 +66,5 @@ def _growth(verdict: Verdict) -> int | None:
 def _speed(before: Verdict, after: Verdict) -> str:
     if before.steps_per_second and after.steps_per_second:
         speeds = before.steps_per_second, after.steps_per_second
-        return _row("Steps a second", f"{speeds[0]:,.0f}", f"{speeds[1]:,.0f} ({speeds[1] / speeds[0]:.2f}x)")
+        return _row("Steps per second", f"{speeds[0]:,.0f}", f"{speeds[1]:,.0f} ({speeds[1] / speeds[0]:.2f}x)")
     return _row("Time", units.duration(before.seconds), units.duration(after.seconds))

@@ -57,8 +57,8 @@ def blaming(file: Path) -> Iterator[None]:
         yield
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError) as error:
         raise UsageError(
-            f"{str(file)!r} cannot be judged ({error!r:.200}). It is probably damaged: copy it again, or name another "
-            "run. If it is just as caulk wrote it, report this as a bug, with the file"
+            f"{str(file)!r} cannot be analysed ({error!r:.200}). It is probably damaged: copy it again, or name "
+            "another run. If it is just as caulk wrote it, report this as a bug, with the file"
         ) from error
 
 

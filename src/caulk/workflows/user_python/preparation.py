@@ -75,7 +75,7 @@ def _provide_probe(python: Facts) -> str | None:
     except probe_cache.CannotBuild as reason:
         return (
             f"caulk was not built for Python {python.release} and cannot be compiled for it, as {reason}. "
-            f"Mend that, or install a wheel of caulk for Python {python.release} into {python.prefix}"
+            f"Fix that, or install a wheel of caulk for Python {python.release} into {python.prefix}"
         )
     return None
 

@@ -11,22 +11,23 @@ const FIXED = { ...QUIET, filling: "#4c8fe0", retained: "#e5595f" };
 const LOUD = ["#ee8a3c", "#b667cf", "#e06aa8", "#3fb0d0", "#7fae3e", "#a9744f", "#d4483b", "#6a6fdc"];
 const colors = new Map(Object.entries(FIXED));
 const colorOf = (name) => colors.get(name) ?? colors.set(name, LOUD[(colors.size - Object.keys(FIXED).length) % LOUD.length]).get(name);
-const MARKS = { collection: "green", governor: "blue", "--fix": "blue", refused: "red", peak: "amber", compile: "amber" };
+const MARKS = { "garbage collection": "green", governor: "blue", "--fix": "blue", "failed allocation": "red", peak: "amber", compile: "amber" };
 const markColor = (kind) => tone(MARKS[kind] ?? "faint");
 
 const record = () => data.records[chosen.record];
 const press = (button, isOn) => button.setAttribute("aria-pressed", isOn);
 const pressOne = (group, value) => group.querySelectorAll("button").forEach((button) => press(button, button.value === value));
 const tableRow = (tag, ...cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+const isWorthNaming = (part) => !(part.key in QUIET) || part.v.some((bytes) => Math.abs(bytes) >= 1e6);
 const growthOf = (view) => view.stack?.parts.reduce((sum, part) => sum + part.v.at(-1), 0);
 
 function drawMemory() {
   const view = record().views[chosen.view];
-  const stack = view.stack && { ...view.stack, parts: view.stack.parts.map((part) => ({ ...part, color: colorOf(part.name) })) };
+  const stack = view.stack && { ...view.stack, parts: view.stack.parts.map((part) => ({ ...part, color: colorOf(part.key) })) };
   const isOwn = (mark) => (view.isDevice ? ["GPU cache", "governor"].includes(mark.kind) : [null, mark.process].includes(view.process));
   const marks = record().marks.filter(isOwn).map((mark) => ({ ...mark, color: markColor(mark.kind) }));
   // From zero, a cause that is small beside the rest would be a sliver. But noise must not be blown up.
-  const isSliver = stack?.parts.some((part) => !(part.name in QUIET) && part.v.at(-1) > 0) && growthOf(view) < stack.base / 4;
+  const isSliver = stack?.parts.some((part) => !(part.key in QUIET) && part.v.at(-1) > 0) && growthOf(view) < stack.base / 4;
   const fromZero = chosen.fromZero ?? (!isSliver || chosen.far);
   const isEmpty = !view.total.t.length;
   charts.memory?.destroy();
@@ -51,9 +52,9 @@ function drawMemory() {
   drawLegend(view, stack, marks);
   drawEvents(marks);
   find("#caption").textContent = isEmpty ? "The record has no measurement of this memory." : [
-    stack ? `The parts are the ${signed(growthOf(view))} from the end of the warm-up to the last moment that was judged.`
-      : "Too little was seen here to split the growth into parts.",
-    stack?.parts.some((part) => part.v.at(-1) < -stack.base / 200) ? "What shrank hangs below the base." : "",
+    stack ? `The colors split the change in memory after warm-up, ${signed(growthOf(view))}, by its cause.`
+      : "Too little was seen here to split the growth by its cause.",
+    stack?.parts.some((part) => part.v.at(-1) < -stack.base / 200) ? "What shrank is drawn below the level at the end of warm-up." : "",
     fromZero ? "" : "The axis does not start at zero.",
     matchMedia("(pointer: coarse)").matches ? "Touch for values, and pinch to zoom." : "Drag to zoom, and double-click to go back.",
   ].join(" ");
@@ -64,8 +65,8 @@ function drawLegend(view, stack, marks) {
   find("#legend").replaceChildren(...[
     view.total.t.length && item(tone("ink"), "line", view.measure),
     view.outlook?.course.t.length && item(tone("ink"), "dashed", "forecast"),
-    ...(stack?.parts ?? []).map((part) => item(part.color, "", part.name, signed(part.v.at(-1)))),
-    stack && item(tone("base"), "", "base", size(stack.base)),
+    ...(stack?.parts ?? []).filter(isWorthNaming).map((part) => item(part.color, "", part.name, signed(part.v.at(-1)))),
+    stack && item(tone("base"), "", "at the end of warm-up", size(stack.base)),
     ...[...new Set(marks.map((mark) => mark.kind))].map((kind) => item(markColor(kind), "mark", kind)),
   ].filter(Boolean));
 }
@@ -112,8 +113,8 @@ function drawHolders() {
   find("#order [value=growth]").disabled = !isJudged;
   pressOne(find("#order"), isJudged ? chosen.order : "size");
   drawTree(find("#tree"), tree.roots, chosen.order);
-  find("#tree-caption").textContent = `At the census after ${duration(tree.t)}. Each figure includes what is below it. `
-    + (isJudged ? "Growth is since the warm-up." : "This process was not judged, so it has no growth.");
+  find("#tree-caption").textContent = `From the heap snapshot ${duration(tree.t)} into the run. Each size includes the rows below it, and [*] stands for all of a container's items. `
+    + (isJudged ? "Growth is since the warm-up." : "Too little of this process was seen to measure its growth.");
 }
 
 function drawProcesses() {
@@ -125,12 +126,12 @@ function drawProcesses() {
       find("#memory").scrollIntoView();
     };
     const { t, v } = view.total;
-    return [tableRow("td", button, size(Math.max(...v)), view.stack ? signed(growthOf(view)) : "not judged", duration(t.at(-1) - t[0]))];
+    return [tableRow("td", button, size(Math.max(...v)), view.stack ? signed(growthOf(view)) : "too little seen", duration(t.at(-1) - t[0]))];
   });
   const hidden = record().hiddenViews;
   find("#processes").hidden = rows.length < 2;
   find("#processes table").replaceChildren(tableRow("th", "Process", "Peak", "Growth", "Seen for"), ...rows);
-  find("#processes p").textContent = "Pages that processes share count in full for each, and once for the whole run."
+  find("#processes p").textContent = "Memory that processes share counts in full for each, and once for the whole run."
     + (hidden ? ` ${count(hidden)} smaller processes are not listed.` : "");
 }
 
