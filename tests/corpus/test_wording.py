@@ -34,7 +34,7 @@ def without_the_program(text, verdict):
     for finding in verdict.findings:
         for site in filter(None, (finding.site, finding.stored_at)):
             text = text.replace(site.source, "") if site.source else text
-    return re.sub(r"Censuses\s+took", "", text)
+    return text
 
 
 @pytest.mark.integration
