@@ -482,3 +482,28 @@ def test_batches_on_a_card():
     buffer = ReplayBuffer(4, output="torch", device="cuda:0")
     buffer.add(frames[0], 0, 0.0, frames[1], False)
     assert torch.equal(buffer.sample(1).next_obs[0], frames[1])
+
+
+def _crossing(time):
+    """A wide figure crosses a busy background, and leaves it bare for a while."""
+    frame = np.pad(np.tile(noise("town", (16, 64)), (2, 1)), ((16, 16), (0, 0)))
+    place = time * 3 % 120
+    frame[8:56, place : place + 8] = noise("figure", (48, 8))[:, : max(64 - place, 0)]
+    frame[0, 0] = time % 256
+    return frame
+
+
+def _painting(time):
+    """Each step adds a stroke that stays."""
+    frame = np.zeros(64 * 64, np.uint8)
+    frame[:600], frame[1000 : 1000 + 8 * time] = noise("frame", (600,)), np.resize(noise("strokes", (999,)), 8 * time)
+    return frame.reshape(64, 64)
+
+
+@pytest.mark.parametrize(("frame", "most"), [(_crossing, 360), (_painting, 200)])
+def test_a_key_stays_behind_what_moves_and_follows_what_stays(codec, frame, most):
+    buffer = ReplayBuffer(100_000)
+    for time in range(300):
+        buffer.add(frame(time), 0, 0.0, frame(time + 1), False)
+    assert sum(block.size for block in buffer._store.blocks.all()) / 300 < most
+    assert_same_bits(buffer.get().obs, np.array([frame(time) for time in range(300)]))

@@ -109,7 +109,7 @@ def test_an_exception_at_any_bytecode_leaves_it_as_before_or_after(name, call, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["stacks", "new block"])
+@pytest.mark.parametrize("name", ["plain and full", "stacks", "new block"])
 def test_an_exception_in_the_numpy_codec_leaves_it_as_before_or_after(name, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "codec", numpy_codec)
     check_exceptions(Case(name, "add", tmp_path), "line")
@@ -168,7 +168,9 @@ def test_a_handler_can_end_the_episodes_and_sample_before_it_saves(tmp_path):
     assert (buffer.get().obs == twin.get().obs).all()
 
 
-def test_a_handler_that_adds_inside_add_succeeds_or_is_refused():
+@pytest.mark.parametrize("codec", [store.codec, numpy_codec], ids=["c", "numpy"])
+def test_a_handler_that_adds_inside_add_succeeds_or_is_refused(codec, monkeypatch):
+    monkeypatch.setattr(store, "codec", codec)
     buffer, added, refused = ReplayBuffer(10_000), [], []
 
     def add(number):
@@ -184,7 +186,8 @@ def test_a_handler_that_adds_inside_add_succeeds_or_is_refused():
     add(0)
     with_handler(lambda: add(1), handler)
     held = buffer.get()
-    assert sorted(held.action) == sorted(added) and "It can save the buffer" in refused[0]
+    assert sorted(held.action) == sorted(added) and all("It can save the buffer" in error for error in refused)
+    assert refused or codec is not numpy_codec  # the C adds a routine step in one call, which nothing interrupts
     assert all((obs == noise(int(number), (400,))).all() for obs, number in zip(held.obs, held.action, strict=True))
 
 

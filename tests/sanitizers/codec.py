@@ -1,12 +1,14 @@
-"""The replay codec on arrays of every cut, and its decoder on damaged records, for run.py."""
+"""The replay codec on arrays of every cut, on damaged records and on any argument of `add`, for run.py."""
 
 import random
+import struct
 import types
 
 import lz4.block
 import numpy as np
 from fuzzing import scrambled
 from replay_tools import GAMES, Play, Reference
+from routine_tools import ODD_VALUES, outcome
 
 from caulk.rl import ReplayBuffer, _c_codec
 
@@ -47,12 +49,50 @@ def one_cut(seed):
         damaged = chance.choice([scrambled(data, chance)] * 5 + [data[: chance.randrange(len(data))]])
         try:
             decoded(damaged, scrambled(addresses, chance) if chance.random() < 0.1 else addresses, parts, sizes)
-        except (ValueError, lz4.block.LZ4BlockError):
+        except ValueError:
             refusals += 1
     return refusals
 
 
+def one_lz4_block(seed):
+    """Matches of any distance and length. What is read of a damaged block is what the library reads."""
+    chance, content = random.Random(seed), bytearray(b"x")
+    for _ in range(chance.choice([1, 5, 60])):
+        content += chance.randbytes(chance.choice([0, 1, 14, 15, 31, 32, 33, 270, 600]))
+        distance = min(chance.choice([1, 2, 3, 15, 16, 17, 31, 32, 33, 84, 999]), len(content))
+        length = chance.choice([4, 18, 19, 31, 32, 33, 65, 274, 2000])
+        content += (content[-distance:] * (length // distance + 1))[:length]
+    whole = lz4.block.compress(content + bytes(64), mode=chance.choice(["default", "high_compression"]))
+    size = len(content) + 64
+    for block in whole, *(scrambled(whole, chance) for _ in range(15)), whole[: chance.randrange(len(whole))]:
+        data = struct.pack("<BBII", 1, 1, 6, len(block) << 3 | 1) + block
+        try:
+            [output] = decoded(data, bytes(8), 1, (size, 1, size))
+            assert output.tobytes() == lz4.block.decompress(block), seed
+        except (ValueError, lz4.block.LZ4BlockError):
+            assert block is not whole or len(whole) > size, seed
+
+
+def any_arguments(n_envs, width):
+    envs = (n_envs,) if n_envs else ()
+    step = dict.fromkeys(["obs", "next_obs"], np.ones((*envs, width), np.float32))
+    step |= {"action": np.ones(envs, np.int64), "reward": np.ones(envs), "terminated": np.zeros(envs, bool)}
+    buffer = ReplayBuffer(500, n_envs=n_envs, alpha=0.6, autoreset_mode="Disabled")
+    for name in *step, "truncated":
+        for value in ODD_VALUES:
+            buffer.add(**step)
+            outcome(buffer.add, **step | {name: value})
+    assert buffer.get().obs.shape[1:] == (width,)
+
+
+for n_envs in None, 1, 2:
+    for width in 0, 2, 100:
+        any_arguments(n_envs, width)
+for seed in range(2000):
+    one_lz4_block(seed)
 for game in GAMES:
     reference = Reference(60, 2)
     reference.check(Play(game, 2).fill(ReplayBuffer(60, n_envs=2), 70, reference).get())
+    reference = Reference(4000)
+    reference.check(Play(game).fill(ReplayBuffer(4000), 260, reference).get())  # long enough for routine steps
 assert sum(map(one_cut, range(600))) > 600

@@ -21,9 +21,11 @@ NATIVE = PACKAGE / "native"
 SAMPLER = NATIVE / "sampler"
 PRELOAD = [SAMPLER / name for name in ("preload.c", "samples.c", "openings.c", "overcommit.c")]
 UNWINDER = [SAMPLER / name for name in ("unwind.c", "frame_rules.c", "objects.c", "readable.c")]
+CODEC = list(PACKAGE.glob("rl/_buffer/codec/*.c"))
 COMPILER = os.environ.get("CC", "gcc")
 FLAGS = ["-std=gnu11", "-O1", "-g", "-Wall", "-fno-strict-aliasing", "-fno-omit-frame-pointer"]
 ADDRESS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+SHARED = ["-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", f"-I{sysconfig.get_path('include')}"]
 THREAD = ["-fsanitize=thread"]
 OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # CPython frees little at exit
@@ -58,11 +60,12 @@ def extensions(folder: Path) -> dict[str, str]:
     if not copy.exists():
         core = [path for path in NATIVE.rglob("*.c") if path not in PRELOAD and path.name != "operators.c"]
         core += [HERE / "raw_pwrite.c", "-Wl,--wrap=pwrite64"]
-        parts = {"native/_core": core, "native/_preload": PRELOAD, "rl/_c_codec": list(PACKAGE.glob("rl/**/*.c"))}
-        shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", f"-I{sysconfig.get_path('include')}"]
+        parts = {"native/_core": core, "native/_preload": PRELOAD}
+        parts["rl/_c_codec"] = CODEC
+        parts["rl/_c_plain"] = [PACKAGE / "rl" / "_recycling" / "plain.c"]
         shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
         for name, sources in parts.items():
-            execute(COMPILER, *FLAGS, *ADDRESS, *shared, *sources, "-o", copy / f"{name}{suffix}", "-lm")
+            execute(COMPILER, *FLAGS, *ADDRESS, *SHARED, *sources, "-o", copy / f"{name}{suffix}", "-lm")
     runtimes = [
         subprocess.check_output([COMPILER, f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")  # the first must find the second's `throw` when it starts
@@ -78,6 +81,14 @@ def census(folder: Path) -> None:
 
 def codec(folder: Path) -> None:
     execute(sys.executable, HERE / "codec.py", **extensions(folder), PYTHONMALLOC="malloc")
+    # Once more with the loops that a CPU without AVX2 takes.
+    module = folder / "caulk" / "rl" / f"_c_codec{sysconfig.get_config_var('EXT_SUFFIX')}"
+    execute(COMPILER, *FLAGS, *ADDRESS, *SHARED, "-DCAULK_NARROW", *CODEC, "-o", module)
+    execute(sys.executable, HERE / "codec.py", **extensions(folder), PYTHONMALLOC="malloc")
+
+
+def plain(folder: Path) -> None:
+    execute(sys.executable, HERE / "plain.py", **extensions(folder), PYTHONMALLOC="malloc")
 
 
 def attach(folder: Path) -> None:
@@ -91,6 +102,7 @@ CHECKS: dict[str, Callable[[Path], None]] = {
     "unwinder": unwinder,
     "census": census,
     "codec": codec,
+    "plain": plain,
     "attach": attach,
 }
 

@@ -10,7 +10,8 @@ from caulk.rl import _old_names
 if TYPE_CHECKING:
     from caulk.rl._adapters.sb3 import SB3ReplayBuffer
     from caulk.rl._adapters.torchrl import TorchRLStorage
-    from caulk.rl._buffer.replay import Batch, ReplayBuffer
+    from caulk.rl._buffer.batches import Batch
+    from caulk.rl._buffer.replay import ReplayBuffer
     from caulk.rl._compact.array import CompactArray
     from caulk.rl._compact.deque import CompactDeque
     from caulk.rl._errors import BudgetError, CheckpointError
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     ]
 
 _MODULES = {
-    "Batch": "_buffer.replay",
+    "Batch": "_buffer.batches",
     "BudgetError": "_errors",
     "CheckpointError": "_errors",
     "Collector": "_training.collector",

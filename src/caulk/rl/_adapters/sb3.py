@@ -14,6 +14,7 @@ from stable_baselines3.common.utils import get_device
 from caulk.rl._adapters.sb3_views import ObservationDict, Observations, refuse_write
 from caulk.rl._buffer import checkpoint
 from caulk.rl._buffer.pickling import Pickled
+from caulk.rl._buffer.routine import CAST, EXACT, all_false
 from caulk.rl._buffer.store import Folder, Step, Store
 from caulk.rl._fields import Array, Field, field_of, whole_number
 from caulk.rl._frameworks import to_tensor
@@ -23,7 +24,8 @@ from caulk.rl._signals import holding_if_free
 COLUMNS = ("actions", "rewards", "dones", "timeouts")
 OBSERVATIONS = ("observations", "next_observations")
 _ACTIONS, _REWARDS, _DONES, _TIMEOUTS, _OBSERVATIONS = range(5)
-_BOOL = np.dtype(bool)
+_CPU = get_device("cpu")
+_RULES = bytes([CAST] * len(COLUMNS) + [EXACT])
 _FIXED = {*COLUMNS, *OBSERVATIONS, "pos", "full", "buffer_size", "n_envs"}
 
 
@@ -164,25 +166,20 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
         store = self._store
         fields, shapes = store.fields, self._shapes
-        timeouts: Any = 0.0
-        if not self.handle_timeout_termination:
-            timeouts = self.timeouts[self.pos]
-        else:
+        if self.handle_timeout_termination:
             flags = [info.get("TimeLimit.truncated", False) for info in infos]
-            if flags.count(False) != len(flags) or len(flags) != store.n_envs:
-                timeouts = _as(flags, fields[_TIMEOUTS], shapes[_TIMEOUTS])
+            is_none = flags.count(False) == len(flags) == store.n_envs
+            timeouts = all_false(store.n_envs) if is_none else _as(flags, fields[_TIMEOUTS], shapes[_TIMEOUTS])
+        else:
+            timeouts = self.timeouts[self.pos]
         if action.shape != shapes[_ACTIONS]:
             action = action.reshape(shapes[_ACTIONS])
-        if action.dtype is not fields[_ACTIONS].dtype:
-            action = _as(action, fields[_ACTIONS], shapes[_ACTIONS])
-        if type(done) is not np.ndarray or done.dtype is not _BOOL or done.shape != shapes[_DONES]:
-            done = _as(done, fields[_DONES], shapes[_DONES])
-        values: Step = [(action,), (_as(reward, fields[_REWARDS], shapes[_REWARDS]),), (done,), (timeouts,)]
-        for index in range(_OBSERVATIONS, len(fields)):
-            field, shape = fields[index], shapes[index]
-            now, then = (obs[field.path[1]], next_obs[field.path[1]]) if len(field.path) > 1 else (obs, next_obs)
-            values.append((_as(now, field, shape), _as(then, field, shape)))
-        store.add(values)
+        given: list[tuple[Any, ...]] = [(action,), (reward,), (done,), (timeouts,)]
+        for field in fields[_OBSERVATIONS:]:
+            path = field.path
+            given.append((obs[path[1]], next_obs[path[1]]) if len(path) > 1 else (obs, next_obs))
+        if not store.add_if_routine(given, _RULES):
+            store.add(_converted(given, fields, shapes))
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         store = self._store
@@ -211,18 +208,20 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             else:
                 rewards = self._normalize_reward(columns[_REWARDS][0].take(slots).reshape(-1, 1), env)
             dones = columns[_DONES][0].take(last) * (1 - columns[_TIMEOUTS][0].take(last))
-            [actions] = store.read(_ACTIONS, slots)
+            actions = columns[_ACTIONS][0].reshape(-1, self.action_dim).take(slots, 0)
             pairs = [self._pair(index, slots, last) for index in range(_OBSERVATIONS, len(store.fields))]
-        actions, dones, rewards, *extra = map(self._tensor, (actions, dones.reshape(-1, 1), rewards, *extra))
+        device = None if self.device == _CPU else self.device
+        actions, dones, rewards, *extra = [
+            to_tensor(array, device) for array in (actions, dones.reshape(-1, 1), rewards, *extra)
+        ]
         if not isinstance(self.obs_shape, dict):
-            obs, next_obs = (self._tensor(self._normalize_obs(array, env)) for array in pairs[0])
+            obs, next_obs = [to_tensor(self._normalize_obs(array, env), device) for array in pairs[0]]
             return type_aliases.ReplayBufferSamples(obs, actions, next_obs, dones, rewards, *extra)
         trees = (dict(zip(self.obs_shape, arrays, strict=True)) for arrays in zip(*pairs, strict=True))
-        obs, next_obs = ({key: self._tensor(a) for key, a in self._normalize_obs(tree, env).items()} for tree in trees)
+        obs, next_obs = (
+            {key: to_tensor(a, device) for key, a in self._normalize_obs(tree, env).items()} for tree in trees
+        )
         return type_aliases.DictReplayBufferSamples(obs, actions, next_obs, dones, rewards, *extra)
-
-    def _tensor(self, array: Array) -> Any:
-        return to_tensor(array, None if getattr(self.device, "type", None) == "cpu" else self.device)
 
     def _pair(self, index: int, slots: Array, last: Array) -> list[Array]:
         store = self._store
@@ -265,6 +264,15 @@ def _description(store: Store) -> str:
     fields = (store.fields[_ACTIONS], *store.fields[_OBSERVATIONS:])
     arrays = ", ".join(f"{field.name} {field.dtype} {field.shape}" for field in fields)
     return f"{store.rows:,} steps of {store.n_envs} envs with {arrays}"
+
+
+def _converted(given: list[tuple[Any, ...]], fields: list[Field], shapes: list[tuple[int, ...]]) -> Step:
+    values: Step = []
+    for index, parts in enumerate(given):
+        field, shape = fields[index], shapes[index]
+        first = _as(parts[0], field, shape)
+        values.append((first,) if len(parts) == 1 else (first, _as(parts[1], field, shape)))
+    return values
 
 
 def _as(value: Any, field: Field, shape: tuple[int, ...]) -> Array:

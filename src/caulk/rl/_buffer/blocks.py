@@ -131,6 +131,12 @@ class Blocks:
         block = self.resident_blocks[-1]
         return block.number << _OFFSET_BITS | block.size if step - block.start < self._block_steps else None
 
+    def routine(self) -> tuple[int, int]:
+        """The step before which, and the open block's size up to which, `extend` has nothing to do but write."""
+        block = self.resident_blocks[-1]
+        size = min(len(block.data), self.room - self._sealed_bytes - mmap.PAGESIZE)
+        return min(block.start + self._block_steps, self._next_forecast), int(size)
+
     def next_start(self) -> int:
         blocks = self.resident_blocks or self.spilled
         return blocks[-1].number + 1 << _OFFSET_BITS if blocks else 0

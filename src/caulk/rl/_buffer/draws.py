@@ -6,13 +6,23 @@ one, and is None in the other modes. A reset step is stored as truncated, so no 
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from caulk.rl._buffer.store import Store
 from caulk.rl._buffer.transitions import TERMINATED, TRUNCATED
 from caulk.rl._fields import Array
+from caulk.rl._frameworks import to_array
 
 _ATTEMPTS = 8
+
+
+def indices(index: Any) -> Array:
+    array = np.atleast_1d(to_array(index))
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"Indices must be whole numbers, not {array.dtype}")
+    return array.astype(np.int64)
 
 
 def held(store: Store) -> range:

@@ -7,38 +7,24 @@ import os
 import threading
 from collections.abc import Mapping
 from operator import setitem
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from caulk.rl._buffer import checkpoint, draws, transitions
+from caulk.rl._buffer import batches, checkpoint, draws, transitions
 from caulk.rl._buffer.autoreset import NEXT_STEP, ModeCheck, mode_of
+from caulk.rl._buffer.batches import Batch
 from caulk.rl._buffer.pickling import Pickled
 from caulk.rl._buffer.priorities import PriorityTree, tree_bytes
-from caulk.rl._buffer.store import Folder, Step, Store
-from caulk.rl._buffer.transitions import FIRST, PRIORITY, REWARD, TERMINATED, TRUNCATED
-from caulk.rl._fields import PAIR, Array, Field, Path, whole_number
+from caulk.rl._buffer.routine import all_false
+from caulk.rl._buffer.store import Folder, Step, Store, has_c_codec
+from caulk.rl._buffer.transitions import PRIORITY, REWARD, TERMINATED, TRUNCATED
+from caulk.rl._fields import Array, Field, whole_number
 from caulk.rl._frameworks import check_output, deliver, to_array, to_numpy
 from caulk.rl._signals import holding_if_free, setting, write_at_once
 
 _PRIORITY_CEILING = 1e200  # for priority ** alpha, so that the sum of all stays finite
-
-
-class Batch(NamedTuple):
-    """Arrays with a leading axis (batch), or two (batch, time) for sequences. A dict comes back as a dict of them."""
-
-    obs: Any
-    action: Any
-    reward: Any  # the discounted sum, over n steps
-    next_obs: Any
-    terminated: Any
-    truncated: Any
-    first: Any  # obs begins an episode
-    discount: Any  # the target is reward + discount * value(next_obs); 0 where terminated
-    weight: Any  # for importance sampling; 1 unless the draw was prioritized
-    extras: dict[str, Any]
-    index: Any  # for update_priorities() and get(); always NumPy
 
 
 class ReplayBuffer:
@@ -54,6 +40,7 @@ class ReplayBuffer:
     _tree: PriorityTree | None
     _resets: Array | None  # in next-step mode, whether each slot has a reset step
     _reset_count: int
+    _rules: bytes  # for the arguments of `add` as they are given; empty if they always need work
 
     def __init__(
         self,
@@ -107,6 +94,7 @@ class ReplayBuffer:
         count = 0 if resets is None else int(np.count_nonzero(resets[: store.filled * store.n_envs]))
         old = getattr(self, "_store", None)
         attributes = {"_store": store, "_tree": tree, "_resets": resets, "_reset_count": count, **also}
+        attributes["_rules"] = transitions.rules_for(store.fields, self._envs) if has_c_codec() else b""
         write_at_once(setting(self, **attributes))
         del old  # only now, since closing a store's file runs Python code
 
@@ -162,8 +150,11 @@ class ReplayBuffer:
 
         The first call sets the keys, shapes and dtypes. If a call is refused, the buffer is as it was.
         """
-        leaves, following = transitions.leaves_of(obs, action, next_obs, extras)
         with self._lock:
+            may_be_routine = self._rules and extras is None
+            if may_be_routine and self._add_as_given(obs, action, reward, next_obs, terminated, truncated):
+                return
+            leaves, following = transitions.leaves_of(obs, action, next_obs, extras)
             store, envs = self._store, self._envs
             if is_first := not store.steps:
                 store = self._new_store(transitions.fields_of(leaves, envs))
@@ -179,7 +170,7 @@ class ReplayBuffer:
             resetting = self._resetting
             if resetting is not None:
                 values.append((resetting,))
-            values += _conform(store.fields[self._own :], leaves, following, envs)
+            values += transitions.conform_all(store.fields[self._own :], leaves, following, envs)
             follows_ending = first if resetting is None else resetting
             if self._check.is_on and not is_first and 1 in follows_ending.tobytes():  # sooner than any()
                 self._check.look(store, values, follows_ending)
@@ -191,6 +182,17 @@ class ReplayBuffer:
                 store.add(values)
             else:
                 store.add(values, setting(self, **self._mark_resets(store, values)))
+
+    def _add_as_given(self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any) -> bool:
+        """Adds a routine step with no work on its values. False if it is not one, and then nothing has changed."""
+        if self._check.is_on and 1 in self._episodes_ended().tobytes():
+            return False
+        if truncated is False:
+            truncated = all_false(self._envs)
+        values: list[tuple[Any, ...]] = [(reward,), (terminated,), (truncated,), (None,), (obs, next_obs), (action,)]
+        if self._alpha is not None:
+            values.insert(PRIORITY, (self._highest,))
+        return self._store.add_if_routine(values, self._rules)
 
     def extend(
         self,
@@ -215,7 +217,7 @@ class ReplayBuffer:
             rewards = transitions.rewards(reward, axes, store.fields[REWARD].dtype).reshape(shape)
             ends = transitions.flags("terminated", terminated, axes).reshape(shape)
             cuts = transitions.flags("truncated", truncated, axes).reshape(shape)
-            theirs = _conform(store.fields[self._own :], leaves, following, axes)
+            theirs = transitions.conform_all(store.fields[self._own :], leaves, following, axes)
             resets, changes = self._resets_among(store, ends | cuts)
             cuts = cuts | resets
             first = np.concatenate([self._episodes_ended()[None], (ends | cuts)[:-1]])
@@ -319,7 +321,7 @@ class ReplayBuffer:
         """The transitions with these indices, or all of them, oldest first. The first ever added has index 0."""
         with self._lock:
             held = draws.held(self._store)
-            wanted = draws.transitions(self._store, self._resets) if index is None else _indices(index)
+            wanted = draws.transitions(self._store, self._resets) if index is None else draws.indices(index)
             if not held or (wanted.size and not held.start <= wanted.min() <= wanted.max() < held.stop):
                 holds = f"holds the indices from {held.start} to {held.stop - 1}" if held else "is empty"
                 raise IndexError(f"The replay buffer {holds}")
@@ -334,7 +336,7 @@ class ReplayBuffer:
         """
         if self._alpha is None:
             raise ValueError("This buffer samples uniformly: make it with alpha=0.6 to use priorities")
-        index, values = _indices(index).ravel(), to_numpy(to_array(priorities)).astype(np.float64).ravel()
+        index, values = draws.indices(index).ravel(), to_numpy(to_array(priorities)).astype(np.float64).ravel()
         if len(values) != len(index):
             raise ValueError(f"There are {len(index)} indices and {len(values)} priorities: pass one for each")
         with np.errstate(all="ignore"):
@@ -355,32 +357,7 @@ class ReplayBuffer:
             self._tree.catch_up(held.stop)
 
     def _batch(self, index: Array, n_step: int, gamma: float, weight: Array | None = None) -> Batch:
-        if not 0 <= gamma <= 1:
-            raise ValueError(f"gamma must be from 0 to 1, not {gamma}")
-        store, n_step = self._store, whole_number("n_step", n_step)
-        slots = last = draws.slots_of(store, index)
-        taken: Any = 1
-        if n_step == 1:
-            [reward] = store.read(REWARD, slots)
-        else:
-            window, ahead = draws.windows(store, index, n_step), np.arange(n_step)
-            taken = draws.steps_taken(store, window)
-            last = draws.slots_of(store, index + (taken - 1) * store.n_envs)
-            [rewards] = store.read(REWARD, draws.slots_of(store, window))
-            rewards[ahead >= taken[..., None]] = 0
-            reward = (rewards * float(gamma) ** ahead).sum(axis=-1).astype(rewards.dtype)
-        leaves: list[tuple[Path, Array]] = []
-        for number, field in enumerate(store.fields[self._own :], self._own):
-            if field.parts == 1 or last is slots:
-                parts = store.read(number, slots)
-            else:
-                parts = store.read(number, slots, 0) + store.read(number, last, 1)
-            leaves += zip((field.path, ("next_obs", *field.path[1:])), parts, strict=False)
-        [terminated], [truncated] = store.read(TERMINATED, last), store.read(TRUNCATED, last)
-        tree: dict[str, Any] = {"obs": {}, "next_obs": {}, "action": {}, "extras": {}, **transitions.unflatten(leaves)}
-        tree.update(reward=reward, terminated=terminated, truncated=truncated, first=store.read(FIRST, slots)[0])
-        tree["discount"] = (~terminated * float(gamma) ** taken).astype(reward.dtype)
-        tree["weight"] = np.ones(index.shape, reward.dtype) if weight is None else weight.astype(reward.dtype)
+        tree = batches.gather(self._store, self._own, index, n_step, gamma, weight)
         return Batch(**deliver(tree, self._output, self._device), index=index)
 
     def save(self, path: checkpoint.File) -> None:
@@ -413,26 +390,4 @@ class ReplayBuffer:
         return buffer
 
 
-def _conform(
-    fields: list[Field], leaves: dict[Path, Any], following: dict[Path, Any], envs: tuple[int, ...]
-) -> list[Any]:
-    if len(leaves) != len(fields) or not all(field.path in leaves for field in fields):
-        transitions.check_keys(leaves, [field.path for field in fields])
-    values = []
-    for field in fields:
-        path = field.path
-        parts: tuple[Array, ...] = (transitions.conform(field, path, leaves[path], envs),)
-        if field.parts == PAIR:
-            parts += (transitions.conform(field, ("next_obs", *path[1:]), following[path], envs),)
-        values.append(parts)
-    return values
-
-
-def _indices(index: Any) -> Array:
-    array = np.atleast_1d(to_array(index))
-    if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"Indices must be whole numbers, not {array.dtype}")
-    return array.astype(np.int64)
-
-
-Batch.__module__ = ReplayBuffer.__module__ = "caulk.rl"  # pickles then name them by their public path
+ReplayBuffer.__module__ = "caulk.rl"  # pickles then name it by its public path

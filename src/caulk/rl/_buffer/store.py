@@ -6,8 +6,10 @@ committed ones, where no row and no snapshot refers to them.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import struct
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,6 +23,7 @@ import numpy as np
 from caulk.rl._buffer.blocks import Blocks
 from caulk.rl._buffer.codec import numpy_codec
 from caulk.rl._buffer.codec.stacks import StackFinder
+from caulk.rl._buffer.routine import ALL_EXACT, layout_of
 from caulk.rl._buffer.snapshot import Snapshot
 from caulk.rl._fields import ALIGNMENT, MOST_PLANES, PAIR, Array, Field
 from caulk.rl._signals import Write, callers, holding_if_free, setting, write_at_once
@@ -36,6 +39,10 @@ Folder = str | os.PathLike[str] | None
 Step = list[tuple[Array, ...]]  # for each field, its parts, each with a leading env axis
 _LEAST_ALIGNED = 1 << 16  # bytes in an array of a batch
 DAMAGE = (lz4.block.LZ4BlockError, struct.error, ArithmeticError, LookupError, TypeError, ValueError)
+
+
+def has_c_codec() -> bool:
+    return codec is not numpy_codec
 
 
 class _Packer:
@@ -90,6 +97,10 @@ class Store:
         self._is_unfinished = False  # from the start of a change until its commit, and so after one that failed
         self._snapshots: list[weakref.ref[Snapshot]] = []  # that share the columns
         self._commits = 0  # twice their number, and odd during one: NumPy may let another thread run then
+        # codec/append.c reads these, and reads and sets the other attributes that `_add` does.
+        self._layouts = [layout_of(field, n_envs) for field in fields]
+        self._routine_steps = 0 if packed else sys.maxsize  # the first step that is not routine
+        self._routine_bytes = 0  # the size that routine steps may give the open block
 
     def _new_blocks(self) -> Blocks:
         fixed = self.rows * self._row_bytes + self._working
@@ -136,31 +147,51 @@ class Store:
     def add(self, values: Step, also: Sequence[Write] = ()) -> None:
         """Adds one step, from arrays of the fields' shapes and dtypes.
 
-        It uses up the list. `also` is part of the same commit.
+        It uses up the list. `also` sets attributes, as part of the same commit.
         """
         with self.lock:
-            if self._is_unfinished:
-                self._begin()
-            self._is_unfinished = True
-            step, writes = self.steps, [*also]
-            if self._packers:
-                try:
-                    self._pack(step, values, None)
-                except BaseException:
-                    self.blocks.roll_back()
-                    raise
-                for index, packer in self._packers.items():
-                    values[index] = (packer.addresses,)
-                writes.append(self.blocks.commitment())
-            row = step % self.rows
-            for columns, parts in zip(self.columns, values):  # noqa: B905 (strict= would take a tenth of the call)
-                writes.append((setitem, columns[0], row, parts[0]))
-                if len(parts) > 1:
-                    writes.append((setitem, columns[1], row, parts[1]))
-            writes += (setattr, self, "steps", step + 1), (setattr, self, "_is_unfinished", False)
-            self.commit(writes)
-            if step - self.rows >= self._next_drop and self._packers:
-                self._next_drop = self.blocks.drop_before(step + 1 - self.rows) - 1
+            if not self.add_if_routine(values, ALL_EXACT, also):
+                self._add(values, also)
+
+    def add_if_routine(self, values: list[tuple[Any, ...]], rules: bytes, also: Sequence[Write] = ()) -> bool:
+        """Adds one step from values that nobody has checked, if they keep the rules and the step is routine.
+
+        Otherwise it changes nothing, and returns False.
+        """
+        with self.lock:
+            is_added: bool = codec.append(self, values, rules, also)
+            return is_added
+
+    def _add(self, values: Step, also: Sequence[Write]) -> None:
+        if self._is_unfinished:
+            self._begin()
+        self._is_unfinished = True
+        step, writes = self.steps, [*also]
+        if self._packers:
+            try:
+                self._pack(step, values, None)
+            except BaseException:
+                self.blocks.roll_back()
+                raise
+            for index, packer in self._packers.items():
+                values[index] = (packer.addresses,)
+            writes.append(self.blocks.commitment())
+            self._plan_routine(step + 1)
+        row = step % self.rows
+        for columns, parts in zip(self.columns, values):  # noqa: B905 (strict= would take a tenth of the call)
+            writes.append((setitem, columns[0], row, parts[0]))
+            if len(parts) > 1:
+                writes.append((setitem, columns[1], row, parts[1]))
+        writes += (setattr, self, "steps", step + 1), (setattr, self, "_is_unfinished", False)
+        self.commit(writes)
+        if step - self.rows >= self._next_drop and self._packers:
+            self._next_drop = self.blocks.drop_before(step + 1 - self.rows) - 1
+
+    def _plan_routine(self, step: int) -> None:
+        """Works out how long the steps from this one on need only their records put in the open block."""
+        if has_c_codec():
+            due, self._routine_bytes = self.blocks.routine()
+            self._routine_steps = min(due, step + self._next_trial - self._added, self.rows + self._next_drop)
 
     def extend(self, values: Step, count: int, also: Sequence[Write] = ()) -> None:
         """Adds all of `count` steps or none. Each array has an axis of steps before that of the envs."""
@@ -187,7 +218,7 @@ class Store:
     def _begin(self) -> None:
         """Starts a change, and first undoes what is left of one that failed."""
         if self._is_unfinished:
-            changes = Store.add.__code__, Store.extend.__code__, Store.clear.__code__
+            changes = [change.__code__ for change in (Store._add, Store.add_if_routine, Store.extend, Store.clear)]
             if any(frame.f_code in changes and frame.f_locals["self"] is self for frame in callers()[1:]):
                 raise RuntimeError(
                     "A signal handler cannot add to the replay buffer, or empty it, while it interrupts a call that "
@@ -196,6 +227,8 @@ class Store:
             self.blocks.roll_back()
             self._forget()  # or later rows would refer to records that were never committed
         self._is_unfinished = True
+        if self._packers:
+            self._routine_steps = 0
 
     def _pack_all(self, values: Step, count: int) -> Step:
         """Gives the values with addresses in place of the packed fields."""
@@ -274,5 +307,5 @@ def new_arrays(count: int, shape: tuple[int, ...], dtype: np.dtype[Any], size: i
     # One allocation: glibc would give two of this size back to the system after each batch, and fault them in again.
     stride = size + -size % ALIGNMENT
     memory = np.empty(count * stride + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % ALIGNMENT  # sooner than memory.ctypes.data
     return [np.ndarray(shape, dtype, memory, start + index * stride) for index in range(count)]

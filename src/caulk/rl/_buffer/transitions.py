@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from caulk.rl._buffer.routine import CAST, EITHER_BEFORE, EXACT, NO_ENV_AXIS
 from caulk.rl._fields import PAIR, USER_DEFINED, Array, Field, Path, field_of, name_of
 from caulk.rl._frameworks import foreign_name, to_array, to_numpy
 
@@ -90,6 +91,16 @@ def own_fields(reward_dtype: Any, prioritized: bool, has_resets: bool) -> list[F
     return [field_of((name,), (), dtype) for name, dtype in own.items()]
 
 
+def rules_for(fields: list[Field], envs: tuple[int, ...]) -> bytes:
+    """The rules under which a store can take the arguments of `add` as they are. Dicts and reset steps have none."""
+    given = EXACT if envs else NO_ENV_AXIS
+    rules = {"reward": given | CAST, "terminated": given, "truncated": given, "first": EITHER_BEFORE, "priority": EXACT}
+    own = [field.path[0] for field in fields if field.path[0] in rules]
+    if [field.path for field in fields[len(own) :]] != [("obs",), ("action",)]:
+        return b""
+    return bytes([*(rules[name] for name in own), given])
+
+
 def check_fields(fields: list[Field], prioritized: bool, has_resets: bool) -> None:
     """Raises ValueError unless a buffer could have had these."""
     own = own_fields(fields[REWARD].dtype, prioritized, has_resets)
@@ -117,6 +128,21 @@ def conform(field: Field, path: Path, value: Any, envs: tuple[int, ...]) -> Arra
             )
         array = exact
     return array if envs else array[None]
+
+
+def conform_all(
+    fields: list[Field], leaves: dict[Path, Any], following: dict[Path, Any], envs: tuple[int, ...]
+) -> list[Any]:
+    if len(leaves) != len(fields) or not all(field.path in leaves for field in fields):
+        check_keys(leaves, [field.path for field in fields])
+    values = []
+    for field in fields:
+        path = field.path
+        parts: tuple[Array, ...] = (conform(field, path, leaves[path], envs),)
+        if field.parts == PAIR:
+            parts += (conform(field, ("next_obs", *path[1:]), following[path], envs),)
+        values.append(parts)
+    return values
 
 
 def _exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:

@@ -76,8 +76,13 @@ static int put_value(struct cursor *to, PyObject *value, int depth) {
     return put_array(to, value);
 }
 
+static int has_left(const struct cursor *from, size_t size) {
+    if (size > (size_t)(from->end - from->at)) return PyErr_SetString(PyExc_ValueError, "a message is damaged"), 0;
+    return 1;
+}
+
 static const char *take(struct cursor *from, size_t size) {
-    if (size > (size_t)(from->end - from->at)) return PyErr_SetString(PyExc_ValueError, "a message is damaged"), NULL;
+    if (!has_left(from, size)) return NULL;
     from->at += size;
     return from->at - size;
 }
@@ -88,7 +93,7 @@ static PyObject *take_array(struct cursor *from, size_t axes, int is_scalar) {
     for (size_t axis = 0; shape && axis < axes; axis++) {
         Py_ssize_t length;
         memcpy(&length, head + 1 + axis * sizeof length, sizeof length);
-        PyObject *number = PyLong_FromSsize_t(length);
+        PyObject *number = has_left(from, (size_t)length) ? PyLong_FromSsize_t(length) : NULL;
         if (number) PyTuple_SET_ITEM(shape, axis, number);
         else Py_CLEAR(shape);
     }
@@ -124,7 +129,7 @@ static PyObject *take_value(struct cursor *from) {
     case REAL: return PyFloat_FromDouble(number.real);
     case TEXT: return (text = take(from, number.whole)) ? PyUnicode_FromStringAndSize(text, number.whole) : NULL;
     case TUPLE:
-        result = PyTuple_New(number.whole);
+        result = has_left(from, (size_t)number.whole) ? PyTuple_New(number.whole) : NULL;
         for (Py_ssize_t index = 0; result && index < number.whole; index++) {
             PyObject *part = take_value(from);
             if (part) PyTuple_SET_ITEM(result, index, part);

@@ -1,12 +1,12 @@
 /* Turns rows back into arrays. */
 #include "codec.h"
 
-enum { CACHED_KEYS = 4, ROWS_AHEAD = 4, LINES_AHEAD = 6, STRIDE = LONGEST_RUN + 1 };
+enum { CACHED_KEYS = 4, ROWS_AHEAD = 4, LINES_AHEAD = 6 };
 
 struct span {
     const uint8_t *data;
-    size_t size;
-    PyObject *owner; /* NULL if it lies in the open block */
+    size_t size, slack; /* the bytes after it that can be read too */
+    PyObject *owner;    /* NULL if it lies in the open block */
 };
 
 struct record {
@@ -26,6 +26,7 @@ struct reader {
     Py_buffer view; /* unless the block is on disk, and `data` gives slices of it */
     struct cut cut;
     uint8_t *scratch;
+    uintptr_t plane, twin; /* where the plane being decoded goes, and its place in the last part */
     /* What is known of this block. */
     struct decoded rows[2];
     struct span keys[CACHED_KEYS];
@@ -51,7 +52,7 @@ static int own(struct span *span, PyObject *bytes, size_t size) {
         Py_DECREF(bytes);
         return damaged();
     }
-    *span = (struct span){(uint8_t *)PyBytes_AS_STRING(bytes), size, bytes};
+    *span = (struct span){(uint8_t *)PyBytes_AS_STRING(bytes), size, 0, bytes};
     return 1;
 }
 
@@ -77,26 +78,24 @@ static int open_block(struct reader *reader, uint64_t number) {
 
 /* A row's newest planes lie just before it. For a short vector, waiting for them is most of the work. */
 static void prefetch(struct reader *reader, uint64_t address) {
-#ifdef __GNUC__
     PyObject *data = data_of(reader, address >> 32);
     Py_buffer view;
     if (data && PyObject_CheckBuffer(data) && !PyObject_GetBuffer(data, &view, 0)) {
         size_t offset = (uint32_t)address;
-        for (size_t line = 0; line < LINES_AHEAD && 64 * line <= offset && offset < (size_t)view.len; line++)
-            __builtin_prefetch((char *)view.buf + offset - 64 * line);
+        for (size_t line = 0; line < LINES_AHEAD && CACHE_LINE * line <= offset; line++)
+            prefetch_line((uintptr_t)view.buf + offset - CACHE_LINE * line);
         PyBuffer_Release(&view);
     } else {
         PyErr_Clear(); /* the row's own turn meets it again */
     }
     Py_XDECREF(data);
-#endif
 }
 
 static inline int fetch(struct reader *reader, uint64_t offset, size_t size, struct span *span) {
     if (!reader->view.obj)
         return own(span, PySequence_GetSlice(reader->data, (Py_ssize_t)offset, (Py_ssize_t)(offset + size)), size);
     if (offset + size > (uint64_t)reader->view.len) return damaged();
-    *span = (struct span){(uint8_t *)reader->view.buf + offset, size, NULL};
+    *span = (struct span){(uint8_t *)reader->view.buf + offset, size, (size_t)reader->view.len - offset - size, NULL};
     return 1;
 }
 
@@ -115,15 +114,17 @@ static int read_record(struct reader *reader, uint64_t offset, struct record *re
     struct span span;
     if (size > reader->cut.plane_size) return damaged();
     if (!fetch(reader, offset + 4, links + size, &span)) return 0;
-    *record = (struct record){word & ((1 << FLAG_BITS) - 1), 0, 0, {span.data + links, size, span.owner}};
+    *record = (struct record){word & ((1 << FLAG_BITS) - 1), 0, 0, {span.data + links, size, span.slack, span.owner}};
     if (word & PATCH) record->key = read_u32(span.data);
     if (word & PALETTE) record->palette = read_u32(span.data + links - 4);
     if (!(word & COMPRESSED)) return 1;
     size_t whole = size >= 4 ? read_u32(record->payload.data) : 0;
     int done = whole && whole <= reader->cut.plane_size ? 1 : damaged();
-    PyObject *view = done ? PyMemoryView_FromMemory((char *)record->payload.data, (Py_ssize_t)size, PyBUF_READ) : NULL;
-    done = view && own(&record->payload, PyObject_CallOneArg(lz4_decompress, view), whole);
-    Py_XDECREF(view);
+    PyObject *bytes = done ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(whole + SLACK)) : NULL;
+    uint8_t *to = bytes ? (uint8_t *)PyBytes_AS_STRING(bytes) : NULL;
+    done = to && (expand(record->payload.data + 4, size - 4, to, whole, reader->plane) || damaged());
+    if (done) record->payload = (struct span){to, whole, SLACK, bytes};
+    else Py_XDECREF(bytes);
     drop(&span);
     return done;
 }
@@ -150,29 +151,8 @@ static int apply_patch(struct reader *reader, const struct record *record, uint8
         key = cache_key(reader, record->key, &whole.payload);
         if (whole.flags & PATCH) return damaged();
     }
-    if (key->size != size || patch.size < 4 || read_u32(patch.data) > (patch.size - 4) / 2) return damaged();
-    const uint8_t *original = key->data;
-    memcpy(to, original, size);
-    size_t entries = read_u32(patch.data), from = 4 + 2 * entries, at = 0;
-    for (size_t index = 0; index < entries; index++) {
-        uint16_t entry;
-        memcpy(&entry, patch.data + 4 + 2 * index, 2);
-        size_t length = entry & LONGEST_RUN, stored = entry & FILL ? 1 : length;
-        at += entry >> SKIP_SHIFT;
-        if (at + length > size || from + stored > patch.size) return damaged();
-        /* Writing too much and mending it from the key is quicker than a copy whose length the CPU cannot guess. */
-        if (at + length + STRIDE <= size && from + STRIDE <= patch.size) {
-            if (entry & FILL) memset(to + at, patch.data[from], STRIDE);
-            else memcpy(to + at, patch.data + from, STRIDE);
-            memcpy(to + at + length, original + at + length, STRIDE);
-        } else if (entry & FILL) {
-            memset(to + at, patch.data[from], length);
-        } else {
-            memcpy(to + at, patch.data + from, length);
-        }
-        at += length, from += stored;
-    }
-    return 1;
+    if (key->size != size) return damaged();
+    return patch_over(to, key->data, size, patch.data, patch.size, patch.slack, reader->twin) || damaged();
 }
 
 static inline void widen_as(uint8_t *restrict to, const uint8_t *restrict codes, const uint8_t *restrict palette,
@@ -266,9 +246,11 @@ static int decode_row(struct reader *reader, uint64_t address, const Py_buffer *
         uint8_t *array = (uint8_t *)outputs[part].buf + index * cut->size;
         uint8_t *planar = cut->trail > 1 ? scratch(reader, index % 2 * 2 + part) : array;
         if (!planar) return 0;
+        const uint8_t *twins = outputs[parts - 1].obj ? (uint8_t *)outputs[parts - 1].buf + index * cut->size : array;
         for (size_t place = 0; place < cut->planes; place++) {
             uint32_t offset = offsets[part * cut->planes + place];
             uint8_t *plane = planar + place * cut->plane_size;
+            reader->plane = (uintptr_t)plane, reader->twin = (uintptr_t)twins + place * cut->plane_size;
             const uint8_t *same = already_decoded(row, offset);
             if (same || (same = already_decoded(before, offset))) memcpy(plane, same, cut->plane_size);
             else if (!decode_plane(reader, offset, plane)) return 0;

@@ -1,12 +1,12 @@
-/* Turns one step of every env into records. The rules, and their reasons, are in _numpy_codec.py. */
+/* Turns one step of every env into records. The rules, and their reasons, are in numpy_codec.py. */
 #include "codec.h"
 
-enum { LEAST_COMPRESSED = 256, LEAST_COMPRESSED_PATCH = 512, SMALL_PLANE = 4096, REST = 31 };
+enum { LEAST_COMPRESSED = 256, LEAST_COMPRESSED_PATCH = 512, LONG_PATCH = 1024, SMALL_PLANE = 4096, REST = 31 };
 enum { LEAST_COLOURED = 64, SLOTS = 1024, LONGEST_GAP = 2, LEAST_FILL = 6 };
 
 struct key {
     uint32_t offset, flags, rest;
-    uint64_t cost, spent, uses;
+    uint64_t cost, excess, uses;
 };
 
 typedef struct {
@@ -112,6 +112,7 @@ static size_t make_patch(Encoder *self, const uint8_t *plane, const uint8_t *key
     struct patch patch = {self->patch + 4, self->bytes, .limit = limit};
     for (size_t at = 0;;) {
         while (at + 32 <= size && !memcmp(plane + at, key + at, 32)) at += 32;
+        while (at + 8 <= size && !memcmp(plane + at, key + at, 8)) at += 8;
         while (at < size && plane[at] == key[at]) at++;
         if (at == size) break;
         size_t end = at + 1;
@@ -158,7 +159,37 @@ static uint32_t emit(Encoder *self, struct payload payload, uint32_t flags, uint
     return offset;
 }
 
-static int store(Encoder *self, const uint8_t *plane, size_t place, uint32_t *offset) {
+static inline size_t count_changed_as(const uint8_t *these, const uint8_t *those, size_t count, size_t item_size) {
+    enum { LANES = 32 }; /* counts of one byte each let the compiler use whole vectors */
+    size_t changed = 0, at = 0;
+    while (item_size == 1 && at + LANES <= count) {
+        uint8_t lanes[LANES] = {0};
+        for (size_t stop = at + LANES * Py_MIN((count - at) / LANES, UINT8_MAX); at < stop; at += LANES)
+            for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += these[at + lane] != those[at + lane];
+        for (size_t lane = 0; lane < LANES; lane++) changed += lanes[lane];
+    }
+    for (; at < count; at++) changed += memcmp(these + at * item_size, those + at * item_size, item_size) != 0;
+    return changed;
+}
+
+static size_t count_changed(const uint8_t *these, const uint8_t *those, size_t count, size_t item_size) {
+    return item_size == 1   ? count_changed_as(these, those, count, 1)
+           : item_size == 2 ? count_changed_as(these, those, count, 2)
+           : item_size == 4 ? count_changed_as(these, those, count, 4)
+                            : count_changed_as(these, those, count, 8);
+}
+
+/* As _Key.serves. */
+static int serves(struct key *key, uint64_t patch_size, uint64_t since_key, uint64_t since_before) {
+    if (since_key) {
+        uint64_t anyway = patch_size * Py_MIN(3 * since_before, 4 * since_key) / (2 * since_key);
+        key->excess += patch_size, key->excess -= Py_MIN(anyway, key->excess);
+    }
+    return patch_size < key->cost && 2 * key->excess < key->cost;
+}
+
+static int store(Encoder *self, const uint8_t *plane, const uint8_t *before, size_t place, uint32_t *offset) {
+    const uint8_t *given = plane;
     size_t size = self->cut.plane_size;
     uint32_t flags = 0;
     struct key *key = self->keys + place;
@@ -170,9 +201,12 @@ static int store(Encoder *self, const uint8_t *plane, size_t place, uint32_t *of
     size_t limit = size < SMALL_PLANE ? size / 2 : size - size / 8;
     struct payload patch = {self->patch, 0, NULL};
     if (key->uses && key->flags == flags && (patch.size = make_patch(self, plane, key_plane, size, limit))) {
-        if (patch.size >= LEAST_COMPRESSED_PATCH && !compress_within(&patch, patch.size * 4 / 5)) return 0;
-        if (patch.size < key->cost && 4 * patch.size * key->uses <= 5 * key->spent) {
-            key->spent += patch.size, key->uses++;
+        int is_long = patch.size >= Py_MIN(LONG_PATCH, Py_MAX(key->cost, LEAST_COMPRESSED_PATCH));
+        if (is_long && !compress_within(&patch, patch.size * 4 / 5)) return 0;
+        size_t since_key = count_changed(plane, key_plane, size, 1);
+        size_t since_before = before ? count_changed(given, before, size, self->cut.plane_size / size) : since_key;
+        if (serves(key, patch.size, since_key, since_before)) {
+            key->uses++;
             return *offset = emit(self, patch, flags | PATCH, key->offset), 1;
         }
         Py_XDECREF(patch.compressed);
@@ -181,11 +215,11 @@ static int store(Encoder *self, const uint8_t *plane, size_t place, uint32_t *of
     memcpy(key_plane, plane, size);
     *offset = emit(self, whole, flags, 0);
     int in_vain = size < SMALL_PLANE && !flags && whole.size == size && key->uses == 1 && key->cost == size;
-    *key = (struct key){*offset, flags, in_vain ? REST : 0, whole.size, whole.size, 1};
+    *key = (struct key){*offset, flags, in_vain ? REST : 0, whole.size, 0, 1};
     return 1;
 }
 
-static int encode_row(Encoder *self, const Py_buffer *arrays, size_t env, uint32_t *row_offset) {
+static int encode_row(Encoder *self, const uint8_t *const *arrays, size_t env, uint32_t *row_offset) {
     const struct cut *cut = &self->cut;
     size_t count = self->parts * cut->planes, size = cut->plane_size, known = self->remembers ? count : 0;
     uint8_t *recent = self->recent + env * count * size;
@@ -195,7 +229,7 @@ static int encode_row(Encoder *self, const Py_buffer *arrays, size_t env, uint32
         planes[index] = recent + index * size, offsets[index] = recent_offsets[index];
     size_t first = known;
     for (size_t part = 0; part < self->parts; part++) {
-        const uint8_t *array = (const uint8_t *)arrays[part].buf + env * cut->size;
+        const uint8_t *array = arrays[part] + env * cut->size;
         if (cut->trail > 1) {
             separate(cut, self->planar + part * cut->size, array);
             array = self->planar + part * cut->size;
@@ -205,8 +239,9 @@ static int encode_row(Encoder *self, const Py_buffer *arrays, size_t env, uint32
             /* Start at the same place in the array before, since the match is most often there or just after it. */
             size_t other = known >= cut->planes ? known - cut->planes : 0, tried = 0;
             for (; tried < known && memcmp(planes[other], plane, size); tried++) other = (other + 1) % known;
+            const uint8_t *before = known >= cut->planes ? planes[known - cut->planes] : NULL;
             if (tried < known) offsets[known] = offsets[other];
-            else if (!store(self, plane, env * cut->planes + place, offsets + known)) return 0;
+            else if (!store(self, plane, before, env * cut->planes + place, offsets + known)) return 0;
         }
     }
     for (size_t index = 0; index < count; index++) memcpy(recent + index * size, planes[first + index], size);
@@ -217,18 +252,32 @@ static int encode_row(Encoder *self, const Py_buffer *arrays, size_t env, uint32
     return 1;
 }
 
-static PyObject *encode_rows(Encoder *self, const Py_buffer *arrays, uint64_t address, uint8_t *addresses) {
+size_t most_encoded(PyObject *encoder, size_t n_envs, size_t parts, size_t size) {
+    Encoder *self = (Encoder *)encoder;
+    if (!Py_IS_TYPE(encoder, encoder_type) || self->n_envs != n_envs || self->parts != parts) return 0;
     size_t coloured = self->cut.plane_size / self->cut.item_size >= LEAST_COLOURED;
     size_t each_plane = 16 + self->cut.plane_size + coloured * (4 + 8 * COLOURS);
-    self->start = self->end = PyMem_Malloc(self->n_envs * (2 + self->parts * self->cut.planes * each_plane));
-    if (!self->start) return PyErr_NoMemory();
-    self->base = (uint32_t)address;
+    return size == n_envs * self->cut.size ? n_envs * (2 + parts * self->cut.planes * each_plane) : 0;
+}
+
+Py_ssize_t encode_step(PyObject *encoder, const uint8_t *const *arrays, uint64_t address, uint8_t *to,
+                       uint8_t *addresses) {
+    Encoder *self = (Encoder *)encoder;
+    self->start = self->end = to, self->base = (uint32_t)address;
     size_t env = 0;
     for (uint32_t offset; env < self->n_envs && encode_row(self, arrays, env, &offset); env++)
         memcpy(addresses + 8 * env, &(uint64_t){address - self->base + offset}, 8);
     self->remembers = env == self->n_envs;
-    PyObject *result = self->remembers ? PyBytes_FromStringAndSize((char *)self->start, self->end - self->start) : NULL;
-    PyMem_Free(self->start);
+    return self->remembers ? self->end - self->start : -1;
+}
+
+static PyObject *encode_rows(Encoder *self, const Py_buffer *views, uint64_t address, uint8_t *addresses) {
+    const uint8_t *arrays[MOST_PARTS] = {views[0].buf, views[self->parts - 1].buf};
+    uint8_t *records = PyMem_Malloc(most_encoded((PyObject *)self, self->n_envs, self->parts, (size_t)views[0].len));
+    if (!records) return PyErr_NoMemory();
+    Py_ssize_t size = encode_step((PyObject *)self, arrays, address, records, addresses);
+    PyObject *result = size < 0 ? NULL : PyBytes_FromStringAndSize((char *)records, size);
+    PyMem_Free(records);
     return result;
 }
 

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 _COMPRESSED, _PATCH, _PALETTE, _FLAG_BITS = 1, 2, 4, 3
 _LEAST_COMPRESSED = 256  # bytes; for fewer, the call costs more than it can save
 _LEAST_COMPRESSED_PATCH = 512  # every frame of a batch has a patch to decode, and only some have a key
+_LONG_PATCH = 1024  # bytes; a shorter one is compressed only if it would otherwise cost as much as its key
 _SMALL_PLANE = 4096  # bytes; a smaller one must halve to be worth decoding, a larger one lose an eighth
 _LEAST_COLOURED = 64  # elements
 _COLOURS = 256
 _NARROWED_SIZES = (2, 4, 8)  # bytes in an element that a palette can stand for
-_MOST_OVER_MEAN = 1.25  # a patch's size, over the mean cost of its key's frames so far
 _BEST_LZ4_RATIO = 255
 _REST = 31  # small planes stored without a try, after two in a row that nothing would shrink: a vector, most likely
 _U32 = struct.Struct("<I")
@@ -39,16 +39,23 @@ class _Key:
     offset: int
     flags: int
     cost: int
-    spent: int  # on it and its patches
     rest: int
     uses: int = 1
+    excess: int = 0  # the bytes of its patches that a newer key would have saved
 
-    def serves(self, patch_size: int) -> bool:
-        """Whether a patch of this size is still cheaper than a new key.
+    def serves(self, patch_size: int, since_key: int, since_before: int) -> bool:
+        """Takes in a patch, and says whether that is still cheaper than a new key.
 
-        Patches grow as the picture changes. A new key pays once they are well above the mean cost so far.
+        The counts are of the elements that changed since the key, and since the frame before. What moves changes in
+        every frame, and no key would save it. So a key that shows the bare background stays, however much moves
+        in front of it, and one that the picture has left behind goes.
         """
-        return patch_size < self.cost and patch_size * self.uses <= _MOST_OVER_MEAN * self.spent
+        if since_key:
+            # Even a new key soon differs by more than one step's change, so that counts 1.5 times.
+            # A patch counts for the key by at most its own size, or a cut to another scene would excuse many.
+            anyway = patch_size * min(3 * since_before, 4 * since_key) // (2 * since_key)
+            self.excess = max(self.excess + patch_size - anyway, 0)
+        return patch_size < self.cost and 2 * self.excess < self.cost
 
 
 class Encoder:
@@ -61,6 +68,7 @@ class Encoder:
     def forget(self) -> None:
         """Drops the keys and earlier rows, so that what is encoded from now on refers to nothing earlier."""
         self._recent: list[dict[bytes, int]] = [{} for _ in range(self._n_envs)]
+        self._last_part: list[list[bytes]] = [[] for _ in range(self._n_envs)]  # the planes of each env's latest array
         self._keys: dict[tuple[int, int], _Key] = {}
         self._palette: dict[int, int] = {}
         self._palette_offset = 0
@@ -72,10 +80,12 @@ class Encoder:
         for env in range(self._n_envs):
             recent, now, offsets = self._recent[env], dict[bytes, int](), []
             for planes in parts:
-                for place, view in enumerate(planes[env]):
-                    plane = view.tobytes()
-                    if plane not in now:
-                        now[plane] = recent[plane] if plane in recent else self._store(plane, (env, place))
+                before, self._last_part[env] = self._last_part[env], [view.tobytes() for view in planes[env]]
+                for place, plane in enumerate(self._last_part[env]):
+                    if plane in recent and plane not in now:
+                        now[plane] = recent[plane]
+                    elif plane not in now:
+                        now[plane] = self._store(plane, before[place] if before else None, (env, place))
                     offsets.append(now[plane])
             self._recent[env] = now
             addresses[env] = address + len(self._output)
@@ -89,8 +99,8 @@ class Encoder:
             data = data.reshape(self._n_envs * self._lead, -1, self._trail, self._tail // self._trail).swapaxes(1, 2)
         return data.reshape(self._n_envs, -1, self._plane_size)
 
-    def _store(self, plane: bytes, place: tuple[int, int]) -> int:
-        flags, key = 0, self._keys.get(place)
+    def _store(self, plane: bytes, before: bytes | None, place: tuple[int, int]) -> int:
+        given, flags, key = plane, 0, self._keys.get(place)
         if key and key.rest:
             key.rest -= 1
             return self._emit(plane, flags)
@@ -102,15 +112,17 @@ class Encoder:
         limit = size // 2 if size < _SMALL_PLANE else size - size // 8
         if key and key.flags == flags and (patch := make_patch(plane, key.plane, limit)):
             compressed = 0
-            if len(patch) >= _LEAST_COMPRESSED_PATCH:
+            if len(patch) >= min(_LONG_PATCH, max(key.cost, _LEAST_COMPRESSED_PATCH)):
                 patch, compressed = _compress_within(patch, len(patch) * 4 // 5)
-            if key.serves(len(patch)):
-                key.spent, key.uses = key.spent + len(patch), key.uses + 1
+            since_key = _count_changed(plane, key.plane, 1)
+            since_before = _count_changed(given, before, len(given) // size) if before else since_key
+            if key.serves(len(patch), since_key, since_before):
+                key.uses += 1
                 return self._emit(patch, flags | _PATCH | compressed, key.offset)
         whole, compressed = _compress_within(plane, limit)
         offset = self._emit(whole, flags | compressed)
         in_vain = size < _SMALL_PLANE and not flags and not compressed and key and (key.uses, key.cost) == (1, size)
-        self._keys[place] = _Key(plane, offset, flags, len(whole), len(whole), _REST if in_vain else 0)
+        self._keys[place] = _Key(plane, offset, flags, len(whole), _REST if in_vain else 0)
         return offset
 
     def _narrow(self, plane: bytes) -> bytes | None:
@@ -139,6 +151,16 @@ class Encoder:
             self._output += _U32.pack(self._palette_offset)
         self._output += payload
         return offset
+
+
+def append(store: object, values: object, rules: bytes, also: object) -> bool:
+    """Declines the step. Only C can add one sooner than the store itself does."""
+    return False
+
+
+def _count_changed(these: bytes, those: bytes, item_size: int) -> int:
+    dtype = f"u{item_size}"
+    return int(np.count_nonzero(np.frombuffer(these, dtype) != np.frombuffer(those, dtype)))
 
 
 def _compress_within(data: bytes, limit: int) -> tuple[bytes, int]:
