@@ -1,6 +1,6 @@
 """Finds the functions around some addresses of an ELF file.
 
-A library may have half a million symbols. They are read as a stream, once for each batch of addresses, and not kept.
+A library may have half a million symbols. They are read once, into an index of eight bytes for each function.
 pyelftools is too slow for that many.
 """
 
@@ -8,15 +8,21 @@ import bisect
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _FINGERPRINTED = 1024  # bytes, as in native/sampler/unwind.h
 _HEADER, _SECTION, _SYMBOL = struct.Struct("<40xQ12xH2x"), struct.Struct("<4xI16xQQI20x"), struct.Struct("<IBxHQQ")
 _FULL_TABLE, _DYNAMIC_TABLE = 2, 11  # types of section
 _FUNCTION = 2  # the low four bits of a symbol's info; the high ones are 0 for a local symbol
-_CHUNK = 16384 * _SYMBOL.size
+_CHUNK = 16384  # symbols
+_HIGHEST_START = 2**64 // _CHUNK - 1
 _LONGEST_NAME = 4096
+
+
+# For each chunk of a table of symbols, its functions in order. Each is its start times _CHUNK, plus its place there.
+Index = list["array[int]"]
 
 
 class Function(NamedTuple):
@@ -32,10 +38,13 @@ class _Section(NamedTuple):
     link: int  # of a table of symbols: the section that has their names
 
 
-def functions_before(path: str, fingerprint: int, addresses: Iterable[int]) -> dict[int, Function]:
+def functions_before(
+    path: str, fingerprint: int, addresses: Iterable[int], index: Index | None = None
+) -> dict[int, Function]:
     """For each address, the last function that starts at or before it.
 
-    It is empty if the file is gone or damaged, or is no longer the one that was loaded.
+    It is empty if the file is gone or damaged, or is no longer the one that was loaded. An empty `index` is filled, and
+    makes the next call for this file quick.
     """
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -43,7 +52,7 @@ def functions_before(path: str, fingerprint: int, addresses: Iterable[int]) -> d
         return {}
     try:
         is_same = stat.S_ISREG(os.fstat(fd).st_mode) and _fingerprint(fd) == fingerprint
-        return _search(fd, sorted(set(addresses))) if is_same else {}
+        return _search(fd, set(addresses), [] if index is None else index) if is_same else {}
     except (OSError, OverflowError, IndexError, struct.error):
         return {}
     finally:
@@ -59,31 +68,44 @@ def _fingerprint(fd: int) -> int:
     return value
 
 
-def _search(fd: int, addresses: list[int]) -> dict[int, Function]:
+def _search(fd: int, addresses: set[int], index: Index) -> dict[int, Function]:
     offset, count = _HEADER.unpack(os.pread(fd, _HEADER.size, 0))
     sections = [_Section(*row) for row in _SECTION.iter_unpack(os.pread(fd, count * _SECTION.size, offset))]
     tables = [section for kind in (_FULL_TABLE, _DYNAMIC_TABLE) for section in sections if section.type == kind]
     if not tables:
         return {}
-    # Between each address and the one below it: the start, size, binding and name of the last function.
-    nearest: dict[int, tuple[int, int, int, int]] = {}
-    for name, info, section, start, size in _symbols(fd, tables[0]):
-        if info & 15 == _FUNCTION and section:
-            index = bisect.bisect_left(addresses, start)
-            if index not in nearest or (start >= nearest[index][0] and (start, size, info) > nearest[index][:3]):
-                nearest[index] = start, size, info, name
-    found, function = {}, None
-    for index, address in enumerate(addresses):
-        if index in nearest:
-            start, size, _, name = nearest[index]
-            text = os.pread(fd, _LONGEST_NAME, sections[tables[0].link].offset + name).partition(b"\0")[0]
-            function = Function(text.decode(errors="replace"), start, size)
-        if function:
-            found[address] = function
+    table, found = tables[0], {}
+    if not index:
+        index += _index_of(fd, table)
+    for address in addresses:
+        places = (table.offset + number * _SYMBOL.size for number in _nearest(index, address))
+        if symbols := [_SYMBOL.unpack(os.pread(fd, _SYMBOL.size, place)) for place in places]:
+            # Of those that start together, the longest, and then a global one before a local one.
+            name, _, _, start, size = max(symbols, key=lambda symbol: (symbol[4], symbol[1]))
+            text = os.pread(fd, _LONGEST_NAME, sections[table.link].offset + name).partition(b"\0")[0]
+            found[address] = Function(text.decode(errors="replace"), start, size)
     return found
 
 
-def _symbols(fd: int, table: _Section) -> Iterator[tuple[int, ...]]:
-    end = min(table.offset + table.size, os.fstat(fd).st_size)
-    for start in range(table.offset, end, _CHUNK):
-        yield from _SYMBOL.iter_unpack(os.pread(fd, min(_CHUNK, end - start), start))
+def _index_of(fd: int, table: _Section) -> Index:
+    index, end = [], min(table.offset + table.size, os.fstat(fd).st_size)
+    for offset in range(table.offset, end, _CHUNK * _SYMBOL.size):
+        symbols = _SYMBOL.iter_unpack(os.pread(fd, min(_CHUNK * _SYMBOL.size, end - offset), offset))
+        functions = [
+            start * _CHUNK + place
+            for place, (_, info, section, start, _) in enumerate(symbols)
+            if info & 15 == _FUNCTION and section and start <= _HIGHEST_START
+        ]
+        index.append(array("Q", sorted(functions)))
+    return index
+
+
+def _nearest(index: Index, address: int) -> list[int]:
+    """The numbers in the table of the functions that start last, at or before the address."""
+    ends = [bisect.bisect_left(chunk, (address + 1) * _CHUNK) for chunk in index]
+    start = max((chunk[end - 1] // _CHUNK for chunk, end in zip(index, ends, strict=True) if end), default=0)
+    return [
+        number * _CHUNK + entry % _CHUNK
+        for number, (chunk, end) in enumerate(zip(index, ends, strict=True))
+        for entry in chunk[bisect.bisect_left(chunk, start * _CHUNK) : end]
+    ]

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from caulk.record.census import NativeBlocks, NativeFrame
 from caulk.record.names import is_symbol_name
 from caulk.supervisor.symbols.demangle import demangled
-from caulk.supervisor.symbols.elf import Function, functions_before
+from caulk.supervisor.symbols.elf import Function, Index, functions_before
 
 _LEAST_BYTES = 256_000  # from one Python stack; no file is opened for less
 _MOST_OF_A_STACK, _MOST_STORED = 16, 32  # native stacks: below one Python stack, and in one census
 _MOST_REMEMBERED = 50_000  # addresses
+_MOST_INDEXED = 1_500_000  # functions
 _LONGEST_SYMBOL = 200
 _RUNTIME = re.compile(r"(libc|libpthread|libstdc\+\+|libc\+\+(abi)?|libgcc_s|_operators)[.-]")
 _FOREIGN_CALLS = re.compile(r"(libffi|_ctypes|_cffi_backend)[.-]")  # the interpreter's way into C
@@ -30,6 +31,7 @@ class NativeStacks:
 
     def __init__(self) -> None:
         self._frames: dict[tuple[_File, int], NativeFrame] = {}
+        self._indexes: dict[_File, Index] = defaultdict(list)
 
     def name(self, unwound: Sequence[Sequence[Any]], objects: Iterable[Sequence[Any]]) -> list[NativeBlocks]:
         """The largest of the stacks that `put_unwound` in native/census/emit.c wrote."""
@@ -53,11 +55,13 @@ class NativeStacks:
     def _look_up(self, calls: set[tuple[_File, int]]) -> None:
         if len(self._frames) > _MOST_REMEMBERED:
             self._frames.clear()
+        if sum(len(chunk) for index in self._indexes.values() for chunk in index) > _MOST_INDEXED:
+            self._indexes.clear()
         missing: dict[_File, list[int]] = defaultdict(list)
         for file, address in calls - self._frames.keys():
             missing[file].append(address)
         for file, addresses in missing.items():
-            functions = functions_before(*file, addresses)
+            functions = functions_before(*file, addresses, self._indexes[file])
             for address in addresses:
                 self._frames[file, address] = _frame(file.path, address, functions.get(address))
 
