@@ -114,7 +114,7 @@ def _census_times(scenario, times, steps, sizes, costs, end):
     """When censuses are taken, by the probe's schedule and at the supervisor's request, and what they cost in all."""
     schedule, requests = _Schedule(scenario), CensusRequests(0.0)
     counters = SimpleNamespace(own_steps=0, updates=0, census_wanted=0, censuses=0, census_nanoseconds=0)
-    member = SimpleNamespace(counters=counters, bytes=0, pinned=0, compiles={})
+    member = SimpleNamespace(counters=counters, bytes=0, pinned=0, promised=0, compiles={})
     for now, step, size, cost in zip(times, steps, sizes, costs, strict=True):
         while schedule.due <= now:
             schedule.take(schedule.due, cost)

@@ -84,6 +84,34 @@ def test_a_first_update_after_steps_gets_a_burst(start, count):
     assert len(times) == count and all(time > start for time in times)
 
 
+def test_a_buffer_that_fills_among_large_temporaries_gets_few_bursts_and_a_faster_leak_gets_one():
+    def filling(now):
+        return 3 * MB * now + 30 * MB * random.Random(int(now * 2)).random()
+
+    def promise(member, now):
+        member.promised = int(1000 * MB - 3 * MB * int(now))
+
+    [unaware], [aware] = asked(filling), asked(filling, each=promise)
+    assert len(aware) <= len(unaware) / 2
+    [leaking] = asked(lambda now: filling(now) + leak_from(60)(now), each=promise)
+    assert any(60 < time < 66 for time in leaking)
+
+
+def test_censuses_wait_during_first_compiles_but_not_for_recompiles_or_once_steps_go_on():
+    def waited(steps_from):
+        times = []
+
+        def compile_(member, now):
+            member.counters.steps = 0 if now < steps_from else int(1000 * (now - steps_from))
+            member.compiles[int(min(now, 30))] = (int(now), 0.1)
+            times.extend([now] if member.counters.is_compiling else [])
+
+        assert all(time > 30 for time in asked(lambda now: 20 * MB * min(max(now - 18, 0), 12), each=compile_)[0])
+        return times[-1]
+
+    assert 34 < waited(steps_from=1000) < 36 and waited(steps_from=31) < 32
+
+
 def test_a_burst_follows_the_last_of_a_group_of_first_compiles():
     def compile_(member, now):
         if 10 < now < 12:

@@ -9,10 +9,11 @@ MB, LIMIT = 10**6, 20 * 10**9
 NO_LEAK = SimpleNamespace(verdict=SimpleNamespace(verdict="steady", findings=()), seconds=0.3)
 
 
-def diagnosed_at(size_at, to_fill_at=lambda time: 0, first_step=8, limit=LIMIT):
+def diagnosed_at(size_at, to_fill_at=lambda time: 0, first_step=8, limit=LIMIT, compiles_until=0):
     """The seconds, of a run's first 120, at which it is diagnosed. No diagnosis finds anything."""
     times = []
-    warnings = LiveWarnings(lambda: to_fill_at(time), print, "caulk report")
+    run = SimpleNamespace(bytes_still_to_fill=lambda: to_fill_at(time), is_compiling=lambda: time < compiles_until)
+    warnings = LiveWarnings(run, print, "caulk report")
     for time in range(120):
         size, steps = size_at(time), max(time - first_step, 0) * 1000
         reading = Reading(time, size, limit, "machine RAM", limit - size, steps, 0, 0, 0, {})
@@ -33,6 +34,11 @@ def test_a_run_that_is_flat_after_its_imports_is_never_diagnosed():
 
 def test_a_set_up_that_is_about_to_run_out_is_diagnosed_at_once():
     assert diagnosed_at(importing, limit=2000 * MB)[0] <= 4
+
+
+def test_first_compiles_are_waited_for():
+    [only] = diagnosed_at(lambda time: importing(time) + 10 * MB * min(time, 50), compiles_until=50)
+    assert 50 <= only <= 52
 
 
 def test_slow_growth_is_diagnosed_early_and_then_seldom():

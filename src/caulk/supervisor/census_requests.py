@@ -21,6 +21,8 @@ _MOST_BURSTS = 3  # going on or being rested from, besides the largest process's
 _YOUNG = 3.0  # seconds; until then the probe's own censuses are as dense as a burst
 _YOUNG_WITHOUT_STEPS = 15.0  # seconds; until then it is probably setting up
 _QUIET = 0.3  # seconds without a compile that end a group of them
+# After a first compile, more are expected for a share of the age, within these seconds, or for so many steps.
+_COMPILING_SHARE, _SHORTEST_COMPILING, _LONGEST_COMPILING, _STEPS_AFTER_COMPILES = 0.25, 1.0, 5.0, 10
 
 _FLOOR_SECONDS = 0.3  # memory that is given back sooner is a temporary
 _LEAST_RISE = 4e6  # bytes above the course that the floor was on
@@ -60,6 +62,8 @@ class CensusRequests:
         self._has_stepped = self._has_updated = False
         self._compiles = 0
         self._last_compile: tuple[float, int] | None = None  # its time and steps, until its group has ended
+        self._started, self._compiling_until = now, (0.0, 0)  # a time, and a count of steps
+        self._fill = _Fill()
         self._costs: deque[float] = deque([0.0], _RECENT_COSTS)
         self._censuses = self._census_nanoseconds = 0
         self._left, self._gap, self._asked_at, self._due, self._rested_at = 0, 0.0, now, now, now
@@ -75,8 +79,11 @@ class CensusRequests:
             self._left, self._rested_at = 0, now
         age = now - self._born
         self._note_cost(member)
-        has_turned = self._floor.has_turned(age, member.bytes + member.pinned) and not self.is_busy(now)
+        has_turned = self._floor.has_turned(age, member.bytes + member.pinned, self._fill.rate(member, now))
         began_learning, has_compiled = self._began_learning(member), self._has_compiled(member, now)
+        until_time, until_steps = self._compiling_until
+        member.counters.is_compiling = now < until_time and member.counters.own_steps < until_steps
+        has_turned &= not (self.is_busy(now) or member.counters.is_compiling)
         is_young = age < (_YOUNG if self._has_stepped else _YOUNG_WITHOUT_STEPS)
         if may_start and not is_young and (has_turned or (self._has_stepped and (began_learning or has_compiled))):
             if has_turned:
@@ -109,6 +116,8 @@ class CensusRequests:
         """Whether a group of first compiles has just ended. Compiling the same function again begins no phase."""
         if len(member.compiles) > self._compiles:
             self._compiles, self._last_compile = len(member.compiles), (now, member.counters.own_steps)
+            wait = min(max(_COMPILING_SHARE * (now - self._started), _SHORTEST_COMPILING), _LONGEST_COMPILING)
+            self._compiling_until = now + wait, member.counters.own_steps + _STEPS_AFTER_COMPILES
         if self._last_compile is None:
             return False
         time, steps = self._last_compile
@@ -116,6 +125,21 @@ class CensusRequests:
             return False
         self._last_compile = None
         return True
+
+
+class _Fill:
+    """How fast a process's buffers are filling. Among many temporaries, the floor's slope tells that only roughly."""
+
+    def __init__(self) -> None:
+        self._emptiest = 0.0, 0, 0  # when they had most left to take: the time, those bytes and the process's size
+
+    def rate(self, member: Member, now: float) -> float:
+        """Takes in one reading, and returns bytes a second."""
+        then, promised, size = self._emptiest
+        if member.promised > promised or not member.promised:
+            self._emptiest = now, member.promised, member.bytes
+            return 0.0
+        return max(min(promised - member.promised, member.bytes - size), 0) / max(now - then, _SHORTEST_GAP)
 
 
 class _Floor:
@@ -128,13 +152,13 @@ class _Floor:
         self._low_at = self._rise = 0.0
         self._turns: deque[tuple[float, float]] = deque(maxlen=2)  # the age and the rise of those that had a burst
 
-    def has_turned(self, age: float, resident: int) -> bool:
+    def has_turned(self, age: float, resident: int, fill_rate: float) -> bool:
         """Takes in one reading, and says whether it takes the floor clearly above the course that it was on."""
         before = self._highest
         self._follow(age, self._floor(age, resident))
         (first_at, first), (middle_at, middle) = self._marks[0], self._marks[(len(self._marks) - 1) // 2]
         slope = (middle - first) / (middle_at - first_at) if middle_at > first_at else 0.0
-        expected = middle + _FASTER_RATIO * slope * (age - middle_at)
+        expected = middle + _FASTER_RATIO * max(slope, fill_rate) * (age - middle_at)
         self._rise = self._highest - middle
         return self._highest > max(before, expected + _LEAST_RISE) and not self._is_another_stair(age)
 

@@ -66,6 +66,10 @@ class RecordBuilder:
         """About how many bytes the buffers are yet to take."""
         return sum(member.promised for member in self.tree.living.values())
 
+    def is_compiling(self) -> bool:
+        """Whether a process is compiling functions for the first time."""
+        return any(member.counters.is_compiling for member in self.tree.living.values())
+
     def problem(self, text: str) -> None:
         if text not in self.header.problems and len(self.header.problems) < _MOST_PROBLEMS:
             self.header.problems.append(text)

@@ -38,7 +38,7 @@ def supervise(
     metrics = LiveMetrics(builder.tree, tensorboard, partial(writer.conclude, basis) if basis else None)
     listeners = [metrics, *listeners]
     if report_command:
-        listeners.append(LiveWarnings(builder.bytes_still_to_fill, say, report_command))
+        listeners.append(LiveWarnings(builder, say, report_command))
     diagnosis = BackgroundDiagnosis(writer.path, ignored, listeners)
 
     def pass_on(reading: Reading) -> None:

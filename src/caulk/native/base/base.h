@@ -24,6 +24,7 @@ struct counters {
     int64_t headroom_share, resident_then; /* ours in millionths, and our size when it was measured */
     int64_t rests;                         /* so it takes only the censuses that are wanted */
     int64_t stands_in;                     /* for resting workers, and is as flat as they: it takes fewer censuses */
+    int64_t is_compiling;                  /* functions for the first time, which is set-up */
     char ledger[2048];                     /* with a checksum, since it may be read while it is written */
 };
 extern volatile struct counters *counters;

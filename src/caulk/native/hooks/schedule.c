@@ -23,6 +23,7 @@
 #define LONG_STALL 1.5
 #define IMPORTS_SETTLE 0.5
 #define ENDLESS_IMPORTS 10.0
+#define WHOLE_GAP_IN_COMPILES 20.0
 #define ANSWER_WAIT 20.0 /* for the supervisor to say how much memory is free; many workers may greet it at once */
 
 enum trigger { BY_TIME, BY_UPDATE, BY_STEP };
@@ -38,7 +39,7 @@ static struct {
     int busy, whole_is_known;
     volatile int taken;
     volatile double began; /* the first census of the best trigger */
-    double whole_due;
+    double whole_due, last_whole;
     int64_t steps_due;
     long long progress_left; /* steps and updates until `later` is called */
     volatile double at_steps_due;
@@ -143,7 +144,7 @@ static void plan_next(enum trigger trigger, enum scope scope, double cost, int64
     if (scope != NOTHING) *last_cost = cost;
     plan->counts[scope == WHOLE] += !asked; /* the supervisor's bursts do not thin out the censuses after them */
     if (scope == WHOLE) {
-        plan->whole_allowed = now + jitter * wait;
+        plan->whole_allowed = now + jitter * wait, state.last_whole = now;
         /* A change in the libraries or the garbage brings one sooner, so in an older run this is only a precaution. */
         double rest = age > LONGEST_GAP / 2 ? 2 * age : 0;
         state.whole_due = now + fmax(MOST_PATIENCE * cost, fmin(rest, 10 * MOST_PATIENCE * cost));
@@ -160,6 +161,12 @@ static void plan_next(enum trigger trigger, enum scope scope, double cost, int64
     }
 }
 
+/* Each compile changes the libraries' memory, so each census would have to be whole, and would show only set-up. */
+static int waits_for_compiles(double now) {
+    return counters->is_compiling && !counters->near_limit && state.whole_is_known &&
+           now - state.last_whole < WHOLE_GAP_IN_COMPILES;
+}
+
 static int tick(enum trigger trigger, double now) {
     struct plan *plan = &state.plans[trigger];
     if (trigger > state.best_trigger) { /* set-up is over: start afresh */
@@ -171,7 +178,7 @@ static int tick(enum trigger trigger, double now) {
     int asked = counters->census_wanted > 0;
     int by_steps = trigger == BY_STEP && steps >= state.steps_due && now >= plan->affordable;
     if (!running || state.busy || !(now >= plan->due || by_steps || asked || forced.growth)) return 0;
-    if (counters->rests && !asked && !forced.growth) return 0;
+    if (((counters->rests && !asked) || waits_for_compiles(now)) && !forced.growth) return 0;
     if (!counters->headroom && !forced.growth && now - state.last_census < ANSWER_WAIT) return 0;
     int saved_errno = errno;
     state.busy = 1;
@@ -311,7 +318,10 @@ PyObject *schedule_force(PyObject *module, PyObject *arguments) {
 }
 
 static int is_wanted_at_sample(double now) {
-    if (!forced.growth) return (now >= state.plans[BY_TIME].due || counters->census_wanted > 0) && idle(now);
+    if (!forced.growth) {
+        int is_due = (now >= state.plans[BY_TIME].due && !counters->rests) || counters->census_wanted > 0;
+        return is_due && idle(now);
+    }
     if (--forced.samples_left > 0) return 0;
     forced.samples_left = forced.gap *= forced.growth;
     return 1;

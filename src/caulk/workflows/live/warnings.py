@@ -5,6 +5,7 @@ from collections.abc import Callable
 from caulk.diagnosis.verdict import LEAK, WASTE, Finding, Verdict
 from caulk.record.run import Reading
 from caulk.report import kinds, places, summary
+from caulk.supervisor.record_builder import RecordBuilder
 from caulk.text import file_and_line, printable
 from caulk.workflows.live.background import LiveResult
 
@@ -13,7 +14,8 @@ _FIRST_LOOK = 0.75 * _PATIENCE  # so that a second diagnosis can confirm a leak 
 _SET_UP = _PATIENCE / 2  # a run that has not grown since then needs no first look
 _PATIENCE_IN_SET_UP = 600.0  # growth with no steps or updates may be a dataset that is loading
 _URGENT = 300.0  # with only this many seconds left, there is no waiting
-_URGENT_IN_SET_UP = 60.0  # the same in a run's first seconds, since imports too take memory fast
+_URGENT_IN_SET_UP = 60.0  # the same in a run's imports and first compiles, which take memory fast too
+_SHORTEST_GAP, _LONGEST_GAP = 1.5, 300.0  # seconds between two looks at the readings
 _COST_SHARE = 800  # a diagnosis that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
 _MUCH_GROWTH, _MUCH_GROWTH_SHARE = 20e6, 0.1  # of the run's memory. So much is judged at once, whatever that costs.
@@ -23,8 +25,9 @@ _LEAST_NEW_HANDLES = 8
 class LiveWarnings:
     """Asks for a diagnosis when the readings look bad, and warns of a finding that two in a row agree on."""
 
-    def __init__(self, bytes_still_to_fill: Callable[[], int], say: Callable[[str], None], report_command: str) -> None:
-        self._bytes_still_to_fill, self._say, self._command = bytes_still_to_fill, say, report_command
+    def __init__(self, builder: RecordBuilder, say: Callable[[str], None], report_command: str) -> None:
+        self._bytes_still_to_fill, self._is_compiling = builder.bytes_still_to_fill, builder.is_compiling
+        self._say, self._command = say, report_command
         self._due, self._affordable = 1.0, 0.0
         self._previous: Reading | None = None  # when it last thought about a diagnosis
         self._judged: Reading | None = None  # when it last had one
@@ -37,7 +40,10 @@ class LiveWarnings:
         now = reading.time
         if not self._unsaid or now < self._due:
             return False
-        self._due = now + min(max(now / 4, 1.5), 300)
+        if self._is_compiling() and not self._is_urgent(reading):
+            self._due, self._previous = now + _SHORTEST_GAP, reading
+            return False
+        self._due = now + min(max(now / 4, _SHORTEST_GAP), _LONGEST_GAP)
         is_worth = bool(self._suspects) or (LEAK in self._unsaid and self._may_leak(reading))
         is_due = now >= self._affordable or self._is_urgent(reading) or self._has_grown_much(reading)
         self._previous = reading
@@ -80,7 +86,7 @@ class LiveWarnings:
 
     def _is_urgent(self, reading: Reading) -> bool:
         before = self._previous or reading
-        is_setting_up = not (before.steps or before.updates) and reading.time < _FIRST_LOOK
+        is_setting_up = self._is_compiling() or (not (before.steps or before.updates) and reading.time < _FIRST_LOOK)
         horizon = _URGENT_IN_SET_UP if is_setting_up else 2 * _URGENT
         return reading.headroom * (reading.time - before.time) < horizon * (reading.bytes - before.bytes)
 
