@@ -28,7 +28,8 @@ def test_growth_that_may_be_a_dataset_is_named_but_not_called_a_leak(project):
     report = project.judge(script())
     assert report["verdict"] == "inconclusive"
     assert "retained, 20 kB a step at train.py:7, held by kept[*]" in report["reason"]
-    fingerprint = report["reason"].partition('ignore = ["')[2][:12]
+    fingerprint = report["reason"].partition("fingerprint ")[2][:12]
+    assert fingerprint in project.caulk("report", "--redact").stdout
     project.write(f'[tool.caulk]\nignore = ["{fingerprint}"]', "pyproject.toml")
     assert project.report()["verdict"] == "steady"
 

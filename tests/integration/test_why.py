@@ -140,6 +140,20 @@ def test_top_counts_shared_and_unwritten_memory_rightly(project):
         caulk.top(0)
 
 
+def test_top_prints_no_private_field_of_a_compact_buffer(project):
+    project.write("""
+        import caulk, caulk.rl, numpy as np
+        memory, random = caulk.rl.ReplayBuffer(10_000), np.random.default_rng(0)
+        for _ in range(1000):
+            obs, next_obs = random.integers(0, 255, (2, 84, 84), np.uint8)
+            memory.add(obs, 0, 0.0, next_obs, False)
+        rows = caulk.top(1)
+        print(rows[0].holder, rows, sep="\\n")
+    """)
+    holder, printed, *_ = project.python("train.py").stdout.splitlines()
+    assert holder.startswith("memory._store") and printed.split()[2:] == ["host", "memory", "ReplayBuffer"]
+
+
 def test_questions_from_a_debugger(project):
     project.write("""
         import caulk, numpy as np

@@ -23,6 +23,12 @@ def placed(site: Site) -> str:
     return f"{where(site)}{' (likely)' if site.is_likely else ''}   {site.source}".rstrip()
 
 
+def library_of(finding: Finding, verbose: bool = False) -> str:
+    """The finding's place in a library. Empty if it has none, or if that is inside one of caulk.rl's buffers."""
+    is_hidden = not verbose and finding.shown_path != finding.path
+    return library_text(finding.library) if finding.library and not is_hidden else ""
+
+
 def library_text(library: Library) -> str:
     line = ":".join(str(part) for part in (library.file, library.line) if part)
     parts = (

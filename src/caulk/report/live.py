@@ -100,7 +100,7 @@ def _status(verdict: Verdict, history: History, now: float) -> Iterator[tuple[st
     if total.values:
         limit = history.whole.outlook and history.whole.outlook.forecast.limit_bytes
         yield "memory", units.size(total.values[-1]) + (f" of {units.size(limit)}" if limit else "")
-    left = figures.time_left(verdict) or ["unknown" if verdict.verdict == "inconclusive" else "not in sight"]
+    left = figures.time_left(verdict) or ["unknown" if verdict.verdict == "inconclusive" else "(not approaching it)"]
     yield "time to the limit", " ".join(left).strip()
     if steps.values:
         yield "steps per second", f"{pace:.2g}" if (pace := _pace(steps)) < _WHOLE_PACE else units.count(pace)

@@ -6,7 +6,7 @@ import textwrap
 from caulk import units
 from caulk.diagnosis.verdict import HOST, NOTE, Device, DeviceUse, Finding, Ledger, PostMortem, Verdict
 from caulk.report import breakdown, kinds, places, remedies
-from caulk.report.figures import grade, library_text, path_to_draw, placed, sites, variable, where
+from caulk.report.figures import grade, library_of, path_to_draw, placed, sites, variable, where
 from caulk.report.summary import ending, headline, phases, rate
 from caulk.text import LABEL_WIDTH as _LABEL
 from caulk.text import draw_path, printable
@@ -111,8 +111,7 @@ def finding_lines(number: int, finding: Finding, verdict: Verdict, verbose: bool
     lines += wrapped(places.whereabouts(finding, verdict), "In", _LABEL)
     lines += [f"   {site.verb} at".ljust(_LABEL) + placed(site) for site in sites(finding)]
     lines += draw_path(path_to_draw(finding, verbose), "   Held by")
-    if finding.library:
-        lines += wrapped(library_text(finding.library), "Library", _LABEL)
+    lines += wrapped(library_of(finding, verbose), "Library", _LABEL)
     lines += wrapped(" ".join(finding.evidence), "Evidence", _LABEL)
     lines += wrapped(finding.fix or "", "Fix", _LABEL)
     return lines + wrapped(finding.fingerprint if verbose else "", "Fingerprint", _LABEL)

@@ -84,10 +84,12 @@ def is_internal(holder: Holder) -> bool:
         return False
     if owner.latest.type == "Collector":
         return node.name in _COLLECTORS_STORES
-    # Many classes are called ReplayBuffer. Only caulk's has a store whose blocks say how full they are.
+    # Many classes are called ReplayBuffer. Only caulk's has a Store with Blocks in it.
     store = owner.children.get((census.ATTRIBUTE, "_store"))
-    is_gauged = store and any(part.latest.detail == census.GAUGED for part in store.children.values())
-    return owner.latest.type in _OWN_STORES or bool(is_gauged)
+    has_blocks = (
+        store and store.latest.type == "Store" and any(part.latest.type == "Blocks" for part in store.children.values())
+    )
+    return owner.latest.type in _OWN_STORES or bool(has_blocks)
 
 
 def outermost(holder: Holder) -> Holder:

@@ -56,8 +56,8 @@ def why_inconclusive(of_steps: RunData, verdict: Verdict) -> Inconclusive | None
     holder = f", held by {leak.shown_holder}" if leak.holder else ""
     return Inconclusive(
         f"Memory grew with the env steps, and then the program did other work without them: {leak.kind}{rate}{site}"
-        f"{holder}. That is a leak, unless the steps collected a dataset. {_ADVICE} If it is a dataset, accept it in "
-        f'pyproject.toml, with ignore = ["{leak.fingerprint}"] under [tool.caulk].'
+        f"{holder}. That is a leak, unless the steps collected a dataset. {_ADVICE} If it is a dataset, accept it: "
+        f"add its fingerprint {leak.fingerprint} to the list `ignore` under [tool.caulk] in pyproject.toml."
     )
 
 

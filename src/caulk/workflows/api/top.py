@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from caulk import text, units
@@ -23,9 +24,11 @@ class Row(NamedTuple):
 
 class Rows(list[Row]):
     _unheld = 0
+    _shown: Mapping[Row, Row] = MappingProxyType({})  # each row with a path that does not go inside caulk.rl's objects
 
     def __repr__(self) -> str:
-        rows = (f"{units.size(row.bytes):>8}  {row.memory:7} {row.holder}   {row.what}".rstrip() for row in self)
+        shown = (self._shown.get(row, row) for row in self)
+        rows = (f"{units.size(row.bytes):>8}  {row.memory:7} {row.holder}   {row.what}".rstrip() for row in shown)
         lines = list(map(text.printable, rows))
         if self._unheld > 0:
             rest = "in no Python object: C libraries, autograd graphs and freed memory that malloc keeps"
@@ -45,13 +48,16 @@ def top(n: int = 10) -> Rows:
     sizes = {"host": Counter({number: node.bytes for number, node in enumerate(nodes, 1)})}
     for number, _, ordinal, _, size, *_ in told["on_devices"]:
         sizes.setdefault(f"cuda:{ordinal}" if ordinal >= 0 else "cuda", Counter())[number] += size
-    rows = []
+    rows, shown = [], {}
     for memory, by_number in sizes.items():
         sized = [node._replace(bytes=by_number[number]) for number, node in enumerate(nodes, 1)]
         tree = build_tree([Census(0, "", 0, 0, 0, 0, 0, 0, False, 0, sized, [], [], [], {})])
-        rows += [_row(holder, memory) for root in tree.roots for holder in _variables(root) if _size(holder)]
+        for holder in (holder for root in tree.roots for holder in _variables(root) if _size(holder)):
+            rows.append(row := _row(holder, memory))
+            shown[row] = _row(paths.outermost(holder), memory)._replace(bytes=row.bytes)
     largest = Rows(sorted(rows, key=lambda row: -row.bytes)[:n])
     largest._unheld = told["resident"] - told["minor_bytes"] - sizes["host"].total()
+    largest._shown = shown
     return largest
 
 
