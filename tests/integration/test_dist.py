@@ -31,6 +31,7 @@ FOREVER = """
     print("ready", flush=True)
     while True:
         kept.append(b"x" * (20_000 + len(kept) % 2))
+        info = {"rewards": [(0.5 * len(kept), str(len(kept)))]}  # an attach comes in as such objects are freed
         time.sleep(0.002)
 """
 
