@@ -26,7 +26,7 @@ def words_of_findings(verdict):
 @pytest.mark.slow_when_live
 @pytest.mark.parametrize("page", [README, GETTING_STARTED], ids=manual.name_of)
 def test_the_verdict_that_a_page_shows_is_the_demos(demo, page):
-    shown = manual.blocks(read(page), "text")[0]
+    shown = manual.blocks(read(page), "text")[0].replace("examples/", "")
     assert words_of_findings(shown) == words_of_findings(demo.stderr), f"Paste this into the page:\n{demo.stderr}"
 
 
