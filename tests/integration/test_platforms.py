@@ -69,7 +69,7 @@ def test_growth_in_a_child_and_a_peak_are_not_passed(project, platform):
     """
     told = checks(project, source)
     assert "could not judge" in told["child"] and "in child processes" in told["child"]
-    assert told["peak"].endswith("could not judge: this kernel does not report a process's peak")
+    assert told["peak"].endswith("could not judge: this kernel does not report a process's peak memory")
 
 
 @on(GVISOR)
