@@ -151,7 +151,7 @@ def main() -> None:
         (idle if options.idle else measure)(options.heaps[0], options.objects[0])
     for name in options.heaps or HEAPS:
         cells = []
-        for count in (options.objects or [1_000_000, 10_000_000])[: 1 if name == "usual" else None]:
+        for count in (options.objects or [2_000_000, 20_000_000])[: 1 if name == "usual" else None]:
             arguments = ("--inside", name, "--objects", str(count))
             if options.idle:
                 added = child(*arguments, "--idle")["own"] - child(*arguments, "--idle", watched=False)["own"]

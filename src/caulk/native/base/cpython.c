@@ -146,9 +146,9 @@ PyObject **instance_values(PyObject *object, int *count, int *separate_block) {
 #endif
 }
 
-PyObject *instance_value_name(PyObject *object, int index) {
+PyObject **instance_value_names(PyObject *object) {
 #if SINCE(11)
-    return DK_UNICODE_ENTRIES(((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys)[index].me_key;
+    return &DK_UNICODE_ENTRIES(((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys)->me_key;
 #else
     return NULL;
 #endif
@@ -223,15 +223,10 @@ size_t dict_table_size(PyObject *dict) {
 
 /* The interpreter's state moves between patch releases, so the generations are found from a new object instead:
  * it is the last in the youngest ring, and the three heads lie side by side. */
-struct ring {
-    uintptr_t next, previous;
-};
 static struct generation {
     struct ring head;
     int threshold, count;
 } *generations;
-
-static struct ring *ring_next(struct ring *link) { return (struct ring *)(link->next & ~(uintptr_t)3); }
 
 int tracked_begin(void) {
     PyObject *newest = PyList_New(0);
@@ -247,12 +242,6 @@ static struct generation *frozen(void) {
     return (struct generation *)(after + (*after == (uintptr_t)generations));
 }
 
-void tracked_each(void (*each)(PyObject *)) {
-    for (int age = 3; age >= 0; age--) {
-        struct ring *head = age == 3 ? &frozen()->head : &generations[age].head;
-        for (struct ring *link = ring_next(head); link != head; link = ring_next(link)) {
-            __builtin_prefetch((char *)link + 512); /* the next objects of this size were mostly made soon after it */
-            each((PyObject *)(link + 1));
-        }
-    }
+struct ring *tracked_ring(int number) {
+    return number ? &generations[TRACKED_RINGS - 1 - number].head : &frozen()->head;
 }

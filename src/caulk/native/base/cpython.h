@@ -12,7 +12,7 @@ typedef struct frame frame;
 
 frame *frame_innermost(PyThreadState *thread); /* NULL if there is none */
 frame *frame_caller(frame *);
-const void *evaluation_on_c_stack(PyThreadState *); /* a local of the innermost call of the evaluation loop, or NULL */
+const void *evaluation_on_c_stack(PyThreadState *);  /* a local of the innermost call of the evaluation loop, or NULL */
 frame *frame_owned_by(PyObject *generator_or_frame); /* only its slots' addresses may be used */
 PyCodeObject *frame_code(frame *);
 PyObject *frame_globals(frame *);
@@ -27,7 +27,7 @@ PyObject *code_slot_name(PyCodeObject *, int index);
 /* An instance's attributes are in a dict or in a bare array of values. Neither is created by asking. */
 PyObject *instance_dict(PyObject *);
 PyObject **instance_values(PyObject *, int *count, int *separate_block);
-PyObject *instance_value_name(PyObject *, int index);
+PyObject **instance_value_names(PyObject *); /* of one that has such an array; two words apart */
 
 size_t object_size(PyObject *);
 /* The same for exactly a tuple, and exactly an int. */
@@ -53,8 +53,14 @@ struct entries {
 };
 struct entries dict_entries(PyObject *);
 
-/* Calls `each` for every object that the garbage collector tracks, frozen ones too, oldest generation first. */
+/* The objects that the garbage collector tracks are in rings: the frozen ones, and then each generation from the
+ * oldest. An object lies right after its link, and a ring's head has none. */
+#define TRACKED_RINGS 4
+struct ring {
+    uintptr_t next, previous;
+};
 int tracked_begin(void);
-void tracked_each(void (*each)(PyObject *));
+struct ring *tracked_ring(int number);
+static inline struct ring *ring_next(const struct ring *link) { return (struct ring *)(link->next & ~(uintptr_t)3); }
 
 #endif

@@ -58,10 +58,8 @@ static size_t first_ending_after(uintptr_t address, size_t low, size_t high) {
 
 size_t first_block_ending_after(uintptr_t address) { return first_ending_after(address, 0, blocks.count); }
 
-struct block *block_around(const void *pointer) {
+struct block *block_looked_up(const struct chunk *chunk, const void *pointer) {
     uintptr_t address = (uintptr_t)pointer;
-    struct chunk *chunk = chunk_of(pointer, 0);
-    if (chunk && !is_marked(chunk->sampled, pointer)) return NULL;
     size_t end = chunk ? chunk->end_block : blocks.count;
     size_t index = first_ending_after(address, chunk ? chunk->first_block : 0, end);
     struct block *block = index < end ? AT(blocks, struct block, index) : NULL;

@@ -18,8 +18,10 @@ static struct map buffer_numbers;
 static int is_slight(const void *start, size_t size) { return size && size < SMALLEST_PIN && !((uintptr_t)start & 15); }
 
 int charge_if_slight(uint32_t node, const void *start, size_t size, enum role role) {
-    if (!is_slight(start, size) || map_find(&buffer_numbers, (uintptr_t)start) || !visit_once(start)) return 0;
-    return charge(node, start, size, role), 1;
+    if (!is_slight(start, size) || (buffer_numbers.used && map_find(&buffer_numbers, (uintptr_t)start))) return 0;
+    struct chunk *chunk = chunk_of(start, 1);
+    if (!visit_once_in(chunk, start)) return 0;
+    return charge_in(chunk, node, start, size, role), 1;
 }
 
 int use_buffer(uint32_t node, const void *start, size_t size, size_t used, int foreign, struct block **joined) {
@@ -97,7 +99,9 @@ static void read_rows(struct ndarray *array, uint32_t node, size_t buffer_size, 
 void size_ndarray(PyObject *object, uint32_t node) {
     struct ndarray *array = (struct ndarray *)object, *root = array;
     if (!array->dtype || !array->data) return;
-    charge(node, array->shape, 2 * (size_t)array->rank * sizeof *array->shape + 8, RECYCLED);
+    if (array->shape)
+        charge_in(chunk_of(array->shape, 0), node, array->shape, 2 * (size_t)array->rank * sizeof *array->shape + 8,
+                  RECYCLED);
     /* Bases are sized through their views, and stay unvisited so that a holder of their own can still claim them. */
     while (root->base && type_of(root->base).kind == NDARRAY) {
         root = (struct ndarray *)root->base;
@@ -117,7 +121,7 @@ void size_ndarray(PyObject *object, uint32_t node) {
             charge(node, root->base, object_size(root->base), OWN);
             *ADD(deferred, struct deferred) = (struct deferred){root->base, node, TENSOR, .passive = 1};
         }
-    } else {
+    } else if (root->base) {
         reach(root->base, node, (struct label){SAME});
     }
     if (owned && root->dtype->kind == 'O' && (root == array || Py_REFCNT(root) == 1)) {

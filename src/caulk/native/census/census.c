@@ -89,6 +89,7 @@ int census_enter(void) {
     sampler->pause(1);
     garbage_start = NULL;
     types_begin();
+    expand_begin();
     deferred_begin();
     return PyGC_Disable();
 }

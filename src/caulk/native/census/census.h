@@ -14,6 +14,7 @@
 #pragma GCC visibility push(hidden) /* so that the variables below are addressed directly */
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define NEVER_INLINE __attribute__((noinline))
 #define LAZY_SIZE 131072 /* a block this large may have pages that were never written */
 
 /* census.c: one census, and what surrounds every walk. */
@@ -77,11 +78,15 @@ struct label {
     const char *text; /* plain text that outlives the census, or */
     int index;
 };
+/* Within a census, two labels with one edge and one source are the same. */
+ALWAYS_INLINE uintptr_t label_source(const struct label *label) {
+    return (uintptr_t)label->name | (uintptr_t)label->text | (uintptr_t)label->index; /* it has only one of them */
+}
 struct node {
     uint32_t parent, name, type, detail, opaque_type; /* all but parent are offsets of texts */
     uint32_t children, emitted_as, heads_walked;
     uint8_t edge, depth, library, module_of_library, carrier, keep;
-    uint8_t crowded; /* it has more attributes than a dict may have named keys */
+    uint8_t crowded;          /* it has more attributes than a dict may have named keys */
     PyTypeObject *first_type; /* borrowed from the first object */
     uintptr_t address, last_row;
     int64_t bytes, reserved, pinned, objects, items, occupied, capacity, graphs, graph_nodes, opaque;
@@ -101,9 +106,10 @@ extern struct recent_path {
     uint32_t parent_and_edge, node;
 } recent_paths[RECENT_PATHS];
 ALWAYS_INLINE uint32_t recent_path_child(uint32_t parent, const struct label *label, uint32_t type) {
-    uintptr_t name = (uintptr_t)label->name | (uintptr_t)label->text | (uintptr_t)label->index; /* it has only one */
+    uintptr_t name = label_source(label);
     uint32_t parent_and_edge = parent << 8 | label->edge;
-    struct recent_path *recent = &recent_paths[((uint32_t)name + parent_and_edge * 31) * 0x9E3779B1u / (UINT32_MAX / RECENT_PATHS + 1)];
+    struct recent_path *recent =
+        &recent_paths[((uint32_t)name + parent_and_edge * 31) * 0x9E3779B1u / (UINT32_MAX / RECENT_PATHS + 1)];
     if (UNLIKELY(recent->name != name || recent->parent_and_edge != parent_and_edge))
         *recent = (struct recent_path){name, parent_and_edge, path_child(parent, *label, type)};
     return recent->node;
@@ -138,34 +144,42 @@ struct type {
     uint32_t name;
     uint32_t size; /* of each instance; 0 if they differ */
     enum kind kind : 8;
-    unsigned opaque : 1;   /* an extension type, which may own memory that we cannot size */
-    unsigned in_c : 1;     /* written in C outside the interpreter's core: its struct may point to a buffer of its own */
-    unsigned recycled : 1; /* comes from a free list, so its block's line may be another object's */
-    unsigned is_code : 1;  /* functions, descriptors and the like */
-    unsigned builtin : 1;  /* exactly the container, with no attributes of its own */
-    unsigned is_env : 1;   /* and no wrapper of another */
+    unsigned opaque : 1; /* an extension type, which may own memory that we cannot size */
+    unsigned in_c : 1;   /* written in C outside the interpreter's core: its struct may point to a buffer of its own */
+    unsigned recycled : 1;   /* comes from a free list, so its block's line may be another object's */
+    unsigned is_code : 1;    /* functions, descriptors and the like */
+    unsigned has_fields : 1; /* it may hold objects besides the items or data of its kind */
+    unsigned is_env : 1;     /* and no wrapper of another */
     unsigned is_handle : 1;
-    unsigned is_runners : 1;     /* a test runner's; known only in a leak test */
-    unsigned is_ordinary : 1;    /* an instance is only counted and charged: none of the walk's special cases applies */
-    unsigned is_leaf : 1;        /* ordinary, and an atom */
-    unsigned has_members : 1;    /* slots, or fields of a C struct, that hold objects */
-    unsigned is_bare_class : 1;  /* made by class statements alone, with no slots: it holds only its attributes */
+    unsigned is_runners : 1;    /* a test runner's; known only in a leak test */
+    unsigned is_ordinary : 1;   /* an instance is only counted and charged: none of the walk's special cases applies */
+    unsigned is_leaf : 1;       /* ordinary, and an atom */
+    unsigned has_members : 1;   /* slots, or fields of a C struct, that hold objects */
+    unsigned is_bare_class : 1; /* made by class statements alone, with no slots: it holds only its attributes */
 };
-#define RECENT_TYPES 512
+#define RECENT_TYPES 2048
 extern struct recent_type {
     PyTypeObject *key;
     struct type type;
 } recent_types[RECENT_TYPES];
 void types_begin(void);
 struct type type_looked_up(PyTypeObject *);
+ALWAYS_INLINE struct recent_type *recent_type_slot(PyObject *object) {
+    return &recent_types[(uintptr_t)Py_TYPE(object) / 32 % RECENT_TYPES];
+}
 /* Valid until the next type is asked for. */
 ALWAYS_INLINE const struct type *recent_type_of(PyObject *object) {
-    struct recent_type *recent = &recent_types[(uintptr_t)Py_TYPE(object) / 32 % RECENT_TYPES];
+    struct recent_type *recent = recent_type_slot(object);
     if (UNLIKELY(recent->key != Py_TYPE(object))) {
         recent->type = type_looked_up(Py_TYPE(object));
         recent->key = Py_TYPE(object);
     }
     return &recent->type;
+}
+/* Only if it is at hand; otherwise NULL. */
+static inline const struct type *known_type_of(PyObject *object) {
+    const struct recent_type *recent = recent_type_slot(object);
+    return recent->key == Py_TYPE(object) ? &recent->type : NULL;
 }
 static inline struct type type_of(PyObject *object) { return *recent_type_of(object); }
 
@@ -182,7 +196,6 @@ extern struct vector blocks;
 extern int sees_malloc; /* known once blocks_begin has run */
 void blocks_begin(void);
 size_t first_block_ending_after(uintptr_t address);
-struct block *block_around(const void *);
 int64_t charge(uint32_t node, const void *start, size_t size, enum role); /* returns the resident bytes charged */
 /* Lets an array's own sample stand for its data, if that is not sampled or may lie in an earlier array's block. */
 void credit_owner(const void *owner, size_t size, int is_recycled);
@@ -203,8 +216,8 @@ struct unwound {
 void chase_restart(void); /* for when the samples have been cleared */
 void chase_update(int whole);
 const struct unwound *chase_largest(size_t *count); /* the unheld bytes that have a native stack, largest first */
-int64_t block_unheld_rest(const struct block *); /* of a held block: the bytes that its holder is not charged */
-int64_t block_estimate(const struct block *); /* the resident bytes that it stands for, beyond those charged */
+int64_t block_unheld_rest(const struct block *);    /* of a held block: the bytes that its holder is not charged */
+int64_t block_estimate(const struct block *);       /* the resident bytes that it stands for, beyond those charged */
 
 /* aliases.c */
 extern struct map alias_counts; /* by referrer << 32 | holder */
@@ -238,6 +251,7 @@ void note_number(PyObject *value, uint32_t node, struct label); /* any other val
 
 /* walk.c, expand.c */
 void reach(PyObject *, uint32_t from, struct label);
+void expand_begin(void);
 void reach_attributes(PyObject *dict, uint32_t node);
 void reach_frame(PyObject *frame_object, uint32_t node);
 void walk_queue(void);
@@ -256,6 +270,7 @@ struct closer { /* an edge that leads back to where a walk of garbage began */
     uint32_t node, name;
     uint8_t edge;
     int64_t count;
+    uintptr_t source; /* of its first label */
 };
 struct recursion { /* the functions of one `def`, in garbage, whose closures lead back to them */
     PyCodeObject *code;
@@ -328,7 +343,7 @@ struct device_buffer {
     uint32_t node, stack;
     int64_t bytes, used, most_used, pinned;
     int64_t count, rounding; /* of a sum: its buffers, and the least that their allocator adds to them */
-    int ordinal; /* -1: spread over several */
+    int ordinal;             /* -1: spread over several */
     char framework;
 };
 struct device_line { /* the samples of one stack and holder, which may be none */

@@ -7,15 +7,15 @@
 #define CHUNK_SIZE ((uintptr_t)1 << CHUNK_BITS)
 #define RECENT_CHUNKS 8192
 #define MARK_GRAIN 128 /* bytes */
-#define TALLY_GRAIN 32    /* no tracked object is smaller */
+#define TALLY_GRAIN 32 /* no tracked object is smaller */
 
 /* A chunk moves when another is added. */
 struct chunk {
-    uint64_t visited[CHUNK_SIZE / 16 / 64];            /* no object is smaller than 16 bytes */
+    uint64_t visited[CHUNK_SIZE / 16 / 64];         /* no object is smaller than 16 bytes */
     uint64_t sampled[CHUNK_SIZE / MARK_GRAIN / 64]; /* a clear bit: no block lies in these bytes */
     uint64_t noted[CHUNK_SIZE / MARK_GRAIN / 64];   /* likewise, no object that aliases.c knows */
-    uint32_t first_block, end_block;                   /* those that lie in it */
-    uint32_t tallies;                                  /* counted from 1 */
+    uint32_t first_block, end_block;                /* those that lie in it */
+    uint32_t tallies;                               /* counted from 1 */
 };
 extern struct recent_chunk {
     uintptr_t key;
@@ -26,8 +26,10 @@ extern struct vector chunk_tallies;
 void chunks_begin(void);
 struct chunk *chunk_looked_up(uintptr_t key, int create);
 
+ALWAYS_INLINE uintptr_t chunk_key(const void *address) { return ((uintptr_t)address >> CHUNK_BITS) + 1; }
+
 ALWAYS_INLINE struct chunk *chunk_of(const void *address, int create) {
-    uintptr_t key = ((uintptr_t)address >> CHUNK_BITS) + 1;
+    uintptr_t key = chunk_key(address);
     struct recent_chunk *recent = &recent_chunks[key % RECENT_CHUNKS];
     return UNLIKELY(recent->key != key) ? chunk_looked_up(key, create) : recent->chunk;
 }
@@ -48,7 +50,9 @@ ALWAYS_INLINE int visit_once_in(struct chunk *chunk, const void *address) {
 
 static inline int visit_once(const void *address) { return visit_once_in(chunk_of(address, 1), address); }
 
-static inline void unvisit(const void *address) { *visited_word(chunk_of(address, 1), address) &= ~visited_bit(address); }
+static inline void unvisit(const void *address) {
+    *visited_word(chunk_of(address, 1), address) &= ~visited_bit(address);
+}
 
 ALWAYS_INLINE int was_visited(const void *address) {
     struct chunk *chunk = chunk_of(address, 0);
@@ -64,6 +68,14 @@ ALWAYS_INLINE int is_marked(const uint64_t *marks, const void *address) {
 ALWAYS_INLINE void set_mark(uint64_t *marks, const void *address) {
     size_t bit = (uintptr_t)address % CHUNK_SIZE / MARK_GRAIN;
     marks[bit / 64] |= 1ull << bit % 64;
+}
+
+struct block *block_looked_up(const struct chunk *, const void *); /* in blocks.c; the chunk may be NULL */
+
+/* The sampled block in which an address lies, or NULL. */
+static inline struct block *block_around(const void *address) {
+    const struct chunk *chunk = chunk_of(address, 0);
+    return chunk && !is_marked(chunk->sampled, address) ? NULL : block_looked_up(chunk, address);
 }
 
 /* A byte beside a tracked object, zero at first. NULL if there is none. */

@@ -8,7 +8,7 @@
 #define NAMED_KEYS 48  /* a bigger dict is a table, not a record */
 #define NAMED_ITEMS 12 /* likewise a tuple */
 #define LARGE_CONTAINER 64
-#define IN_A_ROW 512 /* bytes from one object to the next */
+#define RECENT_KEYS 256
 
 struct traversal {
     uint32_t node;
@@ -47,7 +47,7 @@ void reach_frame(PyObject *frame_object, uint32_t node) {
     reach_referents(frame_object, node, frame_owned_by(frame_object));
 }
 
-static void charge_dict_table(PyObject *dict, uint32_t node) {
+ALWAYS_INLINE void charge_dict_table(PyObject *dict, uint32_t node) {
     PyDictObject *raw = (PyDictObject *)dict;
     size_t size = dict_table_size(dict);
     void *table = raw->ma_values ? (void *)raw->ma_values : (void *)raw->ma_keys;
@@ -70,9 +70,10 @@ ALWAYS_INLINE int next_entry(struct dict_cursor *cursor, PyObject **key, PyObjec
     }
     while (cursor->position < cursor->entries.count) {
         PyObject **entry = cursor->entries.first + cursor->entries.words * cursor->position++;
-        if (cursor->position + 2 * LOOKAHEAD < cursor->entries.count) {
-            PyObject **ahead = entry + cursor->entries.words * 2 * LOOKAHEAD;
-            __builtin_prefetch(ahead[0]), __builtin_prefetch(ahead[1]);
+        if (cursor->position % BATCH == 1 && cursor->entries.count > FEWEST_FETCHED) {
+            size_t left = cursor->entries.count - (size_t)cursor->position + 1;
+            fetch_items((struct batch){entry, left, cursor->entries.words});
+            fetch_items((struct batch){entry + 1, left, cursor->entries.words});
         }
         if (entry[1]) return *key = entry[0], *value = entry[1], 1;
     }
@@ -91,7 +92,7 @@ void reach_attributes(PyObject *dict, uint32_t node) {
 }
 
 /* Whether a key reads like a field's name. Only those go into a path: other keys are the program's data. */
-static int is_field_name(PyObject *key) {
+static int reads_like_a_field(PyObject *key) {
     if (!PyUnicode_CheckExact(key) || !PyUnicode_IS_ASCII(key) || PyUnicode_GET_LENGTH(key) > 32) return 0;
     int digits = 0;
     for (const char *letter = PyUnicode_DATA(key); *letter; letter++) {
@@ -101,7 +102,20 @@ static int is_field_name(PyObject *key) {
     return digits <= 1;
 }
 
-static void expand_dict(PyObject *dict, uint32_t node) {
+static struct recent_key {
+    PyObject *key;
+    int is_field_name;
+} recent_keys[RECENT_KEYS];
+
+void expand_begin(void) { memset(recent_keys, 0, sizeof recent_keys); }
+
+ALWAYS_INLINE int is_field_name(PyObject *key) {
+    struct recent_key *recent = &recent_keys[(uintptr_t)key / 16 % RECENT_KEYS];
+    if (UNLIKELY(recent->key != key)) *recent = (struct recent_key){key, reads_like_a_field(key)};
+    return recent->is_field_name;
+}
+
+static NEVER_INLINE void expand_dict(PyObject *dict, uint32_t node) {
     charge_dict_table(dict, node);
     int record = PyDict_GET_SIZE(dict) <= NAMED_KEYS;
     PyObject *key, *value;
@@ -113,15 +127,9 @@ static void expand_dict(PyObject *dict, uint32_t node) {
     }
 }
 
-/* Reaches each item of a sequence. Items that lie in a row need no hints, since the processor sees that by itself. */
 static void reach_items(PyObject **items, Py_ssize_t count, uint32_t node) {
     for (Py_ssize_t index = 0; index < count; index++) {
-        PyObject **ahead = items + index;
-        if (index + 3 * LOOKAHEAD < count && (uintptr_t)ahead[2 * LOOKAHEAD] - (uintptr_t)ahead[2 * LOOKAHEAD - 1] > IN_A_ROW) {
-            fetch_object(ahead[3 * LOOKAHEAD]);
-            if (expansion.eager && ahead[2 * LOOKAHEAD]) fetch_tables(ahead[2 * LOOKAHEAD]);
-            if (expansion.eager && ahead[LOOKAHEAD]) fetch_referents(ahead[LOOKAHEAD]);
-        }
+        if (index % BATCH == 0) fetch_items((struct batch){items + index, (size_t)(count - index), 1});
         reach_inline(items[index], node, (struct label){ITEMS});
     }
 }
@@ -136,7 +144,7 @@ static void expand_list(PyObject *list, uint32_t node) {
     reach_items(raw->ob_item, Py_SIZE(list), node);
 }
 
-ALWAYS_INLINE void expand_tuple(PyObject *tuple, uint32_t node) {
+static NEVER_INLINE void expand_tuple(PyObject *tuple, uint32_t node) {
     if (Py_SIZE(tuple) > NAMED_ITEMS) return reach_items(&PyTuple_GET_ITEM(tuple, 0), Py_SIZE(tuple), node);
     for (int index = 0; index < Py_SIZE(tuple); index++)
         reach_inline(PyTuple_GET_ITEM(tuple, index), node, (struct label){INDEX, .index = index});
@@ -201,14 +209,15 @@ static void reach_members(PyObject *object, uint32_t node) {
 }
 
 /* Reaches what an object holds by name, and then whatever else its type's traversal yields. */
-static void expand_instance(PyObject *object, uint32_t node, struct type type) {
+static NEVER_INLINE void expand_instance(PyObject *object, uint32_t node, struct type type) {
     PyObject *dict = instance_dict(object);
     if (dict && visit_once(dict)) reach_attributes(dict, node);
     int count = 0, separate;
     PyObject **values = dict ? NULL : instance_values(object, &count, &separate);
     if (values && separate) charge_in(chunk_of(values, 0), node, values, (size_t)count * sizeof *values + 8, OWN);
+    PyObject **names = values ? instance_value_names(object) : NULL;
     for (int index = 0; values && index < count; index++)
-        if (values[index]) reach_inline(values[index], node, (struct label){ATTRIBUTE, instance_value_name(object, index)});
+        reach_inline(values[index], node, (struct label){ATTRIBUTE, names[2 * index]});
     if (type.has_members) reach_members(object, node);
     expansion.flat |= type.kind == FUNCTION;
     if (!values || !type.is_bare_class || finding_retainers) return reach_referents(object, node, NULL);
@@ -228,7 +237,7 @@ ALWAYS_INLINE void count_items(struct visit visit, Py_ssize_t items, Py_ssize_t 
     if (capacity > 0) NODE(visit.node)->capacity += capacity;
 }
 
-static __attribute__((noinline)) void expand_any(struct visit visit, struct type type) {
+static NEVER_INLINE void expand_any(struct visit visit, struct type type) {
     PyObject *object = visit.object;
     uint32_t node = visit.node;
     switch (type.kind) {
@@ -249,8 +258,11 @@ static __attribute__((noinline)) void expand_any(struct visit visit, struct type
         count_items(visit, set->used, 0);
         if (set->table != set->smalltable)
             charge(node, set->table, (size_t)(set->mask + 1) * sizeof(setentry), STORAGE);
-        for (Py_ssize_t index = 0; index <= set->mask; index++)
+        for (Py_ssize_t index = 0; index <= set->mask; index++) {
+            if (index % BATCH == 0)
+                fetch_items((struct batch){&set->table[index].key, (size_t)(set->mask + 1 - index), 2});
             if (set->table[index].hash != -1) reach(set->table[index].key, node, (struct label){ITEMS});
+        }
         break;
     }
     case DEQUE:
@@ -292,19 +304,27 @@ static __attribute__((noinline)) void expand_any(struct visit visit, struct type
     expansion.flat |= type.kind == TYPE;
     if (type.kind == TYPE) reach_referents(object, node, NULL);
     else if (type.kind == SUSPENDED) reach_referents(object, node, frame_owned_by(object));
-    else if (!type.builtin) expand_instance(object, node, type);
+    else if (type.has_fields) expand_instance(object, node, type);
 }
 
 void expand(struct visit visit, const struct type *type) {
-    struct expansion outer = expansion;
-    expansion = (struct expansion){visit.flat, outer.eager, (uint16_t)(outer.depth + 1)};
+    int was_flat = expansion.flat, was_eager = expansion.eager;
+    expansion.flat = visit.flat;
+    expansion.depth++;
+    /* The commonest kinds first, by the shortest way. */
     if (PyTuple_CheckExact(visit.object)) {
         count_items(visit, Py_SIZE(visit.object), 0);
         expand_tuple(visit.object, visit.node);
+    } else if (PyDict_CheckExact(visit.object)) {
+        count_items(visit, PyDict_GET_SIZE(visit.object), 0);
+        expand_dict(visit.object, visit.node);
+    } else if (type->kind == NDARRAY && !type->has_fields) {
+        size_ndarray(visit.object, visit.node);
     } else if (type->kind == PLAIN) {
-        expand_instance(visit.object, visit.node, *type);
+        if (type->has_fields) expand_instance(visit.object, visit.node, *type);
     } else {
         expand_any(visit, *type);
     }
-    expansion = outer;
+    expansion.flat = was_flat, expansion.eager = was_eager;
+    expansion.depth--;
 }

@@ -8,48 +8,69 @@
 struct vector closers, recursions;
 PyObject *garbage_start;
 
-static struct vector unreached;
-/* An unreached object's tally is 1 more than the references to it from the others. What does not fit is here. */
-static struct map more_references;
+static struct vector unreached, unreached_functions;
+/* An unreached object's tally is 1 more than its references that do not come from the others. If those do not fit, it
+ * is MANY, and they are counted here. */
+static struct map many_references;
+#define MANY UINT8_MAX
+
+static void forget_last_text(uint32_t text) {
+    memset(TEXT(text), 0, texts.count - text);
+    texts.count = text;
+}
 
 /* Counts an edge that closes a cycle. A library's functions have no nodes, so a reference from inside one is told as a
  * closure with no name. */
 void note_closer(uint32_t node, struct label label, int in_library_code) {
-    char index_text[16] = "";
     if (in_library_code) label = (struct label){CLOSURE};
+    for (size_t index = 0; index < closers.count; index++) {
+        struct closer *closer = AT(closers, struct closer, index);
+        if (closer->node == node && closer->edge == label.edge && closer->source == label_source(&label))
+            return (void)closer->count++;
+    }
+    char index_text[16] = "";
     if (label.edge == INDEX) snprintf(index_text, sizeof index_text, "%d", label.index);
     uint32_t name = label.name ? copy_name(label.name) : copy_text(label.text ? label.text : index_text);
     for (size_t index = 0; index < closers.count; index++) {
         struct closer *closer = AT(closers, struct closer, index);
         if (closer->node == node && closer->edge == label.edge && !strcmp(TEXT(closer->name), TEXT(name))) {
-            memset(TEXT(name), 0, texts.count - name);
-            texts.count = name;
             closer->count++;
-            return;
+            return forget_last_text(name);
         }
     }
-    if (closers.count < MOST_CLOSERS)
-        *ADD(closers, struct closer) = (struct closer){node, name, (uint8_t)label.edge, 1};
+    if (closers.count == MOST_CLOSERS) return forget_last_text(name);
+    *ADD(closers, struct closer) = (struct closer){node, name, (uint8_t)label.edge, 1, label_source(&label)};
 }
 
-static void collect(PyObject *object) {
-    if (was_visited(object)) return;
+static void note_unreached(PyObject *object) {
     *ADD(unreached, PyObject *) = object;
-    *tally_of(object, 1) = 1;
+    if (PyFunction_Check(object)) *ADD(unreached_functions, PyObject *) = object;
+    Py_ssize_t references = Py_REFCNT(object);
+    if (references >= MANY - 1) *map_at(&many_references, (uintptr_t)object) = (uint64_t)references;
+    *tally_of(object, 1) = (uint8_t)(Py_MIN(references, MANY - 1) + 1);
+}
+
+static void find_unreached(void) {
+    for (int number = 0; number < TRACKED_RINGS; number++) {
+        struct ring *head = tracked_ring(number);
+        for (struct ring *link = ring_next(head); link != head; link = ring_next(link)) {
+            __builtin_prefetch((char *)link + 512); /* the next objects of this size were mostly made soon after it */
+            if (!was_visited(link + 1)) note_unreached((PyObject *)(link + 1));
+        }
+    }
 }
 
 static int subtract(PyObject *object, void *unused) {
     uint8_t *tally = was_visited(object) ? NULL : tally_of(object, 0);
-    if (!tally || !*tally || !PyObject_IS_GC(object)) return 0; /* a smaller object may lie beside a tracked one */
-    if (*tally < UINT8_MAX) ++*tally;
-    else ++*map_at(&more_references, (uintptr_t)object);
+    if (!tally || *tally <= 1 || !PyObject_IS_GC(object)) return 0; /* a smaller object may lie beside a tracked one */
+    if (*tally < MANY) --*tally;
+    else --*map_at(&many_references, (uintptr_t)object);
     return 0;
 }
 
-static Py_ssize_t inner_references(PyObject *object) {
+static int is_held_from_outside(PyObject *object) {
     uint8_t tally = *tally_of(object, 0);
-    uint64_t *more = tally == UINT8_MAX ? map_find(&more_references, (uintptr_t)object) : NULL;
-    return tally - 1 + (Py_ssize_t)(more ? *more : 0);
+    return tally == MANY ? (int64_t)*map_at(&many_references, (uintptr_t)object) > 0 : tally > 1;
 }
 
 static uint32_t root(enum edge edge) {
@@ -80,10 +101,11 @@ static void reach_attributes_under(PyObject *object, uint32_t unnamed) {
 /* Stores the module of the object's class as the detail of the node at which its cycle starts. That tells a library's
  * cycle from the user's. */
 static void note_module(PyObject *object, uint32_t garbage) {
+    struct node *last = NODE(nodes.count - 1);
+    if (last->parent != garbage || last->address != (uintptr_t)object) return;
     PyObject *attributes = Py_TYPE(object)->tp_dict;
     PyObject *module = attributes ? PyDict_GetItemString(attributes, "__module__") : NULL;
-    struct node *last = NODE(nodes.count - 1);
-    if (module && PyUnicode_CheckExact(module) && last->parent == garbage && last->address == (uintptr_t)object) {
+    if (module && PyUnicode_CheckExact(module)) {
         uint32_t detail = copy_name(module);
         NODE(nodes.count - 1)->detail = detail;
     }
@@ -128,7 +150,8 @@ static void count_recursion(PyFunctionObject *function, PyTypeObject *type, int 
     *ADD(recursions, struct recursion) = new;
 }
 
-/* Notes a nested function whose closure leads back to it: it calls itself, or is an attribute of what it closes over. */
+/* Notes a nested function whose closure leads back to it: it calls itself, or is an attribute of what it closes over.
+ */
 static void note_recursion(PyFunctionObject *function) {
     int calls_itself = closes_over(function, (PyObject *)function, 2);
     for (Py_ssize_t index = 0; function->func_closure && index < PyTuple_GET_SIZE(function->func_closure); index++) {
@@ -140,18 +163,19 @@ static void note_recursion(PyFunctionObject *function) {
 }
 
 void walk_unreached(void) {
-    tracked_each(collect);
+    find_unreached();
     PyObject **objects = (PyObject **)unreached.items;
     for (size_t index = 0; index < unreached.count; index++) {
-        if (index + 4 * LOOKAHEAD < unreached.count) fetch_object(objects[index + 4 * LOOKAHEAD]);
+        if (index % BATCH == 0) fetch_objects((struct batch){objects + index, unreached.count - index, 1});
         Py_TYPE(objects[index])->tp_traverse(objects[index], subtract, NULL);
     }
 
     uint32_t unnamed = root(UNNAMED), garbage = root(GARBAGE);
-    for (size_t index = 0; index < unreached.count; index++) {
+    for (size_t index = 0, fetched = 0; index < unreached.count; index++) {
         PyObject *object = objects[index];
-        if (index + 4 * LOOKAHEAD < unreached.count) __builtin_prefetch(objects[index + 4 * LOOKAHEAD]);
-        if (Py_REFCNT(object) <= inner_references(object)) continue;
+        if (!is_held_from_outside(object)) continue;
+        if (index >= fetched)
+            fetch_objects((struct batch){objects + index, unreached.count - index, 1}), fetched = index + BATCH;
         if (type_of(object).kind == PLAIN || !is_kept_by_its_library(object)) {
             reach(object, unnamed, (struct label){INSIDE});
         } else if (visit_once(object)) {
@@ -160,9 +184,10 @@ void walk_unreached(void) {
     }
     walk_queue();
 
-    for (size_t index = 0; index < unreached.count; index++)
-        if (!was_visited(objects[index]) && PyFunction_Check(objects[index]))
-            note_recursion((PyFunctionObject *)objects[index]);
+    for (size_t index = 0; index < unreached_functions.count; index++) {
+        PyObject *function = *AT(unreached_functions, PyObject *, index);
+        if (!was_visited(function)) note_recursion((PyFunctionObject *)function);
+    }
 
     /* Instances first: a cycle reads best from the object that the user made. */
     for (int instances = 1; instances >= 0; instances--) {

@@ -3,7 +3,6 @@
 #include "walk.h"
 
 #define MOST_RUNNING 256
-#define MODULES_AHEAD 2
 
 struct registered { /* an entry of sys.modules */
     PyObject *name, *module;
@@ -62,19 +61,6 @@ PyObject *file_of_class(PyTypeObject *type) {
     return globals ? text_in(globals, FILE_KEY) : NULL;
 }
 
-/* Fetches, a stage at a time, what add_module will read of the modules that follow. */
-static void fetch_modules(const struct registered *next) {
-    fetch_object(next[4 * MODULES_AHEAD].module), fetch_object(next[4 * MODULES_AHEAD].name);
-    PyObject *globals[4] = {NULL};
-    for (int stage = 1; stage < 4; stage++) {
-        PyObject *module = next[stage * MODULES_AHEAD].module;
-        if (PyModule_Check(module)) globals[stage] = PyModule_GetDict(module);
-    }
-    if (globals[3]) fetch_object(globals[3]);
-    if (globals[2]) fetch_tables(globals[2]);
-    if (globals[1] && PyDict_Check(globals[1])) fetch_lines(dict_entries(globals[1]).first, 3);
-}
-
 static void add_registered_modules(void) {
     static struct vector all;
     PyObject *registry = PyImport_GetModuleDict(), *name, *module;
@@ -84,8 +70,12 @@ static void add_registered_modules(void) {
         *ADD(all, struct registered) = (struct registered){name, module};
     for (size_t index = 0; index < all.count; index++) {
         struct registered *one = AT(all, struct registered, index);
-        if (index + 4 * MODULES_AHEAD < all.count) fetch_modules(one);
-        if (PyModule_Check(one->module) && visit_once(one->module)) add_module(one->name, PyModule_GetDict(one->module));
+        if (index % BATCH == 0) {
+            fetch_objects((struct batch){&one->name, all.count - index, 2});
+            fetch_namespaces((struct batch){&one->module, all.count - index, 2});
+        }
+        if (PyModule_Check(one->module) && visit_once(one->module))
+            add_module(one->name, PyModule_GetDict(one->module));
     }
 }
 

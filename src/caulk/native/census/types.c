@@ -123,7 +123,7 @@ struct type type_looked_up(PyTypeObject *type) {
             .recycled = type == &PyFloat_Type || (builtin && kind != SET) || type == &PyMethod_Type ||
                         (PY_MINOR_VERSION >= 14 && type == &PyLong_Type),
             .is_code = is_code(type),
-            .builtin = builtin,
+            .has_fields = !builtin && (PyType_IS_GC(type) || type->tp_dictoffset),
             .is_env = kind == PLAIN && derives_from_any(type, "envs") && !derives_from_any(type, "wrappers"),
             .is_handle = kind <= PLAIN && derives_from_any(type, "handles"),
             .is_runners = kind != TYPE && is_runners(type),

@@ -1,7 +1,7 @@
 /* What the parts of the walk share. It reads objects' memory directly and changes no reference count.
  *
- * walk.c gives each new object a node and a place in the queue, expand.c finds what an object holds, and lookahead.c
- * has memory fetched before the others need it. */
+ * This file and walk.c give each new object a node and a place in the queue, expand.c finds what an object holds, and
+ * lookahead.c has memory fetched before the others need it. */
 #ifndef CAULK_WALK_H
 #define CAULK_WALK_H
 
@@ -10,6 +10,7 @@
 #pragma GCC visibility push(hidden)
 
 #define NOTABLE_ATOM 4096
+#define DEEPEST_RECURSION 16
 #define OBJECTS_WITH_NUMBERS 16 /* the numbers of a node's first objects are noted */
 
 struct visit {
@@ -21,36 +22,63 @@ struct visit {
 
 /* The state of the expansion in progress. */
 extern struct expansion {
-    uint8_t flat, eager;
-    uint16_t depth;
+    int flat, eager, depth;
 } expansion;
 
 /* walk.c */
-void enter(PyObject *, uint32_t from, const struct label *); /* an object that has just been marked as visited */
+int is_library_code(PyObject *, const struct type *, uint32_t from);
+void enter_special(PyObject *, uint32_t from, const struct label *); /* the rest of `reach`, if it is not ordinary */
+void enqueue(struct visit);
 
 /* expand.c */
 void expand(struct visit, const struct type *);
 
-/* lookahead.c: hints, which change no result. Each stage reads what the stage before it has fetched. */
-#define LOOKAHEAD 6 /* objects from one stage to the next */
-void fetch_tables(PyObject *);
-void fetch_referents(PyObject *);
-
-ALWAYS_INLINE void fetch_lines(const void *start, unsigned lines) {
-    for (unsigned line = 0; line < lines; line++) __builtin_prefetch((const void *)((uintptr_t)start + 64 * line));
-}
-
-ALWAYS_INLINE void fetch_object(const PyObject *object) {
-    __builtin_prefetch(object);
-    __builtin_prefetch((const void *)((uintptr_t)object + 48));
-}
+/* lookahead.c: hints, which change no result. */
+#define BATCH 64
+#define FEWEST_FETCHED 8 /* items; those of a smaller container came with its own batch */
+struct batch {           /* of pointers to objects, which may be NULL; only the first BATCH count */
+    PyObject *const *first;
+    size_t count, words; /* words from one pointer to the next */
+};
+void fetch_objects(struct batch);
+void fetch_visits(const struct visit *, size_t count); /* with their nodes, and what they refer to */
+void fetch_items(struct batch);                        /* as far as the expansion in progress will read them */
+void fetch_namespaces(struct batch modules);
 
 ALWAYS_INLINE size_t size_of(PyObject *object, const struct type *type) {
     if (type->size) return type->size;
-    return PyTuple_CheckExact(object) ? tuple_size(object) : PyLong_CheckExact(object) ? int_size(object) : object_size(object);
+    return PyTuple_CheckExact(object)  ? tuple_size(object)
+           : PyLong_CheckExact(object) ? int_size(object)
+                                       : object_size(object);
 }
 
-/* `reach`, for the loops that meet most objects. It makes no call for one that was met before, or for a small atom. */
+/* Counts an object at its node, which is that of its referrer if it is not worth one of its own. */
+ALWAYS_INLINE struct visit place(PyObject *object, const struct type *type, size_t size, uint32_t from,
+                                 const struct label *label) {
+    int flat = expansion.flat || (UNLIKELY(type->is_code) && is_library_code(object, type, from));
+    int minor = type->kind == ATOM && !type->opaque && size < NOTABLE_ATOM && label->edge != ITEMS;
+    if (flat || minor || label->edge == SAME) return (struct visit){object, from, (uint8_t)flat, 0};
+    uint32_t index =
+        label->edge == INSIDE
+            ? recent_path_child(from, &(struct label){INSIDE, .text = Py_TYPE(object)->tp_name}, type->name)
+            : recent_path_child(from, label, type->name);
+    struct node *node = NODE(index);
+    int is_shared = Py_REFCNT(object) > 1;
+    node->shared += is_shared;
+    if (UNLIKELY(node->objects++ == 0)) node->address = (uintptr_t)object, node->first_type = Py_TYPE(object);
+    else if (is_shared && !NODE(from)->module_of_library) note_shared(index, object);
+    return (struct visit){object, index, 0, 1};
+}
+
+ALWAYS_INLINE void expand_or_queue(struct visit visit, const struct type *type) {
+    /* An item with one reference has no shorter path, so it need not wait in the queue. */
+    if (((expansion.eager && Py_REFCNT(visit.object) == 1) || type->kind == NDARRAY) &&
+        expansion.depth < DEEPEST_RECURSION)
+        return expand(visit, type);
+    enqueue(visit);
+}
+
+/* `reach`, for the loops that meet most objects. With a constant label, most of it falls away. */
 ALWAYS_INLINE void reach_inline(PyObject *object, uint32_t from, struct label label) {
     if (!object || (UNLIKELY(finding_retainers) && retainers_on_reach(object, from, label))) return;
     if ((label.name || (label.text && label.edge == ATTRIBUTE)) && NODE(from)->objects <= OBJECTS_WITH_NUMBERS &&
@@ -63,13 +91,17 @@ ALWAYS_INLINE void reach_inline(PyObject *object, uint32_t from, struct label la
             note_alias(from, object);
         return;
     }
-    if (label.edge != ITEMS) { /* an item has a node, however small it is */
-        const struct type *type = recent_type_of(object);
-        size_t size = type->is_leaf ? size_of(object, type) : SIZE_MAX;
-        if (size < NOTABLE_ATOM) return charge_in(chunk, from, object, size, type->recycled ? RECYCLED : OWN);
+    const struct type *type = recent_type_of(object);
+    size_t size = size_of(object, type);
+    if (type->is_leaf && label.edge != ITEMS && size < NOTABLE_ATOM)
+        return charge_in(chunk, from, object, size, type->recycled ? RECYCLED : OWN);
+    if (UNLIKELY(!type->is_ordinary || (closed_count && type->kind == PLAIN && closed_by(object)))) {
+        struct label copy = label; /* so that only this way out has to put it in memory */
+        return enter_special(object, from, &copy);
     }
-    struct label kept = label; /* so that only this way out has to put it in memory */
-    enter(object, from, &kept);
+    struct visit visit = place(object, type, size, from, &label); /* which adds no chunk and asks for no type */
+    charge_in(chunk, visit.node, object, size, type->recycled ? RECYCLED : OWN);
+    if (type->kind != ATOM) expand_or_queue(visit, type);
 }
 
 #pragma GCC visibility pop
