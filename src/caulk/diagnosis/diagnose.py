@@ -90,6 +90,7 @@ def conclude(examination: Examination) -> Verdict:
         peak_bytes=max(
             [*(reading.bytes for reading in record.readings), *(size for _, size in peak_totals(run))], default=None
         ),
+        census_share=overhead.census_share(record),
         overhead=overhead.of_record(header),
         findings=tuple(findings),
         forecast=forecast,

@@ -108,6 +108,7 @@ def merge(parts: Sequence[Part], unread: Sequence[str] = ()) -> Verdict:
         peak_bytes=_total(verdict.peak_bytes for verdict in verdicts),
         usual_bytes=_total(verdict.usual_bytes for verdict in verdicts),
         steps_per_second=speed,
+        census_share=max((verdict.census_share or 0 for verdict in verdicts), default=None),
         overhead=overhead.of_all(verdict.overhead for verdict in verdicts),
         findings=findings,
         forecast=_first_to_fill(parts, forecasts),

@@ -392,7 +392,7 @@ class Verdict:
     resets: int | None
     updates: int | None
     peak_bytes: int | None
-    overhead: Overhead | None
+    census_share: float | None  # of the run's time, in the process where it is highest
     findings: tuple[Finding, ...]
     forecast: Forecast
     ledger: Ledger
@@ -415,3 +415,4 @@ class Verdict:
     fixed: bool = False  # it ran under --fix
     on_limit: LimitSignal | None = None
     age_seconds: float | None = None  # of the process, when `caulk attach` came
+    overhead: Overhead | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from caulk.diagnosis.verdict import Overhead
-from caulk.record.run import Header
+from caulk.record.run import Header, Record
 
 
 def of_record(header: Header) -> Overhead | None:
@@ -12,6 +12,12 @@ def of_record(header: Header) -> Overhead | None:
     if program_seconds <= 0:
         return None
     return Overhead(round(header.probe_seconds + header.supervisor_seconds, 3), program_seconds)
+
+
+def census_share(record: Record) -> float | None:
+    """The share of the run's time that censuses took, in the process where it is highest."""
+    seconds = record.header.seconds
+    return max((one.census_seconds / seconds for one in record.processes if one.python and seconds), default=None)
 
 
 def of_all(overheads: Iterable[Overhead | None]) -> Overhead | None:

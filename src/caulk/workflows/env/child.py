@@ -58,6 +58,8 @@ def _run(order: Order, space: dict[str, Any], progress: memoryview) -> Result:
     try:
         exec(compile("\n".join([IMPORT, f"env = {loop.make}"]), _FILE, "exec"), space)
     except Exception as error:
+        if phase == RENDER and isinstance(error, TypeError) and "keyword argument 'render_mode'" in str(error):
+            return Result(SKIPPED, "its constructor takes no render_mode")
         return Result(SKIPPED if phase == RENDER else UNMADE, _describe(error))
     try:
         compiled(loop.setup or ["env.close()", "del env"])()

@@ -66,5 +66,5 @@ def _growth(verdict: Verdict) -> int | None:
 def _speed(before: Verdict, after: Verdict) -> str:
     if before.steps_per_second and after.steps_per_second:
         speeds = before.steps_per_second, after.steps_per_second
-        return _row("Steps per second", f"{speeds[0]:,.0f}", f"{speeds[1]:,.0f} ({speeds[1] / speeds[0]:.2f}x)")
+        return _row("Steps per second", f"{speeds[0]:,.0f}", f"{speeds[1]:,.0f} (rough: one run each)")
     return _row("Time", units.duration(before.seconds), units.duration(after.seconds))
