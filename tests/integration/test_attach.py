@@ -111,7 +111,7 @@ def test_what_is_not_python_gets_the_outside_view(project):
 def test_main_thread_that_does_not_come_back_is_told_and_goes_on_unharmed(project):
     process = project.start_plainly("import os\nprint(flush=True)\nprint([os.read(0, 2) for _ in range(1)])")
     wait_until(lambda: "State:\tS" in open(f"/proc/{process.pid}/status").read())
-    assert "has not come back to Python" in reason(attach(project, process))
+    assert "has not let caulk in" in reason(attach(project, process))
     assert (process.communicate("go"), process.returncode) == (("[b'go']\n", ""), 0)
 
 

@@ -48,7 +48,12 @@ TOY = """
     class Blind(Toy):
         metadata = {"render_modes": []}
 
+    class Plain(Toy):
+        def __init__(self):
+            super().__init__()
+
     gym.register("Toy-v0", Toy)
+    gym.register("Plain-v0", Plain)
     gym.register("Blind-v0", Blind)
 """
 
@@ -65,6 +70,11 @@ def examine(project, *words):
 def test_healthy_env_that_cannot_render(project):
     assert examine(project, "toy:Blind-v0") == (0, "steady", ["flat", "flat", "flat", "skipped"])
     assert not (project.folder / ".caulk").exists()
+
+
+def test_an_env_that_takes_no_render_mode_is_not_shown_a_type_error(project):
+    assert examine(project, "toy:Plain-v0", "--calls", "16")[2][-1] == "skipped"
+    assert project.phases["render"]["reason"] == "its constructor takes no render_mode"
 
 
 def test_each_phase_is_blamed_only_for_its_own_leak(project):

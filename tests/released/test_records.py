@@ -27,3 +27,10 @@ def test_records_of_format_3_still_open(project):
     )
     assert report["settings"] == {"MALLOC_ARENA_MAX": "2"} and "numpy" in report["packages"]
     assert project.report(str(run / "record-example-task_1.sqlite"))["findings"][0]["rank"] == 1
+
+
+def test_record_of_format_4_still_opens(project):
+    report = project.report(str(RELEASED_RECORDS / "format-4"))
+    [leak] = report["findings"]
+    assert (leak["holder"], leak["stored_at"]["line"], report["steps"]) == ("kept[*]", 7, 600)
+    assert report["overhead"]["added_seconds"] > 0

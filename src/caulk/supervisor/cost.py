@@ -10,7 +10,7 @@ from caulk.supervisor.member import Member
 
 # A hook is too short to time, so the hooks are counted. Their costs are fitted to the benchmarks, in units of an empty
 # Python call, which is timed here so that they follow the machine's speed.
-_CALLS_AN_ALLOCATION = 0.06  # with its free
+_CALLS_AN_ALLOCATION = 0.13  # with its free
 _CALLS_A_STEP = 5.0  # of an env with three wrappers
 _TIMED_CALLS, _REMEMBERED_TIMES = 1000, 100
 

@@ -17,8 +17,8 @@ IN_A_CONTAINER = (
     "it is in a container, or cannot see caulk's files: install caulk there, and run `caulk attach` inside it"
 )
 NO_ANSWER = (
-    "its main thread has not come back to Python: it is waiting, stopped or in a long call. "
-    "caulk gets inside if it does; if it never does, start the program with `caulk run`"
+    "its main thread has not let caulk in: it is waiting, stopped, in a long call, or in a loop that makes next to no "
+    "objects. caulk gets inside once that changes; if it never does, start the program with `caulk run`"
 )
 _DECLINED = {
     "probed": "caulk is inside it already: see its verdict with `caulk report --live`",
