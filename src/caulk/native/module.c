@@ -20,8 +20,8 @@ static void on_allocation(const struct sample *sample, double live) {
 }
 
 static const struct observer observer = {
-    on_sample, on_allocation, spikes_before_free, spikes_on_refusal, handles_on_open, handles_on_thread,
-    native_stack_of_this_thread,
+    on_sample,       on_allocation,     spikes_before_free,          spikes_on_refusal,
+    handles_on_open, handles_on_thread, native_stack_of_this_thread,
 };
 
 static PyObject *load(PyObject *module, PyObject *arguments) {

@@ -14,8 +14,8 @@ struct counters {
     int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
     int64_t driven; /* another process counts these steps too */
     int64_t censuses, census_nanoseconds;
-    int64_t work_nanoseconds; /* of the CPU, for censuses and samples */
-    int64_t allocations;      /* an estimate, from the samples */
+    int64_t work_nanoseconds;   /* of the CPU, for censuses and samples */
+    int64_t allocations;        /* an estimate, from the samples */
     int64_t out_of_descriptors; /* which leaves none for a message */
     int64_t ledger_wanted, caps;
     /* Written by the supervisor. */
@@ -32,8 +32,8 @@ int channel_open(const char *address); /* an empty address: there is no supervis
 int channel_introduce(void);
 void channel_close(void);
 int channel_send_to(const char *address, const char *message); /* to a supervisor that need not be ours */
-int channel_send(const char *message, int fd); /* -1 with ECONNREFUSED when the supervisor is gone */
-int memory_file(const char *name);             /* memfd_create, which glibc has only from 2.27 */
+int channel_send(const char *message, int fd);                 /* -1 with ECONNREFUSED when the supervisor is gone */
+int memory_file(const char *name);                             /* memfd_create, which glibc has only from 2.27 */
 double seconds_now(void);
 void cap_reached(int caps);      /* needs no lock */
 void count_work(double seconds); /* likewise */

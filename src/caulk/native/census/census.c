@@ -72,13 +72,13 @@ static const char *take(int fd, const char *trigger, struct device_report device
     snprintf(header, sizeof header,
              "\"trigger\":\"%s\",\"microseconds\":%" PRId64 ",\"steps\":%" PRId64 ",\"updates\":%" PRId64
              ",\"resident\":%" PRId64 ",\"malloc_free\":%" PRId64 ",\"arena_free\":%" PRId64
-             ",\"sees_pages\":%d,\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64 ",%" PRId64 ",%" PRId64
-             "],\"own_steps\":%" PRId64 ",\"evaluation_steps\":%" PRId64 ",\"envs_since\":%" PRId64,
+             ",\"sees_pages\":%d,\"sees_malloc\":%d,\"whole\":%d,\"drift\":%" PRId64 ",\"occasions\":[%" PRId64
+             ",%" PRId64 ",%" PRId64 "],\"own_steps\":%" PRId64 ",\"evaluation_steps\":%" PRId64
+             ",\"envs_since\":%" PRId64,
              trigger, (int64_t)(1e6 * time), steps, counters->updates, resident, malloc_free,
-             pyalloc_arena_growth() - sampled_python_bytes(), sees_resident_pages(), sees_malloc, whole, drift, env_phase_counts.resets,
-             env_phase_counts.renders, env_phase_counts.evaluations, steps,
-             is_manual ? evaluation_steps.manual : evaluation_steps.of_envs,
-             is_manual ? 0 : env_ages_oldest());
+             pyalloc_arena_growth() - sampled_python_bytes(), sees_resident_pages(), sees_malloc, whole, drift,
+             env_phase_counts.resets, env_phase_counts.renders, env_phase_counts.evaluations, steps,
+             is_manual ? evaluation_steps.manual : evaluation_steps.of_envs, is_manual ? 0 : env_ages_oldest());
     return emit_census(fd, header, devices.json, whole) ? "A heap snapshot could not be recorded." : NULL;
 }
 

@@ -3,7 +3,7 @@
 #ifndef CAULK_CHUNKS_H
 #define CAULK_CHUNKS_H
 
-#define CHUNK_BITS 18
+#define CHUNK_BITS 16 /* larger chunks take more scratch where objects are large */
 #define CHUNK_SIZE ((uintptr_t)1 << CHUNK_BITS)
 #define RECENT_CHUNKS 8192
 #define MARK_GRAIN 128 /* bytes */

@@ -1,9 +1,9 @@
 /* Comes into a program that is already running, and leaves it again.
  *
- * The probe's Python runs on a short-lived thread while the main thread waits. Python handles signals on the main thread
- * only, so none of the program's handlers can run or raise inside our imports, and neither can its tracer or its
- * finalizers. Leaving is all in C, and there is one way to it: the supervisor no longer answers, whether it has finished
- * or was killed. Guarded by the GIL, except that the sampler reads the times. */
+ * The probe's Python runs on a short-lived thread while the main thread waits. Python handles signals on the main
+ * thread only, so none of the program's handlers can run or raise inside our imports, and neither can its tracer or its
+ * finalizers. Leaving is all in C, and there is one way to it: the supervisor no longer answers, whether it has
+ * finished or was killed. Guarded by the GIL, except that the sampler reads the times. */
 #include "hooks.h"
 
 #include <dlfcn.h>
@@ -99,8 +99,8 @@ static PyObject *run_script(void) {
     snprintf(path, sizeof path, "%.*s" SCRIPT, (int)(slash - own.dli_fname), own.dli_fname);
     FILE *file = fopen(path, "re");
     if (!file) return PyErr_SetFromErrno(PyExc_OSError);
-    PyObject *names = Py_BuildValue("{sssN}", "__name__", "caulk.boot.attached", "__file__",
-                                    PyUnicode_DecodeFSDefault(path));
+    PyObject *names =
+        Py_BuildValue("{sssN}", "__name__", "caulk.boot.attached", "__file__", PyUnicode_DecodeFSDefault(path));
     PyObject *ran = names ? PyRun_FileExFlags(file, path, Py_file_input, names, names, 0, NULL) : NULL;
     fclose(file);
     PyObject *answer = ran ? PyObject_CallFunction(PyDict_GetItemString(names, "enter"), "s", address) : NULL;
@@ -112,8 +112,8 @@ static PyObject *run_script(void) {
 
 static int stop_at_once(struct dl_phdr_info *object, size_t size, void *unused) { return 1; }
 
-/* The main thread may have been interrupted in a callback from the loader, as threadpoolctl's is, and so have one of its
- * two locks. Our imports would wait for that with the GIL, which it needs to go on. */
+/* The main thread may have been interrupted in a callback from the loader, as threadpoolctl's is, and so have one of
+ * its two locks. Our imports would wait for that with the GIL, which it needs to go on. */
 static void wait_for_loader(void) {
     Dl_info unused;
     dladdr(address, &unused);

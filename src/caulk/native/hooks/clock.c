@@ -131,8 +131,8 @@ static int count_step(const struct family *family, PyObject *env, PyObject *resu
     return 0;
 }
 
-/* Of several families, a class has that of its nearest base, but ONE_ENV comes last: a vector env may be a plain env too.
- * Of two with the same base, it has the later. */
+/* Of several families, a class has that of its nearest base, but ONE_ENV comes last: a vector env may be a plain env
+ * too. Of two with the same base, it has the later. */
 static const struct family *family_of_type(PyTypeObject *type) {
     PyObject *bases = type->tp_mro;
     const struct family *plain = NULL;

@@ -93,7 +93,7 @@ struct device_peak {
     uint32_t stack;
 };
 PyObject *device_samples_start(PyObject *module, PyObject *unused);
-int64_t device_samples_in_use(void); /* on all cards */
+int64_t device_samples_in_use(void);                                               /* on all cards */
 size_t device_samples_copy(struct device_sample *into, struct device_peak *peaks); /* takes the lock */
 
 /* gc_calls.c: the program's calls of gc.collect. */

@@ -10,7 +10,7 @@
 
 #define SHORTEST_GAP 0.05
 #define SHARE_OF_AGE 0.15
-#define SETTLED_SHARE_OF_AGE 0.07 /* a leak that begins after the last census has no holder */
+#define SETTLED_SHARE_OF_AGE 0.07   /* a leak that begins after the last census has no holder */
 #define STAND_INS_SHARE_OF_AGE 0.17 /* that still leaves ten censuses after the warm-up */
 #define SETTLING_GAP 1.0
 #define LONGEST_GAP 60.0
@@ -291,7 +291,8 @@ static int idle(double now) {
            (now - state.last_import > IMPORTS_SETTLE || now - state.last_census > ENDLESS_IMPORTS);
 }
 
-/* A program with no steps or updates has only the sampler to wake the governor. Its import must not fall inside another. */
+/* A program with no steps or updates has only the sampler to wake the governor. Its import must not fall inside
+ * another. */
 static int is_governor_due(double now) {
     return at_steps && now >= state.at_steps_due && idle(now) && now - state.last_import > IMPORTS_SETTLE;
 }

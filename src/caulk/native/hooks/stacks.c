@@ -16,7 +16,7 @@ enum origin { LIBRARY, USER, IMPORTER };
 static struct name {
     uint64_t hash;
     uint32_t text;
-    uint32_t package; /* of a file: the same for all files of one installed package, and 0 outside any */
+    uint32_t package;              /* of a file: the same for all files of one installed package, and 0 outside any */
     uint8_t origin, evaluation[2]; /* as a library's function, and as the user's */
 } names[NAME_CAPACITY];
 static uint32_t name_slots[2 * NAME_CAPACITY], name_count = 1;
@@ -129,8 +129,8 @@ static struct function read_function(PyCodeObject *code) {
 }
 
 /* The functions of libraries are most of each stack, and their names are seldom in the CPU's cache, so they are known
- * by their addresses. A new code object may take a freed one's, with its names' too, when one text is compiled again and
- * again under other file names. So the user's code, and a module's top level, are read each time. */
+ * by their addresses. A new code object may take a freed one's, with its names' too, when one text is compiled again
+ * and again under other file names. So the user's code, and a module's top level, are read each time. */
 static struct function function_of(PyCodeObject *code) {
     static struct recent_function {
         const void *code, *filename, *name;
@@ -193,7 +193,8 @@ static int line_of(frame *current, const struct place *place) {
     struct recent_line *known = &recent[mix((uintptr_t)code + ((uint64_t)offset << 24)) % RECENT_LINES];
     if (known->code != code || known->table != code->co_linetable || known->offset != offset ||
         known->place.file != place->file || known->place.function != place->function)
-        *known = (struct recent_line){code, code->co_linetable, {place->file, place->function, frame_line(current)}, offset};
+        *known =
+            (struct recent_line){code, code->co_linetable, {place->file, place->function, frame_line(current)}, offset};
     return known->place.line;
 }
 

@@ -122,12 +122,18 @@ static PyObject *take_value(struct cursor *from) {
     memcpy(&number, head + 1, 8);
     PyObject *result = NULL;
     switch (*head) {
-    case NONE: Py_RETURN_NONE;
-    case NO: Py_RETURN_FALSE;
-    case YES: Py_RETURN_TRUE;
-    case INTEGER: return PyLong_FromLongLong(number.whole);
-    case REAL: return PyFloat_FromDouble(number.real);
-    case TEXT: return (text = take(from, number.whole)) ? PyUnicode_FromStringAndSize(text, number.whole) : NULL;
+    case NONE:
+        Py_RETURN_NONE;
+    case NO:
+        Py_RETURN_FALSE;
+    case YES:
+        Py_RETURN_TRUE;
+    case INTEGER:
+        return PyLong_FromLongLong(number.whole);
+    case REAL:
+        return PyFloat_FromDouble(number.real);
+    case TEXT:
+        return (text = take(from, number.whole)) ? PyUnicode_FromStringAndSize(text, number.whole) : NULL;
     case TUPLE:
         result = has_left(from, (size_t)number.whole) ? PyTuple_New(number.whole) : NULL;
         for (Py_ssize_t index = 0; result && index < number.whole; index++) {
@@ -145,7 +151,8 @@ static PyObject *take_value(struct cursor *from) {
             Py_XDECREF(part);
         }
         return result;
-    default: return take_array(from, number.whole, *head == SCALAR);
+    default:
+        return take_array(from, number.whole, *head == SCALAR);
     }
 }
 

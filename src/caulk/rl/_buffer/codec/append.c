@@ -14,10 +14,11 @@ enum { CAST = 1, NO_ENV_AXIS = 2, EITHER_BEFORE = 4 }; /* the bits of a rule, as
 enum { MOST_FIELDS = 64 };
 enum outcome { FAILED = -1, DECLINED, DONE };
 
-#define NAMES(X) \
-    X(steps) X(rows) X(columns) X(blocks) X(_layouts) X(_routine_steps) X(_routine_bytes) X(_is_unfinished) \
-    X(_snapshots) X(_commits) X(_added) X(_packers) X(encoder) X(resident_blocks) X(_committed) X(_gauge_reading) \
-    X(_gauge_end) X(_gauge_scale) X(number) X(size) X(data)
+#define NAMES(X)                                                                                                      \
+    X(steps)                                                                                                          \
+    X(rows) X(columns) X(blocks) X(_layouts) X(_routine_steps) X(_routine_bytes) X(_is_unfinished) X(_snapshots)      \
+        X(_commits) X(_added) X(_packers) X(encoder) X(resident_blocks) X(_committed) X(_gauge_reading) X(_gauge_end) \
+            X(_gauge_scale) X(number) X(size) X(data)
 #define DECLARE(name) PyObject *name;
 #define INTERN(name) &&(names.name = PyUnicode_InternFromString(#name))
 
@@ -151,7 +152,8 @@ static int take_value(struct step *step, struct value *value, PyObject *object, 
     if (!has_shape(&value->given, PyTuple_GET_ITEM(layout, 2), rule & NO_ENV_AXIS ? 1 : 0)) return 0;
     value->bytes = value->given.buf, value->size = (size_t)value->given.len;
     if (given == kind && value->given.itemsize == item_size) return 1;
-    return rule & CAST && kind == 'f' && PyTuple_GET_ITEM(layout, 4) != Py_True && cast(value, given, (size_t)item_size);
+    return rule & CAST && kind == 'f' && PyTuple_GET_ITEM(layout, 4) != Py_True &&
+           cast(value, given, (size_t)item_size);
 }
 
 /* Makes the flags of a field that has this rule, from the two before it. */
