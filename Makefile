@@ -122,6 +122,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/step_counter.py
 	$(BIN)/python benchmarks/unwinding.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/whole_run.py dqn ppo atari bare workers
+	$(BIN)/python benchmarks/whole_run.py workers --turns 10
 
 bench-remedies: .venv/installed
 	$(BIN)/python benchmarks/scope.py

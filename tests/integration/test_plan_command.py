@@ -65,7 +65,11 @@ def test_program_that_fills_the_machine_is_ended_and_gets_no_figure(project):
 
 def test_program_that_fails_gets_no_figure(project):
     done = project.caulk("plan", "--steps", "1M", project.write("import no_such_module"))
-    assert done.returncode == 125 and "cannot tell what the job needs" in done.stdout and "ModuleNotFoundError" in done.stderr
+    assert (
+        done.returncode == 125
+        and "cannot tell what the job needs" in done.stdout
+        and "ModuleNotFoundError" in done.stderr
+    )
 
 
 @pytest.mark.parametrize(

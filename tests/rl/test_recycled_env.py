@@ -20,7 +20,8 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from caulk.rl import RecycledEnv
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")  # other tests have started threads
+# Other tests have started threads, so a fork gives a warning.
+pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore:.*fork.*")]
 
 
 class Leaky(gym.Env):
@@ -162,7 +163,6 @@ def test_a_wrapper_outside_draws_from_the_envs_generator():
         assert env.np_random_seed == 7
 
 
-@pytest.mark.integration
 @pytest.mark.frameworks
 @pytest.mark.parametrize("name", ["ale_py:ALE/Breakout-v5", "Hopper-v5", "torch"])
 def test_real_envs_play_the_same(name):
@@ -429,7 +429,6 @@ class Mine(gym.Env):
 """
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 @pytest.mark.parametrize("is_busy", [False, True])
 def test_no_process_outlives_a_killed_program(project, kill, is_busy):
@@ -449,7 +448,6 @@ time.sleep(600)
     wait_until(lambda: all(map(has_ended, pids)))
 
 
-@pytest.mark.integration
 def test_a_script_with_no_main_guard_runs_once_and_prints_in_order(project):
     source = f"""{SCRIPT}
 import atexit
@@ -468,7 +466,6 @@ print(env.replacements > 0)
     assert (done.stdout.split(), done.stderr) == (["start", *["in", "out"] * 5, "True", "exit"], "")
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize(
     ("library", "method"),
     [("gymnasium", "fork"), ("gymnasium", "spawn"), pytest.param("sb3", "fork", marks=pytest.mark.frameworks)],
