@@ -124,6 +124,8 @@ EXPLAINED_ERROR_SHARE = 0.01
 MIN_TRIAL_EPISODES = 3
 # With fewer, the first may be a different stage of the program, such as pretraining.
 MIN_ALIKE_TRIALS = 3
+# First envs only gathered data, and are no trial, if no update had been made by this share of their steps or later.
+LATE_IN_GATHERING_SHARE = 0.6
 # If so many trials each have too few censuses, they are laid over each other.
 MIN_FOLDED_TRIALS = 4
 # Of the window. Learning that has gone on for less needs censuses enough for a trend of its own.

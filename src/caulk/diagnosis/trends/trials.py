@@ -29,11 +29,18 @@ def find_trials(censuses: list[Census]) -> list[Trial]:
     starts = sorted({0, *itertools.accumulate((census.envs_since for census in reversed(stepping)), min)})
     first = next((census for census in stepping if census.own_steps > census.evaluation_steps), stepping[-1])
     starts = [start for start in starts if not 0 < start <= first.evaluation_steps]  # it began with an evaluation
+    starts = [start for start in starts if not _only_gathered_before(start, stepping)]
     trials = [
         Trial(start, [census for census in stepping if start < census.own_steps <= end])
         for start, end in itertools.pairwise([*starts, stepping[-1].own_steps])
     ]
     return trials if len(trials) > 1 and any(map(has_many_episodes, trials)) else []
+
+
+def _only_gathered_before(step: int, stepping: list[Census]) -> bool:
+    """Whether a program that trains was seen to make no update before that step, as when it first calibrates."""
+    late = [census for census in stepping if thresholds.LATE_IN_GATHERING_SHARE * step < census.own_steps <= step]
+    return bool(late and stepping[-1].updates) and not late[-1].updates
 
 
 def folded(trials: list[Trial]) -> list[Census]:
