@@ -71,6 +71,7 @@ def require_both_leaks(project, caulk, venv):
     assert {kind: leak["site"]["line"] for kind, leak in leaks.items()} == {"retained": 6, "native": 7}, done.stderr
     assert (leaks["retained"]["holder"], report["steps"], report["blind_spots"]) == ("kept[*]", 2000, [])
     assert leaks["retained"]["bytes_per_step"] == pytest.approx(20_000, rel=0.1)
+    assert project.execute(venv / "bin" / "python", "-V").stdout.split()[1] == report["python"]
     return done.stderr
 
 

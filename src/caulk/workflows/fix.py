@@ -29,12 +29,8 @@ def settings_for(command: list[str], say: Callable[[str], None]) -> dict[str, st
             applied[name] = value
             say(printable(f"caulk: --fix sets {name}={value} at launch, ahead of {place}.") + "\n")
     if not found:
-        reason = (
-            "found no memory setting that the script sets too late and that it can safely move"
-            if script
-            else "found no Python script to read"
-        )
-        say(f"caulk: --fix {reason}, and changes no setting.\n")
+        reason = "found no late memory setting to move" if script else "found no Python script to read"
+        say(f"caulk: --fix {reason}. Its other remedies are on.\n")
     return applied
 
 

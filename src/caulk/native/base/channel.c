@@ -104,7 +104,10 @@ int channel_introduce(void) {
     int fd = memory_file("caulk-counters");
     if (fd < 0) return -1;
     void *page = ftruncate(fd, PAGE) ? MAP_FAILED : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    int result = page == MAP_FAILED ? -1 : channel_send("hello " PY_VERSION, fd), error = errno;
+    char hello[64];
+    const char *version = Py_GetVersion(); /* a wheel may have been built with another patch release */
+    snprintf(hello, sizeof hello, "hello %.*s", (int)strcspn(version, " "), version);
+    int result = page == MAP_FAILED ? -1 : channel_send(hello, fd), error = errno;
     if (page != MAP_FAILED) counters = page;
     close(fd);
     errno = error;
