@@ -26,11 +26,11 @@ def largest_holders(data: ProcessData, least: float, size: Callable[[Holder], fl
 
 
 def locate(
-    data: ProcessData, holder: Holder, members: list[Holder] | None = None
+    data: ProcessData, holder: Holder, members: list[Holder] | None = None, by_size: bool = False
 ) -> tuple[Site | None, tuple[Link, ...]]:
-    """The line that allocated most of what a holder has, and the path to it."""
+    """The line behind a holder's growth, or with `by_size` behind most of what it has, and the path to it."""
     members = members or list(holder.subtree())
-    line, stored_here = data.sites.blame(members, []) or (None, False)
+    line, stored_here = data.sites.blame(members, [], by_size) or (None, False)
     path = paths.path_of(holder, paths.heaviest_below(data.window, holder, members))
     return data.builder.site(line, "Stored" if stored_here else "Allocated"), path
 

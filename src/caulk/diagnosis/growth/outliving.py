@@ -32,7 +32,7 @@ def closing_line(data: ProcessData, holder: Holder, index: int) -> Place | None:
 
 def still_held(data: ProcessData, holder: Holder, size: float, evidence: list[str], fix: str) -> Finding:
     """An `unreleased` finding."""
-    site, path = locate(data, holder)
+    site, path = locate(data, holder, by_size=True)
     summary = f"{units.size(size)} still held"
     finding = data.builder.finding(
         "unreleased", WASTE, data.process, evidence, fix, site, path, size, summary, data.memory

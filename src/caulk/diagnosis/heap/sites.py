@@ -144,8 +144,10 @@ class AllocationSites:
         part, whole = (self._window.change(self._by_occasion[line, bit]) for bit in (OCCASIONS[occasion], 0))
         return part / whole if whole > 0 else 0
 
-    def blame(self, holders: Sequence[Holder], attached: Sequence[Place]) -> tuple[Place, bool] | None:
-        """The line behind the holders' growth, and whether it only stores what another line made.
+    def blame(
+        self, holders: Sequence[Holder], attached: Sequence[Place], by_size: bool = False
+    ) -> tuple[Place, bool] | None:
+        """The line behind the holders' growth, or their size, and whether it only stores what another line made.
 
         An object from a free list sits in a block that some earlier object had, perhaps from another line. So those
         count only if there is nothing else, and even the line that grows their container is better evidence. An array's
@@ -155,8 +157,9 @@ class AllocationSites:
         data = [pair for holder in holders for pair in self._data.get(holder, {}).items()]
         for line, series in (*data, *((line, self.unheld[line]) for line in attached)):
             certain[line] = add(certain[line], series) if line in certain else series
+        weigh = (lambda series: max(series[self._window.start :])) if by_size else self._gain
         own, recycled, storage = (
-            {line: self._gain(series) for line, series in lines.items() if line != NO_FRAMES}
+            {line: weigh(series) for line, series in lines.items() if line != NO_FRAMES}
             for lines in (certain, self.joined(holders, RECYCLED), self.joined(holders, STORAGE))
         )
         others = sum(recycled.values()) + sum(storage.values())
