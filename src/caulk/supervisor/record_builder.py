@@ -159,7 +159,7 @@ class RecordBuilder:
             gpus=self._gpus.read(now, numbers, totals.steps, totals.resets),
         )
         if self.header.was_started_by_caulk:
-            self._resting.review({number for gpu in reading.gpus.values() for number in gpu["by_process"]})
+            self._resting.review({number for gpu in reading.gpus.values() for number in gpu["by_process"]}, now)
         self._highest = max(self._highest or reading, reading, key=lambda seen: seen.bytes)
         if last or limit.near or now - self._stored_at >= min(now / _STORED_READINGS, _LONGEST_GAP):
             if self._highest.bytes > _PEAK * max(self._stored_bytes, size):

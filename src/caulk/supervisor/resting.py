@@ -14,6 +14,7 @@ _AWAKE_OF_A_POOL = 2
 _WAKING_GROWTH = 256e3  # bytes: about the least that a finding has
 _WAKING_COPIES = 4e6  # bytes that it no longer shares. A leak may at first fill the free heap that it inherited.
 _WAKING_HANDLES = 3
+_TAKE_OVER_WAIT = 1.0  # seconds after those that are awake have ended. A pool's workers mostly end together.
 _SETTLED = 12  # censuses, after which one that stands in no longer grows by its probe's own tables
 
 
@@ -29,25 +30,30 @@ class Resting:
         self._levels: dict[int, _Level] = {}  # by process number: the lowest of each worker that rests or stands in
         self._have_grown: set[int] = set()  # so they are watched in full
         self._stepping: set[int] = set()
+        self._short_since: dict[int | None, float] = {}  # by pool: since when too few of it have been awake
 
     def admit(self, member: Member) -> None:
         """Lets a process that has just got its probe rest, if enough of its pool are awake."""
         self._admit(member, self._awake())
 
-    def review(self, on_gpus: set[str]) -> None:
+    def review(self, on_gpus: set[str], now: float) -> None:
         """Wakes each worker that has grown, or does more than step. `on_gpus` are process numbers.
 
         It stays awake, unless it has yet to take its first step: until then it is importing, or making its env.
         """
         members, awake = self._tree.living.values(), self._awake()
         pools_at_rest = {self._pool_of(member) for member in members if member.process.rests}
+        self._short_since = {
+            pool: self._short_since.get(pool, now) for pool in pools_at_rest if awake[pool] < _AWAKE_OF_A_POOL
+        }
         for member in members:
             number, pool = member.process.number, self._pool_of(member)
             if member.counters.own_steps and number not in self._stepping:
                 self._levels.pop(number, None)
                 self._admit(member, awake)
             does_more = not pool or member.counters.updates or str(number) in on_gpus
-            if member.process.rests and (does_more or awake[pool] < _AWAKE_OF_A_POOL or self._has_grown(member)):
+            takes_over = awake[pool] < _AWAKE_OF_A_POOL and now - self._short_since.get(pool, now) >= _TAKE_OVER_WAIT
+            if member.process.rests and (does_more or takes_over or self._has_grown(member)):
                 member.process.rests = member.counters.rests = False
                 awake[pool] += 1
                 self._have_grown.add(number)
