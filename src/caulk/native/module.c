@@ -9,13 +9,16 @@ static uint32_t on_sample(void) {
     sample_began = seconds_now();
     uint32_t stack = stack_of_this_thread();
     schedule_on_sample(stack, sample_began);
+    windows_on_sample(sample_began);
     return stack;
 }
 
-/* Counts what the sample has cost, and the allocations that it stands for: each of those has passed through a hook. */
+/* Counts what the sample has cost, and how many of the allocations that it stands for have passed through a hook. */
 static void on_allocation(const struct sample *sample, double live) {
     count_work(Py_MIN(sample->born - sample_began, LONGEST_SAMPLE));
-    counters->allocations += (int64_t)(sample->weight / (double)sample->size + 0.5);
+    double stands_for =
+        sample->weight / (double)sample->size / (sample->stream == STREAM_PYTHON ? windows_one_in() : 1);
+    counters->allocations += (int64_t)(stands_for + 0.5);
     spikes_on_allocation(sample, live);
 }
 
@@ -38,6 +41,7 @@ static PyObject *load(PyObject *module, PyObject *arguments) {
 
 static void restart_counts(void) {
     clock_restart(), env_phase_restart(), spikes_restart(), gc_calls_restart(), handles_restart();
+    windows_end_stretch();
 }
 
 static PyObject *start(PyObject *module, PyObject *name) {

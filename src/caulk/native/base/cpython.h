@@ -8,6 +8,11 @@
 #include <frameobject.h>
 #include <stddef.h>
 
+static inline int holds_the_gil(void) {
+    PyThreadState *own = PyGILState_GetThisThreadState();
+    return own && own == _PyThreadState_UncheckedGet();
+}
+
 typedef struct frame frame;
 
 frame *frame_innermost(PyThreadState *thread); /* NULL if there is none */

@@ -35,6 +35,7 @@ static PyObject *begin(PyObject *module, PyObject *arguments) {
     if (!sampler || leak_test_is_on()) return PyErr_Format(PyExc_RuntimeError, "a leak test cannot begin now");
     if (leak_test_log_open(fd)) return PyErr_SetFromErrno(PyExc_OSError);
     at_start = *counters, steps_at_last_call = 0;
+    windows_end_stretch();
     Py_RETURN_NONE;
 }
 
@@ -80,7 +81,7 @@ static PyObject *census(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *sample_finely(PyObject *module, PyObject *unused) {
-    if (leak_test_is_on()) sampler->fix_python_interval(FINE_INTERVAL), pyalloc_sample_soon();
+    if (leak_test_is_on()) sampler->fix_python_interval(FINE_INTERVAL), windows_draw_gap();
     Py_RETURN_NONE;
 }
 

@@ -146,8 +146,8 @@ static void plan_next(enum trigger trigger, enum scope scope, double cost, int64
     if (scope == WHOLE) {
         plan->whole_allowed = now + jitter * wait, state.last_whole = now;
         /* A change in the libraries or the garbage brings one sooner, so in an older run this is only a precaution. */
-        double rest = age > LONGEST_GAP / 2 ? 2 * age : 0;
-        state.whole_due = now + fmax(MOST_PATIENCE * cost, fmin(rest, 10 * MOST_PATIENCE * cost));
+        double gap = MOST_PATIENCE * cost, age_by_then = age + gap;
+        state.whole_due = now + (age_by_then > LONGEST_GAP / 2 ? fmin(4 * age_by_then, 10 * gap) : gap);
     } else {
         plan->cheap_wait = wait;
     }
@@ -187,7 +187,7 @@ static int tick(enum trigger trigger, double now) {
     if (!state.taken++) {
         state.began = now;
         /* Imports leave the samples far apart, and a loop that allocates little would take long to close them up. */
-        sampler->restart_pace(), pyalloc_sample_soon();
+        sampler->restart_pace(), windows_draw_gap();
     }
     double before = seconds_worked();
     int needs_whole = !state.whole_is_known || now >= state.whole_due || forced.growth;
@@ -273,15 +273,20 @@ static int call_at_steps(double now, PyObject *is_at_a_step) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+static void on_progress(double now) {
+    attach_look(now);
+    if (running && !leak_test_is_on()) windows_on_progress(now);
+}
+
 int schedule_on_step(void) {
     double now = state.last_step = seconds_roughly();
-    attach_look(now);
+    on_progress(now);
     return count_down() || tick(BY_STEP, now) || call_at_steps(now, Py_True) ? -1 : 0;
 }
 
 int schedule_on_update(void) {
     double now = state.last_update = seconds_now();
-    attach_look(now);
+    on_progress(now);
     if (count_down() || (stalled(state.last_step, now, STALL) && tick(BY_UPDATE, now))) return -1;
     return now - state.last_step > STALL ? call_at_steps(now, Py_True) : 0;
 }

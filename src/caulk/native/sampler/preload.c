@@ -16,7 +16,9 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-static struct allocator next;
+static void first_free(void *block);
+
+static struct allocator next = {.free = first_free};
 static int resolved;
 static THREAD_LOCAL volatile int resolving; /* old headers wrongly promise that dlsym never calls back */
 static THREAD_LOCAL int64_t countdown[2];
@@ -29,7 +31,9 @@ static void *bootstrap_alloc(size_t size) {
     if (size > sizeof bootstrap) return NULL;
     size_t rounded = (size + 15) & ~(size_t)15;
     size_t start = __atomic_fetch_add(&bootstrap_used, rounded, __ATOMIC_RELAXED);
-    return start + rounded < sizeof bootstrap ? bootstrap + start : NULL;
+    if (start + rounded >= sizeof bootstrap) return NULL;
+    samples_mark_region(bootstrap + start); /* so that its free takes the careful path */
+    return bootstrap + start;
 }
 
 static inline int in_bootstrap(void *block) { return (uintptr_t)block - (uintptr_t)bootstrap < sizeof bootstrap; }
@@ -46,6 +50,10 @@ static int resolve(void) {
 }
 
 static inline int ready(void) { return !UNLIKELY(!__atomic_load_n(&resolved, __ATOMIC_ACQUIRE)) || resolve(); }
+
+static void first_free(void *block) {
+    if (ready()) next.free(block);
+}
 
 static inline void *allocated(void *block, size_t size) {
     int large = size >= LARGE_BLOCK;
@@ -83,7 +91,7 @@ __attribute__((noinline)) static void careful_free(void *block) {
 }
 
 EXPORT void free(void *block) {
-    if (UNLIKELY(!next.free || in_bootstrap(block) || may_be_sampled(samples_filter, block))) careful_free(block);
+    if (UNLIKELY(is_in_marked_region(samples_regions, block))) careful_free(block);
     else next.free(block);
 }
 
@@ -213,6 +221,7 @@ static void forward(const char *name, void *function) {
 EXPORT const struct sampler caulk_sampler = {
     SAMPLER_ABI,
     samples_filter,
+    samples_regions,
     arm,
     samples_disarm,
     samples_record,
@@ -225,6 +234,7 @@ EXPORT const struct sampler caulk_sampler = {
     sees_malloc,
     allocator_is_glibc,
     samples_fix_python_interval,
+    samples_python_interval,
     samples_caps_reached,
     samples_slow_down,
     samples_restart_pace,

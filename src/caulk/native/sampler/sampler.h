@@ -8,10 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SAMPLER_ABI 7
+#define SAMPLER_ABI 8
 #define SAMPLER_CAPACITY 65536
 #define MAPPING_CAPACITY 16384
 #define FILTER_SLOTS (1u << 20)
+#define REGION_SLOTS (1u << 16)
 #define LARGE_BLOCK 16384
 #define STACK_BITS 16
 #define NATIVE_STACK_BITS 14
@@ -54,7 +55,7 @@ struct observer {
 
 struct sampler {
     int abi;
-    const uint64_t *filter; /* for may_be_sampled */
+    const uint64_t *filter, *regions; /* for may_be_sampled and is_in_marked_region */
     void (*arm)(const struct observer *, const void *interpreter);
     void (*disarm)(void);
     /* Returns the number of bytes until the stream's next sample. */
@@ -70,6 +71,7 @@ struct sampler {
     int (*sees_malloc)(void);
     int (*allocator_is_glibc)(void);
     void (*fix_python_interval)(double bytes); /* 0 lets it follow the budget again */
+    double (*python_interval)(void);
     int (*caps_reached)(void);
     void (*slow_down)(double times); /* the budget of samples a second; 1 restores it */
     void (*restart_pace)(void);      /* goes back to the first intervals, and widens them again as needed */
@@ -88,12 +90,18 @@ void late_hooks_want(int on);
 int late_hooks_are_on(void);
 void late_hooks_scan(void); /* makes every library as is wanted */
 
-/* pyalloc.c: samples of Python's small objects. */
+/* pyalloc.c: hooks on Python's allocator. */
 void pyalloc_hook(int with_large); /* for when malloc is not seen */
 void pyalloc_unhook(void);
 int pyalloc_is_hooked(void);
-void pyalloc_sample_soon(void);
 int64_t pyalloc_arena_growth(void);
+
+/* windows.c: the stretches of a run in which Python's allocations are sampled. */
+void windows_on_progress(double now); /* at a step or an update */
+void windows_on_sample(double now);   /* of any stream, and on any thread */
+void windows_end_stretch(void);
+void windows_draw_gap(void); /* afresh, after a change of the interval */
+int windows_one_in(void);    /* of so many of Python's allocations, one passes through a hook */
 
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
 static inline uint32_t filter_slot(uintptr_t address) {
@@ -104,6 +112,15 @@ static inline uint32_t filter_slot(uintptr_t address) {
 static inline int may_be_sampled(const uint64_t *filter, const void *address) {
     uint32_t slot = filter_slot((uintptr_t)address);
     return __atomic_load_n(&filter[slot / 64], __ATOMIC_RELAXED) >> (slot % 64) & 1;
+}
+
+static inline uint32_t region_slot(uintptr_t address) { return (uint32_t)(address >> 9) & (REGION_SLOTS - 1); }
+
+/* The same by a coarser filter, which each free asks first. It is small enough to stay in the CPU's cache, and waiting
+ * for the fine one was two thirds of what a free's hook cost. */
+static inline int is_in_marked_region(const uint64_t *regions, const void *address) {
+    uint32_t slot = region_slot((uintptr_t)address);
+    return __atomic_load_n(&regions[slot / 64], __ATOMIC_RELAXED) >> (slot % 64) & 1;
 }
 
 static inline uint64_t mix(uint64_t value) {

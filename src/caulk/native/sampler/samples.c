@@ -18,8 +18,8 @@
 #define DORMANT_INTERVAL (1 << 20)
 #define SMALLEST_MAPPING 65536
 
-uint64_t samples_filter[FILTER_SLOTS / 64];
-static uint8_t filter_counts[FILTER_SLOTS]; /* a count that reaches its maximum stays there */
+uint64_t samples_filter[FILTER_SLOTS / 64], samples_regions[REGION_SLOTS / 64];
+static uint8_t filter_counts[FILTER_SLOTS], region_counts[REGION_SLOTS]; /* one that reaches its maximum stays there */
 
 static struct sample table[SLOTS], mappings[MAPPING_CAPACITY];
 static size_t count;
@@ -67,6 +67,13 @@ void samples_fix_python_interval(double bytes) {
     samples_lock();
     paces[STREAM_PYTHON].fixed = bytes;
     samples_unlock();
+}
+
+double samples_python_interval(void) {
+    samples_lock();
+    double interval = paces[STREAM_PYTHON].fixed ? paces[STREAM_PYTHON].fixed : paces[STREAM_PYTHON].interval;
+    samples_unlock();
+    return interval;
 }
 
 void samples_slow_down(double times) {
@@ -139,16 +146,25 @@ static size_t find(uintptr_t address) {
     return slot;
 }
 
-static void count_in_filter(uintptr_t address, int change) {
-    uint32_t slot = filter_slot(address);
-    if (filter_counts[slot] != UINT8_MAX) filter_counts[slot] = (uint8_t)(filter_counts[slot] + change);
-    uint64_t others = samples_filter[slot / 64] & ~(1ull << slot % 64);
-    __atomic_store_n(&samples_filter[slot / 64], others | (uint64_t)(filter_counts[slot] > 0) << slot % 64,
-                     __ATOMIC_RELAXED);
+static void count_in(uint64_t *filter, uint8_t *counts, uint32_t slot, int change) {
+    if (counts[slot] != UINT8_MAX) counts[slot] = (uint8_t)(counts[slot] + change);
+    uint64_t others = filter[slot / 64] & ~(1ull << slot % 64);
+    __atomic_store_n(&filter[slot / 64], others | (uint64_t)(counts[slot] > 0) << slot % 64, __ATOMIC_RELAXED);
+}
+
+static void count_in_filters(const struct sample *sample, int change) {
+    count_in(samples_filter, filter_counts, filter_slot(sample->address), change);
+    count_in(samples_regions, region_counts, region_slot(sample->address), change);
+}
+
+void samples_mark_region(const void *address) {
+    uint32_t slot = region_slot((uintptr_t)address);
+    __atomic_store_n(&region_counts[slot], UINT8_MAX, __ATOMIC_RELAXED);
+    __atomic_fetch_or(&samples_regions[slot / 64], 1ull << slot % 64, __ATOMIC_RELAXED);
 }
 
 static void remove_slot(size_t hole) {
-    count_in_filter(table[hole].address, -1);
+    count_in_filters(&table[hole], -1);
     for (size_t next = (hole + 1) & (SLOTS - 1); table[next].address; next = (next + 1) & (SLOTS - 1)) {
         if (((next - home(table[next].address)) & (SLOTS - 1)) >= ((next - hole) & (SLOTS - 1))) {
             table[hole] = table[next];
@@ -176,7 +192,7 @@ void samples_each(void (*visit)(const struct sample *)) {
 void samples_clear(void) {
     samples_lock();
     for (size_t slot = 0; count && slot < SLOTS; slot++)
-        if (table[slot].address) count_in_filter(table[slot].address, -1), table[slot].address = 0, count--;
+        if (table[slot].address) count_in_filters(&table[slot], -1), table[slot].address = 0, count--;
     mapping_count = 0;
     live = lightest = 0;
     samples_unlock();
@@ -227,7 +243,7 @@ int64_t samples_record(void *block, size_t size, enum stream stream) {
         if (count >= SAMPLER_CAPACITY) thin();
         samples_forget(block);
         if (survives(&sample)) {
-            count_in_filter(sample.address, 1);
+            count_in_filters(&sample, 1);
             table[find(sample.address)] = sample;
             count++;
             observer->allocated(&sample, live += sample.weight);
