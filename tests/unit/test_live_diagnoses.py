@@ -1,22 +1,24 @@
 """A running record is diagnosed only when the readings give a reason."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 from caulk.record.run import Reading
 from caulk.workflows.live.warnings import LiveWarnings
 
-MB, LIMIT = 10**6, 20 * 10**9
+MB, LIMIT, FIRST_STEP = 10**6, 20 * 10**9, 8
 NO_LEAK = SimpleNamespace(verdict=SimpleNamespace(verdict="steady", findings=()), seconds=0.3)
 
 
-def diagnosed_at(size_at, to_fill_at=lambda time: 0, first_step=8, limit=LIMIT, compiles_until=0):
+def diagnosed_at(size_at, to_fill_at=lambda time: 0, limit=LIMIT, compiles_until=0, descriptors_at=lambda time: 3):
     """The seconds, of a run's first 120, at which it is diagnosed. No diagnosis finds anything."""
     times = []
     run = SimpleNamespace(bytes_still_to_fill=lambda: to_fill_at(time), is_compiling=lambda: time < compiles_until)
     warnings = LiveWarnings(run, print, "caulk report")
     for time in range(120):
-        size, steps = size_at(time), max(time - first_step, 0) * 1000
+        size, steps = size_at(time), max(time - FIRST_STEP, 0) * 1000
         reading = Reading(time, size, limit, "machine RAM", limit - size, steps, 0, 0, 0, {})
+        reading = replace(reading, handles={"1": [descriptors_at(time), 1]})
         if warnings.wants_diagnosis(reading):
             times.append(time)
             warnings.on_start(reading)
@@ -51,4 +53,21 @@ def test_much_new_growth_does_not_wait_unless_a_buffer_was_to_take_it():
         return importing(time) + MB * time // 5 + 10 * MB * max(time - 35, 0)
 
     assert diagnosed_at(size_at)[1] < 55
-    assert diagnosed_at(size_at, lambda time: 2000 * MB - size_at(time))[1] > 70
+    first, *others = diagnosed_at(size_at, lambda time: 2000 * MB - size_at(time))
+    assert all(time > 2 * first for time in others)
+
+
+def test_a_small_buffer_that_fills_is_no_reason_but_a_leak_beside_it_is():
+    def filled(time):
+        return MB * time // 20
+
+    def to_fill_at(time):
+        return 50 * MB - filled(time)
+
+    assert diagnosed_at(lambda time: importing(time) + filled(time), to_fill_at) == []
+    assert diagnosed_at(lambda time: importing(time) + 4 * filled(time), to_fill_at)[0] <= 30
+
+
+def test_descriptors_are_a_reason_at_once_only_after_the_pool_has_started():
+    assert diagnosed_at(importing, descriptors_at=lambda time: 50 * min(time, 7)) == []
+    assert diagnosed_at(importing, descriptors_at=lambda time: 50 * time)[0] <= 15

@@ -1,6 +1,9 @@
 """Which workers of a pool rest, and when others take over from those that stood in for them."""
 
 import os
+import time
+
+import pytest
 
 from caulk.record.run import Process
 from caulk.supervisor.member import Member
@@ -43,3 +46,15 @@ def test_two_take_over_if_the_pool_goes_on_without_those_that_were_awake():
     for now in (5.0, 6.0, 7.0):
         resting.review(set(), now)
     assert resting_in(tree) == [6, 7]
+
+
+@pytest.mark.parametrize(("seconds_ago", "steps", "wakes"), [(0, 0, False), (60, 0, True), (0, 5, True)])
+def test_growth_wakes_a_worker_unless_it_is_importing_before_its_first_step(seconds_ago, steps, wakes):
+    tree, resting = pool_of(6)
+    worker = tree.living[-5]
+    worker.counters.steps = steps
+    for now in (1.0, 2.0):
+        worker.bytes += 10_000_000
+        worker.counters.import_nanoseconds = time.monotonic_ns() - seconds_ago * 10**9
+        resting.review(set(), now)
+    assert worker.process.rests != wakes

@@ -18,4 +18,7 @@ def main(arguments: list[str] | None = None) -> int:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from caulk.cli.dispatch import dispatch
 
-    return dispatch(arguments)
+    status = dispatch(arguments)
+    if arguments is None:
+        gc.freeze()  # or Python would look for cycles in all of it, just before it exits
+    return status

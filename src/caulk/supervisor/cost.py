@@ -44,7 +44,10 @@ class Cost:
         self._hooks_gone += _hooks_in_calls(departed)
         hooks = (self._hooks_gone + _hooks_in_calls(living)) * sorted(self._call_times)[len(self._call_times) // 2]
         header.probe_seconds = self._work_gone + _timed_work(living) + hooks
-        header.supervisor_seconds = time.process_time() + self._helpers
+        self.measure_supervisor()
+
+    def measure_supervisor(self) -> None:
+        self._header.supervisor_seconds = time.process_time() + self._helpers
 
 
 def _seconds_of_children() -> float:

@@ -8,8 +8,8 @@ import zlib
 _MOST_POSTED = 36  # so many fit
 _NUMBERS = (
     *("steps", "vector_steps", "manual_steps", "episodes", "resets", "updates", "driven", "censuses"),
-    *("census_nanoseconds", "work_nanoseconds", "allocations", "out_of_descriptors", "ledger_wanted", "caps"),
-    *("census_wanted", "near_limit", "headroom", "headroom_share", "resident_then"),
+    *("census_nanoseconds", "work_nanoseconds", "allocations", "out_of_descriptors", "import_nanoseconds"),
+    *("ledger_wanted", "caps", "census_wanted", "near_limit", "headroom", "headroom_share", "resident_then"),
     *("rests", "stands_in", "is_compiling"),
 )
 

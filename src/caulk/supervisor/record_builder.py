@@ -171,6 +171,11 @@ class RecordBuilder:
             self._commit(now)
         return reading
 
+    def count_own_time(self) -> None:
+        """Adds to the finished record the CPU time that the supervisor has taken since, as for the verdict."""
+        self._cost.measure_supervisor()
+        self._write(self._writer.commit, self.header, [])
+
     def _share_headroom(self) -> None:
         """Tells each probe how much memory its census may use.
 

@@ -4,6 +4,7 @@ Each worker would walk the heap that it inherited. So a few stand in for the poo
 go on, more coarsely, so that one that wakes has the lines of what it has allocated.
 """
 
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ _AWAKE_OF_A_POOL = 2
 _WAKING_GROWTH = 256e3  # bytes: about the least that a finding has
 _WAKING_COPIES = 4e6  # bytes that it no longer shares. A leak may at first fill the free heap that it inherited.
 _WAKING_HANDLES = 3
+_SET_UP_AFTER_IMPORTS = 1.0  # seconds, in which a worker makes its env
 _TAKE_OVER_WAIT = 1.0  # seconds after those that are awake have ended. A pool's workers mostly end together.
 _SETTLED = 12  # censuses, after which one that stands in no longer grows by its probe's own tables
 
@@ -39,7 +41,7 @@ class Resting:
     def review(self, on_gpus: set[str], now: float) -> None:
         """Wakes each worker that has grown, or does more than step. `on_gpus` are process numbers.
 
-        It stays awake, unless it has yet to take its first step: until then it is importing, or making its env.
+        It stays awake, unless it has yet to take its first step: until then it may be making its env.
         """
         members, awake = self._tree.living.values(), self._awake()
         pools_at_rest = {self._pool_of(member) for member in members if member.process.rests}
@@ -51,6 +53,8 @@ class Resting:
             if member.counters.own_steps and number not in self._stepping:
                 self._levels.pop(number, None)
                 self._admit(member, awake)
+            elif _is_setting_up(member):
+                self._levels.pop(number, None)
             does_more = not pool or member.counters.updates or str(number) in on_gpus
             takes_over = awake[pool] < _AWAKE_OF_A_POOL and now - self._short_since.get(pool, now) >= _TAKE_OVER_WAIT
             if member.process.rests and (does_more or takes_over or self._has_grown(member)):
@@ -98,3 +102,9 @@ class Resting:
 
     def _awake(self) -> Counter[int | None]:
         return Counter(self._pool_of(member) for member in self._tree.living.values() if not member.process.rests)
+
+
+def _is_setting_up(member: Member) -> bool:
+    """Whether it has yet to step, and has only just imported, as a worker that was not forked does for seconds."""
+    counters = member.counters
+    return not counters.own_steps and time.monotonic() - counters.import_nanoseconds / 1e9 < _SET_UP_AFTER_IMPORTS

@@ -14,6 +14,7 @@ from caulk.supervisor.stop import StopCondition
 
 _SHORTEST_WAIT = 0.01  # seconds
 _READING_GAP = 0.1  # seconds, at the least
+_LONGEST_GAP, _LONGEST_GAP_IN_A_LARGE_TREE = 1.0, 3.0  # the second only far from the limit
 _LONGEST_RECEIVING = 0.5  # seconds, if a reading is due
 _RELAXED_HEADROOM = 1 / 4  # of the limit: with more room than this, readings may be rarer
 
@@ -67,10 +68,11 @@ class Session:
         self._on_reading(reading)
         cost = time.thread_time() - began
         # A young run needs some dozens of readings for a verdict, whatever they cost.
-        patience, least = 50.0, _READING_GAP
+        patience, least, most = 50.0, _READING_GAP, _LONGEST_GAP
         if reading.headroom > _RELAXED_HEADROOM * reading.limit:
-            patience, least = min(max(5 * reading.time, 50), 400), max(reading.time / 100, _READING_GAP)
-        return min(max(cost * patience, least), max(reading.time / 40, 20 * cost, _READING_GAP), 1)
+            patience, least = min(max(5 * reading.time, 50), 400), max(reading.time / 50, _READING_GAP)
+            most = min(max(cost * patience, _LONGEST_GAP), _LONGEST_GAP_IN_A_LARGE_TREE)
+        return min(max(cost * patience, least), max(reading.time / 20, 20 * cost, _READING_GAP), most)
 
     @contextlib.contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from caulk.diagnosis.summary import overhead
 from caulk.diagnosis.verdict import Verdict
 from caulk.errors import UsageError
 from caulk.limits import Limits
@@ -87,6 +88,8 @@ def run(
                 verdict = leave_conclusion(writer, ignored)
             else:
                 verdict = diagnose_file(writer.path, ignored).part.verdict
+                builder.count_own_time()
+                verdict = replace(verdict, overhead=overhead.of_record(header))
             metrics.finish(verdict)
             if task:  # the job's other tasks would each fill a screen too
                 text += printable(f"caulk: {task.part} on {header.host}: {in_brief(verdict)} For all: {more}") + "\n"

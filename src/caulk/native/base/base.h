@@ -17,6 +17,7 @@ struct counters {
     int64_t work_nanoseconds;   /* of the CPU, for censuses and samples */
     int64_t allocations;        /* an estimate, from the samples */
     int64_t out_of_descriptors; /* which leaves none for a message */
+    int64_t import_nanoseconds; /* on the monotonic clock: the last sample that was taken in an import */
     int64_t ledger_wanted, caps;
     /* Written by the supervisor. */
     int64_t census_wanted, near_limit;     /* the first is -1 when an attach is over */

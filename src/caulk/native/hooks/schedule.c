@@ -343,7 +343,7 @@ void schedule_on_sample(uint32_t stack, double now) {
     if (!running || state.pending) return;
     sampler->slow_down(sampling_slowdown(now));
     if (stack == STACK_IMPORT) {
-        state.last_import = now;
+        state.last_import = now, counters->import_nanoseconds = (int64_t)(1e9 * now);
     } else if (is_wanted_at_sample(now) || is_governor_due(now) || attach_is_look_due(now)) {
         state.pending = 1;
         if (Py_AddPendingCall(on_pending_call, NULL)) state.pending = 0;

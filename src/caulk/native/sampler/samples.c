@@ -76,9 +76,17 @@ double samples_python_interval(void) {
     return interval;
 }
 
+static void scale_interval(struct pace *pace, double factor) {
+    pace->interval = fmin(fmax(pace->interval * factor, pace->floor), MAX_INTERVAL);
+}
+
 void samples_slow_down(double times) {
     samples_lock();
+    double change = budget * times / SAMPLES_A_SECOND;
     budget = SAMPLES_A_SECOND / times;
+    /* A leap is followed at once. A round of samples would be all that a quiet worker ever takes. */
+    for (size_t stream = 0; (change > 2 || change < 0.5) && stream < STREAM_MAPPING; stream++)
+        scale_interval(&paces[stream], change);
     samples_unlock();
 }
 
@@ -215,7 +223,7 @@ static void thin(void) {
 static void adapt(struct pace *pace, double now) {
     if (pace->fixed || ++pace->taken < SAMPLES_A_ROUND) return;
     double excess = SAMPLES_A_ROUND / (now - pace->round_began + 1e-9) / budget;
-    pace->interval = fmin(fmax(pace->interval * fmin(fmax(excess, 0.25), 2), pace->floor), MAX_INTERVAL);
+    scale_interval(pace, fmin(fmax(excess, 0.25), 2));
     pace->round_began = now;
     pace->taken = 0;
 }

@@ -18,6 +18,7 @@ _URGENT_IN_SET_UP = 60.0  # the same in a run's imports and first compiles, whic
 _SHORTEST_GAP, _LONGEST_GAP = 1.5, 300.0  # seconds between two looks at the readings
 _COST_SHARE = 800  # a diagnosis that found nothing is repeated after so many times its cost
 _LEAST_GROWTH = 1e6
+_TRUSTED_FILL = 0.9  # of the growth that buffers account for. That is an estimate, and a leak may hide in its error.
 _MUCH_GROWTH, _MUCH_GROWTH_SHARE = 20e6, 0.1  # of the run's memory. So much is judged at once, whatever that costs.
 _LEAST_NEW_HANDLES = 8
 
@@ -32,7 +33,7 @@ class LiveWarnings:
         self._previous: Reading | None = None  # when it last thought about a diagnosis
         self._judged: Reading | None = None  # when it last had one
         self._after_set_up: Reading | None = None
-        self._to_fill_when_judged = 0
+        self._to_fill_when_judged = self._to_fill_after_set_up = 0
         self._suspects: set[str] = set()
         self._unsaid = {LEAK, WASTE}
 
@@ -48,7 +49,7 @@ class LiveWarnings:
         is_due = now >= self._affordable or self._is_urgent(reading) or self._has_grown_much(reading)
         self._previous = reading
         if now <= _SET_UP:
-            self._after_set_up = reading
+            self._after_set_up, self._to_fill_after_set_up = reading, self._bytes_still_to_fill()
         return self._may_overflow(reading) or (is_worth and is_due)
 
     def on_start(self, reading: Reading) -> None:
@@ -73,9 +74,12 @@ class LiveWarnings:
             return True
         start = self._judged or (self._after_set_up if patient else None)
         if _handles(reading) - _handles(start) >= _LEAST_NEW_HANDLES:
-            if patient or _handles(reading) - _handles(self._previous) >= _LEAST_NEW_HANDLES:
+            is_training = self._previous.steps or self._previous.updates  # before that, a pool is being started
+            if patient or (is_training and _handles(reading) - _handles(self._previous) >= _LEAST_NEW_HANDLES):
                 return True
-        if reading.bytes - (start.bytes if start else 0) < _LEAST_GROWTH:
+        to_fill_then = self._to_fill_when_judged if self._judged else self._to_fill_after_set_up
+        filled = _TRUSTED_FILL * max(to_fill_then - self._bytes_still_to_fill(), 0) if start else 0
+        if reading.bytes - filled - (start.bytes if start else 0) < _LEAST_GROWTH:
             return False
         return patient or self._is_urgent(reading)
 
