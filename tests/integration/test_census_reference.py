@@ -12,4 +12,4 @@ def test_the_census_sizes_random_heaps_and_garbage_as_python_does(project, seeds
 
 def test_the_walks_short_cuts_give_exact_counts_and_sizes(project):
     done = project.python(SUPPORT / "census_shortcuts.py")
-    assert len(done.stdout.split()) == 7, done.stderr
+    assert len(done.stdout.split()) == 8, done.stderr

@@ -58,6 +58,19 @@ def the_order_of_items_in_memory_changes_nothing():
         assert below(census(items=collections.deque(items))[1], "Mheaps.items") == in_order
 
 
+def long_shuffled_containers_count_as_they_do_in_order():
+    inner = [(index / 3,) for index in range(4 * COUNT)]
+    items = [(index / 7, 10**20 + index) for index in range(4 * COUNT)]
+    items += [*items[::100], *[None, int, 7] * 1000, inner]
+    in_order = below(census(items=items)[1], "Mheaps.items")
+    assert max(objects for objects, _, _ in in_order.values()) >= 4 * COUNT
+    random.Random(0).shuffle(inner)
+    random.Random(1).shuffle(items)
+    items.append(items.pop(next(index for index, item in enumerate(items) if item is inner)))
+    for container in items, collections.deque(items):
+        assert below(census(items=container)[1], "Mheaps.items") == in_order
+
+
 def deleted_entries_are_skipped_in_dicts_of_each_width():
     for count in 200, 1000, 100_000:  # an index of one, two and four bytes
         for make_key in float, "key {}".format:
@@ -115,6 +128,7 @@ if __name__ == "__main__":
     for check in (
         tuples_of_atoms_have_pythons_sizes,
         the_order_of_items_in_memory_changes_nothing,
+        long_shuffled_containers_count_as_they_do_in_order,
         deleted_entries_are_skipped_in_dicts_of_each_width,
         more_types_and_names_than_are_remembered_keep_their_own_nodes,
         a_key_at_an_earlier_keys_address_is_read_anew,

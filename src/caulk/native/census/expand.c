@@ -9,6 +9,7 @@
 #define NAMED_ITEMS 12 /* likewise a tuple */
 #define LARGE_CONTAINER 64
 #define RECENT_KEYS 256
+#define ALWAYS_IN_ORDER 70000 /* items at a container's start: rows.c compares neighbours among those */
 
 struct traversal {
     uint32_t node;
@@ -107,7 +108,10 @@ static struct recent_key {
     int is_field_name;
 } recent_keys[RECENT_KEYS];
 
-void expand_begin(void) { memset(recent_keys, 0, sizeof recent_keys); }
+void expand_begin(void) {
+    memset(recent_keys, 0, sizeof recent_keys);
+    scattered_begin();
+}
 
 ALWAYS_INLINE int is_field_name(PyObject *key) {
     struct recent_key *recent = &recent_keys[(uintptr_t)key / 16 % RECENT_KEYS];
@@ -127,11 +131,25 @@ static NEVER_INLINE void expand_dict(PyObject *dict, uint32_t node) {
     }
 }
 
-static void reach_items(PyObject **items, Py_ssize_t count, uint32_t node) {
-    for (Py_ssize_t index = 0; index < count; index++) {
-        if (index % BATCH == 0) fetch_items((struct batch){items + index, (size_t)(count - index), 1});
+void reach_in_order(PyObject *const *items, size_t count, uint32_t node) {
+    for (size_t index = 0; index < count; index++) {
+        if (index % BATCH == 0) fetch_items((struct batch){items + index, count - index, 1});
         reach_inline(items[index], node, (struct label){ITEMS});
     }
+}
+
+/* Reaches a batch of a container's items, or puts them off. `before` of them came earlier. */
+static void reach_batch(const void *container, size_t before, PyObject *const *items, size_t count, uint32_t node) {
+    if (before < ALWAYS_IN_ORDER || !put_off_if_scattered(container, items, count, node))
+        reach_in_order(items, count, node);
+}
+
+static void reach_items(PyObject *const *items, Py_ssize_t size, uint32_t node) {
+    size_t count = (size_t)size;
+    if (count <= ALWAYS_IN_ORDER) return reach_in_order(items, count, node);
+    for (size_t index = 0; index < count; index += BATCH)
+        reach_batch(items, index, items + index, Py_MIN(count - index, BATCH), node);
+    reach_those_put_off(items, node);
 }
 
 static void expand_list(PyObject *list, uint32_t node) {
@@ -155,9 +173,10 @@ static void expand_deque(struct deque *deque, uint32_t node) {
     for (struct deque_block *block = deque->leftmost; block; block = left ? block->right : NULL, index = 0) {
         charge(node, block, sizeof *block, STORAGE);
         Py_ssize_t count = Py_MIN(DEQUE_BLOCK - index, left);
-        reach_items(block->items + index, count, node);
+        reach_batch(deque, (size_t)(Py_SIZE(deque) - left), block->items + index, (size_t)count, node);
         left -= count;
     }
+    reach_those_put_off(deque, node);
 }
 
 static void expand_function(PyFunctionObject *function, uint32_t node) {

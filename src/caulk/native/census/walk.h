@@ -1,7 +1,7 @@
 /* What the parts of the walk share. It reads objects' memory directly and changes no reference count.
  *
- * This file and walk.c give each new object a node and a place in the queue, expand.c finds what an object holds, and
- * lookahead.c has memory fetched before the others need it. */
+ * This file and walk.c give each new object a node and a place in the queue, expand.c finds what an object holds,
+ * lookahead.c has memory fetched before the others need it, and scattered.c puts shuffled items in order. */
 #ifndef CAULK_WALK_H
 #define CAULK_WALK_H
 
@@ -32,6 +32,12 @@ void enqueue(struct visit);
 
 /* expand.c */
 void expand(struct visit, const struct type *);
+void reach_in_order(PyObject *const *items, size_t count, uint32_t node);
+
+/* scattered.c. A container that has offered items must call reach_those_put_off at its end. */
+void scattered_begin(void);
+int put_off_if_scattered(const void *container, PyObject *const *items, size_t count, uint32_t node);
+void reach_those_put_off(const void *container, uint32_t node);
 
 /* lookahead.c: hints, which change no result. */
 #define BATCH 64
