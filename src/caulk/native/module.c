@@ -13,18 +13,27 @@ static uint32_t on_sample(void) {
     return stack;
 }
 
-/* Counts what the sample has cost, and how many of the allocations that it stands for have passed through a hook. */
+/* Counts what the sample has cost, and the allocations that it stands for: each of those will pass through a hook. */
 static void on_allocation(const struct sample *sample, double live) {
     count_work(Py_MIN(sample->born - sample_began, LONGEST_SAMPLE));
-    double stands_for =
-        sample->weight / (double)sample->size / (sample->stream == STREAM_PYTHON ? windows_one_in() : 1);
-    counters->allocations += (int64_t)(stands_for + 0.5);
+    counters->allocations += (int64_t)(sample->weight / (double)sample->size + 0.5);
+    windows_count(sample, 1);
     spikes_on_allocation(sample, live);
 }
 
+static void before_free(const struct sample *sample, double live_after) {
+    windows_count(sample, -1);
+    spikes_before_free(sample, live_after);
+}
+
 static const struct observer observer = {
-    on_sample,       on_allocation,     spikes_before_free,          spikes_on_refusal,
-    handles_on_open, handles_on_thread, native_stack_of_this_thread,
+    on_sample,
+    on_allocation,
+    before_free,
+    spikes_on_refusal,
+    handles_on_open,
+    handles_on_thread,
+    native_stack_of_this_thread,
 };
 
 static PyObject *load(PyObject *module, PyObject *arguments) {

@@ -97,11 +97,11 @@ int pyalloc_is_hooked(void);
 int64_t pyalloc_arena_growth(void);
 
 /* windows.c: the stretches of a run in which Python's allocations are sampled. */
-void windows_on_progress(double now); /* at a step or an update */
-void windows_on_sample(double now);   /* of any stream, and on any thread */
+void windows_on_progress(double now);                /* at a step or an update */
+void windows_on_sample(double now);                  /* of any stream, and on any thread */
+void windows_count(const struct sample *, int sign); /* 1 when it is taken, and -1 when it is freed */
 void windows_end_stretch(void);
 void windows_draw_gap(void); /* afresh, after a change of the interval */
-int windows_one_in(void);    /* of so many of Python's allocations, one passes through a hook */
 
 /* Neighbours in the heap are neighbours in the filter, which keeps the check in cache. */
 static inline uint32_t filter_slot(uintptr_t address) {

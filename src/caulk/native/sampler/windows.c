@@ -6,7 +6,8 @@
  * finely. Each object then has the chance that it would have had, and so the same weight.
  *
  * A stretch that lasts long or takes a new arena may hold too much to leave to one draw. It ends there, whether it is a
- * window or not, and the hooks are on until the next step.
+ * window or not, and the hooks are on until the next step. And since a window's samples come in a clump, growth is
+ * measured less exactly that way. So the hooks stay on for a while after each sign of it.
  *
  * Where malloc is not seen, as under caulk.monitor, the larger objects are sampled here too, and the hooks stay on.
  * Guarded by the GIL. */
@@ -18,12 +19,14 @@
 #define RAREST 16                  /* the largest N */
 #define SHORTEST_STRETCH 0.002     /* seconds */
 #define LONGEST_STRETCH 0.05
-#define WAIT_AFTER_GROWTH 5.0 /* seconds with the hooks on, after Python has had more arenas than ever */
+#define WAIT_AFTER_GROWTH 5.0 /* seconds */
+#define GROWTH 3000000        /* bytes that the samples stand for. More arenas than ever are growth too. */
 
 static PyMemAllocatorEx inner[2];
 static int64_t countdown, large_countdowns[2];
 static int is_started, samples_large, one_in = 1;
 static double drawn_at, grew_at;
+static _Atomic int64_t rise; /* of those bytes, above their lowest since the last growth */
 
 static inline size_t as_allocated(size_t size) { return (size + 15) & ~(size_t)15; }
 
@@ -120,17 +123,17 @@ int windows_stop(void) {
     return set_hooks(0);
 }
 
-static int is_drawn(int stretches) {
-    static uint64_t draws;
-    return mix(mix(++draws)) % (uint64_t)stretches == 0;
+static int is_drawn(int stretches, double now) {
+    return mix(mix((uint64_t)(1e9 * now))) % (uint64_t)stretches == 0;
 }
 
 void windows_on_progress(double now) {
     if (!is_started || now - drawn_at < SHORTEST_STRETCH) return;
     drawn_at = now;
+    if (rise > GROWTH) rise = 0, grew_at = now;
     int stretches = (int)Py_MIN(sampler->python_interval() / FINEST_IN_A_WINDOW, RAREST);
     if (!stretches || samples_large || now - grew_at < WAIT_AFTER_GROWTH) stretches = 1;
-    if (set_hooks(is_drawn(stretches))) set_one_in(stretches);
+    if (set_hooks(is_drawn(stretches, now))) set_one_in(stretches);
     else hook_the_top();
 }
 
@@ -142,6 +145,10 @@ void windows_on_sample(double now) {
     if (holds_the_gil() && now - drawn_at > LONGEST_STRETCH) windows_end_stretch();
 }
 
+void windows_count(const struct sample *sample, int sign) {
+    if (sample->stream == STREAM_PYTHON) rise = Py_MAX(rise + sign * (int64_t)sample->weight, 0);
+}
+
 void windows_on_arena(int is_growth) {
     if (is_growth) grew_at = seconds_now();
     windows_end_stretch();
@@ -151,5 +158,3 @@ void windows_draw_gap(void) {
     windows_end_stretch();
     countdown = sampler->record(NULL, 0, STREAM_PYTHON);
 }
-
-int windows_one_in(void) { return one_in; }
