@@ -11,23 +11,35 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-_imagined: list[type] = []  # envs that are a world model
+_stored = object.__getattribute__  # vars() would make Python build a __dict__ for each TensorDict
 
 
 def _read(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
-    if _imagined and issubclass(type(env), tuple(_imagined)):
-        return 0, 0, 0
-    steps = 1
+    """The reader of a step. It runs none of TensorDict's Python for a plain one, since that would show in the speed."""
+    data = result[0] if isinstance(result, tuple) else result  # step_and_maybe_reset returns two
     try:
-        data = result[0] if isinstance(result, tuple) else result  # step_and_maybe_reset returns two
-        for length in data.batch_size:
-            if type(length) is not int:  # a tracer's symbol: no env has stepped, and to use it would add a guard
-                return 0, 0, 0
-            steps *= length
+        batch_size = _stored(data, "_batch_size")
+        flags = _core.read_flags(_stored(_stored(data, "_tensordict")["next"], "_tensordict")["done"])
+    except library.own_errors():
+        flags = None
+    batch_size, ended = (batch_size, flags[1]) if flags else _read_any_kind(data, ended)
+    steps = 1
+    for length in batch_size:
+        if type(length) is not int:  # a tracer's symbol: no env has stepped, and to use it would add a guard
+            return 0, 0, 0
+        steps *= length
+    return steps, ended, 0
+
+
+def _read_any_kind(data: Any, ended: int) -> tuple[tuple[Any, ...], int]:
+    """The batch size and the ended episodes of a step's result, as far as they can be read."""
+    batch_size: tuple[Any, ...] = ()
+    try:
+        batch_size = tuple(data.batch_size)
         ended = _count_true(data, "next", "done")
     except library.own_errors():
         pass
-    return steps, ended, 0
+    return batch_size, ended
 
 
 def _count_true(data: Any, *keys: str) -> int:
@@ -43,6 +55,10 @@ def _count_true(data: Any, *keys: str) -> int:
     if "tensordicts" in stored:  # a lazy stack
         return sum(_count_true(part, *keys) for part in stored["tensordicts"])
     return _count_true(stored["_tensordict"], *keys)
+
+
+def _world_models(module: Any) -> None:
+    _core.add_family(module.ModelBasedEnvBase, OTHER, lambda *_: (0, 0, 0))  # their steps are imagined
 
 
 def _envs(common: Any) -> None:
@@ -61,6 +77,6 @@ def _collectors(package: Any) -> None:
 HOOKS = {
     "torchrl.collectors": _collectors,
     "torchrl.envs.common": _envs,
-    "torchrl.envs.model_based.common": lambda module: _imagined.append(module.ModelBasedEnvBase),
+    "torchrl.envs.model_based.common": _world_models,
     "torchrl.data.replay_buffers.storages": _storages,
 }
