@@ -124,6 +124,35 @@ def test_torchrl(project, env):
 
 
 @pytest.mark.frameworks
+@pytest.mark.parametrize("dream", ["Dream()", "TransformedEnv(Dream(), StepCounter())"])
+def test_steps_in_a_torchrl_world_model_are_not_env_steps(project, dream):
+    source = f"""
+        import corridor, torch
+        from tensordict import TensorDict
+        from torchrl.data import Composite, Unbounded
+        from torchrl.envs import GymWrapper, ModelBasedEnvBase, StepCounter, TransformedEnv
+
+        class Dream(ModelBasedEnvBase):
+            def __init__(self):
+                super().__init__(torch.nn.Identity())
+                self.observation_spec = Composite(state=Unbounded((2,)))
+                self.action_spec, self.reward_spec = Unbounded((1,)), Unbounded((1,))
+
+            def _reset(self, data):
+                return self.observation_spec.zero().update(self.full_done_spec.zero())
+
+            def _step(self, data):
+                return self._reset(data).update(TensorDict(reward=torch.zeros(1)))
+
+        real, dream = GymWrapper(corridor.Corridor()), {dream}
+        for _ in range(4):
+            assert len(real.rollout(10, break_when_any_done=False)) == 10
+            assert len(dream.rollout(15)) == 15
+    """
+    assert counts(project, source) == (40, 8)
+
+
+@pytest.mark.frameworks
 def test_a_round_of_optimizers_is_one_update(project):
     report = project.judge("""
         import torch

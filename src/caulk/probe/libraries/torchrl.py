@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from caulk.native import _core
-from caulk.probe import library
+from caulk.probe import library, peek
 from caulk.probe.library import CLOSE, OTHER, RESET, STEP
 
 TYPE_CHECKING = False
@@ -57,8 +57,18 @@ def _count_true(data: Any, *keys: str) -> int:
     return _count_true(stored["_tensordict"], *keys)
 
 
-def _world_models(module: Any) -> None:
-    _core.add_family(module.ModelBasedEnvBase, OTHER, lambda *_: (0, 0, 0))  # their steps are imagined
+def _world_models(package: Any) -> None:
+    """Leaves out the steps that a world model imagines, under transforms too."""
+    world_model, transformed = package.ModelBasedEnvBase, package.TransformedEnv
+
+    def read_if_real(env: Any, result: Any, ended: int) -> tuple[int, int, int]:
+        inner = env
+        while transformed in (bases := peek.bases(type(inner))):
+            inner = _stored(inner, "_modules").get("base_env")
+        return (0, 0, 0) if world_model in bases else _read(env, result, ended)
+
+    for base in (world_model, transformed):
+        _core.add_family(base, OTHER, read_if_real)
 
 
 def _envs(common: Any) -> None:
@@ -77,6 +87,6 @@ def _collectors(package: Any) -> None:
 HOOKS = {
     "torchrl.collectors": _collectors,
     "torchrl.envs.common": _envs,
-    "torchrl.envs.model_based.common": _world_models,
+    "torchrl.envs": _world_models,
     "torchrl.data.replay_buffers.storages": _storages,
 }
