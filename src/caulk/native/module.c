@@ -1,8 +1,6 @@
 /* caulk.native._core: the functions that the probe calls. _core.pyi describes them. */
 #include "census/census.h"
 
-#define LONGEST_SAMPLE 200e-6 /* seconds; for any longer, the thread has lost its core meanwhile */
-
 static double sample_began; /* under the sampler's lock */
 
 static uint32_t on_sample(void) {
@@ -15,7 +13,7 @@ static uint32_t on_sample(void) {
 
 /* Counts what the sample has cost, and the allocations that it stands for: each of those will pass through a hook. */
 static void on_allocation(const struct sample *sample, double live) {
-    count_work(Py_MIN(sample->born - sample_began, LONGEST_SAMPLE));
+    count_brief_work(sample->born - sample_began);
     counters->allocations += (int64_t)(sample->weight / (double)sample->size + 0.5);
     windows_count(sample, 1);
     spikes_on_allocation(sample, live);

@@ -10,8 +10,9 @@ from caulk.supervisor.member import Member
 
 # A hook is too short to time, so the hooks are counted. Their costs are fitted to the benchmarks, in units of an empty
 # Python call, which is timed here so that they follow the machine's speed.
-_CALLS_AN_ALLOCATION = 0.13  # with its free
-_CALLS_A_STEP = 5.0  # of an env with three wrappers
+_CALLS_AN_ALLOCATION = 0.35  # with its free, and with what the program's own code loses beside the hooks
+_CALLS_A_STEP = 1.5  # of an env with three wrappers
+_CALLS_A_PROCESS = 40_000  # mostly for the pages of the probe that a forked one copies
 _TIMED_CALLS, _REMEMBERED_TIMES = 1000, 100
 
 
@@ -57,14 +58,14 @@ def _seconds_of_children() -> float:
 
 
 def _timed_work(members: list[Member]) -> float:
-    """The seconds that their censuses and samples took."""
+    """The seconds that their censuses, samples and readers of steps took."""
     return float(sum(member.counters.work_nanoseconds for member in members) / 1e9)
 
 
 def _hooks_in_calls(members: list[Member]) -> float:
     allocations = sum(member.counters.allocations for member in members)
     steps = sum(member.counters.steps - member.counters.vector_steps for member in members)
-    return float(_CALLS_AN_ALLOCATION * allocations + _CALLS_A_STEP * steps)
+    return float(_CALLS_AN_ALLOCATION * allocations + _CALLS_A_STEP * steps + _CALLS_A_PROCESS * len(members))
 
 
 def _seconds_of_a_call() -> float:

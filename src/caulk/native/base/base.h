@@ -14,7 +14,7 @@ struct counters {
     int64_t steps, vector_steps, manual_steps, episodes, resets, updates;
     int64_t driven; /* another process counts these steps too */
     int64_t censuses, census_nanoseconds;
-    int64_t work_nanoseconds;   /* of the CPU, for censuses and samples */
+    int64_t work_nanoseconds;   /* of the CPU, for censuses, samples and readers of steps */
     int64_t allocations;        /* an estimate, from the samples */
     int64_t out_of_descriptors; /* which leaves none for a message */
     int64_t import_nanoseconds; /* on the monotonic clock: the last sample that was taken in an import */
@@ -38,6 +38,7 @@ int memory_file(const char *name);                             /* memfd_create, 
 double seconds_now(void);
 void cap_reached(int caps);      /* needs no lock */
 void count_work(double seconds); /* likewise */
+void count_brief_work(double seconds_by_the_clock);
 
 /* leak_test_log.c: the file that gets a copy of each message during a leak test. */
 int leak_test_log_open(int fd);  /* -1 with errno set */

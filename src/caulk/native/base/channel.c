@@ -11,6 +11,7 @@
 #include <sys/un.h>
 
 #define PAGE 4096
+#define LONGEST_BRIEF_WORK 200e-6 /* seconds; for any longer, the thread has lost its core meanwhile */
 
 static struct counters unshared;
 volatile struct counters *counters = &unshared;
@@ -30,6 +31,8 @@ void cap_reached(int caps) { __atomic_fetch_or(&counters->caps, caps, __ATOMIC_R
 void count_work(double seconds) {
     __atomic_fetch_add(&counters->work_nanoseconds, (int64_t)(1e9 * seconds), __ATOMIC_RELAXED);
 }
+
+void count_brief_work(double seconds_by_the_clock) { count_work(Py_MIN(seconds_by_the_clock, LONGEST_BRIEF_WORK)); }
 
 static void leave_page(void) {
     if (counters != &unshared) munmap((void *)counters, PAGE);

@@ -95,6 +95,7 @@ static void count_slots(const struct family *family, PyObject *env, int64_t slot
 /* Counts a step through its library's reader, which returns (steps, episodes, slots of the next step that are resets).
  */
 static int count_by_reader(const struct family *family, PyObject *env, PyObject *result, int64_t ended) {
+    double began = seconds_now();
     PyObject *known = PyLong_FromLongLong(ended);
     PyObject *answer = known ? guest_try(family->reader, (PyObject *[]){env, result, known}, 3) : NULL;
     long long steps, episodes, resets;
@@ -102,6 +103,7 @@ static int count_by_reader(const struct family *family, PyObject *env, PyObject 
         count_slots(family, env, steps, episodes, resets);
     Py_XDECREF(answer);
     Py_XDECREF(known);
+    count_brief_work(seconds_now() - began);
     return PyErr_Occurred() ? -1 : 0;
 }
 
