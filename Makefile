@@ -3,7 +3,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 NATIVE = $(shell find src/caulk -name '*.[ch]') src/caulk/native/recipe.py setup.py pyproject.toml
 BIN = .venv/bin
 
-.PHONY: demo dist test-dist test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-attach bench-verdicts soak
+.PHONY: demo dist test-dist test test-unit test-integration corpus test-corpus-live test-cases test-long test-libraries test-platforms runsc test-sanitizers bench-census test-ray test-card bench-card test-gpu gpu-needs wheels test-pythons lint bench bench-profile bench-remedies bench-replay bench-recycling bench-collector bench-reports bench-plan bench-attach bench-verdicts soak
 
 demo: .venv-demo/installed
 	.venv-demo/bin/caulk run examples/leaky_dqn.py
@@ -121,9 +121,14 @@ bench: .venv/installed
 	$(BIN)/python $(PIP_INSTALL) memray
 	$(BIN)/python benchmarks/step_counter.py
 	$(BIN)/python benchmarks/unwinding.py
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/whole_run.py dqn ppo atari bare workers
+	$(BIN)/python benchmarks/overhead.py --starts 2 --seconds 20
+	$(BIN)/python benchmarks/overhead.py --tool forwarding --starts 2 --warm-up 2 --seconds 12 --peer-seconds 0
+	$(BIN)/python benchmarks/whole_run.py dqn sac ppo crossq torchrl atari bare workers --starts 1
 	$(BIN)/python benchmarks/whole_run.py workers --turns 10
+
+# It needs Linux's perf.
+bench-profile: .venv/installed
+	$(BIN)/python benchmarks/overhead_profile.py dqn torchrl bare
 
 bench-remedies: .venv/installed
 	$(BIN)/python benchmarks/scope.py

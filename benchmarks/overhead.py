@@ -15,6 +15,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -29,6 +30,7 @@ SCRIPT = Path(__file__).with_name("workload.py").absolute()
 TOOLS = {
     "plain": [],
     "caulk": ["-m", "caulk", "run"],
+    "forwarding": [],  # with forwarding.c preloaded
     "memray": ["-m", "memray", "run", "--quiet", "--aggregate", "--force", "--output", "memray.bin"],
     "tracemalloc": ["-X", "tracemalloc=1"],
 }
@@ -45,12 +47,20 @@ class Block(NamedTuple):
     supervisor: float
 
 
+def build_forwarding(folder: str) -> str:
+    library, headers = os.path.join(folder, "forwarding.so"), sysconfig.get_path("include")
+    flags = ["-O2", "-fno-plt", "-fno-builtin", "-shared", "-fPIC", f"-I{headers}"]
+    subprocess.run(["cc", *flags, SCRIPT.with_name("forwarding.c"), "-o", library], check=True)
+    return library
+
+
 class Run:
     def __init__(self, tool: str, workload: str, folder: str, core: int, seed: int) -> None:
+        preload = {"LD_PRELOAD": build_forwarding(folder)} if tool == "forwarding" else {}
         self.process = psutil.Popen(
             [sys.executable, *TOOLS[tool], SCRIPT, workload],
             cwd=folder,
-            env={**os.environ, "PYTHONHASHSEED": str(seed)},
+            env={**os.environ, **preload, "PYTHONHASHSEED": str(seed)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -158,7 +168,12 @@ def launch(pairs: int = 15) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=[*TRAINING, "bare", "leak"])
-    parser.add_argument("--tool", choices=("caulk", "plain"), default="caulk", help="plain shows the method's noise")
+    parser.add_argument(
+        "--tool",
+        choices=("caulk", "forwarding", "plain"),
+        default="caulk",
+        help="forwarding shows the cost of hooks that do nothing, and plain the method's noise",
+    )
     parser.add_argument("--starts", type=int, default=1, help="how many times each pair of runs is started")
     parser.add_argument("--warm-up", type=float, default=100, help="seconds, before caulk's run is timed")
     parser.add_argument("--seconds", type=float, default=40, help="for which it is timed")
@@ -167,7 +182,7 @@ def main() -> None:
     if len(CORES) < 2:
         parser.error("this needs two cores, with nothing else running on them")
     print(f"Launch: {launch():.2f} s\n")
-    print("| Workload | caulk | Of that, the supervisor | Added in the warm-up | memray | tracemalloc |")
+    print(f"| Workload | {options.tool} | Of that, the supervisor | Added in the warm-up | memray | tracemalloc |")
     print("|---" * 6 + "|")
     for workload in options.workloads:
         print(f"| {workload} | {' | '.join(row(workload, options))} |", flush=True)
