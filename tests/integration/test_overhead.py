@@ -47,6 +47,11 @@ def test_the_stated_cpu_times_add_up_to_what_the_kernel_charged(project):
     assert 0 < overhead["program_seconds"] < own_count + 0.2 and own_count < stated < charged
 
 
+def test_a_loop_that_does_nothing_but_allocate_is_still_mostly_the_programs_time(project):
+    overhead = project.judge("import time; sum(range(40_000_000)); print(time.process_time())")["overhead"]
+    assert overhead["program_seconds"] > 0.75 * float(project.done.stdout)
+
+
 class Pool:
     def __init__(self):
         self.parent = subprocess.Popen([sys.executable, "-c", POOL], stdin=-1, stdout=-1, text=True, bufsize=1)

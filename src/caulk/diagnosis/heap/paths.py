@@ -141,7 +141,7 @@ def describe(node: Node) -> str:
     if node.detail and not node.items and node.type.endswith(("ndarray", "Tensor", "Parameter")):
         return f"{short_type(node)} {node.detail}"
     if node.items and node.objects == 1:
-        return f"{short_type(node)}, {units.count(node.items)} items"
+        return f"{short_type(node)}, {units.count(node.items)} item{'' if node.items == 1 else 's'}"
     return short_type(node)
 
 
