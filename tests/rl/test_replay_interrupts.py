@@ -97,6 +97,7 @@ def check_exceptions(case, every):
     assert {case.future(buffer) for buffer in interrupted_everywhere(case.make, case.call, every=every)} == expected
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("name", "call"), CASES)
 def test_an_exception_at_any_line_leaves_it_as_before_or_after(name, call, tmp_path):
     check_exceptions(Case(name, call, tmp_path), "line")

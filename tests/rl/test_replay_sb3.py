@@ -136,6 +136,7 @@ def weights_after(make_model, steps, **options):
     return {name: tensor.numpy() for name, tensor in after.items()}, model.replay_buffer
 
 
+@pytest.mark.integration
 def test_dqn_on_atari_ends_with_the_same_weights():
     def dqn(**options):
         env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", n_envs=2, seed=0), 4)

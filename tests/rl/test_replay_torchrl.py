@@ -212,6 +212,7 @@ def test_a_pickle_of_the_first_release_opens_whole():
 WRITERS = os.path.dirname(torchrl.data.replay_buffers.writers.__file__)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("count", "call"), [(0, "extend"), (14, "extend"), (14, "add"), (14, "empty")])
 def test_a_signal_handler_finds_it_as_before_or_after_a_call(count, call, tmp_path):
     data = rollout(Play("stack first"), 21)
