@@ -130,7 +130,7 @@ static int is_drawn(int stretches, double now) {
 void windows_on_progress(double now) {
     if (!is_started || now - drawn_at < SHORTEST_STRETCH) return;
     drawn_at = now;
-    if (rise > GROWTH) rise = 0, grew_at = now;
+    if (rise > GROWTH) grew_at = now, rise = 0;
     int stretches = (int)Py_MIN(sampler->python_interval() / FINEST_IN_A_WINDOW, RAREST);
     if (!stretches || samples_large || now - grew_at < WAIT_AFTER_GROWTH) stretches = 1;
     if (set_hooks(is_drawn(stretches, now))) set_one_in(stretches);
