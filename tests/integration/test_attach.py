@@ -123,7 +123,8 @@ def test_python_with_no_probe_built_is_told_what_to_install(project):
 
 def test_process_that_may_not_be_traced_gets_the_remedy(project):
     process = project.start_plainly(ENV_LOOP.format(start="import ctypes; ctypes.CDLL(None).prctl(4, 0)", each="pass"))
-    as_nobody = "import encodings.idna, locale, shutil; os.chmod('.', 0o777); os.geteuid() or os.setuid(65534)"
+    imports = "import encodings.idna, locale, shutil, urllib.parse"  # another user may not be able to read them
+    as_nobody = f"{imports}; os.chmod('.', 0o777); os.geteuid() or os.setuid(65534)"
     assert "sudo" in reason(in_process(project, process, as_nobody))
 
 
