@@ -123,8 +123,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/unwinding.py
 	$(BIN)/python benchmarks/overhead.py --starts 2 --seconds 20
 	$(BIN)/python benchmarks/overhead.py --tool forwarding --starts 2 --warm-up 2 --seconds 12 --peer-seconds 0
-	$(BIN)/python benchmarks/whole_run.py dqn sac ppo crossq torchrl atari bare workers --starts 1
-	$(BIN)/python benchmarks/whole_run.py workers --turns 10
+	$(BIN)/python benchmarks/whole_run.py dqn sac ppo crossq torchrl atari bare workers --starts 2
+	$(BIN)/python benchmarks/whole_run.py workers --turns 10 --starts 2
 
 # It needs Linux's perf.
 bench-profile: .venv/installed

@@ -141,9 +141,10 @@ def ratio(starts: list[list[Block]], digits: int) -> str:
 def row(workload: str, options: argparse.Namespace) -> list[str]:
     results = [measure(workload, options.tool, options.warm_up, options.seconds, n) for n in range(options.starts)]
     timed = [block for _, blocks in results for block in blocks]
+    supervisor = sum(block.supervisor for block in timed) / sum(block.plain for block in timed)
     cells = [
         ratio([blocks for _, blocks in results], 3),
-        f"{sum(block.supervisor for block in timed) / sum(block.plain for block in timed):.2%}",
+        f"{supervisor:.2%}" if options.tool == "caulk" else "",
         f"{statistics.mean(early.tool - early.plain for early, _ in results):.1f} s",
     ]
     for peer in ("memray", "tracemalloc") if options.peer_seconds else ():
