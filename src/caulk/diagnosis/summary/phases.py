@@ -41,10 +41,14 @@ def phases_of(run: RunData, findings: Sequence[Finding]) -> tuple[Phase, ...]:
 
 
 def _with_leaks(run: RunData, phase: Phase, findings: Sequence[Finding]) -> Phase:
-    """The phase as rising if a leak ran through it, although that may be too small for the readings to show."""
+    """The phase as rising if a leak ran through it, although that may be too small for the readings to show.
+
+    One with too few readings for a trend of its own needs a leak that was seen to begin.
+    """
     middle = run.record.reading_at(phase.start_seconds + phase.seconds / 2).steps
     leaks = (finding for finding in findings if finding.severity == LEAK and finding.accumulates and not finding.trial)
-    is_leaking = phase.steps and phase.trend and any((leak.since_step or 0) < middle for leak in leaks)
+    onsets = (leak.since_step or 0 for leak in leaks if phase.trend or leak.since_step)
+    is_leaking = phase.steps and any(onset < middle for onset in onsets)
     return dataclasses.replace(phase, trend=RISING) if is_leaking else phase
 
 
