@@ -18,6 +18,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,7 +115,9 @@ def take_turns(plain: Run, tool: Run, seconds: float) -> Block:
     return Block(*(now - then for then, now in zip(before, (plain.seconds()[0], *tool.seconds()), strict=True)))
 
 
-def measure(workload: str, tool: str, warm_up: float, seconds: float, seed: int) -> tuple[Block, list[Block]]:
+@contextlib.contextmanager
+def started_pair(workload: str, tool: str, seed: int) -> Iterator[list[Run]]:
+    """The plain run and the tool's, each waiting for its first turn."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
         runs = [
             cleanup.enter_context(contextlib.closing(Run(name, workload, folder, core, seed)))
@@ -122,6 +125,11 @@ def measure(workload: str, tool: str, warm_up: float, seconds: float, seed: int)
         ]
         for run in runs:
             run.wait()
+        yield runs
+
+
+def measure(workload: str, tool: str, warm_up: float, seconds: float, seed: int) -> tuple[Block, list[Block]]:
+    with started_pair(workload, tool, seed) as runs:
         return take_turns(*runs, warm_up), [take_turns(*runs, seconds / BLOCKS) for _ in range(BLOCKS)]
 
 

@@ -5,7 +5,6 @@ shares the processor's caches and branch predictor. It needs Linux's perf, and a
 """
 
 import argparse
-import contextlib
 import signal
 import subprocess
 import tempfile
@@ -13,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from overhead import CORES, Run, take_turns
+from overhead import Run, started_pair, take_turns
 
 WORKLOADS = ("dqn", "sac", "crossq", "torchrl", "atari", "bare", "leak")
 PERF_STARTS_WITHIN = 1.0  # seconds
@@ -40,13 +39,7 @@ def samples_by_part(file: Path) -> Counter[str]:
 
 
 def row(workload: str, warm_up: float, seconds: float) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
-        runs = [
-            cleanup.enter_context(contextlib.closing(Run(tool, workload, folder, core, 0)))
-            for tool, core in zip(("plain", "caulk"), CORES, strict=True)
-        ]
-        for run in runs:
-            run.wait()
+    with tempfile.TemporaryDirectory() as folder, started_pair(workload, "caulk", seed=0) as runs:
         take_turns(*runs, warm_up)
         files = [Path(folder, "plain.perf"), Path(folder, "caulk.perf")]
         recorders = list(map(start_perf, runs, files))
